@@ -1,0 +1,1 @@
+"""The one adapter between plain callables and Ray."""

@@ -1,0 +1,68 @@
+"""How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+
+# Two actors keep a GPU busy while each of them crops and pastes on its CPU.
+_ACTORS_PER_GPU = 2
+_CPUS_PER_READER = 8
+_MEMORY_PER_ACTOR = 1.25 * 2**30
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int = 0
+    memory: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`size` actors, and what each reserves."""
+
+    size: int
+    cpus: float
+    gpus: float = 0
+    threads: int = 1
+
+
+def cluster_nodes() -> list[Node]:
+    import ray
+
+    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in resources]
+
+
+def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    if not cpus:
+        raise CardiqcError("The Ray cluster has no CPUs to work on. Start a worker node first.")
+    if wanted_gpus is not None and wanted_gpus > gpus:
+        raise UsageError(f"resources.gpus is {wanted_gpus}, but the cluster has {gpus}. Leave it out to use what is there.")
+    return cpus, gpus if wanted_gpus is None else wanted_gpus
+
+
+def plan_pools(nodes: Sequence[Node], wanted_gpus: int | None, stacks: int) -> tuple[Pool, Pool]:
+    """The readers and the model actors.
+
+    Every actor keeps one core busy but reserves less, so that readers, models and Ray's own tasks all
+    fit on two cores or one. Actors on GPUs reserve no CPU, so readers can never crowd them off their node.
+    """
+    cpus, gpus = _usable(nodes, wanted_gpus)
+    if gpus:
+        models = Pool(min(stacks, gpus * _ACTORS_PER_GPU), cpus=0, gpus=1 / _ACTORS_PER_GPU)
+        return Pool(min(stacks, max(1, cpus - models.size), 4 * models.size), cpus=0.5), models
+    fitting = sum(int(min(node.cpus, max(1, node.memory / _MEMORY_PER_ACTOR))) for node in nodes)
+    size = min(stacks, fitting)
+    return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // size)))
+
+
+def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int) -> Pool:
+    """A GPU for each trial where there are any, and otherwise an equal share of the largest node."""
+    cpus, gpus = _usable(nodes, wanted_gpus)
+    if gpus:
+        return Pool(min(trials, gpus), cpus=0, gpus=1)
+    share = max(1, min(cpus // trials, max(node.cpus for node in nodes)))
+    return Pool(trials, cpus=share, threads=share)

@@ -1,0 +1,93 @@
+"""Joining a Ray cluster, or starting Ray on this machine so that it contacts no other."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+
+# Without these, glibc hands every large tensor back to the kernel and faults it in again.
+WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+
+
+def offline_environment(home: Path) -> dict[str, str]:
+    """Variables under which a new Ray head stays on loopback and writes only to the scratch folder `home`.
+
+    Even with usage statistics off, the head asks cloud metadata addresses where it runs,
+    unless it finds the file written here.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        # Packages installed with `pip install --user` are looked for under HOME.
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+
+
+# One for the process: Ray reads its token once, however often it is started.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    """Ray as the caller left it, else the cluster at `address` or of this Ray job, else a new one here."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as cleanup:
+        if address and address != "local":
+            _join(address)
+        else:
+            home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
+            cleanup.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))
+            _start()
+        cleanup.callback(sys.modules["ray"].shutdown)
+        yield
+
+
+def _start() -> None:
+    import ray  # Ray reads some of the variables as it is imported, so each module here imports it late.
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # For a caller who imported Ray first.
+    ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise UsageError(
+            f"--address takes the head's HOST:PORT or 'auto', not {address}. From outside the cluster, "
+            "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
+        )
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise CardiqcError(f"Can't join the Ray cluster at {address}: {error}") from error
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,53 @@
+"""Independent pieces of training as parallel Ray Tune trials."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from cardiqc_ray.cluster.resources import cluster_nodes, plan_trials
+from cardiqc_ray.core.errors import CardiqcError
+
+Metrics = dict[str, float]
+
+
+class Trial(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, data: Any, gpu: bool, threads: int, report: Callable[[Metrics], None], /) -> None: ...
+
+
+def run_trials(
+    trials: Sequence[Trial], data: Any, gpus: int | None, logs: Path, progress: Callable[[str, Metrics], None]
+) -> None:
+    """Run every trial on `data`, which is shipped once. A trial keeps its own results."""
+    from ray import tune
+
+    os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
+    pool = plan_trials(cluster_nodes(), gpus, len(trials))
+
+    def run(config: dict[str, int], data: Any) -> None:
+        trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)
+
+    class Relay(tune.Callback):
+        def on_trial_result(self, trial: Any, result: Any, **info: Any) -> None:  # type: ignore[override]
+            if "step" in result:
+                progress(trials[trial.config["index"]].name, result)
+
+    results = tune.Tuner(
+        tune.with_resources(tune.with_parameters(run, data=data), {"cpu": pool.cpus, "gpu": pool.gpus}),
+        param_space={"index": tune.grid_search(list(range(len(trials))))},
+        tune_config=tune.TuneConfig(max_concurrent_trials=pool.size),
+        run_config=tune.RunConfig(
+            storage_path=str(logs.resolve()),
+            verbose=0,
+            callbacks=[Relay()],
+            failure_config=tune.FailureConfig(fail_fast=True),
+        ),
+    ).fit()
+    # Tune raises neither for a failed trial nor for Ctrl-C.
+    if results.num_errors:
+        raise CardiqcError(f"Training failed: {getattr(results.errors[0], 'cause', results.errors[0])}")
+    if results.num_terminated < len(trials):
+        raise KeyboardInterrupt

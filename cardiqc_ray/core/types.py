@@ -1,0 +1,143 @@
+"""What passes between the layers. Arrays are always indexed (..., slice, row, column)."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Row = dict[str, Any]
+
+
+class Label(IntEnum):
+    BACKGROUND = 0
+    COMPACT = 1
+    CAVITY = 2
+    TRABECULAE = 3
+
+
+class Phase(StrEnum):
+    ED = "ED"
+    ES = "ES"
+    SINGLE = "single"
+
+
+class Spacing(NamedTuple):
+    """Distances in mm between the centres of neighbouring slices, rows and columns."""
+
+    slice: float
+    row: float
+    column: float
+
+    @property
+    def pixel_mm2(self) -> float:
+        return self.row * self.column
+
+    @property
+    def voxel_ml(self) -> float:
+        return self.slice * self.pixel_mm2 / 1000
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """`Label` values on an image's grid. It is a type apart, so that nobody interpolates it."""
+
+    values: Array
+
+    def count(self, *labels: Label) -> int:
+        return int(np.isin(self.values, labels).sum())
+
+    def __getitem__(self, slices: int | Array) -> "LabelMap":
+        return LabelMap(self.values[slices])
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def ventricle(self) -> Array:
+        return self.values != Label.BACKGROUND
+
+    @property
+    def myocardium(self) -> Array:
+        return self.values == Label.COMPACT
+
+    @property
+    def cavity(self) -> Array:
+        """All that the compact myocardium encloses: blood and trabeculae."""
+        return self.values >= Label.CAVITY
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a stack's voxels lie, and what it takes to write a mask that overlays them."""
+
+    spacing: Spacing | None = None
+    nifti_header: bytes | None = None
+    slice_axis: int = 2
+
+    @property
+    def aspect(self) -> float:
+        """A pixel's height over its width."""
+        return self.spacing.row / self.spacing.column if self.spacing else 1.0
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Pixels (frame, slice, row, column) with their geometry.
+
+    `phases` gives the index into `pixels` of each phase, where the source names them.
+    `frame_numbers` gives each frame's place in the source cine, from 0.
+    """
+
+    pixels: Array
+    grid: Grid
+    frame_numbers: tuple[int, ...]
+    phases: dict[Phase, int] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StackRef:
+    """Where a stack's pixels are. `name` and `files` are relative to INPUT, and are private."""
+
+    format: str
+    name: str
+    subject: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle in pixels, measured from the image's corner, and the detector's confidence in it."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    confidence: float = 1.0
+
+    @property
+    def side(self) -> float:
+        return max(self.width, self.height)
+
+    @property
+    def area(self) -> float:
+        return self.width * self.height
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The best box of each class in one slice; None where the detector missed."""
+
+    ventricle: Box | None
+    cavity: Box | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    quality: str
+    risk: float
+    keep: bool
+    reason: str | None

@@ -1,0 +1,1 @@
+"""File formats, tables and the layout of a run's folder."""

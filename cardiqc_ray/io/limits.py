@@ -1,0 +1,26 @@
+"""Sizes past which an input is refused from its header. All are far above any real exam."""
+
+import math
+
+from cardiqc_ray.core.errors import BadInput, NotOurs
+
+MAX_SIDE = 4096
+MAX_SLICES = 256
+MAX_FRAMES = 256
+MAX_VOXELS = 2**29
+MIN_SIDE = 32
+
+
+def check_size(frames: int, slices: int, rows: int, columns: int) -> None:
+    if not min(frames, slices, rows, columns) > 0:
+        raise BadInput("the image has no pixels")
+    for count, limit, unit in (
+        (max(rows, columns), MAX_SIDE, "pixels a side"),
+        (slices, MAX_SLICES, "slices"),
+        (frames, MAX_FRAMES, "frames"),
+        (math.prod((frames, slices, rows, columns)), MAX_VOXELS, "voxels"),
+    ):
+        if count > limit:
+            raise BadInput(f"too large: {count:,} {unit}, and the limit is {limit:,}")
+    if min(rows, columns) < MIN_SIDE:
+        raise NotOurs(f"too small to show a heart: under {MIN_SIDE} pixels a side")

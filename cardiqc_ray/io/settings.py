@@ -1,0 +1,48 @@
+"""The YAML files that users write: configs and label maps."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.errors import UsageError
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key given twice, where YAML libraries silently take the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.YAMLError(f'"{key.value}" is given twice (line {key.start_mark.line + 1})')
+        return super().construct_mapping(node, deep)
+
+
+def read_mapping(path: Path) -> dict[Any, Any]:
+    try:
+        with path.open("rb") as stream:
+            content = yaml.load(stream, _Loader)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
+    if content is not None and not isinstance(content, dict):
+        raise UsageError(f'{path} must hold lines of "name: value".')
+    return content or {}
+
+
+def explain(error: ValidationError) -> str:
+    return "; ".join(
+        ".".join(map(str, fault["loc"])) + ": " + ("no such setting" if "extra" in fault["type"] else fault["msg"])
+        for fault in error.errors()
+    ).removeprefix(": ")
+
+
+def read_config(path: Path | None) -> Config:
+    try:
+        return Config.model_validate(read_mapping(path) if path else {})
+    except ValidationError as error:
+        raise UsageError(f"{path}: {explain(error)}.") from error

@@ -1,0 +1,61 @@
+"""The square around the ventricle that the segmenter sees, and the way back from it."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.config import Cropping
+from cardiqc_ray.core.types import Array, Box
+
+# Points are (x, y, 1), measured from the image's corner. OpenCV measures from the first pixel's centre.
+_FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+_TO_CENTRES = np.linalg.inv(_FROM_CENTRES)
+
+
+def scaling(source: tuple[int, ...], target: tuple[int, ...]) -> Array:
+    """The matrix that takes points of an image of shape `source` to that image resized to `target`."""
+    return np.diag([target[1] / source[1], target[0] / source[0], 1])
+
+
+def sample(image: Array, to_image: Array, shape: tuple[int, ...], interpolation: int = cv2.INTER_LINEAR) -> Array:
+    """An array of `shape` whose point p shows the image at `to_image` · p, and 0 outside the image."""
+    step = math.sqrt(abs(np.linalg.det(to_image)))
+    oversampling = min(4, math.ceil(step / 1.5))
+    fine = _TO_CENTRES @ to_image @ np.diag([1 / oversampling, 1 / oversampling, 1]) @ _FROM_CENTRES
+    size = (shape[1] * oversampling, shape[0] * oversampling)
+    warped = cv2.warpAffine(image, fine[:2], size, flags=interpolation | cv2.WARP_INVERSE_MAP)
+    return warped if oversampling == 1 else cv2.resize(warped, (shape[1], shape[0]), interpolation=cv2.INTER_AREA)
+
+
+def z_score(image: Array) -> Array:
+    values = image.astype(np.float32)
+    return (values - values.mean()) / max(float(values.std()), 1.0)
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A square of `side` image pixels about (x, y), resampled to `size` pixels."""
+
+    x: float
+    y: float
+    side: float
+    size: int
+
+    @classmethod
+    def around(cls, box: Box, largest_side: float, config: Cropping) -> "Crop":
+        side = config.margin * box.side * (1 + config.doubt * (1 - box.confidence))
+        return cls(box.x, box.y, max(side, config.floor * largest_side), config.size)
+
+    @property
+    def to_image(self) -> Array:
+        step = self.side / self.size
+        return np.array([[step, 0, self.x - self.side / 2], [0, step, self.y - self.side / 2], [0, 0, 1]])
+
+    def cut(self, image: Array) -> Array:
+        return sample(image, self.to_image, (self.size, self.size), cv2.INTER_CUBIC)
+
+    def paste(self, values: Array, image_shape: tuple[int, ...], native_shape: tuple[int, ...]) -> Array:
+        """`values` (size, size, channels) on the native grid that the cropped image was resized from."""
+        return sample(values, np.linalg.inv(self.to_image) @ scaling(native_shape, image_shape), native_shape)

@@ -1,0 +1,1 @@
+"""The networks, the quality gate, and the bundle that stores them."""

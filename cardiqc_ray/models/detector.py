@@ -1,0 +1,91 @@
+"""Ultralytics' YOLO11, with two classes: the left ventricle and its cavity.
+
+Only its network and its loss are used. Its trainer and predictor download files, report analytics
+and store pickles, and the predictor pads by batch, so a slice's confidence would depend on its neighbours.
+"""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cardiqc_ray.core.config import DetectorConfig
+from cardiqc_ray.core.types import Array, Box, Detection
+from cardiqc_ray.methods.enhancement import resize, working_shape
+from cardiqc_ray.models.runtime import Runtime
+
+MISSED_BELOW = 0.02
+
+
+@functools.cache
+def _ultralytics() -> Any:
+    """Import Ultralytics so that it stays off the network, out of the user's home, and off our threads."""
+    settings = tempfile.mkdtemp(prefix="cardiqc-yolo-")
+    atexit.register(shutil.rmtree, settings, ignore_errors=True)
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=settings)
+    threads = torch.get_num_threads()
+    import ultralytics.cfg
+    import ultralytics.nn.tasks
+
+    torch.set_num_threads(threads)
+    return ultralytics
+
+
+def build_detector(config: DetectorConfig) -> nn.Module:
+    ultralytics = _ultralytics()
+    # By its full path: a bare name is looked for in the working folder first.
+    layout = ultralytics.utils.YAML.load(ultralytics.utils.ROOT / "cfg/models/11/yolo11.yaml")
+    network: nn.Module = ultralytics.nn.tasks.DetectionModel(
+        {**layout, "scale": config.scale, "nc": 2}, ch=1, verbose=False
+    )
+    network.args = ultralytics.cfg.get_cfg()
+    return network
+
+
+def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
+    """YOLO's own loss. A target is a row of (image, class, x, y, width, height), in shares of the image."""
+    criterion = network.init_criterion()
+
+    def loss(output: Any, targets: Tensor) -> Tensor:
+        terms, _ = criterion(output, {"batch_idx": targets[:, 0], "cls": targets[:, 1], "bboxes": targets[:, 2:]})
+        return terms.sum() / len(output["scores"])
+
+    return loss
+
+
+class Detector:
+    """Gives the most confident box of each class. A slice has one ventricle, so there is no NMS."""
+
+    def __init__(self, network: Any, config: DetectorConfig, runtime: Runtime) -> None:
+        self._network = runtime.place(network.eval().fuse(verbose=False))
+        self._size, self._runtime = config.size, runtime
+
+    def __call__(self, images: Array) -> list[Detection]:
+        rows, columns = working_shape(images.shape, 1, self._size)
+        top, left = (self._size - rows) // 2, (self._size - columns) // 2
+        padded = np.zeros((len(images), self._size, self._size), np.uint8)
+        padded[:, top : top + rows, left : left + columns] = [resize(image, (rows, columns)) for image in images]
+        across, down = images.shape[2] / columns, images.shape[1] / rows
+
+        def best(output: Array, kind: int) -> Box | None:
+            anchor = output[:, output[4 + kind].argmax()].tolist()
+            x, y, width, height = anchor[:4]
+            box = Box((x - left) * across, (y - top) * down, width * across, height * down, anchor[4 + kind])
+            return box if box.confidence >= MISSED_BELOW else None
+
+        return [Detection(best(output, 0), best(output, 1)) for output in self._forward(padded)]
+
+    @torch.inference_mode()
+    def _forward(self, images: Array) -> Array:
+        outputs = []
+        for batch in self._runtime.images(images).split(self._runtime.batch):
+            with self._runtime.autocast():
+                outputs.append(self._network(batch / 255)[0].float())
+        return torch.cat(outputs).cpu().numpy()

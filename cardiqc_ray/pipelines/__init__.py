@@ -1,0 +1,1 @@
+"""The stages of curation as plain callables, in their order."""

@@ -1,0 +1,1 @@
+"""The protocol that turns labelled scans into a bundle."""

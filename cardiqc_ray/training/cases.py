@@ -1,0 +1,45 @@
+"""A patient's images together with their reference masks."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cardiqc_ray.core.types import LabelMap, Phase, Stack
+from cardiqc_ray.methods.trabeculae import derive_trabeculae
+from cardiqc_ray.phantom.heart import Heart
+
+
+@dataclass(frozen=True)
+class Case:
+    """`labels` has one map for each frame of `stack`."""
+
+    patient: str
+    group: str | None
+    stack: Stack
+    labels: tuple[LabelMap, ...]
+    synthetic: bool = False
+
+    @cached_property
+    def fingerprints(self) -> tuple[str, str]:
+        """Hashes that recognise this patient under any name: of the pixels, and of the masks' areas.
+
+        The second survives flips and another bit depth; the first survives new masks.
+        """
+        areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
+        pixels = np.ascontiguousarray(self.stack.pixels, np.float32)
+        return hashlib.sha256(pixels.data).hexdigest()[:16], hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
+
+    def with_derived_trabeculae(self) -> "Case":
+        return replace(self, labels=tuple(map(derive_trabeculae, self.stack.pixels, self.labels)))
+
+
+def phantom_cases(count: int, seed: int) -> list[Case]:
+    """Their seeds start at a million, clear of those that the demo and the tests use."""
+    cases = []
+    for index in range(count):
+        stack, labels = Heart.random(1_000_000 + 1000 * seed + index).render()
+        stack = replace(stack, phases={Phase.ED: 0, Phase.ES: 1})
+        cases.append(Case(f"phantom{index}", None, stack, (labels[0], labels[1]), synthetic=True))
+    return cases

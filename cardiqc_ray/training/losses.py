@@ -1,0 +1,58 @@
+"""The segmenter's loss. Tensors are (n, class, row, column); a target holds each class's share of a pixel."""
+
+import torch
+from torch import Tensor
+
+from cardiqc_ray.core.config import Loss
+from cardiqc_ray.core.types import Label
+
+_TINY = 1e-7
+
+
+def cross_entropy(probabilities: Tensor, target: Tensor) -> Tensor:
+    return -(target * (probabilities + _TINY).log()).sum(1).mean()
+
+
+def dice(probabilities: Tensor, target: Tensor) -> Tensor:
+    """1 − soft Dice of the foreground classes, over the whole batch so that empty slices count."""
+    overlap = (probabilities * target).sum((0, 2, 3))[1:]
+    total = (probabilities.square() + target.square()).sum((0, 2, 3))[1:]
+    return 1 - ((2 * overlap + 1) / (total + 1)).mean()
+
+
+def lovasz(probabilities: Tensor, target: Tensor) -> Tensor:
+    """Lovász-Softmax: errors, largest first, each weighted by what it adds to 1 − IoU."""
+    truth, terms = target.argmax(1).flatten(), []
+    for label in truth.unique():
+        member = (truth == label).float()
+        errors, order = (member - probabilities[:, label].flatten()).abs().sort(descending=True)
+        member = member[order]
+        jaccard = 1 - (member.sum() - member.cumsum(0)) / (member.sum() + (1 - member).cumsum(0))
+        terms.append(errors @ jaccard.diff(prepend=jaccard.new_zeros(1)))
+    return torch.stack(terms).mean()
+
+
+def binary_cross_entropy(probabilities: Tensor, target: Tensor) -> Tensor:
+    """Each class against the rest, weighted by the share of the batch that it doesn't cover."""
+    terms = target * (probabilities + _TINY).log() + (1 - target) * ((1 - probabilities).clamp_min(0) + _TINY).log()
+    weights = 1 - target.mean((0, 2, 3))
+    return -(weights * terms.mean((0, 2, 3))).sum() / weights.sum()
+
+
+def segmentation_loss(logits: Tensor, target: Tensor, config: Loss) -> Tensor:
+    def weighted(probabilities: Tensor, shares: Tensor) -> Tensor:
+        terms = (
+            (config.cross_entropy, cross_entropy),
+            (config.dice, dice),
+            (config.lovasz, lovasz),
+            (config.binary_cross_entropy, binary_cross_entropy),
+        )
+        return torch.stack([weight * term(probabilities, shares) for weight, term in terms if weight]).sum()
+
+    def outline(classes: Tensor) -> Tensor:
+        return torch.cat([classes[:, : Label.CAVITY], classes[:, Label.CAVITY :].sum(1, keepdim=True)], 1)
+
+    probabilities, target = logits.float().contiguous().softmax(1), target.contiguous()
+    return torch.lerp(
+        weighted(probabilities, target), weighted(outline(probabilities), outline(target)), config.outline_share
+    )
