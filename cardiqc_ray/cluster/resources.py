@@ -1,5 +1,6 @@
 """How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,19 +29,29 @@ class Pool:
     threads: int = 1
 
 
-def cluster_nodes() -> list[Node]:
+def free_nodes(patience: float = 60) -> list[Node]:
+    """What no other job holds. Waits a while for a CPU, and for our own last actors to let go of theirs."""
     import ray
+    from ray._private.state import available_resources_per_node
 
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in resources]
+    start = time.monotonic()
+    while True:
+        free = list(available_resources_per_node().values())
+        nodes = [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in free]
+        cpus, waited = sum(node.cpus for node in nodes), time.monotonic() - start
+        if (cpus and (waited > 3 or cpus == ray.cluster_resources()["CPU"])) or waited > patience:
+            return nodes
+        time.sleep(0.2)
 
 
 def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     if not cpus:
-        raise CardiqcError("The Ray cluster has no CPUs to work on. Start a worker node first.")
+        raise CardiqcError("The Ray cluster has no free CPU. Start a worker node, or wait for the job that holds them.")
     if wanted_gpus is not None and wanted_gpus > gpus:
-        raise UsageError(f"resources.gpus is {wanted_gpus}, but the cluster has {gpus}. Leave it out to use what is there.")
+        raise UsageError(
+            f"resources.gpus is {wanted_gpus}, but the cluster has {gpus} free. Leave it out to use what is there."
+        )
     return cpus, gpus if wanted_gpus is None else wanted_gpus
 
 
@@ -57,6 +68,10 @@ def plan_pools(nodes: Sequence[Node], wanted_gpus: int | None, stacks: int) -> t
     fitting = sum(int(min(node.cpus, max(1, node.memory / _MEMORY_PER_ACTOR))) for node in nodes)
     size = min(stacks, fitting)
     return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // size)))
+
+
+def plan_scanners(nodes: Sequence[Node], tasks: int) -> Pool:
+    return Pool(min(tasks, _usable(nodes, None)[0]), cpus=0.5)
 
 
 def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int) -> Pool:

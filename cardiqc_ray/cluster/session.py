@@ -39,22 +39,31 @@ def offline_environment(home: Path) -> dict[str, str]:
 _TOKEN = secrets.token_hex(32)
 
 
-@contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
-    """Ray as the caller left it, else the cluster at `address` or of this Ray job, else a new one here."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
-        return
-    address = address or os.environ.get("RAY_ADDRESS")
-    with ExitStack() as cleanup:
-        if address and address != "local":
-            _join(address)
-        else:
-            home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
-            cleanup.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))
+class Session(ExitStack):
+    """Ray as the caller left it, else the cluster at `address` or of this Ray job, else a new one here.
+
+    It starts only when work needs it, and ends with the `with` block.
+    """
+
+    def __init__(self, address: str | None) -> None:
+        super().__init__()
+        if address and "://" in address:
+            raise UsageError(
+                f"--address takes the head's HOST:PORT or 'auto', not {address}. From outside the cluster, "
+                "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
+            )
+        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+
+    def start(self) -> None:
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            return
+        if self._address == "local":
+            home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
+            self.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))
             _start()
-        cleanup.callback(sys.modules["ray"].shutdown)
-        yield
+        else:
+            _join(self._address)
+        self.callback(sys.modules["ray"].shutdown)
 
 
 def _start() -> None:
@@ -66,11 +75,6 @@ def _start() -> None:
 
 
 def _join(address: str) -> None:
-    if "://" in address:
-        raise UsageError(
-            f"--address takes the head's HOST:PORT or 'auto', not {address}. From outside the cluster, "
-            "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
-        )
     import ray
 
     try:

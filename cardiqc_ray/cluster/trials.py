@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from cardiqc_ray.cluster.resources import cluster_nodes, plan_trials
+from cardiqc_ray.cluster.resources import free_nodes, plan_trials
+from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
 
 Metrics = dict[str, float]
@@ -19,13 +20,19 @@ class Trial(Protocol):
 
 
 def run_trials(
-    trials: Sequence[Trial], data: Any, gpus: int | None, logs: Path, progress: Callable[[str, Metrics], None]
+    session: Session,
+    trials: Sequence[Trial],
+    data: Any,
+    gpus: int | None,
+    logs: Path,
+    progress: Callable[[str, Metrics], None],
 ) -> None:
     """Run every trial on `data`, which is shipped once. A trial keeps its own results."""
+    session.start()
     from ray import tune
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-    pool = plan_trials(cluster_nodes(), gpus, len(trials))
+    pool = plan_trials(free_nodes(), gpus, len(trials))
 
     def run(config: dict[str, int], data: Any) -> None:
         trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)

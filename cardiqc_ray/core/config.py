@@ -143,8 +143,12 @@ class Recipe(Section):
 
 
 class Curation(Section):
+    """`spacing` is in mm across columns, rows and slices, for inputs that carry none."""
+
     max_risk: Share | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    phases: Literal["cavity_volume", "cavity_box"] = "cavity_volume"
+    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
 
 
 class Resources(Section):

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line shows them without a traceback."""
 
+from cardiqc_ray.core.manifest import Refusal, Status
+
 
 class CardiqcError(Exception):
     """The job could not do its work."""
@@ -13,9 +15,28 @@ class UsageError(CardiqcError):
     exit_status = 2
 
 
-class BadInput(CardiqcError):
-    """An input should have worked and didn't. The message never names a path or a patient."""
+class InputError(CardiqcError):
+    """One input can't be used, and the job goes on. The message is published, so it names no path or patient."""
+
+    status: Status
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(self.status, str(self))
 
 
-class NotOurs(CardiqcError):
-    """An input is sound, but is no short-axis image. The message never names a path or a patient."""
+class BadInput(InputError):
+    """It should have worked."""
+
+    status = Status.FAILED
+
+
+class NotOurs(InputError):
+    """It is sound, but is no short-axis image."""
+
+    status = Status.SKIPPED
+
+
+class ReferenceMask(NotOurs):
+    def __init__(self, message: str = "a reference mask, not an image") -> None:
+        super().__init__(message)

@@ -1,5 +1,6 @@
 """What passes between the layers. Arrays are always indexed (..., slice, row, column)."""
 
+import hashlib
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Row = dict[str, Any]
+
+MUSCLE_G_PER_ML = 1.05
 
 
 class Label(IntEnum):
@@ -97,15 +100,10 @@ class Stack:
     phases: dict[Phase, int] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
 
-
-@dataclass(frozen=True)
-class StackRef:
-    """Where a stack's pixels are. `name` and `files` are relative to INPUT, and are private."""
-
-    format: str
-    name: str
-    subject: str
-    files: tuple[str, ...]
+    @property
+    def digest(self) -> str:
+        """The same for the same pixel values, in whatever type they are stored."""
+        return hashlib.sha256(np.ascontiguousarray(self.pixels, np.float32).data).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -141,3 +139,20 @@ class Verdict:
     risk: float
     keep: bool
     reason: str | None
+
+
+@dataclass(frozen=True)
+class PhaseMask:
+    """One phase on the native grid: its frame in the source, its mask, and a row of features for each slice."""
+
+    frame: int
+    labels: LabelMap
+    features: list[Row]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the networks saw in a stack, before any verdict."""
+
+    phases: dict[Phase, PhaseMask]
+    has_heart: bool

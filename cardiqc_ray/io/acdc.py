@@ -1,15 +1,16 @@
 """ACDC's layout: a folder for each patient, whose `Info.cfg` names the ED and ES frames, counted from 1."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Phase, Stack
 from cardiqc_ray.io.nifti import affine_of, nifti_stem, read_nifti
+from cardiqc_ray.io.store import Store
 
 INFO = "Info.cfg"
 
@@ -18,15 +19,15 @@ INFO = "Info.cfg"
 class Info:
     """Frames count from 0."""
 
-    ed: int
-    es: int
+    ed_es: tuple[int, int]
     group: str | None
 
 
-def read_info(path: Path) -> Info:
+def read_info(store: Store, source: Source) -> Info:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError):
+        with store.open(source) as stream:
+            lines = stream.read(2**16).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
         raise BadInput(f"{INFO} can't be read as UTF-8 text") from None
     entries = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     frames = [entries.get(key, "") for key in ("ed", "es")]
@@ -35,7 +36,7 @@ def read_info(path: Path) -> Info:
     ed, es = (int(frame) - 1 for frame in frames)
     if ed == es:
         raise BadInput(f"{INFO} names one frame as both ED and ES")
-    return Info(ed, es, entries.get("group") or None)
+    return Info((ed, es), entries.get("group") or None)
 
 
 def frame_of(name: str) -> int | None:
@@ -48,35 +49,34 @@ def is_cine(name: str) -> bool:
     return (nifti_stem(name) or "").lower().endswith("_4d")
 
 
-def choose_images(info: Info, names: Iterable[str]) -> list[str]:
+def choose_images(info: Info, sources: Sequence[Source]) -> list[Source]:
     """The files of ED and ES, or else the whole cine."""
-    names = list(names)
-    frames = [[name for name in names if frame_of(name) == frame] for frame in (info.ed, info.es)]
+    frames = [[source for source in sources if frame_of(source.name) == frame] for frame in info.ed_es]
     if any(len(found) > 1 for found in frames):
         raise BadInput(f"several files claim a frame that {INFO} names: keep one patient to a folder")
     if all(frames):
         return [found[0] for found in frames]
-    cines = [name for name in names if is_cine(name)]
+    cines = [source for source in sources if is_cine(source.name)]
     if len(cines) == 1:
         return cines
     raise BadInput(f"the file of the {'ES' if frames[0] else 'ED'} frame that {INFO} names is missing")
 
 
-def read_patient(info: Info, images: Sequence[Path]) -> Stack:
+def read_patient(store: Store, images: Sequence[Source], ed_es: tuple[int, int]) -> Stack:
     """ED and ES, from the files that `choose_images` chose."""
-    stacks = [read_nifti(path) for path in images]
+    stacks = [read_nifti(store, source) for source in images]
     first, last = stacks[0], stacks[-1]
     if len(stacks) == 1:
-        if max(info.ed, info.es) >= len(first.pixels):
+        if max(ed_es) >= len(first.pixels):
             raise BadInput(f"{INFO} names a frame beyond the cine's {len(first.pixels)}")
-        pixels = first.pixels[[info.ed, info.es]]
+        pixels = first.pixels[list(ed_es)]
     elif len(first.pixels) > 1:
         raise BadInput("the ED file holds several frames")
     elif first.pixels.shape != last.pixels.shape or not _same_place(first, last):
         raise BadInput("the ED and ES files differ in size, spacing or position")
     else:
         pixels = np.concatenate([first.pixels, last.pixels])
-    return replace(first, pixels=pixels, frame_numbers=(info.ed, info.es), phases={Phase.ED: 0, Phase.ES: 1})
+    return replace(first, pixels=pixels, frame_numbers=ed_es, phases={Phase.ED: 0, Phase.ES: 1})
 
 
 def _same_place(one: Stack, other: Stack) -> bool:

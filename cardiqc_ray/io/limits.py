@@ -8,6 +8,8 @@ MAX_SIDE = 4096
 MAX_SLICES = 256
 MAX_FRAMES = 256
 MAX_VOXELS = 2**29
+MAX_FILE_BYTES = 2**31
+MAX_ZIP_BYTES = 2**39
 MIN_SIDE = 32
 
 
@@ -24,3 +26,8 @@ def check_size(frames: int, slices: int, rows: int, columns: int) -> None:
             raise BadInput(f"too large: {count:,} {unit}, and the limit is {limit:,}")
     if min(rows, columns) < MIN_SIDE:
         raise NotOurs(f"too small to show a heart: under {MIN_SIDE} pixels a side")
+
+
+def check_unpacked(size: int, limit: int = MAX_FILE_BYTES) -> None:
+    if size > limit:
+        raise BadInput(f"too large: it unpacks to more than the limit of {limit / 2**30:g} GiB")

@@ -2,9 +2,11 @@
 
 import gzip
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -12,9 +14,10 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from cardiqc_ray.core.errors import BadInput, NotOurs
-from cardiqc_ray.core.types import Array, Grid, LabelMap, Spacing, Stack
-from cardiqc_ray.io.atomic import write_bytes
+from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.core.types import Array, Grid, Spacing, Stack
 from cardiqc_ray.io.limits import check_size
+from cardiqc_ray.io.store import Store
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _UNREADABLE = (OSError, EOFError, ValueError, OverflowError, KeyError, zlib.error, HeaderDataError, WrapStructError)
@@ -29,20 +32,41 @@ def nifti_stem(name: str) -> str | None:
     return next((name[: -len(end)] for end in (".nii", ".nii.gz") if name.lower().endswith(end)), None)
 
 
-def read_nifti(path: Path) -> Stack:
-    try:
-        if not path.stat().st_size:
-            raise BadInput("the file is empty")
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-            return _decode(stream)
-    except PermissionError:
-        raise BadInput("no permission to read the file") from None
-    except _UNREADABLE:
-        # Not chained: nibabel's messages hold the path.
-        raise BadInput("corrupt: the file is cut short, or isn't NIfTI") from None
+@dataclass(frozen=True)
+class NiftiHeader:
+    """`shape` is (frames, slices, rows, columns)."""
+
+    shape: tuple[int, ...]
+    grid: Grid
+    flags: tuple[str, ...]
 
 
-def _decode(stream: BinaryIO | Any) -> Stack:
+def read_header(store: Store, source: Source) -> NiftiHeader:
+    with _opened(store, source) as stream:
+        return _parse(stream)[1]
+
+
+def read_nifti(store: Store, source: Source) -> Stack:
+    with _opened(store, source) as stream:
+        raw, header = _parse(stream)
+        voxels = np.asarray(raw.data_from_fileobj(stream))
+        stream.read(1)  # gzip checks its CRC only on reaching the end.
+    in_space = (*voxels.shape, 1)[:3]
+    pixels = voxels.reshape(*in_space, -1, order="F").transpose(3, *_stack_order(header.grid.slice_axis))
+    return Stack(pixels, header.grid, tuple(range(len(pixels))), flags=header.flags)
+
+
+@contextmanager
+def _opened(store: Store, source: Source) -> Iterator[Any]:
+    with store.open(source) as stream:
+        try:
+            yield gzip.GzipFile(fileobj=stream) if source.name.lower().endswith(".gz") else stream
+        except _UNREADABLE:
+            # Not chained: nibabel's messages hold the path.
+            raise BadInput("corrupt: the file is cut short, or isn't NIfTI") from None
+
+
+def _parse(stream: Any) -> tuple[Any, NiftiHeader]:
     version_2 = nibabel.Nifti2Header.may_contain_header(stream.read(540))
     kind = nibabel.Nifti2Header if version_2 else nibabel.Nifti1Header
     stream.seek(0)
@@ -60,12 +84,21 @@ def _decode(stream: BinaryIO | Any) -> Stack:
     sizes, flags = _voxel_sizes(header, shape)
     slice_axis = _slice_axis(shape[:3], sizes)
     order = _stack_order(slice_axis)
-    check_size(shape[3], *(shape[axis] for axis in order))
-    pixels = np.asarray(header.data_from_fileobj(stream)).reshape(shape, order="F").transpose(3, *order)
-    stream.read(1)  # gzip checks its CRC only on reaching the end.
+    in_stack_order = (shape[3], *(shape[axis] for axis in order))
+    check_size(*in_stack_order)
     spacing = None if sizes is None else Spacing(*(round(float(sizes[axis]), 6) for axis in order))
-    grid = Grid(spacing, _geometry_only(header), slice_axis)
-    return Stack(pixels, grid, tuple(range(shape[3])), flags=flags)
+    return header, NiftiHeader(
+        in_stack_order, Grid(spacing, _geometry_only(header), slice_axis), flags + _disagreement(header)
+    )
+
+
+def _disagreement(header: Any) -> tuple[str, ...]:
+    """A mask keeps both of its source's transforms, so it overlays it in any viewer. Other tools may be misled."""
+    if header["qform_code"] and header["sform_code"] and header["pixdim"][0] in (-1, 1):
+        with suppress(ValueError, HeaderDataError):
+            if not np.allclose(header.get_qform(), header.get_sform(), atol=0.05):
+                return ("qform_differs_from_sform",)
+    return ()
 
 
 def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tuple[str, ...]]:
@@ -114,12 +147,20 @@ def affine_of(grid: Grid) -> Array:
     return np.asarray(nibabel.Nifti1Header(grid.nifti_header, check=False).get_best_affine())
 
 
-def write_mask(path: Path, labels: LabelMap, grid: Grid) -> None:
-    write_nifti(path, labels.values.astype(np.uint8), grid)
+def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:
+    """For voxels (column, row, slice). A qform can't shear, so a sheared stack gets only an sform."""
+    header: Any = nibabel.Nifti1Header()
+    header.set_sform(affine, "scanner")
+    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    header.set_qform(affine, "scanner" if np.allclose(axes.T @ axes, np.eye(3), atol=2e-3) else "unknown")
+    header.set_xyzt_units("mm" if spacing else "unknown")
+    return Grid(spacing, bytes(header.binaryblock))
 
 
-def write_nifti(path: Path, voxels: Array, grid: Grid) -> None:
-    """Write (slice, row, column) or (frame, slice, row, column) in the axis order and geometry of `grid`."""
+def encode_nifti(voxels: Array, grid: Grid) -> bytes:
+    """A .nii.gz of (slice, row, column) or (frame, slice, row, column), in the axis order and geometry of `grid`."""
+    if grid.nifti_header is None:
+        grid = grid_from_affine(np.diag([*(grid.spacing or (1, 1, 1))[::-1], 1.0]), grid.spacing)
     in_space = (voxels.ndim - 3 + np.argsort(_stack_order(grid.slice_axis))).tolist()
     data = voxels.transpose(*in_space, *range(voxels.ndim - 3))
     header: Any = nibabel.Nifti1Header(grid.nifti_header, check=False)
@@ -127,12 +168,7 @@ def write_nifti(path: Path, voxels: Array, grid: Grid) -> None:
     header.set_data_shape(data.shape)
     header.set_data_dtype(data.dtype)
     header["pixdim"] = pixdim
-    if grid.nifti_header is None:
-        affine = np.diag([*(grid.spacing or (1, 1, 1))[::-1], 1])
-        header.set_qform(affine, "aligned")
-        header.set_sform(affine, "aligned")
-        header.set_xyzt_units("mm" if grid.spacing else "unknown")
     content = BytesIO()
     header.write_to(content)
     header.data_to_fileobj(data, content, rescale=False)
-    write_bytes(path, gzip.compress(content.getvalue(), compresslevel=3, mtime=0))
+    return gzip.compress(content.getvalue(), compresslevel=3, mtime=0)

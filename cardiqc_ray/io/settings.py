@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.config import Config, Curation
 from cardiqc_ray.core.errors import UsageError
 
 
@@ -46,3 +46,10 @@ def read_config(path: Path | None) -> Config:
         return Config.model_validate(read_mapping(path) if path else {})
     except ValidationError as error:
         raise UsageError(f"{path}: {explain(error)}.") from error
+
+
+def read_spacing(text: str) -> tuple[float, float, float] | None:
+    try:
+        return Curation.model_validate({"spacing": text.split(",")}).spacing
+    except ValidationError as error:
+        raise UsageError(f'--spacing takes three sizes in mm, such as 1.4,1.4,10, not "{text}".') from error

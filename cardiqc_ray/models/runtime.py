@@ -4,12 +4,20 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar
 
+import cv2
 import torch
 from torch import Tensor, nn
 
 from cardiqc_ray.core.types import Array
 
 Module = TypeVar("Module", bound=nn.Module)
+
+
+def use_threads(threads: int) -> None:
+    """Keep a worker to its share of the cores. Denormal numbers, which are slow, become 0."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    cv2.setNumThreads(1)
 
 
 def has_bf16(device: str) -> bool:

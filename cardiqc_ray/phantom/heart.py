@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.types import Array, Grid, Label, LabelMap, Spacing, Stack
+from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Grid, Label, LabelMap, Spacing, Stack
 
 
 def smooth_field(shape: tuple[int, ...], cells: int, rng: np.random.Generator) -> Array:
@@ -64,8 +64,15 @@ class Heart:
         return self._ml(sum(self.trabeculae * self._trabecula_radius(k) ** 2 for k in self._ventricular))
 
     @property
-    def tv_percent(self) -> float:
-        return 100 * self.trabeculae_ml / (self.trabeculae_ml + self.compact_ml)
+    def measures(self) -> dict[str, float]:
+        """The true values, under the names of the stacks table."""
+        return {
+            "edv_ml": self.edv_ml,
+            "esv_ml": self.esv_ml,
+            "ef_percent": 100 * self.ejection_fraction,
+            "mass_g": self.compact_ml * MUSCLE_G_PER_ML,
+            "tv_percent": 100 * self.trabeculae_ml / (self.trabeculae_ml + self.compact_ml),
+        }
 
     def render(self) -> tuple[Stack, LabelMap]:
         """The 16-bit cine, and its labels (frame, slice, row, column)."""

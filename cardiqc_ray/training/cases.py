@@ -4,22 +4,21 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
-from cardiqc_ray.core.types import LabelMap, Phase, Stack
+from cardiqc_ray.core.types import Array, LabelMap, Phase, Stack
 from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.phantom.heart import Heart
 
 
 @dataclass(frozen=True)
 class Case:
-    """`labels` has one map for each frame of `stack`."""
+    """`labels` has one map for each frame of `stack`. `damaged` marks (frame, slice) in a copy spoilt on purpose."""
 
     patient: str
     group: str | None
     stack: Stack
     labels: tuple[LabelMap, ...]
     synthetic: bool = False
+    damaged: Array | None = None
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:
@@ -28,8 +27,7 @@ class Case:
         The second survives flips and another bit depth; the first survives new masks.
         """
         areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
-        pixels = np.ascontiguousarray(self.stack.pixels, np.float32)
-        return hashlib.sha256(pixels.data).hexdigest()[:16], hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
+        return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
 
     def with_derived_trabeculae(self) -> "Case":
         return replace(self, labels=tuple(map(derive_trabeculae, self.stack.pixels, self.labels)))

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cardiqc_ray.core.errors import BadInput, CardiqcError, NotOurs, UsageError
+from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
+from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Array, LabelMap
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.label_maps import Legend
 from cardiqc_ray.io.nifti import nifti_stem, read_nifti
+from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.walk import Folder, walk
+from cardiqc_ray.methods.shapes import ring_closure
 from cardiqc_ray.training.cases import Case
 
 
@@ -24,7 +27,7 @@ def read_cases(root: Path, legend: Legend) -> list[Case]:
             patient = root.resolve().name if folder.path == root else folder.path.relative_to(root).as_posix()
             try:
                 cases.append(_read_case(patient, folder, legend))
-            except (BadInput, NotOurs) as error:
+            except InputError as error:
                 faults.append(f"{patient}: {error}.")
     if faults:
         raise CardiqcError("\n".join(faults))
@@ -50,43 +53,33 @@ def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
 
 
 def _read_case(patient: str, folder: Folder, legend: Legend) -> Case:
-    info = acdc.read_info(folder.path / acdc.INFO)
+    store = Store(folder.path)
+    info = acdc.read_info(store, Source(acdc.INFO))
     names = [name for name in folder.names if not name.startswith(".") and not acdc.is_cine(name)]
-    images = acdc.choose_images(info, names)
-    stack = acdc.read_patient(info, [folder.path / name for name in images])
+    images = acdc.choose_images(info, [Source(name) for name in names])
+    stack = acdc.read_patient(store, images, info.ed_es)
     by_stem = {nifti_stem(name): name for name in names}
     labels = []
-    for name, volume in zip(images, stack.pixels, strict=True):
+    for (name, _), volume in zip(images, stack.pixels, strict=True):
         if not np.isfinite(volume).all() or volume.min() == volume.max():
             raise BadInput(f"{name} is constant, or has pixels that aren't numbers")
         if (mask := by_stem.get(f"{nifti_stem(name)}_gt")) is None:
             raise BadInput(f"{name} has no mask named {nifti_stem(name)}_gt.nii.gz")
         try:
-            labels.append(_read_mask(folder.path / mask, volume, legend))
-        except (BadInput, NotOurs) as error:
+            labels.append(_checked(read_nifti(store, Source(mask)).pixels, volume, legend))
+        except InputError as error:
             raise BadInput(f"{mask}: {error}") from error
     return Case(patient, info.group, stack, tuple(labels))
 
 
-def _read_mask(path: Path, volume: Array, legend: Legend) -> LabelMap:
-    mask = read_nifti(path).pixels
+def _checked(mask: Array, volume: Array, legend: Legend) -> LabelMap:
     if mask.shape != (1, *volume.shape):
         raise BadInput(f"the mask's shape {mask.shape[:0:-1]} isn't its image's {volume.shape[::-1]}")
     labels = legend.translate(mask[0])
     if not labels.cavity.any() or not labels.myocardium.any():
         raise BadInput(f'under the label map "{legend.name}", the mask lacks a cavity or a myocardium')
-    if _enclosed_share(labels) < 0.6:
+    if ring_closure(labels) < 0.6:
         raise BadInput(
             f'under the label map "{legend.name}", the myocardium doesn\'t surround the cavity. Check --labels'
         )
     return labels
-
-
-def _enclosed_share(labels: LabelMap) -> float:
-    """The share of the cavity's border that touches myocardium. A wrong label map leaves it low."""
-    walled = edges = 0
-    for axis in (1, 2):
-        for shift in (-1, 1):
-            border = np.roll(labels.cavity, shift, axis) & ~labels.cavity
-            walled, edges = walled + (border & labels.myocardium).sum(), edges + border.sum()
-    return walled / edges

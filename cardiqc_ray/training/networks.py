@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.models.detector import build_detector, detection_loss
-from cardiqc_ray.models.runtime import Runtime
+from cardiqc_ray.models.runtime import Runtime, use_threads
 from cardiqc_ray.models.vitunet import ViTUNeT
 from cardiqc_ray.training.cases import Case
 from cardiqc_ray.training.loop import Report, fit
@@ -30,9 +29,7 @@ class NetworkTrial:
     checkpoint: Path
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
-        torch.set_num_threads(threads)
-        torch.set_flush_denormal(True)
-        cv2.setNumThreads(1)
+        use_threads(threads)
         seed = self.recipe.seed + (0 if self.member is None else 1 + self.member)
         torch.manual_seed(seed)
         samples, runtime = Samples(cases, self.recipe), Runtime.choose(gpu)

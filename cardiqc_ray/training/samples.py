@@ -51,7 +51,7 @@ class Samples:
                 boxes = {k: _bounds(outer) for k, (outer, _) in enumerate(outlines) if outer.size}
                 largest = max(box.side for box in boxes.values())
                 for k, image in enumerate(window(volume, recipe.enhancement.clip_percentile).astype(np.float16)):
-                    nearest = boxes[min(boxes, key=lambda other: abs(other - k))]  # noqa: B023 (used at once)
+                    nearest = boxes[min(boxes, key=lambda other: abs(other - k))]
                     self._slices.append(_Slice(image, labels[k], shape, outlines[k], nearest, largest))
                     end = k <= min(boxes) or k >= max(boxes)
                     weights.append((_END_SLICE_WEIGHT if end else 1) * (_PHANTOM_WEIGHT if case.synthetic else 1))

@@ -1,0 +1,146 @@
+"""The `cardiqc` command. Each subcommand imports its work late, so that --help and mistakes answer at once."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cardiqc_ray import __version__
+from cardiqc_ray.cli import console
+from cardiqc_ray.core.errors import CardiqcError
+
+if TYPE_CHECKING:
+    from cardiqc_ray.commands.scan import RunSummary
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Input = Annotated[Path, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, or one file.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder of labelled patients in ACDC's layout.")]
+Run = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
+Labels = Annotated[
+    str, typer.Option(metavar="MAP", help="What the masks' values mean: acdc, mnms, lvnc or a YAML file.")
+]
+Bundle = Annotated[Path | None, typer.Option(help="A bundle's folder. Without it, the starter bundle.")]
+Config = Annotated[Path | None, typer.Option(help="A YAML file of settings.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Without it, Ray starts on this machine.")]
+Groups = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV file with the columns patient and group.")]
+KeyFile = Annotated[Path | None, typer.Option(help="A secret that makes the pseudonyms the same in every run.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        console.out.print(f"cardiqc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _cardiqc(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Curate short-axis cardiac MRI. Research software, not a medical device."""
+
+
+@app.command()
+def curate(
+    source: Input,
+    out: Run,
+    bundle: Bundle = None,
+    config: Config = None,
+    address: Address = None,
+    groups: Groups = None,
+    spacing: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y,Z", help="Millimetres between columns, rows and slices, for inputs that carry none."),
+    ] = None,
+    key_file: KeyFile = None,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try the stacks that failed once more.")] = False,
+) -> None:
+    """Segment and measure every stack, and judge every slice."""
+    from cardiqc_ray.commands.curate import curate
+
+    with console.progress() as progress:
+        summary = curate(
+            source,
+            out,
+            bundle=bundle,
+            config=config,
+            address=address,
+            groups=groups,
+            spacing=spacing,
+            key_file=key_file,
+            retry_failed=retry_failed,
+            progress=progress,
+        )
+    _finish(summary)
+
+
+@app.command()
+def scan(source: Input, out: Run, address: Address = None, groups: Groups = None, key_file: KeyFile = None) -> None:
+    """List the files and the stacks, without running a model."""
+    from cardiqc_ray.commands.scan import scan
+
+    with console.progress() as progress:
+        summary = scan(source, out, address=address, groups=groups, key_file=key_file, progress=progress)
+    _finish(summary)
+
+
+def _finish(summary: "RunSummary") -> None:
+    console.show_run(summary)
+    if summary.found_nothing:
+        raise CardiqcError("INPUT holds no short-axis stack that could be used.")
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the folders input and run.")],
+    patients: Annotated[int, typer.Option(min=1, max=10_000, help="How many phantoms.")] = 5,
+) -> None:
+    """Write a synthetic archive with some bad slices, and curate it."""
+    from cardiqc_ray.commands.demo import demo
+
+    with console.progress() as progress:
+        result = demo(out, patients, progress=progress)
+    console.show_demo(result)
+
+
+@app.command()
+def train(
+    data: Data,
+    labels: Labels,
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Train a bundle on labelled scans."""
+    from cardiqc_ray.commands.train import train
+
+    with console.progress() as progress:
+        evaluation = train(data, labels, out, config=config, address=address, progress=progress)
+    console.show_evaluation(evaluation)
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    labels: Labels,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the scores.")],
+    bundle: Bundle = None,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Score a bundle on labelled patients that it never saw."""
+    from cardiqc_ray.commands.evaluate import evaluate
+
+    with console.progress() as progress:
+        evaluation = evaluate(data, labels, out, bundle=bundle, config=config, address=address, progress=progress)
+    console.show_evaluation(evaluation)
+
+
+def main(command: str | None = None) -> None:
+    """Run the command line, or only the given subcommand of it."""
+    try:
+        app([command, *sys.argv[1:]] if command else None, prog_name="cardiqc")
+    except CardiqcError as error:
+        console.err.print(f"Error: {error}")
+        sys.exit(error.exit_status)

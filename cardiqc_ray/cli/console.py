@@ -1,0 +1,107 @@
+"""What the commands show. Text is printed as it is: nothing in a path or a reason is read as markup."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TimeRemainingColumn
+from rich.progress import Progress as Bars
+from rich.table import Table
+
+from cardiqc_ray.commands.progress import Progress
+
+if TYPE_CHECKING:
+    from cardiqc_ray.commands.demo import Demo
+    from cardiqc_ray.commands.evaluate import Evaluation
+    from cardiqc_ray.commands.scan import RunSummary
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_SECONDS_BETWEEN_LINES = 10
+_REASONS_SHOWN = 8
+
+
+class _Shown(Progress):
+    """Bars on a terminal, and a line now and then in a log."""
+
+    def __init__(self, bars: Bars) -> None:
+        self._bars, self._tasks, self._last_line = bars, dict[str, TaskID](), 0.0
+
+    def say(self, message: str) -> None:
+        err.print(message)
+
+    def count(self, task: str, done: int, total: int) -> None:
+        if not total:
+            return
+        if task not in self._tasks:
+            self._tasks[task], self._last_line = self._bars.add_task(task), -math.inf
+        self._bars.update(self._tasks[task], completed=done, total=total)
+        if not err.is_terminal and (done == total or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES):
+            err.print(f"{task}: {done:,} of {total:,}")
+            self._last_line = time.monotonic()
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Bars(*columns, console=err, disable=not err.is_terminal, refresh_per_second=2) as bars:
+        yield _Shown(bars)
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "none"
+
+
+def show_run(summary: "RunSummary") -> None:
+    counts = summary.counts
+    out.print(f"\nFiles:   {_tally(counts.files)}")
+    for status, reasons in sorted(counts.reasons.items()):
+        for reason, count in reasons.most_common(_REASONS_SHOWN):
+            out.print(f"  {count:>7,} {status}: {reason}")
+        if rest := sum(count for _, count in reasons.most_common()[_REASONS_SHOWN:]):
+            out.print(f"  {rest:>7,} {status} for other reasons")
+    out.print(f"Stacks:  {_tally(counts.stacks)}")
+    if counts.slices:
+        out.print(f"Slices:  {_tally(counts.slices)}")
+    if counts.flags:
+        out.print(f"Flags:   {_tally(counts.flags)}")
+    _show_notes(summary.notes)
+    out.print(f"\nFinished in {summary.seconds:.0f} s. Results are in {summary.run}:")
+    out.print("  tables/stacks   a row for each stack: volumes, EF, mass, TV% and flags")
+    if counts.slices:
+        out.print("  tables/slices   a row for each slice: its verdict, and why")
+        out.print("  masks/          NIfTI masks on the source's grid")
+    out.print("  private/files   which file went where. private/ identifies patients: don't share it")
+
+
+def _show_notes(notes: list[str]) -> None:
+    for note in notes:
+        out.print(f"\nNote: {note}")
+
+
+def show_evaluation(evaluation: "Evaluation") -> None:
+    from cardiqc_ray.training.card import score_basis, score_rows
+
+    table = Table("Figure", "Value", "95% interval", box=box.SIMPLE_HEAD)
+    for row in score_rows(evaluation.scores):
+        table.add_row(*row)
+    out.print(f"\n{score_basis(evaluation.scores)}", table, sep="\n")
+    _show_notes(evaluation.notes)
+    out.print(f"\nResults are in {evaluation.folder}.")
+
+
+def show_demo(demo: "Demo") -> None:
+    table = Table("EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", box=box.SIMPLE_HEAD)
+    for heart in demo.hearts:
+        table.add_row(
+            *(f"{heart[n]:.0f} ({heart[f'true_{n}']:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),
+            f"{heart['damaged_slice']}: {heart['damage'].replace('_', ' ')}" if heart["damage"] else "none",
+            ", ".join(map(str, heart["rejected_slices"])) or "none",
+        )
+    out.print("\nThe phantoms as measured, with their true values in brackets:", table, sep="\n")
+    show_run(demo.summary)

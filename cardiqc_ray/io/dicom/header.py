@@ -1,0 +1,197 @@
+"""What one DICOM file's header says of each image in it."""
+
+import functools
+import math
+import re
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.uid import JPEG2000, UID, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
+
+from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.io.dicom import kinds
+from cardiqc_ray.io.dicom.tags import Tags, frame_tags, own_tags, quietly, read_header
+from cardiqc_ray.io.limits import MAX_VOXELS, check_size
+
+Vector = tuple[float, ...]
+UNREADABLE = (
+    *(InvalidDicomError, BytesLengthException, EOFError, OSError, struct.error, zlib.error),
+    *(ValueError, TypeError, KeyError, AttributeError, NotImplementedError, OverflowError),
+)
+_LOSSY = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000)
+
+
+class Exam(NamedTuple):
+    """One visit. The patient's fields belong to it, since anonymisers may give many people one study UID."""
+
+    date: str
+    study: str
+    patient_id: str
+    issuer: str
+    name: str
+    birth: str
+    sex: str
+    age: str
+
+
+class Series(NamedTuple):
+    """What images share when they come from one run of one sequence. Only images of one `contrast` are stacked."""
+
+    exam: Exam
+    uid: str
+    number: float
+    contrast: tuple[str, ...]
+    foreign: str | None
+    described_as: str | None
+    vendor: str | None
+    field_strength: float | None
+    frames_planned: int
+
+
+class Plane(NamedTuple):
+    """In the patient's LPS millimetres. `spacing` and `shape` are (rows, columns)."""
+
+    orientation: Vector
+    position: Vector
+    spacing: Vector
+    shape: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DicomImage:
+    """`time` orders the frames of a slice. `plane` is None only for a foreign image."""
+
+    source: Source
+    frame: int
+    series: Series
+    plane: Plane | None
+    time: float | None
+    instance: float
+    acquired: str
+    slope: float
+    intercept: float
+    lossy: bool
+
+
+def is_dicom(start: bytes) -> bool:
+    """By the marker after the preamble, or for old files without one, by a first tag that they begin with."""
+    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[2:4] in _FIRST_ELEMENTS)
+
+
+_FIRST_ELEMENTS = (b"\x00\x00", b"\x01\x00", b"\x05\x00", b"\x08\x00", b"\x12\x00", b"\x16\x00")
+
+
+def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
+    try:
+        with quietly():
+            return _read_images(stream, source, size)
+    except UNREADABLE:
+        raise BadInput("corrupt: the DICOM header is damaged or cut short") from None
+
+
+def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
+    dataset, has_pixels = read_header(stream)
+    tags = own_tags(dataset)
+    sop_class = tags.get("SOPClassUID") or str(dataset.file_meta.get("MediaStorageSOPClassUID", ""))
+    if reason := kinds.foreign_object(sop_class, tags):
+        raise NotOurs(reason)
+    if not has_pixels:
+        if sop_class and not sop_class.startswith("1.2.840.10008."):
+            raise NotOurs("a vendor's private object, not an image")
+        raise BadInput("corrupt: the DICOM file ends before its pixels")
+    rows, columns, count = int(tags["Rows"]), int(tags["Columns"]), int(tags.get("NumberOfFrames", 1))
+    check_size(1, 1, rows, columns)
+    if rows * columns * count > MAX_VOXELS:
+        raise BadInput(f"too large: {rows * columns * count:,} voxels, and the limit is {MAX_VOXELS:,}")
+    syntax = UID(dataset.file_meta.get("TransferSyntaxUID", "1.2.840.10008.1.2"))
+    plain = syntax.is_transfer_syntax and not (syntax.is_compressed or syntax.is_deflated)
+    if plain and size - stream.tell() < 8 + rows * columns * count * int(tags["BitsAllocated"]) // 8:
+        raise BadInput("corrupt: the DICOM file's pixels are cut short")
+    frames = frame_tags(dataset, tags)
+    if len(frames) != count:
+        raise NotOurs("a multi-frame file that doesn't give each frame's position")
+    lossy = syntax in _LOSSY or tags.get("LossyImageCompression") == "01"
+    return [_image(frame, source, index, lossy) for index, frame in enumerate(frames)]
+
+
+def _image(tags: Tags, source: Source, frame: int, lossy: bool) -> DicomImage:
+    series = _series(tuple([tags.get(keyword) for keyword in _OF_A_SERIES]))
+    plane = None if series.foreign and "ImagePositionPatient" not in tags else _plane(*map(tags.get, _OF_A_PLANE))
+    time = next((float(tags[keyword]) for keyword in _CLOCKS if keyword in tags), None)
+    acquired = tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDateTime")
+    # MONOCHROME1 shows its lowest value as white.
+    sign = -1 if tags.get("PhotometricInterpretation") == "MONOCHROME1" else 1
+    return DicomImage(
+        source,
+        frame,
+        series,
+        plane,
+        time,
+        float(tags.get("InstanceNumber", 0)),
+        acquired or tags.get("AcquisitionDate", "") + tags.get("AcquisitionTime", "").replace(":", ""),
+        sign * (float(tags.get("RescaleSlope", 1)) or 1),
+        sign * float(tags.get("RescaleIntercept", 0)),
+        lossy,
+    )
+
+
+_CLOCKS = ("NominalCardiacTriggerDelayTime", "TriggerTime", "TemporalPositionIndex", "TemporalPositionIdentifier")
+_OF_A_PLANE = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
+_OF_AN_EXAM = (
+    *("StudyDate", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
+    *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge"),
+)
+_OF_A_SERIES = (
+    *_OF_AN_EXAM,
+    *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "FrameType"),
+    *("ComplexImageComponent", "ScanningSequence", "SequenceName", "PulseSequenceName", "EchoNumbers"),
+    *("EchoPulseSequence", "InversionTime", "InversionRecovery", "PhaseContrast", "Manufacturer"),
+    *("MagneticFieldStrength", "CardiacNumberOfImages"),
+)
+
+
+# Cached so that the images of a series share one object: it saves both time and memory.
+@functools.lru_cache(maxsize=4096)
+def _series(values: tuple[str | None, ...]) -> Series:
+    tags = {keyword: text for keyword, text in zip(_OF_A_SERIES, values, strict=True) if text}
+    # The digits in a sequence's name count k-space segments, which operators change with the heart rate.
+    sequence = re.sub(r"[\d_*]", "", tags.get("SequenceName") or tags.get("PulseSequenceName", ""))
+    field = float(tags.get("MagneticFieldStrength", 0))
+    return Series(
+        Exam(*(tags.get(keyword, "") for keyword in _OF_AN_EXAM)),
+        tags.get("SeriesInstanceUID", ""),
+        float(tags.get("SeriesNumber", 0)),
+        (sequence, tags.get("EchoNumbers", "1").replace("0", "1")),
+        kinds.foreign_contrast(tags),
+        kinds.described_as(tags),
+        kinds.vendor(tags),
+        # Some GE scanners give gauss.
+        round(field / 10_000 if field > 100 else field, 2) if 0 < field < math.inf else None,
+        int(float(tags.get("CardiacNumberOfImages", 0))),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _plane(orientation: str | None, position: str | None, spacing: str | None, rows: str, columns: str) -> Plane:
+    axes = _numbers("ImageOrientationPatient", orientation, 6)
+    across, down = axes[:3], axes[3:]
+    if max(abs(math.hypot(*across) - 1), abs(math.hypot(*down) - 1), abs(sum(map(float.__mul__, across, down)))) > 0.02:
+        raise BadInput("ImageOrientationPatient isn't two unit vectors at right angles")
+    sizes = _numbers("PixelSpacing", spacing, 2)
+    if min(sizes) <= 0:
+        raise BadInput("PixelSpacing isn't above 0")
+    return Plane(axes, _numbers("ImagePositionPatient", position, 3), sizes, (int(rows), int(columns)))
+
+
+def _numbers(keyword: str, text: str | None, count: int) -> Vector:
+    try:
+        numbers = tuple(map(float, (text or "").split("\\")))
+    except ValueError:
+        numbers = ()
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        raise BadInput(f"{keyword} is missing, or isn't {count} numbers")
+    return numbers

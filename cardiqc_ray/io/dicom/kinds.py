@@ -1,0 +1,92 @@
+"""Naming the DICOM files that can't belong to a short-axis stack."""
+
+import re
+
+from cardiqc_ray.io.dicom.tags import Tags
+
+FLOW = "a flow or phase image"
+LOCALISER = "a localiser or other still image"
+_MAP = "a parametric map, or one of its source images"
+_LATE = "late enhancement, or another inversion-recovery image"
+
+_SOP = "1.2.840.10008."
+_CLASSES = (
+    ("1.3.10", "a DICOMDIR index: the files that it lists are read directly"),
+    ("5.1.4.1.1.7", "a screen capture"),
+    ("5.1.4.1.1.88", "a report"),
+    ("5.1.4.1.1.104", "a report"),
+    ("5.1.4.1.1.11", "a presentation state"),
+    ("5.1.4.1.1.66.4", "a DICOM segmentation: a reference mask, not an image"),
+    ("5.1.4.1.1.66", "raw data, not an image"),
+    ("5.1.4.1.1.30", _MAP),
+    ("5.1.4.1.1.4.2", "spectroscopy, not an image"),
+)
+_OTHER_BODY_PART = re.compile(
+    "BRAIN|HEAD|SKULL|NECK|SPINE|KNEE|HIP|ANKLE|FOOT|LEG|SHOULDER|ELBOW|WRIST|HAND|ARM|EXTREMITY|"
+    "PELVIS|PROSTATE|ABDOMEN|LIVER|KIDNEY|BREAST"
+)
+_DESCRIBED = (
+    (re.compile(r"locali[sz]|scout|survey|(?<![a-z])loc(?![a-z])", re.I), LOCALISER),
+    (re.compile(r"map|molli|sasha", re.I), _MAP),
+    (re.compile(r"(?<![a-z])(lge|mde|de|late)(?![a-z])|psir|delayed|viab|scar", re.I), _LATE),
+)
+
+
+def foreign_object(sop_class: str, tags: Tags) -> str | None:
+    """Why a whole file isn't an MR image."""
+    for suffix, reason in _CLASSES:
+        if f"{sop_class}.".startswith(f"{_SOP}{suffix}."):
+            return reason
+    if tags.get("Modality", "MR") != "MR":
+        return "a report" if tags["Modality"] in ("SR", "DOC") else "not MRI: another modality"
+    if tags.get("SamplesPerPixel", "1") != "1" or tags.get("PhotometricInterpretation") == "PALETTE COLOR":
+        return "a colour image: a screen capture or a rendered map"
+    return None
+
+
+def foreign_contrast(tags: Tags) -> str | None:
+    """Why an MR image is no bright-blood magnitude image, by what the scanner recorded of it."""
+    image_type = (tags.get("FrameType") or tags.get("ImageType", "")).upper()
+    words = set(re.split(r"[\\_ ]+", image_type))
+    sequences = set(tags.get("ScanningSequence", "").split("\\"))
+    described = described_as(tags)
+    if {"SCREEN", "SCREENSHOT"} & words:
+        return "a screen capture"
+    if {"MAP", "T1MAP", "T2MAP", "ADC"} & words:
+        return _MAP
+    if "IR" in sequences or "PSIR" in words or tags.get("InversionRecovery") == "YES" or _has_inversion_time(tags):
+        return _MAP if described == _MAP else _LATE
+    if (
+        {"P", "PHASE", "VELOCITY", "FLOW", "PCA"} & words
+        or tags.get("ComplexImageComponent", "MAGNITUDE") not in ("MAGNITUDE", "MIXED")
+        or tags.get("PhaseContrast") == "YES"
+        or re.search(r"_v\d{2,}", tags.get("SequenceName", ""))
+    ):
+        return FLOW
+    if {"LOCALIZER", "SCOUT"} & words:
+        return LOCALISER
+    if "MOSAIC" in words or ("EP" in sequences and "GR" not in sequences):
+        return "an echo-planar image (diffusion or functional), not a cine of the heart"
+    if "SE" in sequences or tags.get("EchoPulseSequence") == "SPIN":
+        return described if described and "body part" in described else "a spin-echo (dark-blood) image"
+    return None
+
+
+def described_as(tags: Tags) -> str | None:
+    """What the free text says. It is often wrong, so it never counts against a cine."""
+    if _OTHER_BODY_PART.search(tags.get("BodyPartExamined", "").upper()):
+        return "another body part"
+    description = tags.get("SeriesDescription", "")
+    return next((reason for pattern, reason in _DESCRIBED if pattern.search(description)), None)
+
+
+def vendor(tags: Tags) -> str | None:
+    """One of a fixed list, so that no free text leaves the header."""
+    name = tags.get("Manufacturer", "").upper()
+    known = ("Siemens", "Philips", "GE", "Canon", "Toshiba", "Hitachi", "Fujifilm", "United Imaging", "UIH")
+    return next((maker for maker in known if re.search(rf"\b{maker.upper()}\b", name)), "other" if name else None)
+
+
+def _has_inversion_time(tags: Tags) -> bool:
+    """Scanners write 0, or a token few milliseconds, for sequences without one."""
+    return float(tags.get("InversionTime", "0").split("\\")[0]) >= 50

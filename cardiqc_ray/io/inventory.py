@@ -1,0 +1,149 @@
+"""From what each file is to the stacks that they make."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from typing import cast
+
+from cardiqc_ray.core.errors import BadInput, InputError
+from cardiqc_ray.core.manifest import Manifest, Refusal, Source, StackRef, Status
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.io import acdc
+from cardiqc_ray.io.dicom.exams import assemble_dicom
+from cardiqc_ray.io.limits import MAX_SLICES
+from cardiqc_ray.io.nifti import NiftiHeader, nifti_stem
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Finding, Picture, Zip, is_info, is_nifti, is_picture
+from cardiqc_ray.io.walk import natural
+
+Findings = dict[Source, Finding]
+
+
+def take_inventory(
+    root: Path, leave_out: Path | None, survey: Callable[[Sequence[Source]], Iterable[Findings]]
+) -> Manifest:
+    """`survey` examines sources, in whatever order and on whatever machines it likes."""
+    manifest = Manifest()
+    for source, stamp in Store(root).files(leave_out):
+        if isinstance(stamp, Refusal):
+            manifest.left_out[source] = stamp
+        else:
+            manifest.stamps[source] = stamp
+    findings = _gather(survey(list(manifest.stamps)))
+    members: dict[Source, str] = {}
+    for source, finding in findings.items():
+        if isinstance(finding, Zip):
+            members |= finding.members
+            manifest.left_out[source] = Refusal(Status.SKIPPED, "a zip file with no short-axis stack in it")
+    manifest.stamps |= members
+    findings |= _gather(survey(list(members)))
+
+    folders = defaultdict[PurePosixPath, Findings](dict)
+    for source in sorted(findings):
+        folders[PurePosixPath(source.name).parent][source] = finding = findings[source]
+        if isinstance(finding, Refusal):
+            manifest.left_out[source] = finding
+    for folder, found in folders.items():
+        manifest.stacks += _nifti_stacks(folder, found, manifest) + _picture_stacks(folder, found, manifest)
+    assemble_dicom(chain.from_iterable(f for f in findings.values() if isinstance(f, list)), manifest)
+    for ref in manifest.stacks:
+        for source in ref.sources:
+            manifest.left_out.pop(source, None)
+    return manifest
+
+
+def _gather(parts: Iterable[Findings]) -> Findings:
+    return {source: finding for part in parts for source, finding in part.items()}
+
+
+def _failure(finding: Finding) -> Refusal | None:
+    return finding if isinstance(finding, Refusal) and finding.status == Status.FAILED else None
+
+
+def _aliases(path: PurePosixPath) -> tuple[str, ...]:
+    """The most particular first: the path, its own name, then each folder above it."""
+    own = [str(path), path.name, nifti_stem(path.name) or path.name]
+    return tuple(
+        dict.fromkeys([*own, *(name for folder in path.parents for name in (str(folder), folder.name) if name)])
+    )
+
+
+def _facts(header: Finding) -> Row:
+    if not isinstance(header, NiftiHeader):
+        return {}
+    spacing = header.grid.spacing
+    return {"n_frames": header.shape[0], "n_slices": header.shape[1], "slice_spacing_mm": spacing and spacing.slice}
+
+
+def _nifti_stacks(folder: PurePosixPath, found: Findings, manifest: Manifest) -> list[StackRef]:
+    """An ACDC patient is one stack. Any other image is a stack of its own, even if it is corrupt."""
+    images = [s for s, f in found.items() if is_nifti(s) and (isinstance(f, NiftiHeader) or _failure(f))]
+    info = next((s for s, f in found.items() if is_info(s) and (isinstance(f, acdc.Info) or _failure(f))), None)
+    stacks = []
+    if info:
+        own = [source for source in images if acdc.frame_of(source.name) is not None or acdc.is_cine(source.name)]
+        images = [source for source in images if source not in own]
+        stacks.append(_acdc_patient(folder, info, own, found))
+        for source in own:
+            manifest.left_out.setdefault(source, Refusal(Status.SKIPPED, "ED and ES are read from other files"))
+    for source in images:
+        path, header = PurePosixPath(source.name), found[source]
+        if info and _failure(header):  # Most likely a damaged mask: its row in `files` says enough.
+            continue
+        subject = str(folder if info else path)
+        stacks.append(
+            StackRef("nifti", source.name, subject, (source,), _aliases(path), _facts(header), refusal=_failure(header))
+        )
+    return stacks
+
+
+def _acdc_patient(folder: PurePosixPath, source: Source, images: list[Source], found: Findings) -> StackRef:
+    info, name = found[source], str(folder)
+    try:
+        if not isinstance(info, acdc.Info):
+            raise BadInput(cast(Refusal, info).reason)
+        images = acdc.choose_images(info, images)
+    except InputError as error:
+        return StackRef("acdc", name, name, (*images, source), _aliases(folder), refusal=error.refusal)
+    facts = _facts(found[images[0]]) | {"n_frames": 2, "group": info.group}
+    failure = next(filter(None, (_failure(found[image]) for image in images)), None)
+    return StackRef("acdc", name, name, (*images, source), _aliases(folder), facts, ed_es=info.ed_es, refusal=failure)
+
+
+def _picture_stacks(folder: PurePosixPath, found: Findings, manifest: Manifest) -> list[StackRef]:
+    """A folder's pictures of one file type are a stack, and so is a TIFF of several pages."""
+    stacks, kinds = [], defaultdict[str, list[Source]](list)
+    for source, finding in found.items():
+        path = PurePosixPath(source.name)
+        if isinstance(finding, Picture) and finding.pages > 1:
+            facts = {"n_frames": 1, "n_slices": finding.pages}
+            stacks.append(StackRef("pictures", source.name, source.name, (source,), _aliases(path), facts))
+        elif is_picture(source) and (isinstance(finding, Picture) or _failure(finding)):
+            kinds[path.suffix.lower().replace("jpeg", "jpg").replace("tiff", "tif")].append(source)
+    beside_scans = any(isinstance(finding, list | NiftiHeader) for finding in found.values())
+    most = max(map(len, kinds.values()), default=0)
+    # Folders named ED and ES hold the two phases of one person.
+    subject = str(folder.parent if folder.name.upper() in ("ED", "ES") else folder)
+    for kind, sources in kinds.items():
+        if len(sources) < 3 and (beside_scans or most >= 3):
+            for source in sources:
+                manifest.left_out.setdefault(source, Refusal(Status.SKIPPED, "a stray picture beside other images"))
+            continue
+        sources.sort(key=lambda source: natural(PurePosixPath(source.name).stem))
+        facts = {"n_frames": 1, "n_slices": len(sources)}
+        refusal = _picture_refusal([found[source] for source in sources])
+        stacks.append(
+            StackRef("pictures", f"{folder}/*{kind}", subject, tuple(sources), _aliases(folder), facts, refusal=refusal)
+        )
+    return stacks
+
+
+def _picture_refusal(findings: list[Finding]) -> Refusal | None:
+    """One unreadable slice fails its stack: without it, every later slice would have the wrong index."""
+    for index, finding in enumerate(findings):
+        if failure := _failure(finding):
+            return Refusal(Status.FAILED, f"picture {index + 1} of {len(findings)}: {failure.reason}")
+    if len(findings) > MAX_SLICES:
+        return Refusal(Status.FAILED, f"too large: {len(findings):,} slices, and the limit is {MAX_SLICES}")
+    return None

@@ -1,0 +1,30 @@
+"""What curation leaves of one stack. The tables are derived from these records, which hold no identifiers."""
+
+from dataclasses import dataclass, field
+
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.types import Phase, Row
+
+
+@dataclass(frozen=True)
+class Record:
+    """`columns` belong to the stacks table. `signature` stands for the input, and changes when that does."""
+
+    stack_id: str
+    status: Status
+    reason: str | None
+    columns: Row = field(default_factory=dict)
+    slices: list[Row] = field(default_factory=list)
+    masks_among_sources: tuple[int, ...] = ()
+    digest: str | None = None
+    is_stack: bool = True
+    signature: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A record with its masks as .nii.gz. `trace` may hold paths."""
+
+    record: Record
+    masks: dict[Phase, bytes] = field(default_factory=dict)
+    trace: str | None = None

@@ -1,0 +1,121 @@
+"""A run's folder: its key, its records and masks, and run.json."""
+
+import hmac
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import Manifest, StackRef, Status
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.io.atomic import write_bytes, write_json
+from cardiqc_ray.io.folders import claim, private_folder
+from cardiqc_ray.io.records import Record, Result
+
+FORMAT_VERSION = 1
+_MIN_KEY_BYTES = 16
+
+
+class RunFolder:
+    def __init__(self, path: Path, key: bytes) -> None:
+        self.path, self._key = path, key
+
+    def pseudonym(self, kind: str, text: str) -> str:
+        """Keyed, so that nobody can test a guess of a name or an ID against it.
+
+        It starts with a letter that is no hex digit, or a spreadsheet might read it as a number.
+        """
+        digest = hmac.digest(self._key, f"{kind}\0{text}".encode(errors="backslashreplace"), "sha256")
+        return kind + digest[:8].hex()
+
+    def stack_id(self, ref: StackRef) -> str:
+        return self.pseudonym("s", f"{ref.format}\0{ref.name}")
+
+    def subject_id(self, ref: StackRef) -> str:
+        return self.pseudonym("p", ref.subject)
+
+    def signature(self, ref: StackRef, manifest: Manifest) -> str:
+        return self.pseudonym("v", repr([(tuple(source), manifest.stamps[source]) for source in ref.sources]))
+
+    def commit(self, result: Result, signature: str) -> None:
+        """The record goes first and comes back last, so one that exists always describes the masks beside it."""
+        stack_id = result.record.stack_id
+        self._record_path(stack_id).unlink(missing_ok=True)
+        for phase in Phase:
+            mask = self.path / "masks" / f"{stack_id}_{phase}.nii.gz"
+            if phase in result.masks:
+                write_bytes(mask, result.masks[phase])
+            else:
+                mask.unlink(missing_ok=True)
+        if result.trace:
+            write_bytes(self.path / "private/errors" / f"{stack_id}.txt", result.trace.encode(errors="replace"))
+        write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature)))
+
+    def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
+        """The outcome for the stack as it now is, or None where it is still to be curated."""
+        stack_id = self.stack_id(ref)
+        if ref.refusal:
+            return Record(stack_id, *ref.refusal)
+        try:
+            stored = json.loads(self._record_path(stack_id).read_bytes())
+        except (FileNotFoundError, json.JSONDecodeError):
+            return None
+        record = Record(**stored | {"status": Status(stored["status"])})
+        return record if record.signature == self.signature(ref, manifest) else None
+
+    def recorded_ids(self) -> set[str]:
+        return {path.stem for path in self.path.glob("records/*.json")}
+
+    def remember_groups(self, groups: Mapping[str, str] | None) -> Mapping[str, str]:
+        """The groups given now, or else those given last."""
+        path = self.path / "private" / "groups.json"
+        if groups is not None:
+            write_json(path, groups)
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def description(self) -> dict[str, Any]:
+        """The content of run.json, which is empty for a new run."""
+        path = self.path / "run.json"
+        try:
+            stored: dict[str, Any] = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except ValueError as error:
+            raise UsageError(f"{path} is damaged: {error}.") from error
+        if stored.get("format_version") != FORMAT_VERSION:
+            raise UsageError(f"{self.path} is a run of format {stored.get('format_version')}. Upgrade cardiqc.")
+        return stored
+
+    def describe(self, **entries: Any) -> None:
+        write_json(self.path / "run.json", self.description() | {"format_version": FORMAT_VERSION} | entries)
+
+    def _record_path(self, stack_id: str) -> Path:
+        return self.path / "records" / f"{stack_id}.json"
+
+
+@contextmanager
+def open_run(path: Path, key_file: Path | None = None) -> Iterator[RunFolder]:
+    """A key that the user supplies is never copied into the run. run.json holds only a check of it."""
+    try:
+        key = key_file.read_bytes().strip() if key_file else None
+    except OSError as error:
+        raise UsageError(f"--key-file {key_file}: {error.strerror}.") from error
+    if key is not None and len(key) < _MIN_KEY_BYTES:
+        raise UsageError(f"--key-file must hold at least {_MIN_KEY_BYTES} random characters.")
+    with claim(path, "run", known_by="run.json"):
+        own = private_folder(path) / "key"
+        if key is None and not own.exists() and not (path / "run.json").exists():
+            write_bytes(own, secrets.token_hex(32).encode())
+        run = RunFolder(path, key or (own.read_bytes().strip() if own.exists() else b""))
+        check = run.pseudonym("k", "")
+        if run.description().get("key_check", check) != check:
+            raise UsageError(
+                f"{path} was made with another key, so its IDs would not match. "
+                "Pass the same --key-file as before, or restore private/key."
+            )
+        run.describe(key_check=check)
+        yield run

@@ -1,0 +1,40 @@
+"""The columns of a run's tables. Their types are fixed, so that an empty or all-null table reads like any other."""
+
+import pyarrow as pa
+
+
+def _columns(kind: pa.DataType, names: str) -> list[pa.Field]:
+    return [pa.field(name, kind) for name in names.split()]
+
+
+FILES = pa.schema(_columns(pa.string(), "path stack_id status reason"))
+MEMBERS = pa.schema(_columns(pa.string(), "path member stack_id status reason"))
+STACKS = pa.schema(
+    _columns(pa.string(), "stack_id subject_id status reason format group vendor")
+    + _columns(pa.float64(), "field_strength_t")
+    + _columns(pa.int32(), "n_slices n_frames")
+    + _columns(pa.float64(), "slice_spacing_mm")
+    + _columns(pa.int32(), "ed_frame es_frame")
+    + _columns(pa.float64(), "edv_ml esv_ml ef_percent cavity_ml mass_g tv_percent tv_percent_kept coverage")
+    + _columns(pa.bool_(), "lvnc")
+    + _columns(pa.list_(pa.string()), "flags")
+)
+SLICES = pa.schema(
+    _columns(pa.string(), "stack_id phase")
+    + _columns(pa.int32(), "slice_index")
+    + _columns(pa.string(), "quality")
+    + _columns(pa.float64(), "risk")
+    + _columns(pa.bool_(), "keep")
+    + _columns(pa.string(), "reason")
+    + _columns(pa.bool_(), "segmented interior")
+    + _columns(pa.int32(), "segmented_neighbours")
+    + _columns(
+        pa.float64(),
+        """
+        position lv_confidence cavity_confidence lv_area cavity_area lv_area_share cavity_area_share
+        expected_cavity_dice expected_myocardium_dice view_agreement peak_probability ring_closure box_agreement
+        blood_contrast relative_size relative_cavity neighbour_agreement
+        entropy_before entropy_after rms_contrast_before rms_contrast_after sharpness_before sharpness_after
+        """,
+    )
+)

@@ -1,0 +1,103 @@
+"""INPUT as a set of sources that can be listed and opened, whether they lie on disk or in zip files."""
+
+import functools
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import IO
+
+from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.core.manifest import Refusal, Source, Status
+from cardiqc_ray.io.limits import MAX_ZIP_BYTES, check_unpacked
+from cardiqc_ray.io.walk import walk
+
+
+@functools.lru_cache(maxsize=2)
+def _zip(path: Path, modified: int) -> zipfile.ZipFile:
+    """Kept open, since a large archive's index takes far longer to read than one of its members."""
+    return zipfile.ZipFile(path)
+
+
+@dataclass(frozen=True)
+class Store:
+    """`root` is a folder or one file."""
+
+    root: Path
+
+    @functools.cached_property
+    def _base(self) -> Path:
+        return self.root if self.root.is_dir() else self.root.parent
+
+    def files(self, leave_out: Path | None = None) -> Iterator[tuple[Source, str | Refusal]]:
+        """Each file with a stamp of its size and time, or with the reason why it can't be opened."""
+        if not self.root.is_dir():
+            yield Source(self.root.name), _stamp(self.root)
+            return
+        for folder in walk(self.root, leave_out):
+            relative = folder.path.relative_to(self.root).as_posix()
+            if folder.problem:
+                yield Source(relative), Refusal(Status.FAILED, folder.problem)
+            for name in folder.names:
+                yield Source(name if relative == "." else f"{relative}/{name}"), _stamp(folder.path / name)
+
+    def members(self, source: Source) -> dict[Source, str]:
+        """A zip file's members, with their stamps."""
+        with _explained():
+            entries = [entry for entry in self._archive(source).infolist() if not entry.is_dir()]
+        check_unpacked(sum(entry.file_size for entry in entries), MAX_ZIP_BYTES)
+        if len({entry.filename for entry in entries}) < len(entries):
+            raise BadInput("the zip file holds several members of one name: unpack it, renaming them")
+        return {Source(source.path, entry.filename): f"{entry.file_size}:{entry.CRC}" for entry in entries}
+
+    def size(self, source: Source) -> int:
+        with _explained():
+            if source.member:
+                return self._archive(source).getinfo(source.member).file_size
+            return (self._base / source.path).stat().st_size
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[IO[bytes]]:
+        with _explained():
+            if source.member:
+                archive = self._archive(source)
+                entry = archive.getinfo(source.member)
+                check_unpacked(entry.file_size)
+                if entry.flag_bits & 1:
+                    raise NotOurs("encrypted in its zip file")
+                stream: IO[bytes] = BufferedReader(archive.open(entry))  # type: ignore[type-var]
+            else:
+                stream = (self._base / source.path).open("rb")
+            with stream:
+                yield stream
+
+    def _archive(self, source: Source) -> zipfile.ZipFile:
+        path = self._base / source.path
+        return _zip(path, path.stat().st_mtime_ns)
+
+
+def _stamp(path: Path) -> str | Refusal:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return Refusal(Status.FAILED, f"the file or link can't be followed: {error.strerror}")
+    if not stat.S_ISREG(status.st_mode):
+        return Refusal(Status.SKIPPED, "not a regular file")
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """The libraries' own messages hold the path, so they are dropped."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"the file can't be read: {error.strerror}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise BadInput("corrupt: the zip file is damaged or cut short") from None
+    except NotImplementedError:
+        raise BadInput("the zip file uses a compression that can't be read: unpack it") from None

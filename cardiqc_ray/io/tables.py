@@ -1,0 +1,120 @@
+"""The Parquet tables, derived afresh from the manifest and the records."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cardiqc_ray.core.errors import ReferenceMask
+from cardiqc_ray.core.manifest import Manifest, Source, StackRef, Status
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.io import schemas
+from cardiqc_ray.io.atomic import replacing
+from cardiqc_ray.io.records import Record
+from cardiqc_ray.io.run_folder import RunFolder
+
+_ROWS_PER_GROUP = 20_000
+# Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
+_PRECEDENCE = (Status.USED, Status.FAILED, Status.SKIPPED)
+
+
+@dataclass
+class Counts:
+    """By status; `reasons` by status and reason, for files."""
+
+    files: Counter[str] = field(default_factory=Counter)
+    stacks: Counter[str] = field(default_factory=Counter)
+    slices: Counter[str] = field(default_factory=Counter)
+    flags: Counter[str] = field(default_factory=Counter)
+    reasons: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+def write_table(path: Path, rows: list[Row], schema: pa.Schema | None = None) -> None:
+    with replacing(path) as draft:
+        pq.write_table(pa.Table.from_pylist(rows, schema), draft)
+
+
+def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str]) -> Counts:
+    counts, stacks, waiting = Counts(), list[Row](), list[Row]()
+    fates: dict[Source, Row] = {s: _fate(None, *refusal) for s, refusal in manifest.left_out.items()}
+    with (
+        replacing(run.path / "tables/slices/part-0.parquet") as draft,
+        pq.ParquetWriter(draft, schemas.SLICES) as slices,
+    ):
+        for ref in sorted(manifest.stacks, key=run.stack_id):
+            record = run.record(ref, manifest) or Record(run.stack_id(ref), Status.PENDING, None)
+            _note_sources(fates, ref, record)
+            if record.is_stack:
+                stacks.append(_stack_row(run, ref, record, groups))
+            counts.slices.update("kept" if row["keep"] else "rejected" for row in record.slices)
+            waiting += [{"stack_id": record.stack_id} | row for row in record.slices]
+            if len(waiting) >= _ROWS_PER_GROUP:
+                slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
+                waiting = []
+        slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
+    digests = Counter(row["digest"] for row in stacks if row["digest"])
+    for row in stacks:
+        if digests[row["digest"]] > 1:
+            row["flags"] = [*row["flags"], "repeated_images"]
+        counts.stacks[row["status"]] += 1
+        counts.flags.update(row["flags"])
+    write_table(run.path / "tables/stacks/part-0.parquet", stacks, schemas.STACKS)
+    _write_files(run, fates, counts)
+    return counts
+
+
+def group_of(ref: StackRef, groups: Mapping[str, str]) -> str | None:
+    return next((groups[alias] for alias in ref.aliases if alias in groups), None)
+
+
+def _stack_row(run: RunFolder, ref: StackRef, record: Record, groups: Mapping[str, str]) -> Row:
+    return {
+        "stack_id": record.stack_id,
+        "subject_id": run.subject_id(ref),
+        "status": record.status,
+        "reason": record.reason,
+        "format": ref.format,
+        "flags": list(ref.flags),
+        "digest": record.digest,
+        **ref.facts,
+        **record.columns,
+        "group": group_of(ref, groups) or ref.facts.get("group"),
+    }
+
+
+def _fate(stack_id: str | None, status: Status, reason: str | None) -> Row:
+    return {"stack_id": stack_id, "status": status, "reason": reason}
+
+
+def _keep_better(fates: dict[Source, Row], source: Source, fate: Row) -> None:
+    if source not in fates or _PRECEDENCE.index(fate["status"]) < _PRECEDENCE.index(fates[source]["status"]):
+        fates[source] = fate
+
+
+def _note_sources(fates: dict[Source, Row], ref: StackRef, record: Record) -> None:
+    status = Status.USED if record.status in (Status.OK, Status.PENDING) else record.status
+    fate = _fate(record.stack_id if record.is_stack else None, status, record.reason)
+    for index, source in enumerate(ref.sources):
+        mask = index in record.masks_among_sources
+        _keep_better(fates, source, _fate(None, *ReferenceMask().refusal) if mask else fate)
+
+
+def _write_files(run: RunFolder, fates: dict[Source, Row], counts: Counts) -> None:
+    """`files` has exactly the files on disk. What lies inside zip files goes to `members`."""
+    for source in sorted(source for source in fates if source.member):
+        _keep_better(fates, Source(source.path), fates[source])
+    zips = {source.path for source in fates if source.member}
+    files, members = [], []
+    for source, fate in sorted(fates.items()):
+        # A name that isn't valid UTF-8 can't go into Parquet as it is.
+        names = {key: text.encode(errors="backslashreplace").decode() for key, text in source._asdict().items()}
+        (members if source.member else files).append(names | fate)
+        if source.member or source.path not in zips:
+            counts.files[fate["status"]] += 1
+            if fate["reason"]:
+                counts.reasons[fate["status"]][fate["reason"]] += 1
+    write_table(run.path / "private/files/part-0.parquet", files, schemas.FILES)
+    write_table(run.path / "private/members/part-0.parquet", members, schemas.MEMBERS)

@@ -1,0 +1,55 @@
+"""Warnings about a stack as a whole. Each names a way in which its measures may mislead."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cardiqc_ray.core.types import LabelMap, Phase, Row, Spacing
+from cardiqc_ray.methods.features import base_comes_first
+from cardiqc_ray.methods.measures import fullest, is_sparse
+
+PLAUSIBLE = {"ef": ("ef_percent", 5, 90), "mass": ("mass_g", 20, 400), "volume": ("edv_ml", 20, 600)}
+# An end slice whose cavity is above this share of the largest has more ventricle beyond it.
+_APEX_SHARE = 0.5
+# A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
+_SHIFT_SHARE = 0.22
+_LOW_COVERAGE = 0.7
+
+
+def stack_flags(masks: Mapping[Phase, LabelMap], spacing: Spacing | None, measures: Row) -> list[str]:
+    full = masks[fullest(masks)]
+    found = {
+        "no_spacing": spacing is None,
+        "too_few_slices": is_sparse(len(full), spacing),
+        "phase_not_segmented": not all(labels.cavity.any() for labels in masks.values()),
+        "gap": any(map(_has_gap, masks.values())),
+        "low_coverage": (measures["coverage"] or 0) < _LOW_COVERAGE,
+    }
+    if not found["too_few_slices"]:
+        order = 1 if base_comes_first(list(masks.values())) else -1
+        cavities = [labels.cavity.sum((1, 2))[::order] for labels in masks.values()]
+        found["base_not_covered"] = all(areas[0] > _BASE_SHARE * areas.max() for areas in cavities)
+        found["apex_not_covered"] = cavities[0][-1] > _APEX_SHARE * cavities[0].max()
+        found["shifted_slices"] = all(map(_has_shifted_slice, masks.values()))
+    for name, (column, low, high) in PLAUSIBLE.items():
+        found[f"implausible_{name}"] = measures[column] is not None and not low <= measures[column] <= high
+    return [name for name, raised in found.items() if raised]
+
+
+# The base descends as the heart empties. A first slice that is still this full at ES lies well inside the ventricle.
+_BASE_SHARE = 0.85
+
+
+def _has_gap(labels: LabelMap) -> bool:
+    return bool((np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any())
+
+
+def _has_shifted_slice(labels: LabelMap) -> bool:
+    areas = labels.ventricle.sum((1, 2))
+    large = np.flatnonzero(areas > 0.3 * areas.max())
+    centres = {int(k): np.argwhere(labels[int(k)].ventricle).mean(0) for k in large}
+    return any(
+        np.linalg.norm(centre - (centres[k - 1] + centres[k + 1]) / 2) > _SHIFT_SHARE * np.sqrt(areas.max() / np.pi)
+        for k, centre in centres.items()
+        if k - 1 in centres and k + 1 in centres
+    )

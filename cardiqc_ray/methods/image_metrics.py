@@ -1,0 +1,26 @@
+"""Numbers that describe an 8-bit image."""
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.types import Array
+
+
+def entropy(image: Array) -> float:
+    """Shannon entropy in bits: −Σ p log₂ p over the 256 grey levels."""
+    counts = cv2.calcHist([image], [0], None, [256], [0, 256]).ravel()
+    shares = counts[counts > 0] / image.size
+    return abs(float(shares @ np.log2(shares)))
+
+
+def rms_contrast(image: Array) -> float:
+    """The standard deviation of the grey levels."""
+    return float(cv2.meanStdDev(image)[1].item())
+
+
+def sharpness(image: Array) -> float:
+    """The mean of √(Gx² + Gy²), with 3 × 3 Sobel gradients."""
+    return float(cv2.magnitude(cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)).mean())
+
+
+METRICS = {metric.__name__: metric for metric in (entropy, rms_contrast, sharpness)}

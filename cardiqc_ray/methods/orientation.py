@@ -1,0 +1,47 @@
+"""One standard way to lay a stack down, however it was stored.
+
+No network is exactly symmetric, and one borderline slice can move a volume by a tenth. Flipped and
+transposed copies of a stack all come to the same pixels here, so they get the same mask.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardiqc_ray.core.types import Array
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """Flips of the last two axes, and then a swap of them."""
+
+    flip_rows: bool = False
+    flip_columns: bool = False
+    swap: bool = False
+
+    @classmethod
+    def standard_for(cls, image: Array) -> "Orientation":
+        """Puts the centre of brightness below and right of the middle, and the longer side across."""
+        down, across = (
+            float(profile @ np.linspace(-1, 1, len(profile)))
+            for profile in (image.sum(1, dtype=float), image.sum(0, dtype=float))
+        )
+        rows, columns = image.shape
+        return cls(down < 0, across < 0, rows > columns if rows != columns else abs(down) > abs(across))
+
+    def apply(self, array: Array) -> Array:
+        flipped = self._flip(array)
+        return np.ascontiguousarray(flipped.swapaxes(-1, -2) if self.swap else flipped)
+
+    def undo(self, array: Array) -> Array:
+        return np.ascontiguousarray(self._flip(array.swapaxes(-1, -2) if self.swap else array))
+
+    def _flip(self, array: Array) -> Array:
+        return array[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+
+
+# The eight ways to lay a square down. A segmenter averages over the first few.
+VIEWS = tuple(
+    Orientation(*map(bool, bits))
+    for bits in ((0, 0, 0), (1, 1, 1), (1, 0, 0), (0, 1, 1), (1, 1, 0), (0, 0, 1), (0, 1, 0), (1, 0, 1))
+)

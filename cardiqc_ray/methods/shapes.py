@@ -1,0 +1,52 @@
+"""Sizes and overlaps of regions. A region is a boolean array."""
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.types import Array, Box, Label, LabelMap
+
+
+def dice(one: Array, other: Array) -> float:
+    """2 |A ∩ B| / (|A| + |B|). Two empty regions agree, and score 1."""
+    total = np.count_nonzero(one) + np.count_nonzero(other)
+    return float(2 * np.count_nonzero(one & other) / total) if total else 1.0
+
+
+def expected_dice(probability: Array, region: Array) -> float:
+    """The Dice that `region` would score if each pixel belonged to the truth with this probability."""
+    return float((2 * probability[region].sum() + 1) / (probability.sum() + region.sum() + 1))
+
+
+def bounds(region: Array) -> Box | None:
+    left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
+    return Box(left + width / 2, top + height / 2, width, height) if width else None
+
+
+def box_iou(one: Box | None, other: Box | None) -> float:
+    if not (one and other):
+        return 0.0
+    width = min(one.width, other.width, (one.width + other.width) / 2 - abs(one.x - other.x))
+    height = min(one.height, other.height, (one.height + other.height) / 2 - abs(one.y - other.y))
+    shared = max(width, 0) * max(height, 0)
+    return shared / (one.area + other.area - shared)
+
+
+def ring_closure(labels: LabelMap) -> float:
+    """The share of the cavity's border that is myocardium: 1 for a closed ring, and where there is no cavity."""
+    cavity, myocardium = labels.cavity, labels.myocardium
+    borders = [np.roll(cavity, shift, axis) & ~cavity for axis in (-2, -1) for shift in (-1, 1)]
+    length = sum(np.count_nonzero(border) for border in borders)
+    return float(sum(np.count_nonzero(border & myocardium) for border in borders) / length) if length else 1.0
+
+
+def decode(probabilities: Array) -> LabelMap:
+    """Labels from probabilities (row, column, label), keeping only the largest connected ventricle.
+
+    Cavity and trabeculae vote together first, or a pixel unsure between the two would go to the wall.
+    """
+    compact, blood, trabeculae = (probabilities[..., label] for label in list(Label)[1:])
+    inside = blood + trabeculae
+    values = np.where(compact > inside, Label.COMPACT, np.where(trabeculae > blood, Label.TRABECULAE, Label.CAVITY))
+    count, pieces, sizes, _ = cv2.connectedComponentsWithStats((compact + inside > 0.5).astype(np.uint8))
+    largest = 1 + sizes[1:, cv2.CC_STAT_AREA].argmax() if count > 1 else -1
+    return LabelMap(np.where(pieces == largest, values, Label.BACKGROUND).astype(np.uint8))

@@ -1,0 +1,87 @@
+"""The quality gate: from a slice's features to the chance that its mask is unreliable, and why."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cardiqc_ray.core.types import Array, Row, Verdict
+
+
+def _shortfall(score: float) -> float:
+    return math.log(1.02 - score)
+
+
+# A mask and an empty slice go wrong in different ways, so each has terms of its own, which are 0 for the other.
+# None depends on spacing or on the order of the slices.
+_OF_A_MASK: dict[str, Callable[[Row], float]] = {
+    "cavity_doubt": lambda row: _shortfall(row["expected_cavity_dice"]),
+    "myocardium_doubt": lambda row: _shortfall(row["expected_myocardium_dice"]),
+    "view_disagreement": lambda row: _shortfall(row["view_agreement"]),
+    "detector_doubt": lambda row: 1 - min(row["lv_confidence"], row["cavity_confidence"]),
+    "box_disagreement": lambda row: 1 - row["box_agreement"],
+    "ring_opening": lambda row: 1 - row["ring_closure"],
+    "smallness": lambda row: -math.log(row["relative_cavity"] + 0.02),
+    "at_an_end": lambda row: not row["interior"],
+    "faintness": lambda row: -min(row["blood_contrast"], 3),
+}
+_OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
+    "empty": lambda row: 1,
+    "empty_but_suspected": lambda row: min(row["peak_probability"], 0.5),
+    "empty_but_detected": lambda row: row["lv_confidence"],
+    "empty_beside_ventricle": lambda row: row["segmented_neighbours"],
+    "empty_inside_ventricle": lambda row: row["interior"],
+}
+TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
+
+_CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
+    (lambda row: row["relative_cavity"] == 0, "muscle is seen, but no cavity"),
+    (lambda row: row["ring_closure"] < 0.95, "the myocardium doesn't close around the cavity"),
+    (lambda row: 0 < row["relative_cavity"] < 0.25, "the cavity is small, as at the apex"),
+    (lambda row: not row["interior"] and row["relative_cavity"] >= 0.25, "the ventricle ends in or near this slice"),
+    (lambda row: 0 < row["blood_contrast"] < 1.5, "blood and muscle are hard to tell apart (noise, blur or artefact)"),
+    (lambda row: row["lv_confidence"] < 0.5, "the detector is unsure that this is the left ventricle"),
+    (lambda row: row["view_agreement"] < 0.85, "the outline changes when the image is turned or flipped"),
+)
+
+
+def terms(features: Sequence[Row]) -> Array:
+    return np.array(
+        [
+            [term(row) if row["segmented"] else 0 for term in _OF_A_MASK.values()]
+            + [0 if row["segmented"] else term(row) for term in _OF_AN_EMPTY_SLICE.values()]
+            for row in features
+        ],
+        float,
+    )
+
+
+def reason(row: Row) -> str:
+    """What a reader can see wrong with a rejected slice."""
+    if not row["segmented"]:
+        if row["interior"]:
+            return "no ventricle was found here, though there is one on both sides"
+        return "no ventricle was found here, but it may reach into this slice"
+    return "; ".join(text for applies, text in _CAUSES if applies(row)) or "the wall is thin or its edges are unclear"
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A slice is rejected above `max_risk`, and is `high` up to `high_risk`."""
+
+    classifier: Any
+    max_risk: float
+    high_risk: float
+
+    def risks(self, features: Sequence[Row]) -> Array:
+        return self.classifier.predict_proba(terms(features))[:, 1]
+
+    def judge(self, features: Sequence[Row]) -> list[Verdict]:
+        return [
+            Verdict("low", risk, False, reason(row))
+            if risk > self.max_risk
+            else Verdict("medium" if risk > self.high_risk else "high", risk, True, None)
+            for row, risk in zip(features, self.risks(features).tolist(), strict=True)
+        ]

@@ -1,0 +1,61 @@
+"""The second half of `curate`: observe, judge and measure one stack."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.errors import NotOurs
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.io.nifti import encode_nifti
+from cardiqc_ray.io.records import Record, Result
+from cardiqc_ray.methods.flags import stack_flags
+from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, measure, measure_kept
+from cardiqc_ray.models.bundle import Bundle
+from cardiqc_ray.models.weights import load_gate
+from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.read import Parcel, refused
+
+
+class Analyse:
+    def __init__(self, bundle: Bundle, config: Config, gpu: bool, threads: int) -> None:
+        self._observe = Observer(bundle.index.recipe, bundle.files, config, gpu, threads)
+        self._gate = load_gate(bundle, config.curate.max_risk)
+        self._diagnoses = bundle.index.trabeculae == "labelled"
+
+    def __call__(self, parcel: Parcel | Result) -> Result:
+        if isinstance(parcel, Result):
+            return parcel
+        try:
+            return self._analyse(parcel)
+        except Exception as error:
+            return refused(parcel.stack_id, error)
+
+    def _analyse(self, parcel: Parcel) -> Result:
+        stack = parcel.stack
+        observation = self._observe(stack)
+        if not observation.has_heart:
+            raise NotOurs("no left ventricle in short axis was found")
+        phases, spacing = observation.phases, stack.grid.spacing
+        masks = {phase: seen.labels for phase, seen in phases.items()}
+        verdicts = {phase: self._gate.judge(seen.features) for phase, seen in phases.items()}
+        keep = {phase: np.array([verdict.keep for verdict in judged]) for phase, judged in verdicts.items()}
+        measures = measure(masks, spacing) | measure_kept(masks, keep)
+        tv_percent = measures["tv_percent"]
+        columns: Row = measures | {
+            "n_slices": stack.images.shape[1],
+            "n_frames": len(stack.images),
+            "slice_spacing_mm": spacing.slice if spacing else None,
+            "ed_frame": phases[Phase.ED].frame if Phase.ED in phases else None,
+            "es_frame": phases[Phase.ES].frame if Phase.ES in phases else None,
+            "lvnc": tv_percent >= LVNC_TV_PERCENT if self._diagnoses and tv_percent is not None else None,
+            "flags": [*stack.flags, *stack_flags(masks, spacing, measures)],
+        }
+        slices = [
+            {"phase": phase, "slice_index": index} | asdict(verdict) | row
+            for phase, seen in phases.items()
+            for index, (verdict, row) in enumerate(zip(verdicts[phase], seen.features, strict=True))
+        ]
+        record = Record(parcel.stack_id, Status.OK, None, columns, slices, parcel.masks_among_sources, parcel.digest)
+        return Result(record, {phase: encode_nifti(labels.values, stack.grid) for phase, labels in masks.items()})

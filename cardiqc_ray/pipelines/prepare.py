@@ -1,0 +1,65 @@
+"""Read and enhance: the work of the CPU actors. It needs no model, and imports none."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cardiqc_ray.core.config import Enhancement
+from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.types import Array, Grid, Phase, Row, Stack
+from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_shape
+from cardiqc_ray.methods.image_metrics import METRICS
+from cardiqc_ray.methods.orientation import Orientation
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Enhanced 8-bit images (frame, slice, row, column) on the working grid, in the standard orientation.
+
+    `native_shape` is a source slice's shape in that orientation. `metrics` has a row for each image.
+    """
+
+    images: Array
+    metrics: list[list[Row]]
+    orientation: Orientation
+    native_shape: tuple[int, ...]
+    grid: Grid
+    frame_numbers: tuple[int, ...]
+    phases: dict[Phase, int]
+    flags: tuple[str, ...]
+
+
+def prepare(stack: Stack, config: Enhancement) -> Prepared:
+    stack = _usable(stack)
+    orientation = Orientation.standard_for(window(stack.pixels[0], config.clip_percentile).mean(0))
+    native_shape = orientation.apply(stack.pixels[0, 0]).shape
+    aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
+    shape = working_shape(native_shape, aspect, config.size)
+    images, metrics = np.empty((*stack.pixels.shape[:2], *shape), np.uint8), []
+    for frame, volume in enumerate(stack.pixels):
+        plain = [to_bytes(image, shape) for image in orientation.apply(window(volume, config.clip_percentile))]
+        images[frame] = [enhance(image, config) for image in plain]
+        metrics.append(list(map(_image_metrics, plain, images[frame])))
+    return Prepared(
+        images, metrics, orientation, native_shape, stack.grid, stack.frame_numbers, stack.phases, stack.flags
+    )
+
+
+def _usable(stack: Stack) -> Stack:
+    """The stack with any pixels that aren't numbers set to black."""
+    if stack.pixels.dtype.kind == "f" and not (finite := np.isfinite(stack.pixels)).all():
+        if finite.mean() < 0.5:
+            raise BadInput("most pixels are NaN or infinite")
+        pixels = np.where(finite, stack.pixels, stack.pixels[finite].min())
+        stack = replace(stack, pixels=pixels, flags=(*stack.flags, "nan_pixels"))
+    if any(volume.min() == volume.max() for volume in stack.pixels):
+        raise BadInput("constant: every pixel of a frame has the same value")
+    return stack
+
+
+def _image_metrics(before: Array, after: Array) -> Row:
+    return {
+        f"{name}_{when}": metric(image)
+        for name, metric in METRICS.items()
+        for when, image in (("before", before), ("after", after))
+    }

@@ -1,0 +1,50 @@
+"""The first half of `curate`: from where a stack is to its enhanced images, or to the reason why not."""
+
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cardiqc_ray.core.config import Curation, Enhancement
+from cardiqc_ray.core.errors import InputError, ReferenceMask
+from cardiqc_ray.core.manifest import StackRef, Status
+from cardiqc_ray.core.types import Spacing
+from cardiqc_ray.io.reading import read_stack
+from cardiqc_ray.io.records import Record, Result
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.pipelines.prepare import Prepared, prepare
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """One stack between the halves. `masks_among_sources` turned out not to be slices of it."""
+
+    stack_id: str
+    stack: Prepared
+    masks_among_sources: tuple[int, ...]
+    digest: str
+
+
+def refused(stack_id: str, error: Exception) -> Result:
+    """An unforeseen error's text may hold a path, so only its kind is published."""
+    if isinstance(error, InputError):
+        record = Record(stack_id, *error.refusal, is_stack=not isinstance(error, ReferenceMask))
+        return Result(record)
+    reason = f"unexpected {type(error).__name__}: details are in private/errors"
+    return Result(Record(stack_id, Status.FAILED, reason), trace="".join(traceback.format_exception(error)))
+
+
+@dataclass(frozen=True)
+class Read:
+    root: Path
+    enhancement: Enhancement
+    curation: Curation
+
+    def __call__(self, item: tuple[str, StackRef]) -> Parcel | Result:
+        stack_id, ref = item
+        try:
+            stack, masks = read_stack(Store(self.root), ref)
+            if self.curation.spacing and not stack.grid.spacing:
+                stack = replace(stack, grid=replace(stack.grid, spacing=Spacing(*self.curation.spacing[::-1])))
+            return Parcel(stack_id, prepare(stack, self.enhancement), masks, stack.digest)
+        except Exception as error:
+            return refused(stack_id, error)

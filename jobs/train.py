@@ -1,0 +1,6 @@
+"""ray job submit -- python jobs/train.py DATA --labels MAP --out BUNDLE"""
+
+from cardiqc_ray.cli.app import main
+
+if __name__ == "__main__":
+    main("train")
