@@ -87,7 +87,7 @@ def _show_notes(notes: list[str]) -> None:
 def show_evaluation(evaluation: "Evaluation") -> None:
     from cardiqc_ray.training.card import score_basis, score_rows
 
-    table = Table("Figure", "Value", "95% interval", box=box.SIMPLE_HEAD)
+    table = Table("Figure", "Value", "95% interval", box=box.SIMPLE_HEAD, show_edge=False)
     for row in score_rows(evaluation.scores):
         table.add_row(*row)
     out.print(f"\n{score_basis(evaluation.scores)}", table, sep="\n")
@@ -96,7 +96,9 @@ def show_evaluation(evaluation: "Evaluation") -> None:
 
 
 def show_demo(demo: "Demo") -> None:
-    table = Table("EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", box=box.SIMPLE_HEAD)
+    table = Table(
+        "EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", box=box.SIMPLE_HEAD, show_edge=False
+    )
     for heart in demo.hearts:
         table.add_row(
             *(f"{heart[n]:.0f} ({heart[f'true_{n}']:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),

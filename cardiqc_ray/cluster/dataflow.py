@@ -2,26 +2,26 @@
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import cv2
 
 from cardiqc_ray.cluster.resources import Pool, free_nodes, plan_pools, plan_scanners
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
 
 Stage = Callable[[Any], Any]
-_RESTARTS = 2
+_RETRIES = 2
 _SECONDS_FOR_ACTORS_TO_START = 600
 _BYTES_WAITING_PER_ACTOR = 2**27
 
 
 class _Actor:
-    def __init__(self, build: list[Any]) -> None:
-        import cv2
-        import ray
-
+    def __init__(self, build: Callable[[], Stage]) -> None:
         cv2.setNumThreads(1)
-        self._stage = ray.get(build[0])()
+        self._stage = build()
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         return {"item": pickle.dumps(self._stage(pickle.loads(row["item"])))}
@@ -57,16 +57,17 @@ def _stream(items: Sequence[Any], stages: Sequence[tuple[Pool, Callable[[], Stag
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     rows = ray.data.from_items([{"item": pickle.dumps(item)} for item in items], override_num_blocks=len(items))
     for pool, build in stages:
-        rows = rows.map(
-            _Actor,
-            # In a list, or Ray would fetch the models and copy them into every task.
-            fn_constructor_args=([ray.put(build)],),
-            compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=2),
-            num_cpus=pool.cpus,
-            num_gpus=pool.gpus,
-            max_restarts=_RESTARTS,
-            max_task_retries=_RESTARTS,
-        )
+        # Left alone, Ray retries for ever an input that kills its actor. It has no other way to bound that yet.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+            rows = rows.map(
+                _Actor,
+                fn_constructor_args=(build,),
+                compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=2),
+                num_cpus=pool.cpus,
+                num_gpus=pool.gpus,
+                max_task_retries=_RETRIES,
+            )
     try:
         for batch in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from map(pickle.loads, batch["item"].to_pylist())

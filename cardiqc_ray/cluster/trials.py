@@ -37,8 +37,8 @@ def run_trials(
     def run(config: dict[str, int], data: Any) -> None:
         trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)
 
-    class Relay(tune.Callback):
-        def on_trial_result(self, trial: Any, result: Any, **info: Any) -> None:  # type: ignore[override]
+    class Relay(tune.Callback):  # type: ignore[misc]
+        def on_trial_result(self, trial: Any, result: Any, **info: Any) -> None:
             if "step" in result:
                 progress(trials[trial.config["index"]].name, result)
 

@@ -16,21 +16,21 @@ class Section(BaseModel):
 
 
 class Enhancement(Section):
-    size: int = Field(288, ge=32, le=2048)
-    clip_percentile: float = Field(99, ge=50, le=100)
-    bilateral_diameter: int = Field(3, ge=1, le=31)
+    size: int = Field(default=288, ge=32, le=2048)
+    clip_percentile: float = Field(default=99, ge=50, le=100)
+    bilateral_diameter: int = Field(default=3, ge=1, le=31)
     sigma_colour: PositiveFloat = 20
     sigma_space: PositiveFloat = 75
     clahe_clip: PositiveFloat = 1.0
-    clahe_tiles: int = Field(2, ge=1, le=16)
+    clahe_tiles: int = Field(default=2, ge=1, le=16)
 
 
 class Cropping(Section):
     """A crop's side is margin · box · (1 + doubt · (1 − confidence)), and at least `floor` times the
     stack's largest box."""
 
-    size: int = Field(80, ge=16, le=2048)
-    margin: float = Field(1.5, ge=1)
+    size: int = Field(default=80, ge=16, le=2048)
+    margin: float = Field(default=1.5, ge=1)
     doubt: NonNegativeFloat = 0
     floor: NonNegativeFloat = 1.1
 
@@ -45,20 +45,20 @@ class Schedule(Section):
 
 class DetectorSchedule(Schedule):
     steps: PositiveInt = 2000
-    batch: int = Field(16, ge=2)
+    batch: int = Field(default=16, ge=2)
     rate: PositiveFloat = 0.003
 
 
 class SegmenterSchedule(Schedule):
     steps: PositiveInt = 6500
-    batch: int = Field(12, ge=2)
+    batch: int = Field(default=12, ge=2)
     rate: PositiveFloat = 0.004
 
 
 class DetectorConfig(Section):
     scale: Literal["n", "s", "m", "l", "x"] = "n"
-    size: int = Field(160, ge=64, le=2048, multiple_of=32)
-    training_window: int = Field(128, ge=64, le=2048, multiple_of=32)
+    size: int = Field(default=160, ge=64, le=2048, multiple_of=32)
+    training_window: int = Field(default=128, ge=64, le=2048, multiple_of=32)
     schedule: DetectorSchedule = DetectorSchedule()
 
 
@@ -67,7 +67,7 @@ class Transformer(Section):
     heads: PositiveInt = 4
     width: PositiveInt = 128
     mlp: PositiveInt = 256
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -79,7 +79,7 @@ class Transformer(Section):
 class Network(Section):
     """ViTUNeT, or with `transformer: null` the U-Net."""
 
-    widths: tuple[PositiveInt, ...] = Field((16, 32, 64, 96, 128), min_length=2)
+    widths: tuple[PositiveInt, ...] = Field(default=(16, 32, 64, 96, 128), min_length=2)
     norm: Literal["batch", "instance"] = "batch"
     transformer: Transformer | None = Transformer()
 
@@ -101,15 +101,15 @@ class Loss(Section):
 
 
 class SegmenterConfig(Section):
-    networks: tuple[Network, ...] = Field((Network(),), min_length=1)
-    views: int = Field(4, ge=2, le=8)
+    networks: tuple[Network, ...] = Field(default=(Network(),), min_length=1)
+    views: int = Field(default=4, ge=2, le=8)
     loss: Loss = Loss()
     schedule: SegmenterSchedule = SegmenterSchedule()
 
 
 class GateConfig(Section):
     unreliable_dice: Share = 0.8
-    damaged_copies: int = Field(4, ge=0)
+    damaged_copies: int = Field(default=4, ge=0)
 
 
 class DataConfig(Section):
@@ -117,13 +117,13 @@ class DataConfig(Section):
     credit: str = "not stated"
     licence: str = "not stated"
     public: bool = False
-    test_share: float = Field(0.2, gt=0, lt=1)
-    calibration_share: float = Field(0.15, gt=0, lt=1)
-    phantoms: int = Field(0, ge=0)
+    test_share: float = Field(default=0.2, gt=0, lt=1)
+    calibration_share: float = Field(default=0.15, gt=0, lt=1)
+    phantoms: int = Field(default=0, ge=0)
 
 
 class Recipe(Section):
-    seed: int = Field(42, ge=0)
+    seed: int = Field(default=42, ge=0)
     data: DataConfig = DataConfig()
     enhancement: Enhancement = Enhancement()
     crop: Cropping = Cropping()
@@ -154,7 +154,7 @@ class Curation(Section):
 class Resources(Section):
     """These change the speed of a run, never its results."""
 
-    gpus: int | None = Field(None, ge=0)
+    gpus: int | None = Field(default=None, ge=0)
     batch: PositiveInt = 32
 
 

@@ -127,10 +127,10 @@ class Box:
 
 @dataclass(frozen=True)
 class Detection:
-    """The best box of each class in one slice; None where the detector missed."""
+    """A ventricle in one slice, and the cavity inside it; None where the detector missed."""
 
-    ventricle: Box | None
-    cavity: Box | None
+    ventricle: Box | None = None
+    cavity: Box | None = None
 
 
 @dataclass(frozen=True)

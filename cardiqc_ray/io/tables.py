@@ -107,7 +107,7 @@ def _write_files(run: RunFolder, fates: dict[Source, Row], counts: Counts) -> No
     for source in sorted(source for source in fates if source.member):
         _keep_better(fates, Source(source.path), fates[source])
     zips = {source.path for source in fates if source.member}
-    files, members = [], []
+    files, members = list[Row](), list[Row]()
     for source, fate in sorted(fates.items()):
         # A name that isn't valid UTF-8 can't go into Parquet as it is.
         names = {key: text.encode(errors="backslashreplace").decode() for key, text in source._asdict().items()}

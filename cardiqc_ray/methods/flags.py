@@ -11,6 +11,8 @@ from cardiqc_ray.methods.measures import fullest, is_sparse
 PLAUSIBLE = {"ef": ("ef_percent", 5, 90), "mass": ("mass_g", 20, 400), "volume": ("edv_ml", 20, 600)}
 # An end slice whose cavity is above this share of the largest has more ventricle beyond it.
 _APEX_SHARE = 0.5
+# The base descends as the heart empties. A first slice that is still this full at ES lies well inside the ventricle.
+_BASE_SHARE = 0.85
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
 _LOW_COVERAGE = 0.7
@@ -34,10 +36,6 @@ def stack_flags(masks: Mapping[Phase, LabelMap], spacing: Spacing | None, measur
     for name, (column, low, high) in PLAUSIBLE.items():
         found[f"implausible_{name}"] = measures[column] is not None and not low <= measures[column] <= high
     return [name for name, raised in found.items() if raised]
-
-
-# The base descends as the heart empties. A first slice that is still this full at ES lies well inside the ventricle.
-_BASE_SHARE = 0.85
 
 
 def _has_gap(labels: LabelMap) -> bool:

@@ -21,7 +21,8 @@ from cardiqc_ray.core.types import Array, Box, Detection
 from cardiqc_ray.methods.enhancement import resize, working_shape
 from cardiqc_ray.models.runtime import Runtime
 
-MISSED_BELOW = 0.02
+_MISSED_BELOW = 0.02
+_CANDIDATES = 3
 
 
 @functools.cache
@@ -61,26 +62,22 @@ def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
 
 
 class Detector:
-    """Gives the most confident box of each class. A slice has one ventricle, so there is no NMS."""
+    """Gives a few candidates for each slice, apart from one another and most confident first."""
 
     def __init__(self, network: Any, config: DetectorConfig, runtime: Runtime) -> None:
         self._network = runtime.place(network.eval().fuse(verbose=False))
         self._size, self._runtime = config.size, runtime
 
-    def __call__(self, images: Array) -> list[Detection]:
+    def __call__(self, images: Array) -> list[list[Detection]]:
         rows, columns = working_shape(images.shape, 1, self._size)
         top, left = (self._size - rows) // 2, (self._size - columns) // 2
         padded = np.zeros((len(images), self._size, self._size), np.uint8)
         padded[:, top : top + rows, left : left + columns] = [resize(image, (rows, columns)) for image in images]
         across, down = images.shape[2] / columns, images.shape[1] / rows
 
-        def best(output: Array, kind: int) -> Box | None:
-            anchor = output[:, output[4 + kind].argmax()].tolist()
-            x, y, width, height = anchor[:4]
-            box = Box((x - left) * across, (y - top) * down, width * across, height * down, anchor[4 + kind])
-            return box if box.confidence >= MISSED_BELOW else None
-
-        return [Detection(best(output, 0), best(output, 1)) for output in self._forward(padded)]
+        outputs = self._forward(padded).transpose(0, 2, 1).astype(float)
+        outputs[..., :4] = (outputs[..., :4] - (left, top, 0, 0)) * (across, down, across, down)
+        return [_candidates(anchors) for anchors in outputs]
 
     @torch.inference_mode()
     def _forward(self, images: Array) -> Array:
@@ -89,3 +86,19 @@ class Detector:
             with self._runtime.autocast():
                 outputs.append(self._network(batch / 255)[0].float())
         return torch.cat(outputs).cpu().numpy()
+
+
+def _candidates(anchors: Array) -> list[Detection]:
+    """From rows of (x, y, width, height, confidence in a ventricle, confidence in a cavity)."""
+
+    def best(among: Array, column: int) -> Box | None:
+        if not len(among) or among[:, column].max() < _MISSED_BELOW:
+            return None
+        return Box(*among[among[:, column].argmax(), [0, 1, 2, 3, column]].tolist())
+
+    found: list[Detection] = []
+    while len(found) < _CANDIDATES and (ventricle := best(anchors, 4)):
+        inside = (np.abs(anchors[:, :2] - (ventricle.x, ventricle.y)) <= ventricle.side / 2).all(1)
+        found.append(Detection(ventricle, best(anchors[inside], 5)))
+        anchors = anchors[~inside]
+    return found

@@ -57,7 +57,7 @@ def open_ring(image: Array, labels: LabelMap, strength: float, rng: np.random.Ge
 
 def _about_ventricle(labels: LabelMap) -> tuple[Array, Array, float]:
     """Each pixel's offset from the ventricle's centre, and its radius; the image's middle where it has none."""
-    rows, columns = np.indices(labels.values.shape)
+    rows, columns = np.mgrid[: len(labels), : labels.values.shape[1]]
     inside = labels.ventricle
     if not inside.any():
         return columns - columns.mean(), rows - rows.mean(), len(rows) / 10

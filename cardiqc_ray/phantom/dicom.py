@@ -28,7 +28,7 @@ class Exam:
     visit: int = 1
 
     def image(self, pixels: Array, series: int, instance: int, **attributes: Any) -> Dataset:
-        image = Dataset()
+        image: Any = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         image.update(

@@ -10,13 +10,14 @@ from cardiqc_ray.core.types import Array, Detection, Label, LabelMap, Observatio
 from cardiqc_ray.methods import features
 from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.shapes import decode
-from cardiqc_ray.methods.tracking import SURE, place_crops
+from cardiqc_ray.methods.tracking import follow, place_crops
 from cardiqc_ray.models.runtime import Runtime, use_threads
 from cardiqc_ray.models.weights import load_detector, load_segmenter
 from cardiqc_ray.pipelines.prepare import Prepared
 
 # ED and ES of a cine are found on this many slices, those with the largest cavity.
 _SLICES_FOR_PHASES = 7
+_SURE = 0.6
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Observer:
 
     def _detect_frames(self, frames: Array) -> list[list[Detection]]:
         found, slices = self._detect(frames.reshape(-1, *frames.shape[2:])), frames.shape[1]
-        return [found[start : start + slices] for start in range(0, len(found), slices)]
+        return [follow(found[start : start + slices]) for start in range(0, len(found), slices)]
 
     def _find_phases(self, cine: Array) -> dict[Phase, int]:
         """ED is the fullest frame and ES the emptiest. A cine in which nothing changes has a single phase."""
@@ -100,9 +101,9 @@ def _cavity_evidence(found: Detection) -> float:
 
 
 def _shows_heart(rows: list[Row]) -> bool:
-    """Both networks must be sure of the same ventricle, in two slices and a sixth of a long stack; one will do in a stack of two."""
+    """Both networks must be sure of the same ventricle: in two slices at least, or in one of only two."""
     sure = sum(
-        row["lv_confidence"] >= SURE
+        row["lv_confidence"] >= _SURE
         and row["box_agreement"] >= 0.6
         and row["view_agreement"] >= 0.75
         and row["relative_cavity"] > 0

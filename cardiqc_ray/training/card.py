@@ -76,7 +76,8 @@ Research software, not a medical device.
 - Segmenter: {" and ".join(map(_network, recipe.segmenter.networks))}, on crops of {recipe.crop.size} pixels, \
 averaged over {recipe.segmenter.views} views.
 - Gate: logistic regression. A slice is rejected above a risk of {index.gate.max_risk:.3f}, and is `high` up to \
-{index.gate.high_risk:.3f}. A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
+{index.gate.high_risk:.3f}.
+  A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
 
 `bundle.json` has every setting.
 

@@ -42,7 +42,7 @@ def fit(
         loss = batch_loss(rng)
         if not loss.isfinite():
             raise CardiqcError(f"the loss became {loss.item()} at step {step}. Lower the schedule's rate.")
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 10)
         for stepper in steppers:
             for group in stepper.param_groups:

@@ -19,6 +19,7 @@ from cardiqc_ray.training.cases import Case
 # The first and last slices of a ventricle, and their empty neighbours, decide most of the error in a volume.
 _END_SLICE_WEIGHT = 2.0
 _PHANTOM_WEIGHT = 0.2
+_HALF_STEPS = np.array([[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]], np.float32)
 _ONE_HOT = np.eye(len(Label), dtype=np.uint8) * 255
 
 
@@ -104,7 +105,7 @@ class Samples:
 
     def _acquire(self, item: _Slice, rng: np.random.Generator) -> Array:
         """The slice with another coil, contrast, dynamic range, sharpness and noise, then enhanced."""
-        image = item.image.astype(np.float32)
+        image: Array = item.image.astype(np.float32)
         if rng.random() < 0.4:
             image *= cv2.exp(rng.uniform(0.05, 0.3) * smooth_field(image.shape, int(rng.integers(3, 7)), rng))
         if rng.random() < 0.6:
@@ -140,7 +141,7 @@ def _outline(region: Array, shape: tuple[int, int]) -> Array:
     centres = np.argwhere(region)[:, ::-1].astype(np.float32) + 0.5
     if not len(centres):
         return np.empty((3, 0))
-    tips = np.concatenate([centres + offset for offset in np.float32([[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]])])
+    tips = np.concatenate([centres + offset for offset in _HALF_STEPS])
     hull = cv2.convexHull(np.ascontiguousarray(tips)).reshape(-1, 2)
     return scaling(region.shape, shape) @ np.vstack([hull.T, np.ones(len(hull))])
 

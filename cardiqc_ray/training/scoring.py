@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from cardiqc_ray.core.types import Array, Label, LabelMap, Observation, Row
 from cardiqc_ray.methods.measures import measure
@@ -114,14 +113,19 @@ def _patient_figures(columns: dict[str, Array]) -> dict[str, float]:
     return figures
 
 
+def auroc(scores: Array, positive: Array) -> float:
+    """The chance that a positive outranks a negative, with ties counting half. NaN without both."""
+    negatives = np.sort(scores[~positive])
+    if not len(negatives):
+        return np.nan
+    below, up_to = (np.searchsorted(negatives, scores[positive], side) for side in ("left", "right"))
+    return _mean((below + up_to) / 2 / len(negatives))
+
+
 def _gate_figures(columns: dict[str, Array]) -> dict[str, float]:
     unreliable = columns["unreliable"] == 1
-    mixed = unreliable.any() and not unreliable.all()
     return {
-        **{
-            f"auroc_{n}": float(roc_auc_score(unreliable, columns[n])) if mixed else np.nan
-            for n in ("risk", *_BASELINES)
-        },
+        **{f"auroc_{name}": auroc(columns[name], unreliable) for name in ("risk", *_BASELINES)},
         "unreliable_rejected": _mean(1 - columns["keep"][unreliable]),
         "reliable_kept": _mean(columns["keep"][~unreliable]),
     }

@@ -37,7 +37,7 @@ def assemble_dicom(images: Iterable[DicomImage], manifest: Manifest) -> None:
 
 
 def _degrees(one: Array, other: Array) -> float:
-    return math.degrees(math.acos(min(1, abs(one @ other))))
+    return math.degrees(math.acos(min(1.0, abs(float(one @ other)))))
 
 
 def _is_cine(slices: Sequence[Slice]) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pydicom
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Place, Source, StackRef
@@ -17,10 +18,10 @@ def decode(store: Store, source: Source) -> Array:
     """A file's stored values (frame, row, column)."""
     with store.open(source) as stream, quietly():
         try:
-            dataset = pydicom.dcmread(stream, force=True)  # type: ignore[arg-type]
+            dataset = pydicom.dcmread(stream, force=True)
             if "TransferSyntaxUID" not in dataset.file_meta:
                 implicit, _ = dataset.original_encoding
-                dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2" if implicit else "1.2.840.10008.1.2.1"
+                dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
             return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
         except (*UNREADABLE, RuntimeError, StopIteration):
             raise BadInput("corrupt: a file's pixels can't be decoded") from None

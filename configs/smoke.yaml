@@ -1,0 +1,15 @@
+# Runs every step of `cardiqc train` in a minute, to check data and installation. Its bundle is useless.
+data: {phantoms: 1}
+enhancement: {size: 96}
+crop: {size: 32}
+detector:
+  size: 64
+  training_window: 64
+  schedule: {steps: 3, batch: 4}
+segmenter:
+  networks:
+    - widths: [8, 16]
+      transformer: {layers: 1, heads: 2, width: 16, mlp: 16}
+  views: 2
+  schedule: {steps: 3, batch: 4}
+gate: {damaged_copies: 1}

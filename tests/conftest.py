@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.models.bundle import open_bundle
+from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.pipelines.read import Read
+from cardiqc_ray.pipelines.stages import build_analyser
+from tests.support import ROOT, inventory
+
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    path = Path(os.environ.get("CARDIQC_DATA", ROOT.parent / "shared" / "data"))
+    if not path.is_dir():
+        stop = pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip
+        stop(f"no real data at {path}: CARDIQC_DATA names another folder")
+    return path
+
+
+@pytest.fixture(scope="session")
+def heart():
+    return Heart(slices=8)
+
+
+@pytest.fixture(scope="session")
+def rendered(heart):
+    return heart.render()
+
+
+@pytest.fixture(scope="session")
+def analyse():
+    return build_analyser(open_bundle(None), Config(), False, 2)
+
+
+@pytest.fixture(scope="session")
+def curate_directly(analyse):
+    """The stages of `curate` with the starter bundle and without Ray: the result of each stack under a path."""
+    recipe = open_bundle(None).index.recipe
+
+    def run(path, config=None):
+        read = Read(path, recipe.enhancement, (config or Config()).curate)
+        return [analyse(read(("s", ref))) for ref in inventory(path).stacks]
+
+    return run
+
+
+@pytest.fixture
+def without_ray(monkeypatch, analyse):
+    """Lets `curate` run its stages in this process, and gives the list of the stacks that it was asked for."""
+    asked = []
+
+    def through_models(session, items, read, build, gpus):
+        asked.extend(ref.name for _, ref in items)
+        return (analyse(read(item)) for item in items)
+
+    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
+    return asked

@@ -1,0 +1,121 @@
+"""Inputs as people store them, and ways to look at what the product made of them."""
+
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import nibabel
+import numpy as np
+import pandas as pd
+import psutil
+
+from cardiqc_ray.io.inventory import take_inventory
+from cardiqc_ray.io.reading import read_stack
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.phantom.dicom import encode
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1", "localhost"}
+AFFINE = np.diag([1.5, 1.5, 10, 1])
+
+
+def save_nifti(path, voxels, affine=AFFINE):
+    """`voxels` are (slice, row, column), or (frame, slice, row, column)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(voxels.T, affine), path)
+    return path
+
+
+def save_patient(folder, stack, labels, group="NOR"):
+    """ACDC's layout, with masks in our own labels."""
+    affine = np.diag([*stack.grid.spacing[::-1], 1])
+    for index, frame in enumerate((1, 12)):
+        save_nifti(folder / f"{folder.name}_frame{frame:02}.nii.gz", stack.pixels[index], affine)
+        save_nifti(folder / f"{folder.name}_frame{frame:02}_gt.nii.gz", labels.values[index], affine)
+    (folder / "Info.cfg").write_text(f"ED: 1\nES: 12\nGroup: {group}\n")
+    return folder
+
+
+def save_pictures(folder, slices, name="slice{}.png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(slices, 1):
+        assert cv2.imwrite(str(folder / name.format(number)), image)
+    return folder
+
+
+def save_dicom(folder, images):
+    folder.mkdir(parents=True, exist_ok=True)
+    first = len(list(folder.iterdir()))
+    for number, image in enumerate(images, first):
+        (folder / f"IM{number:04}").write_bytes(encode(image))
+    return folder
+
+
+def load_mask(content):
+    return nibabel.Nifti1Image.from_bytes(gzip.decompress(content))
+
+
+def inventory(path):
+    return take_inventory(path, None, lambda sources: [Survey(path)(sources)])
+
+
+def only_ref(path):
+    (ref,) = inventory(path).stacks
+    return ref
+
+
+def only_stack(path):
+    ref = only_ref(path)
+    assert ref.refusal is None
+    return read_stack(Store(path), ref)[0]
+
+
+def reasons(path):
+    return {source.name: refusal.reason for source, refusal in inventory(path).left_out.items()}
+
+
+def table(run, name):
+    return pd.read_parquet(run / ("private" if name in ("files", "members") else "tables") / name)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 4000, shape).astype(np.uint16)
+
+
+def run_watched(command, cwd, pythonpath=()):
+    """Run a command and return its output, checking that it and its children keep to loopback and out of HOME."""
+    with tempfile.TemporaryDirectory() as scratch:
+        home, log, output = Path(scratch, "home"), Path(scratch, "sockets"), Path(scratch, "output")
+        home.mkdir()
+        path = os.pathsep.join(map(str, [ROOT / "tests/watch", *pythonpath]))
+        environment = os.environ | {"HOME": str(home), "SOCKET_LOG": str(log), "PYTHONPATH": path}
+        with output.open("w") as sink:
+            process = psutil.Popen(list(map(str, command)), cwd=cwd, env=environment, stdout=sink, stderr=sink)
+            hosts = _hosts_used(process)
+        assert process.returncode == 0, output.read_text()
+        assert hosts
+        assert hosts | {line.split(" ")[1] for line in log.read_text().splitlines()} <= LOOPBACK, log.read_text()
+        assert not list(home.iterdir())
+        return output.read_text()
+
+
+def _hosts_used(process):
+    """Ray's core isn't Python, so the system's own table of sockets is polled too."""
+    hosts = set()
+    for _ in range(600):
+        with suppress(psutil.Error):
+            family = {process.pid, *(child.pid for child in process.children(recursive=True))}
+            sockets = [one for one in psutil.net_connections() if one.pid in family]
+            hosts |= {end.ip for one in sockets for end in (one.laddr, one.raddr) if end}
+        with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+            process.returncode = process.wait(1)
+            return hosts
+    process.kill()
+    raise TimeoutError("the command hangs")

@@ -1,0 +1,109 @@
+import math
+
+import numpy as np
+import pytest
+
+from cardiqc_ray.core.types import LabelMap, Phase, Spacing
+from cardiqc_ray.methods.flags import stack_flags
+from cardiqc_ray.methods.measures import measure, measure_kept
+from cardiqc_ray.phantom.damage import DAMAGES
+from cardiqc_ray.phantom.heart import Heart
+
+SPACING = Spacing(slice=10, row=0.5, column=1)
+
+
+def cylinder(radius_mm, slices=5, wall_mm=8):
+    rows, columns = np.indices((160, 80))
+    distance = np.hypot((rows - 80.3) * SPACING.row, (columns - 40.2) * SPACING.column)
+    ring = np.select([distance < radius_mm, distance < radius_mm + wall_mm], [2, 1]).astype(np.uint8)
+    return LabelMap(np.stack([ring] * slices))
+
+
+def test_a_cylinders_measures():
+    measures = measure({Phase.ED: cylinder(20), Phase.ES: cylinder(10)}, SPACING)
+    assert measures == {
+        "edv_ml": pytest.approx(math.pi * 20**2 * 50 / 1000, rel=0.01),
+        "esv_ml": pytest.approx(math.pi * 10**2 * 50 / 1000, rel=0.01),
+        "ef_percent": pytest.approx(75, abs=0.3),
+        "mass_g": pytest.approx(1.05 * math.pi * (28**2 - 20**2) * 50 / 1000, rel=0.01),
+        "cavity_ml": None,
+        "tv_percent": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("masks", "spacing", "known"),
+    [
+        ({Phase.ED: cylinder(20), Phase.ES: cylinder(10)}, None, {"ef_percent", "tv_percent"}),
+        ({Phase.SINGLE: cylinder(20)}, SPACING, {"cavity_ml", "mass_g", "tv_percent"}),
+        ({Phase.ED: cylinder(20, slices=2), Phase.ES: cylinder(10, slices=2)}, SPACING, {"tv_percent"}),
+        ({Phase.SINGLE: cylinder(20)}, Spacing(25, 1, 1), {"tv_percent"}),
+        ({Phase.ED: cylinder(20), Phase.ES: cylinder(0, wall_mm=0)}, SPACING, {"edv_ml", "mass_g", "tv_percent"}),
+    ],
+)
+def test_what_cant_be_known_is_null(masks, spacing, known):
+    assert {name for name, value in measure(masks, spacing).items() if value is not None} == known
+
+
+def test_kept_slices_change_only_their_own_measures():
+    labels = LabelMap(np.array([[[1, 1, 1, 3]], [[1, 3, 2, 2]], [[1, 2, 0, 0]]]))
+    assert measure({Phase.SINGLE: labels}, None)["tv_percent"] == pytest.approx(100 * 2 / 7)
+    assert measure_kept({Phase.SINGLE: labels}, {Phase.SINGLE: np.array([True, False, False])}) == {
+        "tv_percent_kept": 25,
+        "coverage": 0.4,
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_phantoms_labels_hold_its_closed_form_measures(seed):
+    heart = Heart.random(seed)
+    _, labels = heart.render()
+    measured = measure({Phase.ED: labels[0], Phase.ES: labels[1]}, heart.spacing)
+    assert {name: measured[name] for name in heart.measures} == pytest.approx(heart.measures, rel=0.03)
+
+
+@pytest.mark.parametrize("kind", DAMAGES)
+def test_damage_changes_the_ventricle_more_as_it_grows(kind, rendered):
+    image, labels = rendered[0].pixels[0, 3] / np.float32(1000), rendered[1][0][3]
+    slight, heavy = (
+        np.abs(DAMAGES[kind](image, labels, strength, np.random.default_rng(0)) - image)[labels.ventricle].mean()
+        for strength in (0.05, 1)
+    )
+    assert heavy > max(0.05, 2 * slight)
+
+
+def flags_of(labels, change=lambda values: values, spacing=Spacing(10, 1.5, 1.5)):  # noqa: B008
+    masks = {Phase.ED: LabelMap(change(labels.values[0].copy())), Phase.ES: LabelMap(change(labels.values[1].copy()))}
+    return stack_flags(masks, spacing, measure(masks, spacing) | {"coverage": 1})
+
+
+def without_slice_3(values):
+    values[3] = 0
+    return values
+
+
+def with_slice_3_shifted(values):
+    values[3] = np.roll(values[3], 7, axis=0)
+    return values
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda values: values, []),
+        (lambda values: values[::-1], []),
+        (lambda values: values[2:], ["base_not_covered"]),
+        (lambda values: values[:5], ["apex_not_covered"]),
+        (lambda values: values[4::-1], ["apex_not_covered"]),
+        (lambda values: values[2:4], ["too_few_slices"]),
+        (without_slice_3, ["gap"]),
+        (with_slice_3_shifted, ["shifted_slices"]),
+    ],
+)
+def test_flags_of_a_stacks_shape(rendered, change, expected):
+    assert flags_of(rendered[1], change) == expected
+
+
+def test_flags_of_implausible_measures(rendered):
+    assert flags_of(LabelMap(rendered[1].values[::-1])) == ["implausible_ef"]
+    assert flags_of(rendered[1], spacing=Spacing(1, 1.5, 1.5)) == ["implausible_mass", "implausible_volume"]

@@ -1,0 +1,125 @@
+import json
+import shutil
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import skops.io
+import torch
+
+from cardiqc_ray.core.config import Config, Loss, Network, SegmenterSchedule
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.io.settings import read_config
+from cardiqc_ray.methods.orientation import VIEWS
+from cardiqc_ray.models import runtime
+from cardiqc_ray.models.bundle import CARD, GATE, INDEX, STARTER, Bundle, open_bundle, sha256
+from cardiqc_ray.models.runtime import Runtime
+from cardiqc_ray.models.segmenter import Segmenter
+from cardiqc_ray.models.vitunet import ViTUNeT
+from cardiqc_ray.models.weights import load_detector, load_gate
+from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.prepare import prepare
+from cardiqc_ray.training.losses import segmentation_loss
+from cardiqc_ray.training.optimisers import optimisers
+from tests.support import ROOT, noise
+
+
+def take_step(network, size, batch, loss, schedule):
+    """The names of the weights that one training step left as they were."""
+    before = {name: weights.detach().clone() for name, weights in network.named_parameters()}
+    logits = network(torch.randn(batch, 1, size, size))
+    assert logits.shape == (batch, 4, size, size)
+    target = torch.nn.functional.one_hot(torch.randint(4, (batch, size, size))).movedim(3, 1).float()
+    segmentation_loss(logits, target, loss).backward()
+    for optimiser in optimisers(network, schedule):
+        optimiser.step()
+    return [name for name, weights in network.named_parameters() if weights.ndim > 1 and weights.equal(before[name])]
+
+
+@pytest.mark.parametrize(
+    "config", [Network(), Network(transformer=None), Network(widths=(4, 12), norm="instance", transformer=None)]
+)
+def test_every_architecture_learns_with_all_its_weights(config):
+    assert not take_step(ViTUNeT(config, 32), 32, 2, Loss(), SegmenterSchedule(weight_decay=0))
+
+
+def test_the_published_size_takes_a_training_step():
+    torch.manual_seed(0)
+    paper = read_config(ROOT / "configs/paper.yaml")
+    network = ViTUNeT(paper.segmenter.networks[0], paper.crop.size)
+    assert network.attention.positions.shape == (1, 625, 768)
+    assert len(network.attention.layers) == 12 + 1
+    assert not take_step(network, 800, 1, paper.segmenter.loss, paper.segmenter.schedule)
+
+
+def test_views_return_to_the_crops_own_orientation():
+    pointwise = torch.nn.Conv2d(1, 4, 1)
+    probabilities = Segmenter([pointwise], Runtime())(noise(3, 16, 16), views=len(VIEWS))
+    assert probabilities.std((2, 3)).min() > 0
+    np.testing.assert_allclose(probabilities, probabilities[:, :1].repeat(8, 1), atol=1e-6)
+
+
+def test_a_slices_boxes_dont_depend_on_its_batch(rendered):
+    bundle = open_bundle(None)
+    images = prepare(rendered[0], bundle.index.recipe.enhancement).images[0]
+    detect = load_detector(bundle.index.recipe, bundle.files, Runtime())
+    together, alone = detect(images)[3][0].ventricle, detect(images[3:4])[0][0].ventricle
+    assert vars(together) == pytest.approx(vars(alone), abs=1e-3)
+
+
+@pytest.mark.parametrize("supported", [False, True])
+def test_bf16_is_used_where_the_processor_has_it(monkeypatch, supported):
+    monkeypatch.setattr(runtime, "has_bf16", lambda device: supported)
+    with Runtime.choose(gpu=False).autocast():
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == (torch.bfloat16 if supported else torch.float32)
+    assert not Runtime.choose(gpu=False, precision="fp32").bf16
+
+
+def test_bf16_gives_nearly_the_mask_of_fp32(rendered):
+    bundle = open_bundle(None)
+    stack = type(rendered[0])(rendered[0].pixels[:1, 2:4], rendered[0].grid, (0,))
+    prepared = prepare(stack, bundle.index.recipe.enhancement)
+    full, half = (
+        Observer(bundle.index.recipe, bundle.files, Config(curate={"precision": precision}), False, 2)(prepared)
+        .phases["single"]
+        .labels
+        for precision in ("fp32", "bf16")
+    )
+    assert (full.values != half.values).sum() < 0.02 * full.ventricle.sum()
+
+
+def test_the_starter_bundle_is_small_honest_and_made_by_its_config():
+    bundle, card = open_bundle(None), (STARTER / CARD).read_text()
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 25e6
+    assert bundle.index.recipe == read_config(ROOT / "configs/starter.yaml").recipe
+    assert bundle.trabeculae_note in card
+    assert "non-commercial" in card
+
+
+@pytest.fixture
+def copied(tmp_path):
+    return shutil.copytree(STARTER, tmp_path / "bundle")
+
+
+def edit_index(folder, change):
+    index = json.loads((folder / INDEX).read_text())
+    change(index)
+    (folder / INDEX).write_text(json.dumps(index))
+
+
+def test_a_damaged_or_newer_bundle_is_refused(copied):
+    (copied / "detector.safetensors").write_bytes(b"other")
+    with pytest.raises(UsageError, match=r"detector\.safetensors isn't the file"):
+        open_bundle(copied)
+    edit_index(copied, lambda index: index["hashes"].update({"detector.safetensors": sha256(b"other")}))
+    with pytest.raises(UsageError, match="fitted for other networks"):
+        open_bundle(copied)
+    edit_index(copied, lambda index: index.update(format_version=2))
+    with pytest.raises(UsageError, match="format 2"):
+        open_bundle(copied)
+
+
+def test_a_gate_holding_anything_but_a_model_isnt_loaded():
+    bundle = open_bundle(None)
+    with pytest.raises(UsageError, match="aren't safe"):
+        load_gate(Bundle(bundle.index, {GATE: skops.io.dumps(Fraction)}))
