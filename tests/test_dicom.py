@@ -175,7 +175,7 @@ def renumbered(images):
     "images",
     [
         cine() + one_slice(2, 8, AGAIN),
-        cine(series=lambda k: 7 + k) + one_slice(2, 20, AGAIN, place=2.04),
+        cine(series=lambda k: 7 + k) + one_slice(2, 20, AGAIN, place=2.15),
         cine(AcquisitionTime="1000") + one_slice(2, 3, AGAIN, AcquisitionTime="1005"),
         cine(AcquisitionTime="1000") + one_slice(2, 7, AGAIN, AcquisitionTime="1005"),
         cine() + renumbered(one_slice(2, 7, AGAIN)),
@@ -211,10 +211,58 @@ def test_interleaved_series_are_one_stack_and_offset_ones_are_two(tmp_path):
     assert [(ref.facts["n_slices"], ref.facts["slice_spacing_mm"]) for ref in stacks] == [(5, 10)] * 2
 
 
-def shifted_sideways(images):
-    for image in images:
-        image.ImagePositionPatient = (image.ImagePositionPatient + 9 * SHORT_AXIS[0]).round(4).tolist()
+@pytest.mark.parametrize("series", [lambda k: 7, lambda k: 7 + k])
+@pytest.mark.parametrize("offset", [0.4, 0.5])
+def test_a_stack_repeated_between_its_own_slices_is_two_stacks(tmp_path, series, offset):
+    again = [image for k in range(5) for image in one_slice(k, 20 + series(k), place=k + offset)]
+    stacks = inventory(save_dicom(tmp_path, cine(series=series) + again)).stacks
+    assert [(ref.facts["n_slices"], ref.facts["slice_spacing_mm"]) for ref in stacks] == [(5, 10)] * 2
+
+
+def test_a_slice_with_a_moved_field_of_view_is_put_back_in_line(tmp_path):
+    moved = one_slice(0, pixels=np.roll(CINE[:, 0], -4, axis=2))
+    for image in moved:
+        image.ImagePositionPatient = (image.ImagePositionPatient + 4 * SPACING.column * SHORT_AXIS[0]).round(4).tolist()
+    stack, plain = only_stack(save_dicom(tmp_path / "a", moved + cine(range(1, 5)))), save_dicom(tmp_path / "b", cine())
+    np.testing.assert_allclose(stack.pixels[..., 5:], CINE[..., 5:], atol=1)
+    np.testing.assert_allclose(affine_of(stack.grid), affine_of(only_stack(plain).grid), atol=1e-3)
+    assert stack.flags == ("realigned_slices",)
+
+
+def each(images, **changes):
+    """The images with attributes set from their number among them."""
+    for number, image in enumerate(images):
+        image.update({keyword: value(number) for keyword, value in changes.items()})
     return images
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        each(cine(), SeriesInstanceUID=lambda n: f"1.2.{n}"),
+        each(cine(), FrameOfReferenceUID=lambda n: f"1.2.{n}", AcquisitionNumber=lambda n: n),
+        each(cine(series=lambda k: 7 + k), PatientName=lambda n: "ABC^DEF^" if n < 12 else "Abc^Def"),
+        each(cine(series=lambda k: 7 + k), FlipAngle=lambda n: 50 + n // 6, EchoTime=lambda n: 1.4 + n // 6 / 64),
+        cine(NominalCardiacTriggerDelayTime=0),
+        each(cine(TriggerTime=None), TemporalPositionIdentifier=lambda n: n % 6 + 1),
+        cine() + each(cine()[8:9], SOPInstanceUID=lambda n: "1.2.3", InstanceNumber=lambda n: 99),
+        cine(FlipAngle=45, EchoTime=1.5) + one_slice(2, 9, AGAIN, FlipAngle=10, EchoTime=4),
+        cine() + one_slice(0, 9, noise(6, 48, 48), place=-2),
+    ],
+)
+def test_quirks_of_scanners_and_anonymisers_leave_the_stack_as_it_is(tmp_path, images):
+    assert_is_the_cine(save_dicom(tmp_path, images))
+
+
+def test_an_end_slice_that_cant_be_read_fails_or_flags_its_stack(tmp_path):
+    for path in sorted(save_dicom(tmp_path / "a", cine()).iterdir())[:6]:
+        path.write_bytes(path.read_bytes()[:-50])
+    assert "missing slice" in only_ref(tmp_path / "a").refusal.reason
+    unplaced = save_dicom(tmp_path / "b", cine(range(4)) + one_slice(4, ImagePositionPatient=None))
+    assert only_ref(unplaced).flags == ("unplaced_images",)
+
+
+TILTED = np.array([[1, 0, 0], [0, 0.9994, 0.0349], [0, -0.0349, 0.9994]]) @ SHORT_AXIS
 
 
 @pytest.mark.parametrize(
@@ -227,7 +275,11 @@ def shifted_sideways(images):
         ([image for n, image in enumerate(cine()) if n % 6 != (2 if n < 6 else 3)], "missing frames"),
         (cine(range(4)) + one_slice(4, 8, noise(6, 48, 48)), "mixed sizes"),
         (cine(range(4)) + one_slice(4, 8, PixelSpacing=[1.3, 1.56]), "mixed sizes"),
-        (cine([0, 1, 3, 4]) + shifted_sideways(one_slice(2)), "shifted against each other"),
+        (cine(range(4)) + one_slice(4, 8, axes=TILTED), "missing slice"),
+        (cine(range(4)) + one_slice(4, 8, CardiacNumberOfImages=6)[:1], "missing slice"),
+        ([image for n, image in enumerate(cine()) if n % 6 != (0 if n < 6 else 5)], "different parts"),
+        ([image for n, image in enumerate(cine(CardiacNumberOfImages=6)) if n % 6 < 3], "too little of the heartbeat"),
+        (cine(TriggerTime=None, InstanceNumber=None), "TriggerTime is missing"),
         (cine(TriggerTime=None), "TriggerTime is missing"),
     ],
 )
@@ -242,11 +294,12 @@ def test_a_frame_missing_from_every_slice_is_flagged(tmp_path):
     assert assert_is_the_cine(save_dicom(tmp_path, images), np.delete(CINE, 3, 0)).flags == ("missing_frames",)
 
 
-def test_a_copy_cut_short_gives_way_to_the_whole_file(tmp_path):
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless])
+def test_a_copy_cut_short_gives_way_to_the_whole_file(tmp_path, syntax):
     save_dicom(tmp_path, cine())
-    (tmp_path / "A").write_bytes((tmp_path / "IM0003").read_bytes()[:-100])
+    (tmp_path / "A").write_bytes(reencoded(cine()[3], syntax)[:-100])
     assert_is_the_cine(tmp_path)
-    assert "cut short" in reasons(tmp_path)["A"]
+    assert list(reasons(tmp_path)) == ["A"]
 
 
 STILL = {"pixels": CINE[:1, 0]}
@@ -262,6 +315,7 @@ STILL = {"pixels": CINE[:1, 0]}
         (cine(series=lambda k: 9, **STILL), "localiser"),
         (cine(series=lambda k: 9, ImageType=["ORIGINAL", "PRIMARY", "P"]), "phase"),
         (one_slice(0, 9, SequenceName="*fl2d1_v150in"), "flow"),
+        (cine(series=lambda k: 9, SeriesDescription="SA tag_grid"), "tagged"),
         (cine(series=lambda k: 9, ImageType=["DERIVED", "PRIMARY", "T1 MAP"], **STILL), "map"),
         (cine(series=lambda k: 9, ScanningSequence=["GR", "IR"], **STILL), "late enhancement"),
         (cine(series=lambda k: 9, InversionTime=300, **STILL), "late enhancement"),
@@ -311,13 +365,19 @@ def person(visit, patient_id="4711", name="Abc^Def", birth="", sex="", age=""):
         ({"birth": "19600304"}, {"name": "ABC^DEF^"}, True),
         ({"birth": "19600304"}, {"birth": "19600304", "name": "Married^Def"}, True),
         ({"patient_id": "", "birth": "19600304"}, {"patient_id": "", "birth": "19600304"}, True),
+        ({}, {"name": "Abc^Def^M"}, True),
+        ({"birth": "19600304"}, {"birth": "19600101"}, True),
+        ({"birth": "19991231"}, {"birth": "19991231", "name": "Uvw^Xyz"}, False),
         ({}, {"patient_id": "4712"}, False),
         ({}, {"name": "Uvw^Xyz"}, False),
         ({"birth": "19000101"}, {"birth": "19000101", "name": "Uvw^Xyz"}, False),
         ({"birth": "19600304"}, {"birth": "19710506"}, False),
         ({"sex": "M"}, {"sex": "F"}, False),
         ({"age": "040Y"}, {"age": "063Y"}, False),
-        *(({"patient_id": text, "name": text},) * 2 + (False,) for text in ("", "ANON", "Anonymized", "000000", "XXX")),
+        *(
+            ({"patient_id": text, "name": text},) * 2 + (False,)
+            for text in ("", "ANON", "Anonymized", "111111", "NOT_AVAILABLE")
+        ),
     ],
 )
 def test_who_is_one_person(tmp_path, one, other, same):

@@ -78,6 +78,8 @@ def test_nifti_as_it_is_found_gives_one_stack_and_a_mask_that_overlays_it(tmp_pa
         ({"affine": np.eye(4)}, ()),
         ({"sform_code": 0, "pixdim": sizes(1.2, 1.4, 0)}, ()),
         ({"pixdim": sizes(1.2, 1.4, 5)}, ("conflicting_spacing",)),
+        ({"affine": np.diag([0.0012, 0.0014, 0.009, 1])}, ("impossible_spacing",)),
+        ({"xyzt_units": 1}, ("impossible_spacing",)),
     ],
 )
 def test_a_placeholder_or_a_contradiction_is_no_spacing(tmp_path, how, flags):

@@ -34,12 +34,14 @@ class Refusal(NamedTuple):
 
 
 class Place(NamedTuple):
-    """One image of a DICOM stack: which of its `sources`, which frame of that file, and how to scale it."""
+    """One image of a DICOM stack: which of its `sources`, which frame of that file, how to scale it and move it."""
 
     source: int
     frame: int
     slope: float
     intercept: float
+    across: float
+    down: float
 
 
 @dataclass(frozen=True)

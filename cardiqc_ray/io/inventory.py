@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import cast
 
@@ -46,7 +45,7 @@ def take_inventory(
             manifest.left_out[source] = finding
     for folder, found in folders.items():
         manifest.stacks += _nifti_stacks(folder, found, manifest) + _picture_stacks(folder, found, manifest)
-    assemble_dicom(chain.from_iterable(f for f in findings.values() if isinstance(f, list)), manifest)
+    assemble_dicom([image for found in findings.values() if isinstance(found, list) for image in found], manifest)
     for ref in manifest.stacks:
         for source in ref.sources:
             manifest.left_out.pop(source, None)

@@ -118,7 +118,10 @@ def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tup
         return None, ()
     if not np.allclose(real[0], real[-1], rtol=0.01, atol=0):
         return None, ("conflicting_spacing",)
-    return real[0] * _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1), ()
+    sizes = real[0] * _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1)
+    if sizes.min() < 0.05 or np.median(sizes) > 10:  # The header's units must be wrong.
+        return None, ("impossible_spacing",)
+    return sizes, ()
 
 
 def _slice_axis(shape: tuple[int, ...], sizes: Array | None) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -13,9 +13,10 @@ from cardiqc_ray.core.manifest import Manifest, Place, Refusal, Source, StackRef
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.io.dicom.header import DicomImage, Exam
 from cardiqc_ray.io.dicom.kinds import FLOW, LOCALISER
-from cardiqc_ray.io.dicom.slices import Slice, gather_slices
-from cardiqc_ray.io.dicom.stacks import MIN_PLANES, assemble, by_plane, separate
-from cardiqc_ray.io.dicom.subjects import identify
+from cardiqc_ray.io.dicom.rivals import MIN_PLANES, by_plane, separate
+from cardiqc_ray.io.dicom.slices import Slice, gather_slices, in_order_acquired
+from cardiqc_ray.io.dicom.stacks import assemble
+from cardiqc_ray.io.dicom.subjects import identify, unify
 
 # The left ventricle's long axis points left, forwards and down (LPS), give or take this much.
 _USUAL_AXIS = np.array([0.57, -0.67, -0.47]) / math.hypot(0.57, 0.67, 0.47)
@@ -23,17 +24,26 @@ _USUAL_DEGREES = 40
 _ACROSS_DEGREES = 60
 
 
-def assemble_dicom(images: Iterable[DicomImage], manifest: Manifest) -> None:
+def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest) -> None:
     """Add the stacks to `manifest`, and the reasons for the other files."""
-    exams = defaultdict[Exam, list[DicomImage]](list)
+    spelling, exams = unify({image.series.exam for image in images}), defaultdict[Exam, list[DicomImage]](list)
     for image in images:
-        exams[image.series.exam].append(image)
-    subjects = identify(exams)
-    for exam in sorted(exams):
-        reasons: dict[DicomImage, str] = {}
-        manifest.stacks += [_reference(stack, subjects[exam], reasons) for stack in _find_stacks(exams[exam], reasons)]
-        for image, reason in reasons.items():
-            manifest.left_out.setdefault(image.source, Refusal(Status.SKIPPED, reason))
+        exams[spelling[image.series.exam]].append(image)
+    for exam, subject in sorted(identify(exams).items()):
+        reasons = {image: image.series.foreign for image in exams[exam] if image.series.foreign}
+        faulty = [image for image in exams[exam] if image.fault and image not in reasons]
+        slices, copies = gather_slices([image for image in exams[exam] if not (image.fault or image in reasons)])
+        reasons |= dict.fromkeys(copies, "a duplicate of another file")
+        stacks = _find_stacks(slices, reasons)
+        unused = set(slices).difference(*stacks)
+        remains = [one for one in unused if len(one.frames) > 1 or one.series.frames_planned > 1]
+        remains += gather_slices(faulty)[0]
+        for stack in stacks:
+            ref = _reference(stack, exam, subject, remains, reasons)
+            unplaced = any(not image.plane and image.series.sequence.like(stack[0].series.sequence) for image in faulty)
+            manifest.stacks.append(replace(ref, flags=(*ref.flags, "unplaced_images")) if unplaced else ref)
+        manifest.left_out |= {image.source: Refusal(Status.SKIPPED, reason) for image, reason in reasons.items()}
+        manifest.left_out |= {image.source: Refusal(Status.FAILED, image.fault) for image in faulty if image.fault}
 
 
 def _degrees(one: Array, other: Array) -> float:
@@ -44,11 +54,8 @@ def _is_cine(slices: Sequence[Slice]) -> bool:
     return any(len(one.frames) > 1 for one in slices)
 
 
-def _find_stacks(images: list[DicomImage], reasons: dict[DicomImage, str]) -> list[list[Slice]]:
-    reasons |= {image: image.series.foreign for image in images if image.series.foreign}
-    flow_planes = {image.plane for image in images if image.series.foreign == FLOW}
-    slices, copies = gather_slices(image for image in images if not image.series.foreign)
-    reasons |= dict.fromkeys(copies, "a duplicate of another file")
+def _find_stacks(slices: list[Slice], reasons: dict[DicomImage, str]) -> list[list[Slice]]:
+    flow_planes = {image.plane for image, reason in reasons.items() if reason == FLOW}
     groups = [stack for group in _parallel_groups(slices) for stack in separate(group)]
     candidates = [group for group in groups if len(by_plane(group)) >= MIN_PLANES]
     # Beside a cine stack, a still one is a localiser. On its own it may be one phase that someone exported.
@@ -67,13 +74,14 @@ def _find_stacks(images: list[DicomImage], reasons: dict[DicomImage, str]) -> li
 
 
 def _parallel_groups(slices: list[Slice]) -> list[list[Slice]]:
-    """Parallel slices of one contrast. A still image stays apart from a cine, unless it is of the same series."""
+    """Parallel slices of one sequence. A still image stays apart from a cine, unless it is of the same series."""
     cine_series = {one.series.uid for one in slices if len(one.frames) > 1}
     kinds = defaultdict[object, list[list[Slice]]](list)
     for one in slices:
         moving = one.series.uid in cine_series
-        groups = kinds[one.series.contrast, moving, None if moving else one.series.described_as]
-        if not (group := next((known for known in groups if known[0].parallel_to(one)), [])):
+        groups = kinds[moving, None if moving else one.series.described_as]
+        alike = (g for g in groups if g[0].parallel_to(one) and g[0].series.sequence.like(one.series.sequence))
+        if not (group := next(alike, [])):
             groups.append(group)
         group.append(one)
     return [group for groups in kinds.values() for group in groups]
@@ -98,30 +106,33 @@ def _why_not(group: list[Slice], axis: Array, axis_is_known: bool) -> str:
     return f"too few parallel slices for a stack: fewer than {MIN_PLANES}"
 
 
-def _reference(slices: list[Slice], subject: str, reasons: dict[DicomImage, str]) -> StackRef:
-    first = min(slices, key=lambda one: (one.when, one.plane))
+def _reference(
+    slices: list[Slice], exam: Exam, subject: str, remains: list[Slice], reasons: dict[DicomImage, str]
+) -> StackRef:
+    first = in_order_acquired(slices)[0]
     series = first.series
-    name = repr((tuple(series.exam), series.uid, series.number, series.contrast, tuple(first.plane)))
+    name = repr((tuple(exam), series.uid, series.number, series.sequence.name, tuple(first.plane)))
     folders = PurePosixPath(first.frames[0].source.name).parents
     aliases = (series.exam.patient_id, *(text for folder in folders for text in (str(folder), folder.name)))
     facts = {"vendor": series.vendor, "field_strength_t": series.field_strength}
     ref = StackRef("dicom", name, subject, _sources(slices), tuple(filter(None, aliases)), facts)
     try:
-        assembly = assemble(slices)
+        assembly = assemble(slices, remains)
     except InputError as error:
         return replace(ref, refusal=error.refusal)
     for one, reason in assembly.dropped.items():
         reasons |= dict.fromkeys(one.frames, reason)
     sources = _sources(assembly.slices)
     index = {source: number for number, source in enumerate(sources)}
-    layout = tuple(
-        tuple(Place(index[image.source], image.frame, image.slope, image.intercept) for image in frame)
-        for frame in zip(*(one.frames for one in assembly.slices), strict=True)
-    )
+    columns = [
+        [Place(index[image.source], image.frame, image.slope, image.intercept, *shift) for image in one.frames]
+        for one, shift in zip(assembly.slices, assembly.shifts, strict=True)
+    ]
+    layout = tuple(zip(*columns, strict=True))
     spacing = assembly.grid.spacing
     counts = {"n_frames": len(layout), "n_slices": len(layout[0]), "slice_spacing_mm": spacing and spacing.slice}
     unusual = ["unusual_orientation"] if _degrees(first.normal, _USUAL_AXIS) > _USUAL_DEGREES else []
-    flags = (*assembly.flags, *unusual)
+    flags = (*sorted(assembly.flags), *unusual)
     return replace(ref, sources=sources, facts=facts | counts, flags=flags, layout=layout, grid=assembly.grid)
 
 

@@ -22,6 +22,10 @@ UNREADABLE = (
     *(InvalidDicomError, BytesLengthException, EOFError, OSError, struct.error, zlib.error),
     *(ValueError, TypeError, KeyError, AttributeError, NotImplementedError, OverflowError),
 )
+# What can order the frames of a slice, best first.
+CLOCKS = ("NominalCardiacTriggerDelayTime", "TriggerTime", "TemporalPositionIndex", "TemporalPositionIdentifier")
+CLOCKS_IN_MS = (0, 1)
+_END_OF_PIXELS = b"\xfe\xff\xdd\xe0"
 _LOSSY = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000)
 
 
@@ -29,6 +33,7 @@ class Exam(NamedTuple):
     """One visit. The patient's fields belong to it, since anonymisers may give many people one study UID."""
 
     date: str
+    time: str
     study: str
     patient_id: str
     issuer: str
@@ -36,20 +41,35 @@ class Exam(NamedTuple):
     birth: str
     sex: str
     age: str
+    height: str
+
+
+class PulseSequence(NamedTuple):
+    """What gives an image its contrast. Numbers are 0 where the header lacks them."""
+
+    name: tuple[str, ...]
+    echo_time: float
+    flip_angle: float
+
+    def like(self, other: "PulseSequence") -> bool:
+        """Scanners adjust both numbers a little from slice to slice, to stay within their limits."""
+        pairs = ((self.echo_time, other.echo_time), (self.flip_angle, other.flip_angle))
+        return self.name == other.name and all(not (a and b) or max(a, b) < 1.6 * min(a, b) for a, b in pairs)
 
 
 class Series(NamedTuple):
-    """What images share when they come from one run of one sequence. Only images of one `contrast` are stacked."""
+    """What images share when they come from one run of one sequence. `foreign` says why it isn't ours."""
 
     exam: Exam
     uid: str
     number: float
-    contrast: tuple[str, ...]
+    sequence: PulseSequence
     foreign: str | None
     described_as: str | None
     vendor: str | None
     field_strength: float | None
     frames_planned: int
+    thickness: float
 
 
 class Plane(NamedTuple):
@@ -63,18 +83,26 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DicomImage:
-    """`time` orders the frames of a slice. `plane` is None only for a foreign image."""
+    """`clocks` has a reading for each of CLOCKS. An image with a `fault` can't be used, and may have no `plane`."""
 
     source: Source
     frame: int
+    uid: str
     series: Series
     plane: Plane | None
-    time: float | None
+    clocks: tuple[float | None, ...]
     instance: float
     acquired: str
     slope: float
     intercept: float
     lossy: bool
+    ends_well: bool
+    fault: str | None
+
+    @property
+    def demerits(self) -> tuple[bool, bool]:
+        """Of two copies, the one with fewer is used."""
+        return not self.ends_well, self.lossy
 
 
 def is_dicom(start: bytes) -> bool:
@@ -99,58 +127,68 @@ def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImag
     sop_class = tags.get("SOPClassUID") or str(dataset.file_meta.get("MediaStorageSOPClassUID", ""))
     if reason := kinds.foreign_object(sop_class, tags):
         raise NotOurs(reason)
-    if not has_pixels:
-        if sop_class and not sop_class.startswith("1.2.840.10008."):
-            raise NotOurs("a vendor's private object, not an image")
-        raise BadInput("corrupt: the DICOM file ends before its pixels")
+    if not has_pixels and sop_class and not sop_class.startswith("1.2.840.10008."):
+        raise NotOurs("a vendor's private object, not an image")
     rows, columns, count = int(tags["Rows"]), int(tags["Columns"]), int(tags.get("NumberOfFrames", 1))
     check_size(1, 1, rows, columns)
     if rows * columns * count > MAX_VOXELS:
         raise BadInput(f"too large: {rows * columns * count:,} voxels, and the limit is {MAX_VOXELS:,}")
     syntax = UID(dataset.file_meta.get("TransferSyntaxUID", "1.2.840.10008.1.2"))
-    plain = syntax.is_transfer_syntax and not (syntax.is_compressed or syntax.is_deflated)
-    if plain and size - stream.tell() < 8 + rows * columns * count * int(tags["BitsAllocated"]) // 8:
-        raise BadInput("corrupt: the DICOM file's pixels are cut short")
+    whole, ends_well = has_pixels, True
+    if syntax.is_transfer_syntax and syntax.is_compressed:
+        # Other attributes may follow the pixels, so a missing end is only a doubt.
+        stream.seek(max(0, size - 16))
+        ends_well = _END_OF_PIXELS in stream.read()
+    elif whole and syntax.is_transfer_syntax and not syntax.is_deflated:
+        whole = size - stream.tell() >= 8 + rows * columns * count * int(tags["BitsAllocated"]) // 8
     frames = frame_tags(dataset, tags)
     if len(frames) != count:
         raise NotOurs("a multi-frame file that doesn't give each frame's position")
     lossy = syntax in _LOSSY or tags.get("LossyImageCompression") == "01"
-    return [_image(frame, source, index, lossy) for index, frame in enumerate(frames)]
+    fault = None if whole else "corrupt: the DICOM file's pixels are cut short"
+    return [_image(frame, source, index, lossy, ends_well, fault) for index, frame in enumerate(frames)]
 
 
-def _image(tags: Tags, source: Source, frame: int, lossy: bool) -> DicomImage:
-    series = _series(tuple([tags.get(keyword) for keyword in _OF_A_SERIES]))
-    plane = None if series.foreign and "ImagePositionPatient" not in tags else _plane(*map(tags.get, _OF_A_PLANE))
-    time = next((float(tags[keyword]) for keyword in _CLOCKS if keyword in tags), None)
+def _image(tags: Tags, source: Source, frame: int, lossy: bool, ends_well: bool, fault: str | None) -> DicomImage:
+    series, plane = _series(tuple(map(tags.get, _OF_A_SERIES))), None
+    try:
+        plane = _plane(*map(tags.get, _OF_A_PLANE))
+    except BadInput as error:
+        fault = fault or str(error)
     acquired = tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDateTime")
+    if not acquired and "AcquisitionTime" in tags:
+        acquired = tags.get("AcquisitionDate", "") + tags["AcquisitionTime"].replace(":", "")
     # MONOCHROME1 shows its lowest value as white.
     sign = -1 if tags.get("PhotometricInterpretation") == "MONOCHROME1" else 1
     return DicomImage(
         source,
         frame,
+        tags.get("SOPInstanceUID", ""),
         series,
         plane,
-        time,
+        tuple([float(tags[keyword]) if keyword in tags else None for keyword in CLOCKS]),
         float(tags.get("InstanceNumber", 0)),
-        acquired or tags.get("AcquisitionDate", "") + tags.get("AcquisitionTime", "").replace(":", ""),
+        acquired or "",
         sign * (float(tags.get("RescaleSlope", 1)) or 1),
         sign * float(tags.get("RescaleIntercept", 0)),
         lossy,
+        ends_well,
+        fault,
     )
 
 
-_CLOCKS = ("NominalCardiacTriggerDelayTime", "TriggerTime", "TemporalPositionIndex", "TemporalPositionIdentifier")
 _OF_A_PLANE = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
 _OF_AN_EXAM = (
-    *("StudyDate", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
-    *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge"),
+    *("StudyDate", "StudyTime", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
+    *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge", "PatientSize"),
 )
 _OF_A_SERIES = (
     *_OF_AN_EXAM,
     *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "FrameType"),
     *("ComplexImageComponent", "ScanningSequence", "SequenceName", "PulseSequenceName", "EchoNumbers"),
     *("EchoPulseSequence", "InversionTime", "InversionRecovery", "PhaseContrast", "Manufacturer"),
-    *("MagneticFieldStrength", "CardiacNumberOfImages"),
+    *("MagneticFieldStrength", "CardiacNumberOfImages", "SliceThickness"),
+    *("SequenceVariant", "ScanOptions", "EchoTime", "FlipAngle", "Tagging"),
 )
 
 
@@ -160,18 +198,20 @@ def _series(values: tuple[str | None, ...]) -> Series:
     tags = {keyword: text for keyword, text in zip(_OF_A_SERIES, values, strict=True) if text}
     # The digits in a sequence's name count k-space segments, which operators change with the heart rate.
     sequence = re.sub(r"[\d_*]", "", tags.get("SequenceName") or tags.get("PulseSequenceName", ""))
+    name = (sequence, tags.get("SequenceVariant", ""), tags.get("EchoNumbers", "1").replace("0", "1"))
     field = float(tags.get("MagneticFieldStrength", 0))
     return Series(
         Exam(*(tags.get(keyword, "") for keyword in _OF_AN_EXAM)),
         tags.get("SeriesInstanceUID", ""),
         float(tags.get("SeriesNumber", 0)),
-        (sequence, tags.get("EchoNumbers", "1").replace("0", "1")),
+        PulseSequence(name, float(tags.get("EchoTime", 0)), float(tags.get("FlipAngle", 0))),
         kinds.foreign_contrast(tags),
         kinds.described_as(tags),
         kinds.vendor(tags),
         # Some GE scanners give gauss.
         round(field / 10_000 if field > 100 else field, 2) if 0 < field < math.inf else None,
         int(float(tags.get("CardiacNumberOfImages", 0))),
+        float(tags.get("SliceThickness", 0)),
     )
 
 

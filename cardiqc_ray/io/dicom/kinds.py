@@ -25,6 +25,8 @@ _OTHER_BODY_PART = re.compile(
     "BRAIN|HEAD|SKULL|NECK|SPINE|KNEE|HIP|ANKLE|FOOT|LEG|SHOULDER|ELBOW|WRIST|HAND|ARM|EXTREMITY|"
     "PELVIS|PROSTATE|ABDOMEN|LIVER|KIDNEY|BREAST"
 )
+# Classic DICOM has no attribute for tagging, so here alone the description counts against a cine.
+_TAGGED = re.compile(r"(?<![a-z])(tag(s|ged|ging)?|c?spamm)(?![a-z])", re.I)
 _DESCRIBED = (
     (re.compile(r"locali[sz]|scout|survey|(?<![a-z])loc(?![a-z])", re.I), LOCALISER),
     (re.compile(r"map|molli|sasha", re.I), _MAP),
@@ -61,8 +63,13 @@ def foreign_contrast(tags: Tags) -> str | None:
         or tags.get("ComplexImageComponent", "MAGNITUDE") not in ("MAGNITUDE", "MIXED")
         or tags.get("PhaseContrast") == "YES"
         or re.search(r"_v\d{2,}", tags.get("SequenceName", ""))
+        or "VASCPC" in tags.get("ScanOptions", "")
     ):
         return FLOW
+    if tags.get("Tagging", "NONE") != "NONE" or _TAGGED.search(
+        f"{tags.get('ScanOptions')} {tags.get('SeriesDescription')}"
+    ):
+        return "a tagged cine"
     if {"LOCALIZER", "SCOUT"} & words:
         return LOCALISER
     if "MOSAIC" in words or ("EP" in sequences and "GR" not in sequences):
@@ -73,7 +80,7 @@ def foreign_contrast(tags: Tags) -> str | None:
 
 
 def described_as(tags: Tags) -> str | None:
-    """What the free text says. It is often wrong, so it never counts against a cine."""
+    """What the free text says. It is often wrong, so it counts only against a still image."""
     if _OTHER_BODY_PART.search(tags.get("BodyPartExamined", "").upper()):
         return "another body part"
     description = tags.get("SeriesDescription", "")

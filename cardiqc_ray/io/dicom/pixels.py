@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import cv2
 import numpy as np
 import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -38,6 +39,10 @@ def read_dicom(store: Store, ref: StackRef) -> Stack:
         if pixels is None:
             pixels = np.empty((len(ref.layout), len(ref.layout[0]), *stored.shape[1:]), np.float32)
         for frame, index, place in uses:
-            pixels[frame, index] = stored[place.frame] * place.slope + place.intercept
+            image = (stored[place.frame] * place.slope + place.intercept).astype(np.float32)
+            if place.across or place.down:
+                move = np.array([[1, 0, place.across], [0, 1, place.down]])
+                image = cv2.warpAffine(image, move, image.shape[::-1], borderValue=float(image.min()))
+            pixels[frame, index] = image
     assert pixels is not None
     return Stack(pixels, ref.grid or Grid(), tuple(range(len(pixels))))

@@ -1,45 +1,44 @@
 """From loose images to slices: the frames of one plane, acquired at one go."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.dicom.header import DicomImage, Plane, Series
+from cardiqc_ray.io.dicom.header import CLOCKS, DicomImage, Plane, Series
 
-# Planes closer than this are the same slice.
-SAME_PLANE_MM = 1.0
 _SAME_DIRECTION = 0.025  # about 1.5°
+_MOST_REPEATS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """`frames` are in order of time."""
+    """`frames` are in order of `clock`, an index into CLOCKS. It is None where no clock tells them apart."""
 
     series: Series
     plane: Plane
     frames: tuple[DicomImage, ...]
+    clock: int | None
 
-    @property
+    @cached_property
     def normal(self) -> Array:
         (a, b, c), (d, e, f) = self.plane.orientation[:3], self.plane.orientation[3:]
         normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])
         return normal / np.linalg.norm(normal)
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         orientation, position, spacing, shape = self.plane
         across, down = np.reshape(orientation, (2, 3))
         return position + across * spacing[1] * shape[1] / 2 + down * spacing[0] * shape[0] / 2
 
     @property
-    def when(self) -> tuple[str, float, float, str]:
-        """Later is larger. Anonymisers erase clock times, so series and instance numbers follow."""
-        acquired, instance = max(f.acquired for f in self.frames), max(f.instance for f in self.frames)
-        return acquired, self.series.number, instance, self.series.uid
+    def times(self) -> list[float]:
+        return [_time(image, self.clock) for image in self.frames]
 
     def parallel_to(self, other: "Slice") -> bool:
         return bool(abs(self.normal @ other.normal) > 1 - _SAME_DIRECTION**2 / 2)
@@ -54,21 +53,37 @@ class Slice:
         )
 
 
-def gather_slices(images: Iterable[DicomImage]) -> tuple[list[Slice], list[DicomImage]]:
+def in_order_acquired(slices: Sequence[Slice]) -> list[Slice]:
+    """By the clock where all give it in one form. Anonymisers erase it, so series, instance and frame follow."""
+    acquired = {one: max(image.acquired for image in one.frames) for one in slices}
+    comparable = len({len(text.partition(".")[0]) // 8 if text else -1 for text in acquired.values()}) == 1
+
+    def when(one: Slice) -> tuple[object, ...]:
+        last = max((image.instance, image.frame) for image in one.frames)
+        return acquired[one] if comparable else "", one.series.number, last, one.series.uid, one.plane
+
+    return sorted(slices, key=when)
+
+
+def gather_slices(images: Sequence[DicomImage]) -> tuple[list[Slice], list[DicomImage]]:
     """The slices in an order that owes nothing to file names, and the images that are copies of others."""
+    # Some anonymisers give every file a series UID of its own. The series number then has to do.
+    sizes = Counter(uid for uid, _, _ in {(image.series.uid, image.uid, image.frame) for image in images})
     exact = defaultdict[tuple[str, float, tuple[str, ...]], dict[Plane, list[DicomImage]]](lambda: defaultdict(list))
     for image in images:
         if image.plane:
-            exact[image.series.uid, image.series.number, image.series.contrast][image.plane].append(image)
-    slices, copies = [], []
-    for _, planes in sorted(exact.items()):
+            series = image.series
+            uid = series.uid if sizes[series.uid] > 1 else f"number {series.number}"
+            exact[uid, series.number, series.sequence.name][image.plane].append(image)
+    slices, copies = [], list[DicomImage]()
+    for (uid, _, _), planes in sorted(exact.items()):
         for plane, members in _merge_roundings(planes).items():
-            distinct: dict[object, DicomImage] = {}
-            # A re-encoded copy often has a new SOP UID, so a copy is known by its place and time.
-            for image in sorted(members, key=lambda image: (image.lossy, image.source, image.frame)):
-                if distinct.setdefault((image.time, image.instance, image.acquired), image) is not image:
-                    copies.append(image)
-            slices += [Slice(run[0].series, plane, run) for run in _runs(list(distinct.values()))]
+            members.sort(key=lambda image: (image.demerits, image.uid, image.frame, image.source))
+            clock = _telling_clock(members)
+            runs = _runs(_without_copies(members, clock), clock)
+            slices += [Slice(run[0].series._replace(uid=uid), plane, run, clock) for run in runs]
+            used = {image for run in runs for image in run}
+            copies += [image for image in members if image not in used]
     return slices, copies
 
 
@@ -89,28 +104,54 @@ def _close(one: Plane, other: Plane) -> bool:
     )
 
 
-def _runs(images: Sequence[DicomImage]) -> list[tuple[DicomImage, ...]]:
+def _telling_clock(images: Sequence[DicomImage]) -> int | None:
+    readings = [{image.clocks[clock] for image in images} for clock in range(len(CLOCKS))]
+    return next((clock for clock, values in enumerate(readings) if None not in values and len(values) > 1), None)
+
+
+def _time(image: DicomImage, clock: int | None) -> float:
+    return 0 if clock is None else image.clocks[clock] or 0
+
+
+def _first_of_each(images: Iterable[DicomImage], keys: Iterable[object]) -> list[DicomImage]:
+    firsts: dict[object, DicomImage] = {}
+    for image, key in zip(images, keys, strict=True):
+        firsts.setdefault(key, image)
+    return list(firsts.values())
+
+
+def _without_copies(images: list[DicomImage], clock: int | None) -> list[DicomImage]:
+    """A re-encoded copy often has a new UID, so a copy is known by its time and its numbers.
+
+    Many files with different UIDs and nothing else to tell them apart are frames that lost their times.
+    """
+    by_uid = clock is None and len({image.uid for image in images}) > 3
+    keys = ((_time(one, clock), one.instance, one.frame, one.acquired, by_uid and one.uid) for one in images)
+    return _first_of_each(images, keys)
+
+
+def _runs(images: Sequence[DicomImage], clock: int | None) -> list[tuple[DicomImage, ...]]:
     """One run of frames, or several where the slice was acquired again within its series.
 
-    A repeat shows as trigger times that start over, when the images are taken in the order of acquisition.
+    A repeat shows as times that start over, when the images are taken in the order of acquisition.
     """
-    in_time = tuple(sorted(images, key=lambda image: (image.time or 0, image.instance)))
-    for order in (lambda image: (image.acquired, image.time or 0), lambda image: (image.instance, image.frame)):
+    for order in (lambda image: (image.acquired, _time(image, clock)), lambda image: (image.instance, image.frame)):
         acquired = sorted(images, key=order)
         runs = [[acquired[0]]]
         for before, image in pairwise(acquired):
-            if (image.time or 0) <= (before.time or 0):
+            if _time(image, clock) <= _time(before, clock):
                 runs.append([])
             runs[-1].append(image)
-        if 1 < len(runs) <= 4 and _start_together(runs):
+        if 1 < len(runs) <= _MOST_REPEATS and _start_together(runs, clock):
             return [tuple(run) for run in runs]
-    return [in_time]
+    if clock is not None:  # What is left over at the very same time is a copy that was numbered anew.
+        images = _first_of_each(images, ((_time(image, clock), image.acquired) for image in images))
+    return [tuple(sorted(images, key=lambda image: _time(image, clock)))]
 
 
-def _start_together(runs: list[list[DicomImage]]) -> bool:
-    times = [[image.time or 0 for image in run] for run in runs]
-    longest = max(times, key=len)
-    if len(longest) == 1:
-        return len({run[0].acquired for run in runs}) == len(runs) and runs[0][0].time == runs[-1][0].time
-    step = float(np.median(np.diff(longest)))
-    return all(abs(run[0] - longest[0]) < 0.45 * step for run in times)
+def _start_together(runs: list[list[DicomImage]], clock: int | None) -> bool:
+    if clock is None:
+        return len({run[0].acquired for run in runs}) == len(runs)
+    longest = [_time(image, clock) for image in max(runs, key=len)]
+    step = float(np.median(np.diff(longest))) if len(longest) > 1 else 0
+    return all(abs(_time(run[0], clock) - longest[0]) < 0.45 * step for run in runs)

@@ -9,14 +9,19 @@ from cardiqc_ray.io.dicom.header import Exam
 
 # What anonymisers write in place of an ID or a name, once case and punctuation are gone.
 _PLACEHOLDER = re.compile(
-    r"(anon[a-z]*|unknown|none|null|na|no(name|id)|removed|redacted|deidentified|hidden|private|empty|blank|"
-    r"patient|subject|id|name|last|first|test|sample|dummy|default|john|jane|doe|x|0)*+|9+|1234(5(6(7(89?)?)?)?)?"
+    r"(anon[a-z]*|deident[a-z]*|un(known|named|specified|available)|not(available|specified|provided|given)|none|null|"
+    r"removed|redacted|cleaned|hidden|private|empty|blank|research|patient|subject|name|last|first|test|sample|dummy|"
+    r"default|john|jane|doe|no|na|id|x|0)*+|(?P<digit>\d)(?P=digit){3,}|12345(6(7(8(90?)?)?)?)?"
 )
 
 
 def _real(text: str) -> str:
     plain = "".join(filter(str.isalnum, text.casefold()))
     return "" if _PLACEHOLDER.fullmatch(plain) else plain
+
+
+def _names(exam: Exam) -> set[str]:
+    return set(re.findall(r"\w+", exam.name.casefold())) if _real(exam.name) else set()
 
 
 def _birth(exam: Exam) -> str:
@@ -35,16 +40,36 @@ def _differ(one: str, other: str) -> bool:
 
 
 def _conflict(one: Exam, other: Exam) -> bool:
-    if {one.sex, other.sex} == {"M", "F"} or _differ(one.issuer, other.issuer):
-        return True
-    if _birth(one) and _birth(one) == _birth(other):
-        return False  # The same ID and birthday outweigh a name that changed or was mistyped.
     years = _year_of_birth(one), _year_of_birth(other)
+    heights = [float(exam.height) for exam in (one, other) if re.fullmatch(r"[12]\.\d+", exam.height)]
+    grown = not any(re.fullmatch(r"0[01]\dY|\d+[DWM]", exam.age) for exam in (one, other))
+    ours, theirs = _names(one), _names(other)
+    # A name may gain a part. With the same birthday, it may also change one, as in marriage.
+    related = ours <= theirs or theirs <= ours or bool(ours & theirs and _birth(one) and one.birth == other.birth)
     return (
-        _differ(one.birth.strip("0"), other.birth.strip("0"))
-        or _differ(_real(one.name), _real(other.name))
+        {one.sex, other.sex} == {"M", "F"}
+        or _differ(one.issuer, other.issuer)
+        or _differ(_birth(one), _birth(other))
+        or _differ(one.birth[:4].strip("0"), other.birth[:4].strip("0"))
         or (years[0] is not None and years[1] is not None and abs(years[0] - years[1]) > 1)
+        or (grown and len(heights) == 2 and abs(heights[0] - heights[1]) > 0.15)
+        or not related
     )
+
+
+def unify(exams: Iterable[Exam]) -> dict[Exam, Exam]:
+    """One spelling for each exam. Series of one study may give its patient differently, or in part."""
+    studies, spelling = defaultdict[object, list[Exam]](list), {}
+    for exam in sorted(exams, key=lambda exam: (exam.count(""), exam)):
+        known = studies[exam.study, exam.date, _real(exam.patient_id)]
+        # With no patient ID, the study UID may be an anonymiser's constant too, and only the time is left.
+        same = (
+            e for e in known if not (_conflict(e, exam) or (_differ(e.time, exam.time) and not _real(e.patient_id)))
+        )
+        spelling[exam] = next(same, exam)
+        if spelling[exam] is exam:
+            known.append(exam)
+    return spelling
 
 
 def _proven_same(one: Exam, other: Exam) -> bool:

@@ -22,11 +22,12 @@ from cardiqc_ray.io.limits import check_unpacked
 Tags = dict[str, str]
 
 _KEYWORDS = """
-    SOPClassUID Modality ImageType FrameType ComplexImageComponent SeriesDescription BodyPartExamined Manufacturer
-    PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex PatientAge
-    StudyInstanceUID StudyDate SeriesInstanceUID SeriesNumber InstanceNumber
+    SOPClassUID SOPInstanceUID Modality ImageType FrameType ComplexImageComponent SeriesDescription BodyPartExamined Manufacturer
+    PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex PatientAge PatientSize
+    StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber InstanceNumber
     AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
     ScanningSequence SequenceName PulseSequenceName EchoNumbers InversionTime InversionRecovery PhaseContrast
+    SequenceVariant ScanOptions EchoTime FlipAngle Tagging SliceThickness
     EchoPulseSequence MagneticFieldStrength
     TriggerTime NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex CardiacNumberOfImages
     ImageOrientationPatient ImagePositionPatient PixelSpacing Rows Columns NumberOfFrames BitsAllocated
@@ -36,7 +37,8 @@ _WANTED = {Tag(keyword): (keyword, dictionary_VR(keyword) in STR_VR) for keyword
 _GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence", "FrameContentSequence"),
     *("CardiacSynchronizationSequence", "PixelValueTransformationSequence", "MRImageFrameTypeSequence"),
-    "MRModifierSequence",
+    *("MRModifierSequence", "MRImagingModifierSequence", "MRTimingAndRelatedParametersSequence"),
+    *("UnassignedSharedConvertedAttributesSequence", "UnassignedPerFrameConvertedAttributesSequence"),
 )
 _READ = [*_WANTED, Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")]
 _PIXEL_DATA = 0x7FE00008
