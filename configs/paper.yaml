@@ -29,3 +29,5 @@ segmenter:
   schedule: {steps: 27500, batch: 8, optimiser: radam, rate: 0.005, weight_decay: 0}
 curate:
   phases: cavity_box
+resources:
+  batch: 2

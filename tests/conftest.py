@@ -46,21 +46,21 @@ def curate_directly(analyse):
     """The stages of `curate` with the starter bundle and without Ray: the result of each stack under a path."""
     recipe = open_bundle(None).index.recipe
 
-    def run(path, config=None):
-        read = Read(path, recipe.enhancement, (config or Config()).curate)
+    def run(path):
+        read = Read(path, recipe.enhancement, Config().curate)
         return [analyse(read(("s", ref))) for ref in inventory(path).stacks]
 
     return run
 
 
 @pytest.fixture
-def without_ray(monkeypatch, analyse):
+def without_ray(monkeypatch):
     """Lets `curate` run its stages in this process, and gives the list of the stacks that it was asked for."""
     asked = []
 
     def through_models(session, items, read, build, gpus):
         asked.extend(ref.name for _, ref in items)
-        return (analyse(read(item)) for item in items)
+        return map(build(False, 2), map(read, items)) if items else []
 
     monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
     return asked

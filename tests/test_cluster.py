@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -15,9 +16,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardiqc_ray.cluster.dataflow import across_cpus, within_patience
 from cardiqc_ray.cluster.resources import Node, plan_pools, plan_trials
-from cardiqc_ray.cluster.session import offline_environment
+from cardiqc_ray.cluster.session import Session, offline_environment
+from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.phantom.archive import write_archive
 from tests.support import BIN, ROOT, save_patient, table
 
 clusters = st.lists(st.builds(Node, st.integers(1, 64), st.sampled_from([0, 0, 1, 8])), min_size=1, max_size=5)
@@ -57,6 +61,30 @@ def test_cluster_yaml_fits_rays_schema():
     jsonschema.validate(cluster, schema)
     assert all((ROOT / source).exists() for source in cluster["file_mounts"].values())
     assert "--dashboard-host=127.0.0.1" in cluster["head_start_ray_commands"][-1]
+
+
+def test_waiting_for_a_result_ends():
+    def results():
+        yield 1
+        threading.Event().wait(5)
+
+    patient = within_patience(results(), 0.5)
+    assert next(patient) == 1
+    with pytest.raises(TimeoutError):
+        next(patient)
+    assert list(within_patience(iter([1, None, 3]), 60)) == [1, None, 3]
+
+
+def test_a_scan_on_ray_finds_the_same_and_a_killed_worker_ends_the_job(tmp_path, monkeypatch):
+    write_archive(tmp_path / "input", 1)
+    alone = scan(tmp_path / "input", tmp_path / "run").counts
+    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_WORTH_RAY", 1)
+    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_PER_TASK", 10)
+    with Session(None) as session:
+        session.start()
+        assert scan(tmp_path / "input", tmp_path / "run").counts == alone
+        with pytest.raises(CardiqcError, match="worker failed"):
+            list(across_cpus(session, [1], os._exit))
 
 
 def free_port():

@@ -18,8 +18,10 @@ from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.folders import claim
 from cardiqc_ray.io.schemas import SLICES
+from cardiqc_ray.models.bundle import INDEX, STARTER
 from cardiqc_ray.phantom.decoy import decoy
 from cardiqc_ray.phantom.dicom import Exam
+from cardiqc_ray.phantom.heart import Heart
 from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save_patient, save_pictures, table
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -146,6 +148,29 @@ def test_a_run_isnt_mixed_with_other_settings_input_or_files(source, run, tmp_pa
     with pytest.raises(UsageError, match=r"enhancement\.size is 800"):
         curate(source, tmp_path / "new", config=ROOT / "configs/paper.yaml")
     assert list(table(run, "stacks")["status"]) == ["ok"]
+
+
+def test_another_patient_under_the_same_names_replaces_nothing(tmp_path, run, rendered):
+    stack = rendered[0]
+    for site, frame in (("a", 0), ("b", 1)):
+        save_pictures(tmp_path / site / "p1", stack.pixels[frame, 1:4])
+    curate(tmp_path / "a", run)
+    with pytest.raises(UsageError, match="other input"):
+        curate(tmp_path / "b", run)
+    assert curate((tmp_path / "a").rename(tmp_path / "moved"), run).counts.stacks == {"ok": 1}
+
+
+def test_settings_and_the_bundle_reach_the_models(tmp_path, run):
+    heart = Heart(slices=5, frames=6)
+    source = save_nifti(tmp_path / "cine.nii", np.roll(heart.render()[0].pixels, 1, axis=0))
+    (config := tmp_path / "config.yaml").write_text("curate: {max_risk: 0, phases: cavity_box, precision: fp32}")
+    bundle = shutil.copytree(STARTER, tmp_path / "bundle")
+    (bundle / INDEX).write_text((bundle / INDEX).read_text().replace('"derived"', '"labelled"'))
+    curate(source, run, config=config, bundle=bundle)
+    (row,) = table(run, "stacks").itertuples()
+    assert (row.ed_frame, row.es_frame, row.lvnc, row.coverage, row.runtime) == (1, 4, False, 0, "cpu fp32")
+    with pytest.raises(UsageError, match="bundle is"):
+        curate(source, run, config=config)
 
 
 def test_a_run_inside_its_input_isnt_scanned(source):

@@ -107,3 +107,9 @@ def test_flags_of_a_stacks_shape(rendered, change, expected):
 def test_flags_of_implausible_measures(rendered):
     assert flags_of(LabelMap(rendered[1].values[::-1])) == ["implausible_ef"]
     assert flags_of(rendered[1], spacing=Spacing(1, 1.5, 1.5)) == ["implausible_mass", "implausible_volume"]
+
+
+def test_a_phase_that_lost_half_of_its_slices_is_flagged(rendered):
+    values = rendered[1].values.copy()
+    values[1, :4] = 0
+    assert "uneven_phases" in flags_of(LabelMap(values))

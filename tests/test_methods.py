@@ -13,6 +13,7 @@ from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_shape
 from cardiqc_ray.methods.features import base_comes_first, stack_features
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
+from cardiqc_ray.methods.phases import find_phases
 from cardiqc_ray.methods.shapes import bounds, box_iou, decode, dice, ring_closure
 from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.methods.tracking import follow, place_crops
@@ -89,6 +90,13 @@ def test_a_slice_without_a_box_borrows_its_neighbours():
     crops = place_crops([Detection(), Detection(Box(10, 20, 40, 30)), Detection(Box(12, 22, 10, 10))], Cropping())
     assert [(crop.x, crop.side) for crop in crops] == [(10, 60), (10, 60), (12, pytest.approx(44))]
     assert place_crops([Detection(), Detection(Box(10, 20, 40, 30, 0.1))], Cropping()) is None
+
+
+def test_a_slice_that_fails_in_one_frame_doesnt_make_it_es():
+    areas = np.outer(2 + np.cos(2 * np.pi * (np.arange(20) - 1) / 20), [5, 4, 3])
+    areas[5, :2] = 0
+    assert find_phases(areas) == {"ED": 1, "ES": 11}
+    assert find_phases(np.ones((20, 3))) == find_phases(np.zeros((20, 3))) == {"single": 0}
 
 
 def test_overlaps():

@@ -13,10 +13,12 @@ from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.models import runtime
 from cardiqc_ray.models.bundle import CARD, GATE, INDEX, STARTER, Bundle, open_bundle, sha256
+from cardiqc_ray.models.detector import build_detector, detection_loss
+from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.models.runtime import Runtime
 from cardiqc_ray.models.segmenter import Segmenter
 from cardiqc_ray.models.vitunet import ViTUNeT
-from cardiqc_ray.models.weights import load_detector, load_gate
+from cardiqc_ray.models.weights import load_detector
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.training.losses import segmentation_loss
@@ -86,6 +88,14 @@ def test_bf16_gives_nearly_the_mask_of_fp32(rendered):
         for precision in ("fp32", "bf16")
     )
     assert (full.values != half.values).sum() < 0.02 * full.ventricle.sum()
+
+
+def test_boxes_are_decoded_and_learnt_in_fp32_under_bf16():
+    network, bf16 = build_detector(Config().detector), Runtime(bf16=True)
+    with bf16.autocast():
+        trained, inferred = network.train()(torch.rand(2, 1, 64, 64)), network.eval()(torch.rand(1, 1, 64, 64))[0]
+    assert {tensor.dtype for tensor in (inferred, trained["boxes"], trained["feats"][0])} == {torch.float32}
+    assert detection_loss(network)(trained, torch.zeros(0, 6)) > 0
 
 
 def test_the_starter_bundle_is_small_honest_and_made_by_its_config():

@@ -16,7 +16,7 @@ from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.models.bundle import STARTER, open_bundle
-from cardiqc_ray.models.weights import load_gate
+from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.training.dataset import read_cases

@@ -76,10 +76,18 @@ def test_the_wrong_label_map_is_noticed(data, wrong):
 
 
 def test_one_exam_under_two_names_is_used_once(tmp_path, rendered):
-    for name in "ab":
-        save_patient(tmp_path / name, *rendered)
+    stack, labels = rendered
+    save_patient(tmp_path / "a", stack, labels)
+    save_patient(tmp_path / "b", stack, LabelMap(labels.values[[0, 0]]))
+    save_patient(tmp_path / "c", replace(stack, pixels=2 * stack.pixels[..., ::-1]), LabelMap(labels.values[..., ::-1]))
     distinct, repeats = without_repeats(read_cases(tmp_path, read_legend("lvnc")))
-    assert ([case.patient for case in distinct], repeats) == (["a"], {"b": "a"})
+    assert ([case.patient for case in distinct], repeats) == (["a"], {"b": "a", "c": "a"})
+
+
+def test_a_map_with_trabeculae_needs_masks_with_them(tmp_path, rendered):
+    save_patient(tmp_path / "a", rendered[0], LabelMap(np.minimum(rendered[1].values, 2)))
+    with pytest.raises(UsageError, match="no mask does"):
+        read_cases(tmp_path, read_legend("lvnc"))
 
 
 def test_augmented_labels_stay_on_their_pixels():
@@ -148,7 +156,8 @@ def test_other_data_or_settings_dont_resume_from_a_checkpoint(tmp_path):
 
     cases = phantom_cases(2, 0)
     detector, segmenter = paths(Recipe(), cases)
-    assert not {detector, segmenter} & set(paths(Recipe(), cases[:1]))
+    for other in (cases[:1], [case.with_derived_trabeculae() for case in cases]):
+        assert not {detector, segmenter} & set(paths(Recipe(), other))
     assert [path in (detector, segmenter) for path in paths(Recipe(crop={"size": 96}), cases)] == [True, False]
 
 

@@ -144,3 +144,6 @@ def main(command: str | None = None) -> None:
     except CardiqcError as error:
         console.err.print(f"Error: {error}")
         sys.exit(error.exit_status)
+    except OSError as error:
+        console.err.print(f"Error: {error}. What was finished is kept.")
+        sys.exit(1)

@@ -4,6 +4,8 @@ import logging
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from queue import Empty, Queue
+from threading import Thread
 from typing import Any
 
 import cv2
@@ -15,6 +17,7 @@ from cardiqc_ray.core.errors import CardiqcError
 Stage = Callable[[Any], Any]
 _RETRIES = 2
 _SECONDS_FOR_ACTORS_TO_START = 600
+_SECONDS_FOR_A_RESULT = 1800
 _BYTES_WAITING_PER_ACTOR = 2**27
 
 
@@ -69,10 +72,37 @@ def _stream(items: Sequence[Any], stages: Sequence[tuple[Pool, Callable[[], Stag
                 max_task_retries=_RETRIES,
             )
     try:
-        for batch in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        batches = iter(rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        for batch in within_patience(batches, _SECONDS_FOR_A_RESULT):
             yield from map(pickle.loads, batch["item"].to_pylist())
-    except ray.exceptions.GetTimeoutError as error:
-        raise CardiqcError("Ray didn't start the workers in time. Is another job holding the cluster?") from error
+    except (ray.exceptions.GetTimeoutError, TimeoutError) as error:
+        raise CardiqcError(
+            "Ray's workers stopped answering, or never started. Check the cluster's nodes; finished work is kept."
+        ) from error
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
-        raise CardiqcError(f"A Ray worker failed: {cause}\nRun the same command again to go on from here.") from error
+        raise CardiqcError(f"A Ray worker failed: {cause}\nFinished work is kept.") from error
+
+
+def within_patience(items: Iterator[Any], seconds: float) -> Iterator[Any]:
+    """The items, or a TimeoutError once one takes too long. Ray itself would wait for ever for a lost node."""
+    handed: Queue[tuple[Any, BaseException | None]] = Queue(maxsize=1)
+
+    def fetch() -> None:
+        try:
+            while True:
+                handed.put((next(items), None))
+        except BaseException as error:
+            handed.put((None, error))
+
+    Thread(target=fetch, daemon=True).start()
+    while True:
+        try:
+            item, error = handed.get(timeout=seconds)
+        except Empty:
+            raise TimeoutError from None
+        if isinstance(error, StopIteration):
+            return
+        if error:
+            raise error
+        yield item

@@ -19,6 +19,7 @@ from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.run_folder import RunFolder, open_run
 from cardiqc_ray.io.settings import read_config, read_spacing
 from cardiqc_ray.models.bundle import Bundle, open_bundle
+from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.read import Read
 from cardiqc_ray.pipelines.stages import build_analyser
 
@@ -45,6 +46,7 @@ def curate(
         curation = settings.curate.model_copy(update={"spacing": read_spacing(spacing)})
         settings = settings.model_copy(update={"curate": curation})
     check_agrees(settings, models)
+    load_gate(models)  # Or only a worker would find a gate that can't be loaded, and after the whole scan.
     check_folders(source, out)
     with open_run(out, key_file) as run, Session(address) as session:
         _begin(run, models, settings)

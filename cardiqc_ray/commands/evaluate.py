@@ -18,7 +18,7 @@ from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.io.tables import write_table
 from cardiqc_ray.models.bundle import open_bundle
-from cardiqc_ray.models.weights import load_gate
+from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.stages import build_numbered_observer, prepare_numbered
 from cardiqc_ray.training.cases import Case
 from cardiqc_ray.training.dataset import read_cases, without_repeats
@@ -63,8 +63,8 @@ def evaluate(
     notes = repeat_notes(repeats)
     if scores["patients_seen"]:
         notes.append(f"{scores['patients_seen']} patients that the bundle was trained or calibrated on were left out.")
-    if not legend.has_trabeculae:
-        notes.append("The reference trabeculae were derived by an intensity rule, so their scores say little.")
+    if models.trabeculae_note or not legend.has_trabeculae:
+        notes.append("The bundle's or the reference's trabeculae come from an intensity rule: their scores say little.")
     return Evaluation(out, scores, notes)
 
 

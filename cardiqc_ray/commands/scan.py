@@ -70,12 +70,7 @@ def freeze_manifest(source: Path, run: RunFolder, session: Session, progress: Pr
             yield findings
 
     manifest = take_inventory(survey.root, run.path, examine)
-    earlier = run.recorded_ids()
-    if earlier and earlier.isdisjoint(map(run.stack_id, manifest.stacks)):
-        raise UsageError(
-            f"None of the stacks in {run.path} is under INPUT, so the run was made from other input. "
-            "Choose another folder for --out."
-        )
+    run.check_input(source, manifest)
     return manifest
 
 

@@ -15,7 +15,8 @@ from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.models.bundle import CARD, GATE, INDEX, Bundle, GateRecord, Index, sha256
 from cardiqc_ray.models.gate import TERMS
-from cardiqc_ray.models.weights import pack, pack_gate
+from cardiqc_ray.models.gate_file import pack_gate
+from cardiqc_ray.models.weights import pack
 from cardiqc_ray.training.calibration import damaged_copies, fit_gate
 from cardiqc_ray.training.card import model_card
 from cardiqc_ray.training.cases import phantom_cases

@@ -152,7 +152,7 @@ class Curation(Section):
 
 
 class Resources(Section):
-    """These change the speed of a run, never its results."""
+    """These change a run's speed, and its results no more than other hardware would. A resumed run may change them."""
 
     gpus: int | None = Field(default=None, ge=0)
     batch: PositiveInt = 32

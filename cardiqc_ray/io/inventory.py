@@ -44,7 +44,8 @@ def take_inventory(
         if isinstance(finding, Refusal):
             manifest.left_out[source] = finding
     for folder, found in folders.items():
-        manifest.stacks += _nifti_stacks(folder, found, manifest) + _picture_stacks(folder, found, manifest)
+        named = folder if folder.name else PurePosixPath((root if root.is_dir() else root.parent).resolve().name)
+        manifest.stacks += _nifti_stacks(named, found, manifest) + _picture_stacks(named, found, manifest)
     assemble_dicom([image for found in findings.values() if isinstance(found, list) for image in found], manifest)
     for ref in manifest.stacks:
         for source in ref.sources:

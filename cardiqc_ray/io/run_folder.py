@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -53,7 +54,9 @@ class RunFolder:
                 mask.unlink(missing_ok=True)
         if result.trace:
             write_bytes(self.path / "private/errors" / f"{stack_id}.txt", result.trace.encode(errors="replace"))
-        write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature)))
+        # A plain hash of the pixels would let anyone who holds a scan find it in a shared run.
+        digest = result.record.digest and self.pseudonym("i", result.record.digest)
+        write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature, digest=digest)))
 
     def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
         """The outcome for the stack as it now is, or None where it is still to be curated."""
@@ -62,13 +65,26 @@ class RunFolder:
             return Record(stack_id, *ref.refusal)
         try:
             stored = json.loads(self._record_path(stack_id).read_bytes())
-        except (FileNotFoundError, json.JSONDecodeError):
+            record = Record(**stored | {"status": Status(stored["status"])})
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        record = Record(**stored | {"status": Status(stored["status"])})
         return record if record.signature == self.signature(ref, manifest) else None
 
     def recorded_ids(self) -> set[str]:
         return {path.stem for path in self.path.glob("records/*.json")}
+
+    def check_input(self, source: Path, manifest: Manifest) -> None:
+        """Refuse another archive, whose like-named files would replace this one's results. A moved one is welcome."""
+        noted, here = self.path / "private" / "input", os.fsencode(source.resolve())
+        if earlier := self.recorded_ids():
+            known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
+            same_place = noted.exists() and noted.read_bytes() == here
+            if not known or not (same_place or any(self.record(ref, manifest) for ref in known if not ref.refusal)):
+                raise UsageError(
+                    f"None of the stacks in {self.path} is under INPUT, so the run was made from other input. "
+                    "Choose another folder for --out."
+                )
+        write_bytes(noted, here)
 
     def remember_groups(self, groups: Mapping[str, str] | None) -> Mapping[str, str]:
         """The groups given now, or else those given last."""

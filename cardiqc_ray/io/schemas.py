@@ -10,7 +10,7 @@ def _columns(kind: pa.DataType, names: str) -> list[pa.Field]:
 FILES = pa.schema(_columns(pa.string(), "path stack_id status reason"))
 MEMBERS = pa.schema(_columns(pa.string(), "path member stack_id status reason"))
 STACKS = pa.schema(
-    _columns(pa.string(), "stack_id subject_id status reason format group vendor")
+    _columns(pa.string(), "stack_id subject_id status reason format runtime group vendor")
     + _columns(pa.float64(), "field_strength_t")
     + _columns(pa.int32(), "n_slices n_frames")
     + _columns(pa.float64(), "slice_spacing_mm")

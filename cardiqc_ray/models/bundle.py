@@ -60,7 +60,9 @@ class Bundle:
 
     @property
     def hash(self) -> str:
-        return sha256(json.dumps([self.index.hashes, self.index.gate.model_dump()], sort_keys=True).encode())
+        """Of all that shapes a result. Settings that a later release adds, with defaults, don't change it."""
+        stated = self.index.model_dump(mode="json", exclude={"seen", "scores"}, exclude_unset=True)
+        return sha256(json.dumps(stated, sort_keys=True).encode())
 
     @property
     def trabeculae_note(self) -> str | None:

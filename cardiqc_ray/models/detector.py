@@ -43,11 +43,21 @@ def build_detector(config: DetectorConfig) -> nn.Module:
     ultralytics = _ultralytics()
     # By its full path: a bare name is looked for in the working folder first.
     layout = ultralytics.utils.YAML.load(ultralytics.utils.ROOT / "cfg/models/11/yolo11.yaml")
-    network: nn.Module = ultralytics.nn.tasks.DetectionModel(
-        {**layout, "scale": config.scale, "nc": 2}, ch=1, verbose=False
-    )
+    network = ultralytics.nn.tasks.DetectionModel({**layout, "scale": config.scale, "nc": 2}, ch=1, verbose=False)
     network.args = ultralytics.cfg.get_cfg()
+    _keep_in_fp32(network.model[-1])
     return network
+
+
+def _keep_in_fp32(head: Any) -> None:
+    """bf16 has 8 bits for a coordinate: too few to decode a box, or to learn one."""
+    forward = head.forward
+
+    def in_fp32(features: list[Tensor]) -> Any:
+        with torch.autocast(features[0].device.type, enabled=False):
+            return forward([level.float() for level in features])
+
+    head.forward = in_fp32
 
 
 def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
@@ -84,7 +94,7 @@ class Detector:
         outputs = []
         for batch in self._runtime.images(images).split(self._runtime.batch):
             with self._runtime.autocast():
-                outputs.append(self._network(batch / 255)[0].float())
+                outputs.append(self._network(batch / 255)[0])
         return torch.cat(outputs).cpu().numpy()
 
 

@@ -38,6 +38,9 @@ class Runtime:
         device = "cuda" if gpu else "cpu"
         return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16", batch)
 
+    def __str__(self) -> str:
+        return f"{self.device} {'bf16' if self.bf16 else 'fp32'}"
+
     def place(self, network: Module) -> Module:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 import numpy as np
+import torch
 
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs
@@ -13,7 +14,7 @@ from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.methods.flags import stack_flags
 from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, measure, measure_kept
 from cardiqc_ray.models.bundle import Bundle
-from cardiqc_ray.models.weights import load_gate
+from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.read import Parcel, refused
 
@@ -29,6 +30,8 @@ class Analyse:
             return parcel
         try:
             return self._analyse(parcel)
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise  # The machine's fault, not the stack's: it would fail the rest of the archive too.
         except Exception as error:
             return refused(parcel.stack_id, error)
 
@@ -50,6 +53,7 @@ class Analyse:
             "ed_frame": phases[Phase.ED].frame if Phase.ED in phases else None,
             "es_frame": phases[Phase.ES].frame if Phase.ES in phases else None,
             "lvnc": tv_percent >= LVNC_TV_PERCENT if self._diagnoses and tv_percent is not None else None,
+            "runtime": str(self._observe.runtime),
             "flags": [*stack.flags, *stack_flags(masks, spacing, measures)],
         }
         slices = [

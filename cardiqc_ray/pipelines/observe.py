@@ -9,6 +9,7 @@ from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.types import Array, Detection, Label, LabelMap, Observation, Phase, PhaseMask, Row
 from cardiqc_ray.methods import features
 from cardiqc_ray.methods.crop import Crop
+from cardiqc_ray.methods.phases import find_phases
 from cardiqc_ray.methods.shapes import decode
 from cardiqc_ray.methods.tracking import follow, place_crops
 from cardiqc_ray.models.runtime import Runtime, use_threads
@@ -29,7 +30,7 @@ class _Frame:
 class Observer:
     def __init__(self, recipe: Recipe, files: Mapping[str, bytes], config: Config, gpu: bool, threads: int) -> None:
         use_threads(threads)
-        runtime = Runtime.choose(gpu, config.curate.precision, config.resources.batch)
+        self.runtime = runtime = Runtime.choose(gpu, config.curate.precision, config.resources.batch)
         self._recipe, self._phase_rule = recipe, config.curate.phases
         self._detect = load_detector(recipe, files, runtime)
         self._segment = load_segmenter(recipe, files, runtime)
@@ -58,27 +59,25 @@ class Observer:
         return [follow(found[start : start + slices]) for start in range(0, len(found), slices)]
 
     def _find_phases(self, cine: Array) -> dict[Phase, int]:
-        """ED is the fullest frame and ES the emptiest. A cine in which nothing changes has a single phase."""
         if len(cine) == 1:
             return {Phase.SINGLE: 0}
-        fullness = self._cavity_boxes(cine) if self._phase_rule == "cavity_box" else self._cavity_volumes(cine)
-        if np.ptp(fullness) <= 1e-3 * fullness.max():
-            return {Phase.SINGLE: 0}
-        return {Phase.ED: int(fullness.argmax()), Phase.ES: int(fullness.argmin())}
+        return find_phases(self._cavity_boxes(cine) if self._phase_rule == "cavity_box" else self._cavity_areas(cine))
 
     def _cavity_boxes(self, cine: Array) -> Array:
-        return np.array([sum(one.cavity.area for one in found if one.cavity) for found in self._detect_frames(cine)])
+        return np.array(
+            [[one.cavity.area if one.cavity else 0 for one in found] for found in self._detect_frames(cine)]
+        )
 
-    def _cavity_volumes(self, cine: Array) -> Array:
-        """Each frame's cavity, in one view, under crops that stand still. The detector sees only three frames."""
+    def _cavity_areas(self, cine: Array) -> Array:
+        """The cavity (frame, slice), in one view, under crops that stand still. The detector sees only three frames."""
         sampled = self._detect_frames(cine[sorted({0, len(cine) // 3, 2 * len(cine) // 3})])
         found = max(sampled, key=lambda detections: sum(map(_cavity_evidence, detections)))
-        crops, volumes = place_crops(found, self._recipe.crop), np.zeros(len(cine))
+        crops, areas = place_crops(found, self._recipe.crop), np.zeros(cine.shape[:2])
         if crops:
             for k in np.argsort([-_cavity_evidence(one) for one in found])[:_SLICES_FOR_PHASES]:
                 probabilities = self._segment(np.stack([crops[k].cut(image) for image in cine[:, k]]), views=1)
-                volumes += probabilities[:, 0, ..., Label.CAVITY :].sum((1, 2, 3)) * crops[k].side ** 2
-        return volumes
+                areas[:, k] = probabilities[:, 0, ..., Label.CAVITY :].sum((1, 2, 3)) * crops[k].side ** 2
+        return areas
 
     def _segment_frame(self, stack: Prepared, index: int, found: list[Detection], crops: list[Crop] | None) -> _Frame:
         images, spacing = stack.images[index], stack.grid.spacing

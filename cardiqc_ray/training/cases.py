@@ -29,6 +29,12 @@ class Case:
         areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
         return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
 
+    @property
+    def content_hash(self) -> str:
+        """Changes with anything in the case that training reads."""
+        labels = b"".join(mask.values.tobytes() for mask in self.labels)
+        return hashlib.sha256(repr((self.stack.digest, self.stack.grid.spacing)).encode() + labels).hexdigest()
+
     def with_derived_trabeculae(self) -> "Case":
         return replace(self, labels=tuple(map(derive_trabeculae, self.stack.pixels, self.labels)))
 

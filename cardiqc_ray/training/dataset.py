@@ -7,7 +7,7 @@ import numpy as np
 
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.manifest import Source
-from cardiqc_ray.core.types import Array, LabelMap
+from cardiqc_ray.core.types import Array, Label, LabelMap
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.label_maps import Legend
 from cardiqc_ray.io.nifti import nifti_stem, read_nifti
@@ -36,7 +36,11 @@ def read_cases(root: Path, legend: Legend) -> list[Case]:
             f"{root} holds no labelled patients. Each needs a folder with {acdc.INFO}, "
             "and NAME_frameNN.nii.gz with NAME_frameNN_gt.nii.gz for ED and for ES."
         )
-    return cases if legend.has_trabeculae else [case.with_derived_trabeculae() for case in cases]
+    if not legend.has_trabeculae:
+        return [case.with_derived_trabeculae() for case in cases]
+    if not any(labels.count(Label.TRABECULAE) for case in cases for labels in case.labels):
+        raise UsageError(f'The label map "{legend.name}" has trabeculae, but no mask does. Pass a map without them.')
+    return cases
 
 
 def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
@@ -44,12 +48,13 @@ def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
 
     One exam under two names, as ACDC's patient074 and patient076 are, could fall on both sides of a split.
     """
-    first: dict[str, Case] = {}
+    owners: dict[str, str] = {}
     repeats = {}
     for case in cases:
-        if (original := first.setdefault(case.fingerprints[0], case)) is not case:
-            repeats[case.patient] = original.patient
-    return list(first.values()), repeats
+        if original := next((owners[mark] for mark in case.fingerprints if mark in owners), None):
+            repeats[case.patient] = original
+        owners |= dict.fromkeys(case.fingerprints, original or case.patient)
+    return [case for case in cases if case.patient not in repeats], repeats
 
 
 def _read_case(patient: str, folder: Folder, legend: Legend) -> Case:

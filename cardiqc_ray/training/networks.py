@@ -69,7 +69,7 @@ def plan_trials(recipe: Recipe, cases: Sequence[Case], folder: Path) -> list[Net
 
     A checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one.
     """
-    common = [recipe.seed, recipe.enhancement, [case.fingerprints for case in cases]]
+    common = [recipe.seed, recipe.enhancement, [case.content_hash for case in cases]]
 
     def trial(name: str, member: int | None, *settings: object) -> NetworkTrial:
         key = hashlib.sha256(repr([*common, *settings]).encode()).hexdigest()[:12]

@@ -135,7 +135,7 @@ def _timing_flags(slices: list[Slice]) -> set[str]:
 
 
 def _grid(slices: list[Slice], heights: list[float], model: Slice) -> tuple[Grid, Array]:
-    """The slices' corners lie on a line, which may lean. Where they don't, most slices set it and the rest are moved."""
+    """The slices' corners lie on a line, which may lean. Where they don't, the odd ones are moved onto it."""
     orientation, _, (row_mm, column_mm), _ = model.plane
     axes, normal, pixel = np.reshape(orientation, (2, 3)), model.normal, np.array([column_mm, row_mm])
     # Stored directions are rounded, so they are only nearly at right angles: solve rather than project.

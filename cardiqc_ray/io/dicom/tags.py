@@ -22,7 +22,8 @@ from cardiqc_ray.io.limits import check_unpacked
 Tags = dict[str, str]
 
 _KEYWORDS = """
-    SOPClassUID SOPInstanceUID Modality ImageType FrameType ComplexImageComponent SeriesDescription BodyPartExamined Manufacturer
+    SOPClassUID SOPInstanceUID Modality ImageType FrameType ComplexImageComponent SeriesDescription
+    BodyPartExamined Manufacturer
     PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex PatientAge PatientSize
     StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber InstanceNumber
     AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
