@@ -40,7 +40,7 @@ def run(tmp_path):
 
 def by_path(run):
     files = table(run, "files").set_index("path")
-    return files.join(table(run, "stacks").set_index("stack_id"), on="stack_id", rsuffix="_of_stack")
+    return files.join(table(run, "stacks").set_index("stack_id").drop(columns=["status", "reason"]), on="stack_id")
 
 
 def test_a_mixed_archive(source, run, heart, rendered):

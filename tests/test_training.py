@@ -71,7 +71,7 @@ def test_the_check_names_every_patient_at_fault(tmp_path, rendered):
 
 @pytest.mark.parametrize("wrong", ["acdc", "mnms"])
 def test_the_wrong_label_map_is_noticed(data, wrong):
-    with pytest.raises(CardiqcError, match="doesn't surround the cavity"):
+    with pytest.raises(CardiqcError, match="doesn't surround a brighter cavity"):
         read_cases(data, read_legend(wrong))
 
 

@@ -42,6 +42,10 @@ def run_trials(
             if "step" in result:
                 progress(trials[trial.config["index"]].name, result)
 
+        def __reduce__(self) -> tuple[Any, tuple[()]]:
+            """Tune pickles its callbacks, and a terminal can't be pickled."""
+            return tune.Callback, ()
+
     results = tune.Tuner(
         tune.with_resources(tune.with_parameters(run, data=data), {"cpu": pool.cpus, "gpu": pool.gpus}),
         param_space={"index": tune.grid_search(list(range(len(trials))))},

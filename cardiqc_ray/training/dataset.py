@@ -83,8 +83,8 @@ def _checked(mask: Array, volume: Array, legend: Legend) -> LabelMap:
     labels = legend.translate(mask[0])
     if not labels.cavity.any() or not labels.myocardium.any():
         raise BadInput(f'under the label map "{legend.name}", the mask lacks a cavity or a myocardium')
-    if ring_closure(labels) < 0.6:
+    if ring_closure(labels) < 0.6 or volume[labels.cavity].mean() <= volume[labels.myocardium].mean():
         raise BadInput(
-            f'under the label map "{legend.name}", the myocardium doesn\'t surround the cavity. Check --labels'
+            f'under the label map "{legend.name}", the myocardium doesn\'t surround a brighter cavity. Check --labels'
         )
     return labels
