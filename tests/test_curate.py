@@ -113,7 +113,8 @@ def assert_nothing_private_is_public(run, secrets):
 
 
 def test_every_feature_reaches_the_table(source, curate_directly):
-    assert {"stack_id", *curate_directly(source)[0].record.slices[0]} == set(SLICES.names)
+    added_later = {"stack_id", "keep", "reason", "review", "comment"}
+    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later
 
 
 def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, without_ray):

@@ -5,7 +5,8 @@ import pytest
 
 from cardiqc_ray.core.types import LabelMap, Phase, Spacing
 from cardiqc_ray.methods.flags import stack_flags
-from cardiqc_ray.methods.measures import measure, measure_kept
+from cardiqc_ray.methods.measures import count_voxels, measure
+from cardiqc_ray.methods.review import measure_kept
 from cardiqc_ray.phantom.damage import DAMAGES
 from cardiqc_ray.phantom.heart import Heart
 
@@ -48,10 +49,8 @@ def test_what_cant_be_known_is_null(masks, spacing, known):
 def test_kept_slices_change_only_their_own_measures():
     labels = LabelMap(np.array([[[1, 1, 1, 3]], [[1, 3, 2, 2]], [[1, 2, 0, 0]]]))
     assert measure({Phase.SINGLE: labels}, None)["tv_percent"] == pytest.approx(100 * 2 / 7)
-    assert measure_kept({Phase.SINGLE: labels}, {Phase.SINGLE: np.array([True, False, False])}) == {
-        "tv_percent_kept": 25,
-        "coverage": 0.4,
-    }
+    slices = [count_voxels(labels[k]) | {"phase": "single", "keep": k == 0} for k in range(3)]
+    assert measure_kept(slices) == {"n_kept": 1, "tv_percent_kept": 25, "coverage": 0.4}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -74,7 +73,7 @@ def test_damage_changes_the_ventricle_more_as_it_grows(kind, rendered):
 
 def flags_of(labels, change=lambda values: values, spacing=Spacing(10, 1.5, 1.5)):  # noqa: B008
     masks = {Phase.ED: LabelMap(change(labels.values[0].copy())), Phase.ES: LabelMap(change(labels.values[1].copy()))}
-    return stack_flags(masks, spacing, measure(masks, spacing) | {"coverage": 1})
+    return stack_flags(masks, spacing, measure(masks, spacing))
 
 
 def without_slice_3(values):

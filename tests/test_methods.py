@@ -13,7 +13,7 @@ from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_shape
 from cardiqc_ray.methods.features import base_comes_first, stack_features
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
-from cardiqc_ray.methods.phases import find_phases
+from cardiqc_ray.methods.phases import cavity_curve, find_phases
 from cardiqc_ray.methods.shapes import bounds, box_iou, decode, dice, ring_closure
 from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.methods.tracking import follow, place_crops
@@ -95,8 +95,9 @@ def test_a_slice_without_a_box_borrows_its_neighbours():
 def test_a_slice_that_fails_in_one_frame_doesnt_make_it_es():
     areas = np.outer(2 + np.cos(2 * np.pi * (np.arange(20) - 1) / 20), [5, 4, 3])
     areas[5, :2] = 0
-    assert find_phases(areas) == {"ED": 1, "ES": 11}
-    assert find_phases(np.ones((20, 3))) == find_phases(np.zeros((20, 3))) == {"single": 0}
+    assert find_phases(cavity_curve(areas)) == {"ED": 1, "ES": 11}
+    for still in (np.ones((20, 3)), np.zeros((20, 3))):
+        assert find_phases(cavity_curve(still)) == {"single": 0}
 
 
 def test_overlaps():

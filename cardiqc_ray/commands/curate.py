@@ -16,7 +16,7 @@ from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.io.groups import read_groups
-from cardiqc_ray.io.run_folder import RunFolder, open_run
+from cardiqc_ray.io.run_folder import RunFolder, description_of, open_run
 from cardiqc_ray.io.settings import read_config, read_spacing
 from cardiqc_ray.models.bundle import Bundle, open_bundle
 from cardiqc_ray.models.gate_file import load_gate
@@ -89,7 +89,7 @@ def _differences(new: Any, old: Any, path: str = "") -> Iterator[str]:
 
 def _begin(run: RunFolder, bundle: Bundle, settings: Config) -> None:
     """Note how the run is made. Once it holds results, refuse to mix them with any made otherwise."""
-    earlier, curation = run.description(), settings.curate.model_dump(mode="json")
+    earlier, curation = description_of(run.path), settings.curate.model_dump(mode="json")
     if run.recorded_ids():
         differences = _differences(
             {"bundle": bundle.hash[:12], "curate": curation},

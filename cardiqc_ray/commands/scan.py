@@ -10,11 +10,13 @@ from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, Source, Status
+from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.inventory import Findings, take_inventory
 from cardiqc_ray.io.run_folder import RunFolder, open_run
 from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.io.tables import Counts, group_of, write_tables
+from cardiqc_ray.methods.review import reviewed, standing
 
 _FILES_PER_TASK = 500
 # Fewer files are scanned sooner than Ray starts.
@@ -59,6 +61,13 @@ def check_folders(source: Path, out: Path) -> None:
 
 
 def freeze_manifest(source: Path, run: RunFolder, session: Session, progress: Progress) -> Manifest:
+    manifest = take_manifest(source, run, session, progress)
+    run.check_input(source, manifest)
+    return manifest
+
+
+def take_manifest(source: Path, run: RunFolder, session: Session, progress: Progress) -> Manifest:
+    """What is under `source` now. This writes nothing."""
     survey = Survey(source.absolute())
 
     def examine(sources: Sequence[Source]) -> Iterator[Findings]:
@@ -69,16 +78,17 @@ def freeze_manifest(source: Path, run: RunFolder, session: Session, progress: Pr
             progress.count("Scanning files", done, len(sources))
             yield findings
 
-    manifest = take_inventory(survey.root, run.path, examine)
-    run.check_input(source, manifest)
-    return manifest
+    return take_inventory(survey.root, run.path, examine)
 
 
 def conclude(run: RunFolder, manifest: Manifest, groups: Mapping[str, str] | None) -> tuple[Counts, list[str]]:
     """Write the tables and the counts. Groups given once hold until others are given."""
     groups = run.remember_groups(groups)
-    counts, notes = write_tables(run, manifest, groups), []
-    run.describe(counts={name: dict(getattr(counts, name)) for name in ("files", "stacks", "slices", "flags")})
+    decisions, notes = standing(read_decisions(run.path)), []
+    counts = write_tables(
+        run, manifest, groups, lambda stack, slices: reviewed(stack, slices, decisions.get(stack["stack_id"], []))
+    )
+    run.describe(counts=vars(counts))
     if gone := len(run.recorded_ids() - set(map(run.stack_id, manifest.stacks))):
         notes.append(f"{gone:,} earlier stacks are no longer under INPUT. They left the tables; their masks remain.")
     if groups and (unmatched := sum(group_of(ref, groups) is None for ref in manifest.stacks)):

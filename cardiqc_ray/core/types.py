@@ -152,7 +152,56 @@ class PhaseMask:
 
 @dataclass(frozen=True)
 class Observation:
-    """What the networks saw in a stack, before any verdict."""
+    """What the networks saw in a stack, before any verdict. `cavity_curve` is as in `Outlines`."""
 
     phases: dict[Phase, PhaseMask]
     has_heart: bool
+    cavity_curve: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """What goes with a stack's sheet of pictures.
+
+    The sheet has square tiles of `tile` pixels: a column for each slice, by its index, and for each phase of `paths`
+    a row of raw tiles and then a row of enhanced ones. `paths` holds, for each phase and slice, SVG path data of the
+    epicardium, endocardium and trabeculae, in units of which `view` span a tile. `cavity_curve` is the cavity's size in
+    each frame over its largest, where ED and ES were found from it.
+    """
+
+    tile: int
+    view: int
+    base_first: bool
+    paths: dict[str, list[dict[str, str]]]
+    cavity_curve: list[float] | None
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`sheet` is a JPEG."""
+
+    sheet: bytes
+    outlines: Outlines
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    REJECT = "reject"
+    COMMENT = "comment"
+    UNDO = "undo"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One act of review, on a slice, or with no `phase` on a whole stack. An undo names the `id` that it withdraws."""
+
+    id: str
+    when: str
+    who: str
+    action: Action
+    stack_id: str
+    image_id: str
+    phase: Phase | None = None
+    slice_index: int | None = None
+    comment: str | None = None
+    undoes: str | None = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.core.types import Phase, Preview, Row
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,5 @@ class Result:
 
     record: Record
     masks: dict[Phase, bytes] = field(default_factory=dict)
+    preview: Preview | None = None
     trace: str | None = None

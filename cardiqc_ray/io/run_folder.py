@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,18 @@ from cardiqc_ray.io.records import Record, Result
 
 FORMAT_VERSION = 1
 _MIN_KEY_BYTES = 16
+
+
+def mask_name(stack_id: str, phase: str) -> str:
+    return f"masks/{stack_id}_{phase}.nii.gz"
+
+
+def sheet_name(stack_id: str) -> str:
+    return f"previews/{stack_id}.jpg"
+
+
+def outlines_name(stack_id: str) -> str:
+    return f"previews/{stack_id}.json"
 
 
 class RunFolder:
@@ -39,6 +51,10 @@ class RunFolder:
     def subject_id(self, ref: StackRef) -> str:
         return self.pseudonym("p", ref.subject)
 
+    def image_id(self, digest: str) -> str:
+        """A plain hash of the pixels would let anyone who holds a scan find it in a shared run."""
+        return self.pseudonym("i", digest)
+
     def signature(self, ref: StackRef, manifest: Manifest) -> str:
         return self.pseudonym("v", repr([(tuple(source), manifest.stamps[source]) for source in ref.sources]))
 
@@ -46,16 +62,18 @@ class RunFolder:
         """The record goes first and comes back last, so one that exists always describes the masks beside it."""
         stack_id = result.record.stack_id
         self._record_path(stack_id).unlink(missing_ok=True)
-        for phase in Phase:
-            mask = self.path / "masks" / f"{stack_id}_{phase}.nii.gz"
-            if phase in result.masks:
-                write_bytes(mask, result.masks[phase])
+        preview = result.preview
+        files = {mask_name(stack_id, phase): result.masks.get(phase) for phase in Phase}
+        files[sheet_name(stack_id)] = preview.sheet if preview else None
+        files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode() if preview else None
+        for name, content in files.items():
+            if content:
+                write_bytes(self.path / name, content)
             else:
-                mask.unlink(missing_ok=True)
+                (self.path / name).unlink(missing_ok=True)
         if result.trace:
             write_bytes(self.path / "private/errors" / f"{stack_id}.txt", result.trace.encode(errors="replace"))
-        # A plain hash of the pixels would let anyone who holds a scan find it in a shared run.
-        digest = result.record.digest and self.pseudonym("i", result.record.digest)
+        digest = result.record.digest and self.image_id(result.record.digest)
         write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature, digest=digest)))
 
     def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
@@ -86,6 +104,10 @@ class RunFolder:
                 )
         write_bytes(noted, here)
 
+    def noted_input(self) -> Path:
+        """Where INPUT was when the run last scanned it."""
+        return Path(os.fsdecode((self.path / "private" / "input").read_bytes()))
+
     def remember_groups(self, groups: Mapping[str, str] | None) -> Mapping[str, str]:
         """The groups given now, or else those given last."""
         path = self.path / "private" / "groups.json"
@@ -93,45 +115,62 @@ class RunFolder:
             write_json(path, groups)
         return json.loads(path.read_bytes()) if path.exists() else {}
 
-    def description(self) -> dict[str, Any]:
-        """The content of run.json, which is empty for a new run."""
-        path = self.path / "run.json"
-        try:
-            stored: dict[str, Any] = json.loads(path.read_bytes())
-        except FileNotFoundError:
-            return {}
-        except ValueError as error:
-            raise UsageError(f"{path} is damaged: {error}.") from error
-        if stored.get("format_version") != FORMAT_VERSION:
-            raise UsageError(f"{self.path} is a run of format {stored.get('format_version')}. Upgrade cardiqc.")
-        return stored
-
     def describe(self, **entries: Any) -> None:
-        write_json(self.path / "run.json", self.description() | {"format_version": FORMAT_VERSION} | entries)
+        write_json(self.path / "run.json", description_of(self.path) | {"format_version": FORMAT_VERSION} | entries)
 
     def _record_path(self, stack_id: str) -> Path:
         return self.path / "records" / f"{stack_id}.json"
 
 
+def description_of(run: Path) -> dict[str, Any]:
+    """The content of run.json, which is empty for a new run."""
+    path = run / "run.json"
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}.") from error
+    if stored.get("format_version") != FORMAT_VERSION:
+        raise UsageError(f"{run} is a run of format {stored.get('format_version')}. Upgrade cardiqc.")
+    return stored
+
+
+def claim_run(path: Path) -> AbstractContextManager[None]:
+    return claim(path, "run", known_by="run.json")
+
+
 @contextmanager
 def open_run(path: Path, key_file: Path | None = None) -> Iterator[RunFolder]:
-    """A key that the user supplies is never copied into the run. run.json holds only a check of it."""
+    """The run, new or old, held for writing. A key that the user supplies is never copied: run.json holds a check."""
+    supplied = _read_key(key_file)
+    with claim_run(path):
+        own = private_folder(path) / "key"
+        if supplied is None and not own.exists() and not (path / "run.json").exists():
+            write_bytes(own, secrets.token_hex(32).encode())
+        run = read_run(path, key_file)
+        run.describe(key_check=run.pseudonym("k", ""))
+        yield run
+
+
+def read_run(path: Path, key_file: Path | None = None) -> RunFolder:
+    """The run with its key, for a command that changes nothing in it."""
+    own = path / "private" / "key"
+    run = RunFolder(path, _read_key(key_file) or (own.read_bytes().strip() if own.exists() else b""))
+    check = run.pseudonym("k", "")
+    if description_of(path).get("key_check", check) != check:
+        raise UsageError(
+            f"{path} was made with another key, so its IDs would not match. "
+            "Pass the same --key-file as before, or restore private/key."
+        )
+    return run
+
+
+def _read_key(key_file: Path | None) -> bytes | None:
     try:
         key = key_file.read_bytes().strip() if key_file else None
     except OSError as error:
         raise UsageError(f"--key-file {key_file}: {error.strerror}.") from error
     if key is not None and len(key) < _MIN_KEY_BYTES:
         raise UsageError(f"--key-file must hold at least {_MIN_KEY_BYTES} random characters.")
-    with claim(path, "run", known_by="run.json"):
-        own = private_folder(path) / "key"
-        if key is None and not own.exists() and not (path / "run.json").exists():
-            write_bytes(own, secrets.token_hex(32).encode())
-        run = RunFolder(path, key or (own.read_bytes().strip() if own.exists() else b""))
-        check = run.pseudonym("k", "")
-        if run.description().get("key_check", check) != check:
-            raise UsageError(
-                f"{path} was made with another key, so its IDs would not match. "
-                "Pass the same --key-file as before, or restore private/key."
-            )
-        run.describe(key_check=check)
-        yield run
+    return key

@@ -10,7 +10,7 @@ def _columns(kind: pa.DataType, names: str) -> list[pa.Field]:
 FILES = pa.schema(_columns(pa.string(), "path stack_id status reason"))
 MEMBERS = pa.schema(_columns(pa.string(), "path member stack_id status reason"))
 STACKS = pa.schema(
-    _columns(pa.string(), "stack_id subject_id status reason format runtime group vendor")
+    _columns(pa.string(), "stack_id subject_id image_id status reason format runtime group vendor")
     + _columns(pa.float64(), "field_strength_t")
     + _columns(pa.int32(), "n_slices n_frames")
     + _columns(pa.float64(), "slice_spacing_mm")
@@ -18,6 +18,8 @@ STACKS = pa.schema(
     + _columns(pa.float64(), "edv_ml esv_ml ef_percent cavity_ml mass_g tv_percent tv_percent_kept coverage")
     + _columns(pa.bool_(), "lvnc")
     + _columns(pa.list_(pa.string()), "flags")
+    + _columns(pa.int32(), "n_kept")
+    + _columns(pa.string(), "review comment")
 )
 SLICES = pa.schema(
     _columns(pa.string(), "stack_id phase")
@@ -26,6 +28,9 @@ SLICES = pa.schema(
     + _columns(pa.float64(), "risk")
     + _columns(pa.bool_(), "keep")
     + _columns(pa.string(), "reason")
+    + _columns(pa.bool_(), "model_keep")
+    + _columns(pa.string(), "model_reason review comment")
+    + _columns(pa.int32(), "compact_voxels blood_voxels trabeculae_voxels")
     + _columns(pa.bool_(), "segmented interior")
     + _columns(pa.int32(), "segmented_neighbours")
     + _columns(

@@ -1,7 +1,7 @@
 """The Parquet tables, derived afresh from the manifest and the records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from cardiqc_ray.io.atomic import replacing
 from cardiqc_ray.io.records import Record
 from cardiqc_ray.io.run_folder import RunFolder
 
+STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
+Review = Callable[[Row, Sequence[Row]], tuple[Row, list[Row]]]
 _ROWS_PER_GROUP = 20_000
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
 _PRECEDENCE = (Status.USED, Status.FAILED, Status.SKIPPED)
@@ -32,36 +34,42 @@ class Counts:
     reasons: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
 
-def write_table(path: Path, rows: list[Row], schema: pa.Schema | None = None) -> None:
+def write_table(path: Path, rows: list[Row] | pa.Table, schema: pa.Schema | None = None) -> None:
     with replacing(path) as draft:
-        pq.write_table(pa.Table.from_pylist(rows, schema), draft)
+        pq.write_table(pa.Table.from_pylist(rows, schema) if isinstance(rows, list) else rows, draft)
 
 
-def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str]) -> Counts:
+def read_table(path: Path) -> pa.Table:
+    return pq.read_table(pa.BufferReader(path.read_bytes()))
+
+
+def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str], review: Review) -> Counts:
+    """`review` gives a stack's row and its slices' their final verdicts."""
     counts, stacks, waiting = Counts(), list[Row](), list[Row]()
     fates: dict[Source, Row] = {s: _fate(None, *refusal) for s, refusal in manifest.left_out.items()}
     with (
-        replacing(run.path / "tables/slices/part-0.parquet") as draft,
+        replacing(run.path / SLICES_FILE) as draft,
         pq.ParquetWriter(draft, schemas.SLICES) as slices,
     ):
         for ref in sorted(manifest.stacks, key=run.stack_id):
             record = run.record(ref, manifest) or Record(run.stack_id(ref), Status.PENDING, None)
             _note_sources(fates, ref, record)
+            stack, rows = review(_stack_row(run, ref, record, groups), record.slices)
             if record.is_stack:
-                stacks.append(_stack_row(run, ref, record, groups))
-            counts.slices.update("kept" if row["keep"] else "rejected" for row in record.slices)
-            waiting += [{"stack_id": record.stack_id} | row for row in record.slices]
+                stacks.append(stack)
+            counts.slices.update("kept" if row["keep"] else "rejected" for row in rows)
+            waiting += [{"stack_id": record.stack_id} | row for row in rows]
             if len(waiting) >= _ROWS_PER_GROUP:
                 slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
                 waiting = []
         slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
-    digests = Counter(row["digest"] for row in stacks if row["digest"])
+    digests = Counter(row["image_id"] for row in stacks if row["image_id"])
     for row in stacks:
-        if digests[row["digest"]] > 1:
-            row["flags"] = [*row["flags"], "repeated_images"]
+        if digests[row["image_id"]] > 1:
+            row["flags"] = sorted([*row["flags"], "repeated_images"])
         counts.stacks[row["status"]] += 1
         counts.flags.update(row["flags"])
-    write_table(run.path / "tables/stacks/part-0.parquet", stacks, schemas.STACKS)
+    write_table(run.path / STACKS_FILE, stacks, schemas.STACKS)
     _write_files(run, fates, counts)
     return counts
 
@@ -78,7 +86,7 @@ def _stack_row(run: RunFolder, ref: StackRef, record: Record, groups: Mapping[st
         "reason": record.reason,
         "format": ref.format,
         "flags": list(ref.flags),
-        "digest": record.digest,
+        "image_id": record.digest,
         **ref.facts,
         **record.columns,
         "group": group_of(ref, groups) or ref.facts.get("group"),

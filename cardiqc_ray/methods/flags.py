@@ -15,7 +15,6 @@ _APEX_SHARE = 0.5
 _BASE_SHARE = 0.85
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
-_LOW_COVERAGE = 0.7
 # A ventricle shortens by about a sixth as it empties.
 _SHORTEST_PHASE = 0.65
 
@@ -29,7 +28,6 @@ def stack_flags(masks: Mapping[Phase, LabelMap], spacing: Spacing | None, measur
         "phase_not_segmented": not all(labels.cavity.any() for labels in masks.values()),
         "gap": any(map(_has_gap, masks.values())),
         "uneven_phases": min(lengths) < _SHORTEST_PHASE * max(lengths),
-        "low_coverage": (measures["coverage"] or 0) < _LOW_COVERAGE,
     }
     if not found["too_few_slices"]:
         order = 1 if base_comes_first(list(masks.values())) else -1

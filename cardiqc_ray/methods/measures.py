@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Label, LabelMap, Phase, Row, Spacing
+from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Label, LabelMap, Phase, Row, Spacing
 
 LVNC_TV_PERCENT = 27.4
 # Fewer slices, or slices further apart, sample the ventricle too thinly to add up to it.
@@ -46,11 +46,7 @@ def measure(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> Row:
     }
 
 
-def measure_kept(masks: Mapping[Phase, LabelMap], keep: Mapping[Phase, Array]) -> Row:
-    """TV% over the kept slices, and the share of the segmented ventricle, in all phases, that they hold."""
-    kept = {phase: labels[keep[phase]] for phase, labels in masks.items()}
-    held, whole = (sum(int(labels.ventricle.sum()) for labels in part.values()) for part in (kept, masks))
-    return {
-        "tv_percent_kept": trabeculated_percent(kept[fullest(masks)]),
-        "coverage": held / whole if whole else None,
-    }
+def count_voxels(labels: LabelMap) -> Row:
+    """Of one slice. The measures over kept slices are summed from these, so a review can change them."""
+    kinds = {"compact": Label.COMPACT, "blood": Label.CAVITY, "trabeculae": Label.TRABECULAE}
+    return {f"{name}_voxels": labels.count(label) for name, label in kinds.items()}

@@ -9,8 +9,8 @@ _FRAMES_TO_DESPIKE = 12
 _SPIKE = 0.2
 
 
-def find_phases(areas: Array) -> dict[Phase, int]:
-    """The fullest and the emptiest frame of `areas` (frame, slice). Where nothing changes, there is one phase.
+def cavity_curve(areas: Array) -> Array:
+    """The sum of `areas` (frame, slice) in each frame, over the largest.
 
     A slice that fails in one frame would make that frame the emptiest, so an area that stands out
     from both of its neighbours in time is first brought back to them.
@@ -19,6 +19,11 @@ def find_phases(areas: Array) -> dict[Phase, int]:
         median = np.median([np.roll(areas, shift, axis=0) for shift in (-1, 0, 1)], axis=0)
         areas = np.where(np.abs(areas - median) > _SPIKE * median.max(0), median, areas)
     fullness = areas.sum(1)
-    if np.ptp(fullness) <= 1e-3 * fullness.max():
+    return fullness / (fullness.max() or 1)
+
+
+def find_phases(curve: Array) -> dict[Phase, int]:
+    """The fullest and the emptiest frame. Where nothing changes, there is one phase."""
+    if np.ptp(curve) <= 1e-3:
         return {Phase.SINGLE: 0}
-    return {Phase.ED: int(fullness.argmax()), Phase.ES: int(fullness.argmin())}
+    return {Phase.ED: int(curve.argmax()), Phase.ES: int(curve.argmin())}

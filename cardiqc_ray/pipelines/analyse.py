@@ -1,8 +1,5 @@
 """The second half of `curate`: observe, judge and measure one stack."""
 
-from dataclasses import asdict
-
-import numpy as np
 import torch
 
 from cardiqc_ray.core.config import Config
@@ -12,10 +9,11 @@ from cardiqc_ray.core.types import Phase, Row
 from cardiqc_ray.io.nifti import encode_nifti
 from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.methods.flags import stack_flags
-from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, measure, measure_kept
+from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, count_voxels, measure
 from cardiqc_ray.models.bundle import Bundle
 from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.preview import preview
 from cardiqc_ray.pipelines.read import Parcel, refused
 
 
@@ -42,9 +40,7 @@ class Analyse:
             raise NotOurs("no left ventricle in short axis was found")
         phases, spacing = observation.phases, stack.grid.spacing
         masks = {phase: seen.labels for phase, seen in phases.items()}
-        verdicts = {phase: self._gate.judge(seen.features) for phase, seen in phases.items()}
-        keep = {phase: np.array([verdict.keep for verdict in judged]) for phase, judged in verdicts.items()}
-        measures = measure(masks, spacing) | measure_kept(masks, keep)
+        measures = measure(masks, spacing)
         tv_percent = measures["tv_percent"]
         columns: Row = measures | {
             "n_slices": stack.images.shape[1],
@@ -57,9 +53,15 @@ class Analyse:
             "flags": [*stack.flags, *stack_flags(masks, spacing, measures)],
         }
         slices = [
-            {"phase": phase, "slice_index": index} | asdict(verdict) | row
+            {"phase": phase, "slice_index": index, "quality": verdict.quality, "risk": verdict.risk}
+            | {"model_keep": verdict.keep, "model_reason": verdict.reason}
+            | count_voxels(seen.labels[index])
+            | seen.features[index]
             for phase, seen in phases.items()
-            for index, (verdict, row) in enumerate(zip(verdicts[phase], seen.features, strict=True))
+            for index, verdict in enumerate(self._gate.judge(seen.features))
         ]
-        record = Record(parcel.stack_id, Status.OK, None, columns, slices, parcel.masks_among_sources, parcel.digest)
-        return Result(record, {phase: encode_nifti(labels.values, stack.grid) for phase, labels in masks.items()})
+        return Result(
+            Record(parcel.stack_id, Status.OK, None, columns, slices, parcel.masks_among_sources, parcel.digest),
+            {phase: encode_nifti(labels.values, stack.grid) for phase, labels in masks.items()},
+            preview(stack, observation),
+        )

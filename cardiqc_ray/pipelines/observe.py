@@ -9,7 +9,7 @@ from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.types import Array, Detection, Label, LabelMap, Observation, Phase, PhaseMask, Row
 from cardiqc_ray.methods import features
 from cardiqc_ray.methods.crop import Crop
-from cardiqc_ray.methods.phases import find_phases
+from cardiqc_ray.methods.phases import cavity_curve, find_phases
 from cardiqc_ray.methods.shapes import decode
 from cardiqc_ray.methods.tracking import follow, place_crops
 from cardiqc_ray.models.runtime import Runtime, use_threads
@@ -36,7 +36,7 @@ class Observer:
         self._segment = load_segmenter(recipe, files, runtime)
 
     def __call__(self, stack: Prepared) -> Observation:
-        phases = stack.phases or self._find_phases(stack.images)
+        phases, curve = (stack.phases, None) if stack.phases else self._find_phases(stack.images)
         found = self._detect_frames(stack.images[list(phases.values())])
         crops = [place_crops(detections, self._recipe.crop) for detections in found]
         any_crops = next(filter(None, crops), None)
@@ -52,16 +52,17 @@ class Observer:
             )
             rows = [own | among | metrics for own, among, metrics in parts]
             masks[phase] = PhaseMask(stack.frame_numbers[index], frame.labels, rows)
-        return Observation(masks, any(_shows_heart(mask.features) for mask in masks.values()))
+        return Observation(masks, any(_shows_heart(mask.features) for mask in masks.values()), curve)
 
     def _detect_frames(self, frames: Array) -> list[list[Detection]]:
         found, slices = self._detect(frames.reshape(-1, *frames.shape[2:])), frames.shape[1]
         return [follow(found[start : start + slices]) for start in range(0, len(found), slices)]
 
-    def _find_phases(self, cine: Array) -> dict[Phase, int]:
+    def _find_phases(self, cine: Array) -> tuple[dict[Phase, int], list[float] | None]:
         if len(cine) == 1:
-            return {Phase.SINGLE: 0}
-        return find_phases(self._cavity_boxes(cine) if self._phase_rule == "cavity_box" else self._cavity_areas(cine))
+            return {Phase.SINGLE: 0}, None
+        curve = cavity_curve(self._cavity_boxes(cine) if self._phase_rule == "cavity_box" else self._cavity_areas(cine))
+        return find_phases(curve), curve.round(4).tolist()
 
     def _cavity_boxes(self, cine: Array) -> Array:
         return np.array(

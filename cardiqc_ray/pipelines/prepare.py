@@ -16,10 +16,12 @@ from cardiqc_ray.methods.orientation import Orientation
 class Prepared:
     """Enhanced 8-bit images (frame, slice, row, column) on the working grid, in the standard orientation.
 
-    `native_shape` is a source slice's shape in that orientation. `metrics` has a row for each image.
+    `plain` is the same before enhancement. `native_shape` is a source slice's shape in that orientation.
+    `metrics` has a row for each image.
     """
 
     images: Array
+    plain: Array
     metrics: list[list[Row]]
     orientation: Orientation
     native_shape: tuple[int, ...]
@@ -35,13 +37,13 @@ def prepare(stack: Stack, config: Enhancement) -> Prepared:
     native_shape = orientation.apply(stack.pixels[0, 0]).shape
     aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
     shape = working_shape(native_shape, aspect, config.size)
-    images, metrics = np.empty((*stack.pixels.shape[:2], *shape), np.uint8), []
+    (images, plain), metrics = np.empty((2, *stack.pixels.shape[:2], *shape), np.uint8), []
     for frame, volume in enumerate(stack.pixels):
-        plain = [to_bytes(image, shape) for image in orientation.apply(window(volume, config.clip_percentile))]
-        images[frame] = [enhance(image, config) for image in plain]
-        metrics.append(list(map(_image_metrics, plain, images[frame])))
+        plain[frame] = [to_bytes(image, shape) for image in orientation.apply(window(volume, config.clip_percentile))]
+        images[frame] = [enhance(image, config) for image in plain[frame]]
+        metrics.append(list(map(_image_metrics, plain[frame], images[frame])))
     return Prepared(
-        images, metrics, orientation, native_shape, stack.grid, stack.frame_numbers, stack.phases, stack.flags
+        images, plain, metrics, orientation, native_shape, stack.grid, stack.frame_numbers, stack.phases, stack.flags
     )
 
 

@@ -1,0 +1,63 @@
+"""What people's decisions make of the model's verdicts, and the measures that follow from the kept slices."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from cardiqc_ray.core.types import Action, Decision, Phase, Row
+
+REJECTED_IN_REVIEW = "rejected in review"
+_LOW_COVERAGE = 0.7
+
+
+def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:
+    """Each stack's decisions that no undo has withdrawn, oldest first."""
+    withdrawn, stacks = {decision.undoes for decision in log}, defaultdict[str, list[Decision]](list)
+    for decision in log:
+        if decision.action != Action.UNDO and decision.id not in withdrawn:
+            stacks[decision.stack_id].append(decision)
+    return dict(stacks)
+
+
+def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -> tuple[Row, list[Row]]:
+    """The rows under these decisions, whatever others were applied to them before. The latest decision holds.
+
+    One made on other images than the stack now has is passed over.
+    """
+    stack = stack | {"review": None, "comment": None}
+    rows = [row | {"review": None, "comment": None} for row in slices]
+    for decision in decisions:
+        if decision.image_id != stack["image_id"]:
+            continue
+        whole = decision.phase is None
+        meant = [r for r in rows if whole or (r["phase"], r["slice_index"]) == (decision.phase, decision.slice_index)]
+        if decision.action == Action.COMMENT:
+            for row in [stack] if whole else meant:
+                row["comment"] = decision.comment or None
+        else:
+            for row in [stack, *meant] if whole else meant:
+                row["review"] = decision.action.value
+    for row in rows:
+        row["keep"] = row["review"] == Action.KEEP if row["review"] else row["model_keep"]
+        row["reason"] = None if row["keep"] else row["model_reason"] or REJECTED_IN_REVIEW
+    if rows:
+        stack |= measure_kept(rows)
+        low = ["low_coverage"] if (stack["coverage"] or 0) < _LOW_COVERAGE else []
+        stack["flags"] = sorted({*stack["flags"]} - {"low_coverage"} | {*low})
+    return stack, rows
+
+
+def measure_kept(slices: Sequence[Row]) -> Row:
+    """TV% over the kept slices, and the share of the segmented ventricle, in all phases, that they hold."""
+
+    def voxels(rows: Iterable[Row], *labels: str) -> int:
+        return sum(row[f"{label}_voxels"] for row in rows for label in labels)
+
+    kept = [row for row in slices if row["keep"]]
+    full = [row for row in kept if row["phase"] != Phase.ES]
+    held, whole = (voxels(rows, "compact", "blood", "trabeculae") for rows in (kept, slices))
+    muscle = voxels(full, "compact", "trabeculae")
+    return {
+        "n_kept": len(kept),
+        "tv_percent_kept": 100 * voxels(full, "trabeculae") / muscle if muscle else None,
+        "coverage": held / whole if whole else None,
+    }
