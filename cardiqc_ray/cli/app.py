@@ -7,25 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray import __version__
-from cardiqc_ray.cli import console
+from cardiqc_ray.cli import console, exports, pages
+from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Input, KeyFile, Labels, Run
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.scan import RunSummary
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Input = Annotated[Path, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, or one file.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder of labelled patients in ACDC's layout.")]
-Run = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
-Labels = Annotated[
-    str, typer.Option(metavar="MAP", help="What the masks' values mean: acdc, mnms, lvnc or a YAML file.")
-]
-Bundle = Annotated[Path | None, typer.Option(help="A bundle's folder. Without it, the starter bundle.")]
-Config = Annotated[Path | None, typer.Option(help="A YAML file of settings.")]
-Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Without it, Ray starts on this machine.")]
-Groups = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV file with the columns patient and group.")]
-KeyFile = Annotated[Path | None, typer.Option(help="A secret that makes the pseudonyms the same in every run.")]
 
 
 def _version(asked: bool) -> None:
@@ -135,6 +124,10 @@ def evaluate(
     with console.progress() as progress:
         evaluation = evaluate(data, labels, out, bundle=bundle, config=config, address=address, progress=progress)
     console.show_evaluation(evaluation)
+
+
+app.add_typer(pages.commands)
+app.add_typer(exports.commands)
 
 
 def main(command: str | None = None) -> None:

@@ -1,0 +1,5 @@
+"""The commands that open in a browser."""
+
+import typer
+
+commands = typer.Typer()
