@@ -58,7 +58,7 @@ def without_ray(monkeypatch):
     """Lets `curate` run its stages in this process, and gives the list of the stacks that it was asked for."""
     asked = []
 
-    def through_models(session, items, read, build, gpus):
+    def through_models(session, items, read, build, resources):
         asked.extend(ref.name for _, ref in items)
         return map(build(False, 2), map(read, items)) if items else []
 

@@ -2,9 +2,11 @@
 
 import gzip
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,6 +89,19 @@ def table(run, name):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 4000, shape).astype(np.uint16)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(port):
+    for _ in range(480):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+            return
+        time.sleep(0.25)
+    raise TimeoutError(f"nothing listens on port {port}")
 
 
 def run_watched(command, cwd, pythonpath=()):

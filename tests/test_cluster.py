@@ -1,9 +1,6 @@
 import json
 import os
-import socket
 import subprocess
-import threading
-import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,13 +13,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cardiqc_ray.cluster.dataflow import across_cpus, within_patience
-from cardiqc_ray.cluster.resources import Node, plan_pools, plan_trials
-from cardiqc_ray.cluster.session import Session, offline_environment
-from cardiqc_ray.commands.scan import scan
+from cardiqc_ray.cluster.resources import Node, plan_growth, plan_pools, plan_trials
+from cardiqc_ray.cluster.session import offline_environment
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.phantom.archive import write_archive
-from tests.support import BIN, ROOT, save_patient, table
+from tests.support import BIN, ROOT, free_port, save_patient, table, wait_for
 
 clusters = st.lists(st.builds(Node, st.integers(1, 64), st.sampled_from([0, 0, 1, 8])), min_size=1, max_size=5)
 
@@ -63,33 +57,27 @@ def test_cluster_yaml_fits_rays_schema():
     assert "--dashboard-host=127.0.0.1" in cluster["head_start_ray_commands"][-1]
 
 
-def test_waiting_for_a_result_ends():
-    def results():
-        yield 1
-        threading.Event().wait(5)
+def test_an_autoscaler_is_asked_for_the_kinds_of_node_that_are_busy():
+    def growth(nodes, stacks, gpus=None):
+        return plan_growth(nodes, *plan_pools(nodes, gpus, stacks), gpus, stacks)
 
-    patient = within_patience(results(), 0.5)
-    assert next(patient) == 1
-    with pytest.raises(TimeoutError):
-        next(patient)
-    assert list(within_patience(iter([1, None, 3]), 60)) == [1, None, 3]
-
-
-def test_a_scan_on_ray_finds_the_same_and_a_killed_worker_ends_the_job(tmp_path, monkeypatch):
-    write_archive(tmp_path / "input", 1)
-    alone = scan(tmp_path / "input", tmp_path / "run").counts
-    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_WORTH_RAY", 1)
-    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_PER_TASK", 10)
-    with Session(None) as session:
-        session.start()
-        assert scan(tmp_path / "input", tmp_path / "run").counts == alone
-        with pytest.raises(CardiqcError, match="worker failed"):
-            list(across_cpus(session, [1], os._exit))
+    small, large, gpu = Node(2), Node(64), Node(2, gpus=1)
+    assert growth([small], 100) == []
+    assert growth([Node(0), small], 10_000) == [small]
+    assert growth([small, gpu], 10_000) == [gpu, small]
+    assert growth([large, gpu], 10_000) == [gpu]
+    assert growth([small, gpu], 10_000, gpus=1) == [small]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def test_the_kuberay_and_slurm_files_run_the_job_script():
+    job = yaml.safe_load((ROOT / "configs/rayjob.yaml").read_text())["spec"]
+    assert "jobs/curate.py" in job["entrypoint"]
+    groups = job["rayClusterSpec"]["workerGroupSpecs"]
+    assert ["nvidia.com/gpu" in g["template"]["spec"]["containers"][0]["resources"]["limits"] for g in groups] == [
+        False,
+        True,
+    ]
+    subprocess.run(["bash", "-n", ROOT / "configs/slurm.sh"], check=True)
 
 
 @pytest.fixture
@@ -116,14 +104,6 @@ def head():
                 with suppress(psutil.Error):
                     member.kill()
             psutil.wait_procs(family, timeout=5)
-
-
-def wait_for(port):
-    for _ in range(240):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-            return
-        time.sleep(0.5)
-    raise TimeoutError("the head didn't start")
 
 
 def test_ray_job_submit_runs_curate(head, tmp_path, heart, rendered):

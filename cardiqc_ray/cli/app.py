@@ -1,5 +1,6 @@
 """The `cardiqc` command. Each subcommand imports its work late, so that --help and mistakes answer at once."""
 
+import errno
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -74,6 +75,14 @@ def scan(source: Input, out: Run, address: Address = None, groups: Groups = None
     _finish(summary)
 
 
+@app.command()
+def status(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]) -> None:
+    """Show how far a run has come, and why stacks failed. Safe while it runs."""
+    from cardiqc_ray.commands.status import status
+
+    console.show_status(status(run))
+
+
 def _finish(summary: "RunSummary") -> None:
     console.show_run(summary)
     if summary.found_nothing:
@@ -97,7 +106,7 @@ def demo(
 def train(
     data: Data,
     labels: Labels,
-    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
+    out: Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
     config: Config = None,
     address: Address = None,
 ) -> None:
@@ -113,7 +122,7 @@ def train(
 def evaluate(
     data: Data,
     labels: Labels,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the scores.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")],
     bundle: Bundle = None,
     config: Config = None,
     address: Address = None,
@@ -138,5 +147,6 @@ def main(command: str | None = None) -> None:
         console.err.print(f"Error: {error}")
         sys.exit(error.exit_status)
     except OSError as error:
-        console.err.print(f"Error: {error}. What was finished is kept.")
+        cause = "The disk is full. Make room" if error.errno in (errno.ENOSPC, errno.EDQUOT) else f"{error}. Mend that"
+        console.err.print(f"Error: {cause}, and run the same command again. Finished work is kept.")
         sys.exit(1)

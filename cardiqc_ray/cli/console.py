@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from cardiqc_ray.commands.demo import Demo
     from cardiqc_ray.commands.evaluate import Evaluation
     from cardiqc_ray.commands.scan import RunSummary
+    from cardiqc_ray.commands.status import RunStatus
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -60,11 +62,7 @@ def _tally(counts: Counter[str]) -> str:
 def show_run(summary: "RunSummary") -> None:
     counts = summary.counts
     out.print(f"\nFiles:   {_tally(counts.files)}")
-    for status, reasons in sorted(counts.reasons.items()):
-        for reason, count in reasons.most_common(_REASONS_SHOWN):
-            out.print(f"  {count:>7,} {status}: {reason}")
-        if rest := sum(count for _, count in reasons.most_common()[_REASONS_SHOWN:]):
-            out.print(f"  {rest:>7,} {status} for other reasons")
+    _show_reasons(counts.reasons, _REASONS_SHOWN)
     out.print(f"Stacks:  {_tally(counts.stacks)}")
     if counts.slices:
         out.print(f"Slices:  {_tally(counts.slices)}")
@@ -77,6 +75,28 @@ def show_run(summary: "RunSummary") -> None:
         out.print("  tables/slices   a row for each slice: its verdict, and why")
         out.print("  masks/          NIfTI masks on the source's grid")
     out.print("  private/files   which file went where. private/ identifies patients: don't share it")
+
+
+def _show_reasons(by_status: dict[str, Counter[str]], most: int) -> None:
+    for status, reasons in sorted(by_status.items()):
+        for reason, count in reasons.most_common(most):
+            out.print(f"  {count:>7,} {status}: {reason}")
+        if rest := sum(count for _, count in reasons.most_common()[most:]):
+            out.print(f"  {rest:>7,} {status} for other reasons")
+
+
+def show_status(status: "RunStatus") -> None:
+    tally, advice = status.tally, ": nothing is at work on it. The same curate command goes on with it"
+    out.print(f"State:   {status.state}{advice if status.state == 'unfinished' else ''}")
+    waiting = tally.stacks["pending"]
+    done = +Counter({name: count for name, count in tally.stacks.items() if name != "pending"})
+    out.print(f"Stacks:  {done.total():,} done ({_tally(done)}), {waiting:,} waiting")
+    _show_reasons(tally.reasons, 4 * _REASONS_SHOWN)
+    if status.seconds_left is not None and tally.stacks_per_second:
+        out.print(f"Rate:    {60 * tally.stacks_per_second:,.1f} stacks a minute")
+        out.print(f"Left:    about {timedelta(seconds=round(status.seconds_left))}")
+    if status.seconds_since_update is not None:
+        out.print(f"Updated: {timedelta(seconds=round(status.seconds_since_update))} ago")
 
 
 def _show_notes(notes: list[str]) -> None:

@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-Input = Annotated[Path, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, or one file.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder of labelled patients in ACDC's layout.")]
-Run = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
+Input = Annotated[
+    str, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, one file, or s3://BUCKET/FOLDER.")
+]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder of labelled patients in ACDC's layout.")]
+Run = Annotated[str, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
 Labels = Annotated[
     str, typer.Option(metavar="MAP", help="What the masks' values mean: acdc, mnms, lvnc or a YAML file.")
 ]
-Bundle = Annotated[Path | None, typer.Option(help="A bundle's folder. Without it, the starter bundle.")]
+Bundle = Annotated[str | None, typer.Option(help="A bundle's folder. Without it, the starter bundle.")]
 Config = Annotated[Path | None, typer.Option(help="A YAML file of settings.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Without it, Ray starts on this machine.")]
 Groups = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV file with the columns patient and group.")]

@@ -1,108 +1,162 @@
-"""Plain callables as Ray Data pipelines. One row is one item, pickled, and results come back in any order."""
+"""Plain callables over many items, on a cluster that may change meanwhile.
 
-import logging
+The work goes in passes. Each sizes its pools for the nodes that are there, and ends early when those change.
+Every item gets exactly one outcome, in any order.
+"""
+
 import pickle
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from queue import Empty, Queue
-from threading import Thread
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
-import cv2
-
-from cardiqc_ray.cluster.resources import Pool, free_nodes, plan_pools, plan_scanners
+from cardiqc_ray.cluster.isolation import Casualty, Isolated, Stage, ready_made
+from cardiqc_ray.cluster.nodes import asking_for, free_nodes, live_nodes
+from cardiqc_ray.cluster.resources import Node, Pool, plan_growth, plan_pools, plan_scanners
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.cluster.stream import stream
+from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError
 
-Stage = Callable[[Any], Any]
-_RETRIES = 2
-_SECONDS_FOR_ACTORS_TO_START = 600
-_SECONDS_FOR_A_RESULT = 1800
-_BYTES_WAITING_PER_ACTOR = 2**27
+Stages = list[tuple[Pool, Isolated]]
+# Ray Data keeps a record of every row, so a pass is bounded.
+_ITEMS_PER_PASS = 20_000
+_PASSES_FOR_AN_ITEM = 2
+_FRUITLESS_PASSES = 3
+_MODEL_FAULTS_IN_A_ROW = 10
+_SECONDS_FOR_A_NODE = 600
+_SECONDS_BETWEEN_LOOKS = 2
+# A new pass loads the models again, so nodes that join are taken on only this often.
+_SECONDS_BEFORE_GROWING = 60
 
 
-class _Actor:
-    def __init__(self, build: Callable[[], Stage]) -> None:
-        cv2.setNumThreads(1)
-        self._stage = build()
+@dataclass(frozen=True)
+class Lost:
+    """The outcome of an item that has no result. `cause` completes "the input ...", and names no path."""
 
-    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        return {"item": pickle.dumps(self._stage(pickle.loads(row["item"])))}
+    item: Any
+    cause: str
 
 
 def through_models(
-    session: Session, items: Sequence[Any], read: Stage, build_model: Callable[[bool, int], Stage], gpus: int | None
+    session: Session, items: Sequence[Any], read: Stage, build_model: Callable[[bool, int], Stage], resources: Resources
 ) -> Iterator[Any]:
     """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes."""
-    if items:
-        session.start()
-        readers, models = plan_pools(free_nodes(), gpus, len(items))
-        yield from _stream(
-            items, [(readers, lambda: read), (models, lambda: build_model(models.gpus > 0, models.threads))]
-        )
+    on_gpus: bool | None = None
+
+    def plan(count: int) -> tuple[Stages, list[Node]]:
+        """A job keeps to the kind of device that it began on, and waits for a node that was taken from it."""
+        nonlocal on_gpus
+        if on_gpus is None:
+            nodes, gpus = free_nodes(), resources.gpus
+        else:
+            nodes = free_nodes(_SECONDS_FOR_A_NODE, gpu=on_gpus)
+            free = sum(node.gpus for node in nodes)
+            gpus = min(free, resources.gpus or free) if on_gpus else 0
+        readers, models = plan_pools(nodes, gpus, count)
+        on_gpus = models.gpus > 0
+        return [
+            (readers, Isolated(partial(ready_made, read), resources)),
+            (models, Isolated(partial(build_model, on_gpus, models.threads), resources)),
+        ], plan_growth(nodes, readers, models, resources.gpus, count)
+
+    return _Job(session, items, plan, resources).outcomes()
 
 
-def across_cpus(session: Session, items: Sequence[Any], stage: Stage) -> Iterator[Any]:
-    session.start()
-    yield from _stream(items, [(plan_scanners(free_nodes(), len(items)), lambda: stage)])
+def across_cpus(session: Session, items: Sequence[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
+    def plan(count: int) -> tuple[Stages, list[Node]]:
+        return [(plan_scanners(free_nodes(), count), Isolated(partial(ready_made, stage), resources))], []
+
+    return _Job(session, items, plan, resources).outcomes()
 
 
-def _stream(items: Sequence[Any], stages: Sequence[tuple[Pool, Callable[[], Stage]]]) -> Iterator[Any]:
-    import ray
-    import ray.data
-
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.wait_for_min_actors_s = _SECONDS_FOR_ACTORS_TO_START
-    # Readers outrun the models, and would fill the object store with an archive's worth of images.
-    waiting = _BYTES_WAITING_PER_ACTOR * sum(pool.size for pool, _ in stages)
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=waiting)
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = ray.data.from_items([{"item": pickle.dumps(item)} for item in items], override_num_blocks=len(items))
-    for pool, build in stages:
-        # Left alone, Ray retries for ever an input that kills its actor. It has no other way to bound that yet.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-            rows = rows.map(
-                _Actor,
-                fn_constructor_args=(build,),
-                compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=2),
-                num_cpus=pool.cpus,
-                num_gpus=pool.gpus,
-                max_task_retries=_RETRIES,
-            )
-    try:
-        batches = iter(rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
-        for batch in within_patience(batches, _SECONDS_FOR_A_RESULT):
-            yield from map(pickle.loads, batch["item"].to_pylist())
-    except (ray.exceptions.GetTimeoutError, TimeoutError) as error:
-        raise CardiqcError(
-            "Ray's workers stopped answering, or never started. Check the cluster's nodes; finished work is kept."
-        ) from error
-    except ray.exceptions.RayError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise CardiqcError(f"A Ray worker failed: {cause}\nFinished work is kept.") from error
+def on_this_machine(items: Sequence[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
+    """As `across_cpus`, for work that is over sooner than Ray starts."""
+    with closing(Isolated(partial(ready_made, stage), resources)) as isolated:
+        for item in items:
+            answer = isolated(pickle.dumps(item))
+            yield Lost(item, answer.cause) if isinstance(answer, Casualty) else pickle.loads(answer)
 
 
-def within_patience(items: Iterator[Any], seconds: float) -> Iterator[Any]:
-    """The items, or a TimeoutError once one takes too long. Ray itself would wait for ever for a lost node."""
-    handed: Queue[tuple[Any, BaseException | None]] = Queue(maxsize=1)
+class _Job:
+    """`plan` gives a pass its stages, and the nodes that it would like to have besides."""
 
-    def fetch() -> None:
-        try:
-            while True:
-                handed.put((next(items), None))
-        except BaseException as error:
-            handed.put((None, error))
+    def __init__(
+        self,
+        session: Session,
+        items: Sequence[Any],
+        plan: Callable[[int], tuple[Stages, list[Node]]],
+        limits: Resources,
+    ) -> None:
+        self._session, self._plan, self._waiting = session, plan, dict(enumerate(items))
+        self._missed, self._model_faults = Counter[int](), 0
+        self._patience = _SECONDS_FOR_A_NODE + 2 * limits.seconds_per_stack
 
-    Thread(target=fetch, daemon=True).start()
-    while True:
-        try:
-            item, error = handed.get(timeout=seconds)
-        except Empty:
-            raise TimeoutError from None
-        if isinstance(error, StopIteration):
+    def outcomes(self) -> Iterator[Any]:
+        if not self._waiting:
+            return iter(())
+        self._session.start()
+        # The session closes it, so that the actors end before Ray does, however the caller stops.
+        return self._session.enter_context(closing(self._passes()))
+
+    def _passes(self) -> Generator[Any, None, None]:
+        from ray.exceptions import RayError
+
+        fruitless = 0
+        while before := len(self._waiting):
+            try:
+                yield from self._pass()
+            except RayError as error:
+                fruitless = fruitless + 1 if len(self._waiting) == before else 0
+                if fruitless == _FRUITLESS_PASSES:
+                    cause = str(error).strip().splitlines()[-1]
+                    raise CardiqcError(f"Ray keeps failing: {cause}\nFinished work is kept.") from error
+
+    def _pass(self) -> Iterator[Any]:
+        """Items that went missing with an actor come last, one to an actor, so that only the culprit does so again."""
+        fresh = [number for number in self._waiting if not self._missed[number]]
+        items = {number: self._waiting[number] for number in islice(fresh or self._waiting, _ITEMS_PER_PASS)}
+        stages, wanted = self._plan(len(items))
+        nodes = live_nodes()
+        self._session.check_workers()
+        began = looked = heard = time.monotonic()
+        with ExitStack() as held:
+            for row in held.enter_context(closing(stream(items, stages, queued=2 if fresh else 1))):
+                if row:
+                    # Asked for only now, or they would take the place of our own actors.
+                    held.enter_context(asking_for(wanted))
+                    wanted = []
+                    yield from self._settle(row["number"], pickle.loads(row["item"]), row["stage"])
+                    heard = time.monotonic()
+                now = time.monotonic()
+                if now - heard > self._patience:
+                    raise CardiqcError("Ray's workers stopped answering, or never started. Finished work is kept.")
+                if now - looked > _SECONDS_BETWEEN_LOOKS:
+                    looked, live = now, live_nodes()
+                    if nodes - live or (live - nodes and now - began > _SECONDS_BEFORE_GROWING):
+                        return
+        if nodes <= live_nodes():
+            for number in items.keys() & self._waiting.keys():
+                self._missed[number] += 1
+                if self._missed[number] == _PASSES_FOR_AN_ITEM:
+                    yield Lost(self._waiting.pop(number), "got its worker killed, most likely for lack of memory")
+
+    def _settle(self, number: int, answer: Any, stage: int) -> Iterator[Any]:
+        if isinstance(answer, CardiqcError):
+            raise answer
+        item = self._waiting.pop(number)
+        if not isinstance(answer, Casualty):
+            self._model_faults = 0
+            yield answer
             return
-        if error:
-            raise error
-        yield item
+        yield Lost(item, answer.cause)
+        self._model_faults += stage > 0
+        if self._model_faults == _MODEL_FAULTS_IN_A_ROW:
+            raise CardiqcError(
+                f"{self._model_faults} stacks in a row failed in the models; the last {answer.cause}. That points to "
+                "the machine or the settings. Mend those, and run the same command with --retry-failed."
+            )

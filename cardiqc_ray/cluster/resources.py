@@ -1,6 +1,5 @@
 """How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,10 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 # Two actors keep a GPU busy while each of them crops and pastes on its CPU.
 _ACTORS_PER_GPU = 2
 _CPUS_PER_READER = 8
+_READERS_PER_GPU_ACTOR = 4
 _MEMORY_PER_ACTOR = 1.25 * 2**30
+# With less work waiting than this for each model actor, the job would end before a new node was ready.
+_STACKS_WORTH_A_NODE = 300
 
 
 @dataclass(frozen=True)
@@ -27,21 +29,6 @@ class Pool:
     cpus: float
     gpus: float = 0
     threads: int = 1
-
-
-def free_nodes(patience: float = 60) -> list[Node]:
-    """What no other job holds. Waits a while for a CPU, and for our own last actors to let go of theirs."""
-    import ray
-    from ray._private.state import available_resources_per_node
-
-    start = time.monotonic()
-    while True:
-        free = list(available_resources_per_node().values())
-        nodes = [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in free]
-        cpus, waited = sum(node.cpus for node in nodes), time.monotonic() - start
-        if (cpus and (waited > 3 or cpus == ray.cluster_resources()["CPU"])) or waited > patience:
-            return nodes
-        time.sleep(0.2)
 
 
 def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
@@ -64,10 +51,22 @@ def plan_pools(nodes: Sequence[Node], wanted_gpus: int | None, stacks: int) -> t
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
         models = Pool(min(stacks, gpus * _ACTORS_PER_GPU), cpus=0, gpus=1 / _ACTORS_PER_GPU)
-        return Pool(min(stacks, max(1, cpus - models.size), 4 * models.size), cpus=0.5), models
+        return Pool(min(stacks, max(1, cpus - models.size), _READERS_PER_GPU_ACTOR * models.size), cpus=0.5), models
     fitting = sum(int(min(node.cpus, max(1, node.memory / _MEMORY_PER_ACTOR))) for node in nodes)
     size = min(stacks, fitting)
-    return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // size)))
+    return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // fitting)))
+
+
+def plan_growth(nodes: Sequence[Node], readers: Pool, models: Pool, wanted_gpus: int | None, stacks: int) -> list[Node]:
+    """The nodes to ask an autoscaler for: as many again of each kind that is fully at work."""
+    if stacks < _STACKS_WORTH_A_NODE * models.size:
+        return []
+    plain = [node for node in nodes if node.cpus and not node.gpus]
+    if not models.gpus:
+        return plain
+    with_gpus = [node for node in nodes if node.gpus]
+    starved = readers.size < _READERS_PER_GPU_ACTOR * models.size
+    return (with_gpus if wanted_gpus is None else []) + (plain if starved else [])
 
 
 def plan_scanners(nodes: Sequence[Node], tasks: int) -> Pool:

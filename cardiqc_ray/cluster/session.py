@@ -2,16 +2,19 @@
 
 import logging
 import os
+import platform
 import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from cardiqc_ray.cluster.nodes import live_nodes
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
+_SECONDS_TO_LOOK = 120
 # Without these, glibc hands every large tensor back to the kernel and faults it in again.
 WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
@@ -27,6 +30,10 @@ def offline_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         # Packages installed with `pip install --user` are looked for under HOME.
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),
+        # And so are the credentials for S3.
+        "AWS_CONFIG_FILE": os.environ.get("AWS_CONFIG_FILE") or str(Path.home() / ".aws/config"),
+        "AWS_SHARED_CREDENTIALS_FILE": os.environ.get("AWS_SHARED_CREDENTIALS_FILE")
+        or str(Path.home() / ".aws/credentials"),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -53,6 +60,37 @@ class Session(ExitStack):
                 "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
             )
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+        self._needs: dict[str, Callable[[], bool]] = {}
+
+    def require(self, name: str, is_visible: Callable[[], bool]) -> None:
+        """Note a place that the workers must see, for `check_workers`."""
+        self._needs[name] = is_visible
+
+    def check_workers(self) -> None:
+        """Refuse the job if any node can't see a place, where each of its stacks would otherwise fail."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        nodes = live_nodes()
+        if nodes == {ray.get_runtime_context().get_node_id()}:
+            return
+        for name, is_visible in self._needs.items():
+            look = ray.remote(_host_if_blind)
+            asked = [
+                look.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+                    is_visible
+                )
+                for node in nodes
+            ]
+            blind = []
+            for answer in ray.wait(asked, num_returns=len(asked), timeout=_SECONDS_TO_LOOK)[0]:
+                with suppress(ray.exceptions.RayError):  # The node has just gone.
+                    blind += ray.get(answer)
+            if blind:
+                raise UsageError(
+                    f"{name} can't be seen from {len(blind)} of the cluster's {len(nodes)} nodes, such as {blind[0]}. "
+                    "Mount it at the same path on every node, or put it on S3 and give every node the credentials."
+                )
 
     def start(self) -> None:
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -64,6 +102,13 @@ class Session(ExitStack):
         else:
             _join(self._address)
         self.callback(sys.modules["ray"].shutdown)
+
+
+def _host_if_blind(is_visible: Callable[[], bool]) -> list[str]:
+    with suppress(CardiqcError, OSError):
+        if is_visible():
+            return []
+    return [platform.node()]
 
 
 def _start() -> None:

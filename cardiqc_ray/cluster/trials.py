@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
-from cardiqc_ray.cluster.resources import free_nodes, plan_trials
+from cardiqc_ray.cluster.nodes import free_nodes
+from cardiqc_ray.cluster.resources import plan_trials
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.s3 import S3Path
 
 Metrics = dict[str, float]
 
@@ -24,7 +26,7 @@ def run_trials(
     trials: Sequence[Trial],
     data: Any,
     gpus: int | None,
-    logs: Path,
+    logs: Location,
     progress: Callable[[str, Metrics], None],
 ) -> None:
     """Run every trial on `data`, which is shipped once. A trial keeps its own results."""
@@ -33,6 +35,7 @@ def run_trials(
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     pool = plan_trials(free_nodes(), gpus, len(trials))
+    session.check_workers()
 
     def run(config: dict[str, int], data: Any) -> None:
         trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)
@@ -51,7 +54,8 @@ def run_trials(
         param_space={"index": tune.grid_search(list(range(len(trials))))},
         tune_config=tune.TuneConfig(max_concurrent_trials=pool.size),
         run_config=tune.RunConfig(
-            storage_path=str(logs.resolve()),
+            storage_path=logs.key if isinstance(logs, S3Path) else str(logs.resolve()),
+            storage_filesystem=logs.filesystem if isinstance(logs, S3Path) else None,
             verbose=0,
             callbacks=[Relay()],
             failure_config=tune.FailureConfig(fail_fast=True),

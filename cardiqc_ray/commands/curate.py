@@ -1,5 +1,7 @@
 """`cardiqc curate`: the main job."""
 
+import hashlib
+import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -8,18 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from cardiqc_ray import __version__
-from cardiqc_ray.cluster.dataflow import through_models
+from cardiqc_ray.cluster.dataflow import Lost, through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.scan import RunSummary, check_folders, conclude, freeze_manifest
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
+from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.io.run_folder import RunFolder, description_of, open_run
+from cardiqc_ray.io.run_progress import Meter, Tally
 from cardiqc_ray.io.settings import read_config, read_spacing
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.tables import Counts
 from cardiqc_ray.models.bundle import Bundle, open_bundle
-from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.read import Read
 from cardiqc_ray.pipelines.stages import build_analyser
 
@@ -27,10 +34,10 @@ _LIBRARIES = ("ray", "torch", "ultralytics", "opencv-python", "scikit-learn", "n
 
 
 def curate(
-    source: Path,
-    out: Path,
+    source: Location | str,
+    out: Location | str,
     *,
-    bundle: Path | None = None,
+    bundle: Location | str | None = None,
     config: Path | None = None,
     address: str | None = None,
     groups: Path | None = None,
@@ -46,25 +53,75 @@ def curate(
         curation = settings.curate.model_copy(update={"spacing": read_spacing(spacing)})
         settings = settings.model_copy(update={"curate": curation})
     check_agrees(settings, models)
-    load_gate(models)  # Or only a worker would find a gate that can't be loaded, and after the whole scan.
+    source, out = locate(source), locate(out)
     check_folders(source, out)
     with open_run(out, key_file) as run, Session(address) as session:
         _begin(run, models, settings)
-        manifest = freeze_manifest(source, run, session, progress)
-        waiting = {run.stack_id(ref): ref for ref in manifest.stacks if _is_due(run, ref, manifest, retry_failed)}
-        read = Read(source.absolute(), models.index.recipe.enhancement, settings.curate)
-        build = partial(build_analyser, models, settings)
-        try:
-            progress.count("Curating stacks", 0, len(waiting))
-            results = through_models(session, list(waiting.items()), read, build, settings.resources.gpus)
-            for done, result in enumerate(results, 1):
-                run.commit(result, run.signature(waiting[result.record.stack_id], manifest))
-                progress.count("Curating stacks", done, len(waiting))
-        finally:
-            counts, notes = conclude(run, manifest, table)
-    if models.trabeculae_note and counts.stacks[Status.OK]:
-        notes.append(models.trabeculae_note)
+        # All that shapes the tables. While it stays the same, a finished run needs no second scan.
+        inputs = (__version__, _listing(source, out), table, models.hash, settings.curate, read_decisions(out))
+        description = description_of(out)
+        finished = description.get("finished")
+        if finished and finished["fingerprint"] == run.fingerprint(inputs) and not retry_failed:
+            counts, notes = Counts.from_json(description["counts"]), finished["notes"]
+            progress.say("Nothing under INPUT has changed since this run was finished.")
+        else:
+            _check_gate(models)
+            manifest = freeze_manifest(source, run, session, progress, settings.resources)
+            try:
+                _work(source, run, manifest, session, models, settings, retry_failed, progress)
+            finally:
+                counts, notes = conclude(run, manifest, table)
+            if models.trabeculae_note and counts.stacks[Status.OK]:
+                notes.append(models.trabeculae_note)
+            run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
     return RunSummary(out, counts, time.monotonic() - started, notes)
+
+
+def _work(
+    source: Location,
+    run: RunFolder,
+    manifest: Manifest,
+    session: Session,
+    bundle: Bundle,
+    settings: Config,
+    retry_failed: bool,
+    progress: Progress,
+) -> None:
+    waiting, tally = dict[str, StackRef](), Tally("curating")
+    for ref, record in run.records(manifest):
+        if record.status == Status.PENDING or (retry_failed and record.status == Status.FAILED and not ref.refusal):
+            waiting[record.stack_id] = ref
+        else:
+            tally.add(record)
+    tally.stacks[Status.PENDING] = len(waiting)
+    meter = Meter(run.path, tally)
+
+    def signed(outcome: Result | Lost) -> tuple[Result, str]:
+        if isinstance(outcome, Lost):
+            outcome = Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.cause}"))
+        return outcome, run.signature(waiting[outcome.record.stack_id], manifest)
+
+    read = Read(source.absolute(), bundle.index.recipe.enhancement, settings.curate)
+    build = partial(build_analyser, bundle, settings)
+    progress.count("Curating stacks", 0, len(waiting))
+    outcomes = through_models(session, list(waiting.items()), read, build, settings.resources)
+    for done, record in enumerate(run.commit_all(map(signed, outcomes)), 1):
+        meter.committed(record)
+        progress.count("Curating stacks", done, len(waiting))
+
+
+def _listing(source: Location, out: Location) -> str:
+    digest = hashlib.sha256(os.fsencode(str(source.resolve())))
+    for entry in Store(source.absolute()).files(out):
+        digest.update(ascii(entry).encode())
+    return digest.hexdigest()
+
+
+def _check_gate(bundle: Bundle) -> None:
+    """Or only a worker would find a gate that can't be loaded, and after the whole scan."""
+    from cardiqc_ray.models.gate_file import load_gate  # scikit-learn takes seconds to import.
+
+    load_gate(bundle)
 
 
 def check_agrees(settings: Config, bundle: Bundle) -> None:
@@ -113,8 +170,3 @@ def _begin(run: RunFolder, bundle: Bundle, settings: Config) -> None:
         },
         versions={"cardiqc": __version__} | {name: version(name) for name in _LIBRARIES},
     )
-
-
-def _is_due(run: RunFolder, ref: StackRef, manifest: Manifest, retry_failed: bool) -> bool:
-    record = run.record(ref, manifest)
-    return record is None or (retry_failed and record.status == Status.FAILED and not ref.refusal)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cardiqc_ray.cluster.dataflow import through_models
+from cardiqc_ray.cluster.dataflow import Lost, through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.curate import check_agrees
 from cardiqc_ray.commands.progress import SILENT, Progress
@@ -15,6 +15,7 @@ from cardiqc_ray.core.types import Observation, Row
 from cardiqc_ray.io.atomic import write_json
 from cardiqc_ray.io.folders import claim, private_folder
 from cardiqc_ray.io.label_maps import read_legend
+from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.io.tables import write_table
 from cardiqc_ray.models.bundle import open_bundle
@@ -27,17 +28,17 @@ from cardiqc_ray.training.scoring import compare, summarise
 
 @dataclass(frozen=True)
 class Evaluation:
-    folder: Path
+    folder: Location
     scores: Row
     notes: list[str]
 
 
 def evaluate(
-    data: Path,
+    data: Location | str,
     labels: str,
-    out: Path,
+    out: Location | str,
     *,
-    bundle: Path | None = None,
+    bundle: Location | str | None = None,
     config: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
@@ -45,6 +46,7 @@ def evaluate(
     """Score the bundle on the patients under `data` that it was neither trained nor calibrated on."""
     models, settings, legend = open_bundle(bundle), read_config(config), read_legend(labels)
     check_agrees(settings, models)
+    data, out = locate(data), locate(out)
     recipe, gate = models.index.recipe, load_gate(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
         distinct, repeats = without_repeats(read_cases(data, legend))
@@ -86,7 +88,9 @@ def observe_cases(
     build = partial(build_numbered_observer, recipe, files, settings)
     seen: dict[int, Observation] = {}
     items = [(number, case.stack) for number, case in enumerate(cases)]
-    for number, observation in through_models(session, items, read, build, settings.resources.gpus):
-        seen[number] = observation
+    for outcome in through_models(session, items, read, build, settings.resources):
+        if isinstance(outcome, Lost):  # A score without that patient would flatter the bundle.
+            raise CardiqcError(f"{cases[outcome.item[0]].patient} {outcome.cause}.")
+        seen[outcome[0]] = outcome[1]
         progress.count(task, len(seen), len(cases))
     return [seen[number] for number in range(len(cases))]

@@ -2,30 +2,37 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from cardiqc_ray.cluster.dataflow import across_cpus
+from cardiqc_ray.cluster.dataflow import Lost, across_cpus, on_this_machine
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import SILENT, Progress
-from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.manifest import Manifest, Source, Status
+from cardiqc_ray.core.config import Resources
+from cardiqc_ray.core.errors import InputError, UsageError
+from cardiqc_ray.core.manifest import Manifest, Refusal, Source, Status
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.inventory import Findings, take_inventory
+from cardiqc_ray.io.locations import Location, is_inside, locate
 from cardiqc_ray.io.run_folder import RunFolder, open_run
-from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.io.run_progress import scanning
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Finding, Survey
 from cardiqc_ray.io.tables import Counts, group_of, write_tables
 from cardiqc_ray.methods.review import reviewed, standing
 
 _FILES_PER_TASK = 500
 # Fewer files are scanned sooner than Ray starts.
 _FILES_WORTH_RAY = 5000
+_LIMITS = Resources()
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    run: Path
+    run: Location
     counts: Counts
     seconds: float
     notes: list[str] = field(default_factory=list)
@@ -36,8 +43,8 @@ class RunSummary:
 
 
 def scan(
-    source: Path,
-    out: Path,
+    source: Location | str,
+    out: Location | str,
     *,
     address: str | None = None,
     groups: Path | None = None,
@@ -46,6 +53,7 @@ def scan(
 ) -> RunSummary:
     """List the files and stacks under `source` in the run `out`. Stacks that were curated stay so."""
     started, table = time.monotonic(), read_groups(groups) if groups else None
+    source, out = locate(source), locate(out)
     check_folders(source, out)
     with open_run(out, key_file) as run, Session(address) as session:
         manifest = freeze_manifest(source, run, session, progress)
@@ -53,30 +61,49 @@ def scan(
     return RunSummary(out, counts, time.monotonic() - started, notes)
 
 
-def check_folders(source: Path, out: Path) -> None:
+def check_folders(source: Location, out: Location) -> None:
     if not source.exists():
         raise UsageError(f"INPUT {source} doesn't exist.")
-    if source.resolve().is_relative_to(out.resolve()):
+    if is_inside(source, out):
         raise UsageError("INPUT lies inside --out. Choose another folder for --out.")
 
 
-def freeze_manifest(source: Path, run: RunFolder, session: Session, progress: Progress) -> Manifest:
-    manifest = take_manifest(source, run, session, progress)
-    run.check_input(source, manifest)
+def freeze_manifest(
+    source: Location, run: RunFolder, session: Session, progress: Progress, limits: Resources = _LIMITS
+) -> Manifest:
+    with scanning(run.path):
+        manifest = take_manifest(source, run, session, progress, limits)
+        run.check_input(source, manifest)
+    run.describe(finished=None)
     return manifest
 
 
-def take_manifest(source: Path, run: RunFolder, session: Session, progress: Progress) -> Manifest:
+def take_manifest(
+    source: Location, run: RunFolder, session: Session, progress: Progress, limits: Resources = _LIMITS
+) -> Manifest:
     """What is under `source` now. This writes nothing."""
     survey = Survey(source.absolute())
+    store = Store(survey.root)
+    worth_ray = _FILES_WORTH_RAY if isinstance(source, Path) else _FILES_PER_TASK
 
     def examine(sources: Sequence[Source]) -> Iterator[Findings]:
+        for sample in sources[:1]:
+            with suppress(InputError):
+                session.require("INPUT", partial(store.has, sample, store.size(sample)))
         tasks = [sources[start : start + _FILES_PER_TASK] for start in range(0, len(sources), _FILES_PER_TASK)]
-        done = 0
-        for findings in across_cpus(session, tasks, survey) if len(sources) >= _FILES_WORTH_RAY else map(survey, tasks):
+        done, spread = 0, partial(across_cpus, session) if len(sources) >= worth_ray else on_this_machine
+        for findings in spread(tasks, survey, limits):
+            if isinstance(findings, Lost):
+                findings = dict(one_by_one(findings.item))
             done += len(findings)
             progress.count("Scanning files", done, len(sources))
             yield findings
+
+    def one_by_one(sources: Sequence[Source]) -> Iterator[tuple[Source, Finding]]:
+        for found in on_this_machine([[source] for source in sources], survey, limits):
+            if isinstance(found, Lost):
+                found = {found.item[0]: Refusal(Status.FAILED, f"reading its header {found.cause}")}
+            yield from found.items()
 
     return take_inventory(survey.root, run.path, examine)
 

@@ -10,8 +10,9 @@ from cardiqc_ray.commands.evaluate import Evaluation, observe_cases, repeat_note
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.atomic import write_bytes, write_json
-from cardiqc_ray.io.folders import claim, private_folder
+from cardiqc_ray.io.folders import claim, marker, private_folder
 from cardiqc_ray.io.label_maps import read_legend
+from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.models.bundle import CARD, GATE, INDEX, Bundle, GateRecord, Index, sha256
 from cardiqc_ray.models.gate import TERMS
@@ -28,9 +29,9 @@ from cardiqc_ray.training.split import split_patients
 
 
 def train(
-    data: Path,
+    data: Location | str,
     labels: str,
-    out: Path,
+    out: Location | str,
     *,
     config: Path | None = None,
     address: str | None = None,
@@ -38,10 +39,11 @@ def train(
 ) -> Evaluation:
     """Make the bundle `out` from labelled scans. Stopped, the same call goes on from its checkpoints."""
     settings, legend = read_config(config), read_legend(labels)
-    recipe = settings.recipe
+    recipe, data, out = settings.recipe, locate(data), locate(out)
     with claim(out, "bundle"), Session(address) as session:
         if (out / INDEX).exists():
             raise UsageError(f"{out} already holds a finished bundle. Choose another folder for --out.")
+        session.require("BUNDLE", marker(out.absolute(), "bundle").exists)
         distinct, repeats = without_repeats(read_cases(data, legend))
         for note in repeat_notes(repeats):
             progress.say(note)

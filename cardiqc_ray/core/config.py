@@ -156,6 +156,8 @@ class Resources(Section):
 
     gpus: int | None = Field(default=None, ge=0)
     batch: PositiveInt = 32
+    seconds_per_stack: PositiveFloat = 600
+    gb_per_stack: PositiveFloat | None = None
 
 
 class Config(Recipe):

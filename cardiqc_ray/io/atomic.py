@@ -1,28 +1,50 @@
-"""Files that are whole or absent, whenever the process dies."""
+"""Files that are whole or absent, whenever the process or its machine dies."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.s3 import S3Path
+
+_DRAFT = ".cardiqc-draft"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Location) -> Iterator[Path]:
     """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name."""
+    if isinstance(path, S3Path):
+        with NamedTemporaryFile(suffix=_DRAFT) as file:
+            yield Path(file.name)
+            path.write_bytes(Path(file.name).read_bytes())
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}{_DRAFT}")
     try:
         yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed command left."""
+    for draft in folder.rglob(f".*{_DRAFT}"):
+        draft.unlink()
+
+
+def write_bytes(path: Location, content: bytes) -> None:
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def write_json(path: Path, content: object) -> None:
+def write_json(path: Location, content: object) -> None:
     write_bytes(path, (json.dumps(content, indent=1, allow_nan=False) + "\n").encode())

@@ -1,38 +1,78 @@
 """Output folders: never someone else's, and never written by two commands at once."""
 
 import fcntl
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.io.atomic import remove_drafts
+from cardiqc_ray.io.lease import is_leased, lease
+from cardiqc_ray.io.locations import Location, names_in
+from cardiqc_ray.io.s3 import S3Path
+
+_LEASES = ".cardiqc-leases"
+
+
+def marker(folder: Location, kind: str) -> Location:
+    return folder / f".cardiqc-{kind}"
 
 
 @contextmanager
-def claim(folder: Path, kind: str, known_by: str | None = None) -> Iterator[None]:
+def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[None]:
     """Hold `folder` for output of this `kind`. It must be new, empty, or an earlier output of the kind.
 
-    A copy may have lost the hidden lock file, so the file `known_by` also marks an earlier output.
-    The system drops the lock when its holder dies, so a dead run never blocks the next.
+    A copy may have lost the hidden marker, so the file `known_by` also marks an earlier output.
+    A lock ends with its holder, so a dead run never blocks the next.
     """
-    lock = folder / f".cardiqc-{kind}"
+    mark = marker(folder, kind)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        ours = lock.exists() or (known_by and (folder / known_by).is_file() and (folder / "private").is_dir())
-        if not ours and any(entry.name != ".DS_Store" for entry in folder.iterdir()):
+        if isinstance(folder, Path):
+            folder.mkdir(parents=True, exist_ok=True)
+        names = set(names_in(folder)) - {".DS_Store"}
+        if folder.is_file() or not (mark.name in names or {known_by, "private"} <= names or not names):
             raise UsageError(f"{folder} holds other files. Choose a new or empty folder for --out.")
-        held = lock.open("a")
+        if mark.name not in names:
+            mark.write_bytes(b"")
     except OSError as error:
         raise UsageError(f"Can't write to {folder}: {error.strerror}.") from error
-    with held:
-        try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"Another cardiqc command is writing to {folder}. Wait for it to end.") from None
+    with lease(mark.parent / _LEASES) if isinstance(mark, S3Path) else _lock(mark) as held:
+        if not held:
+            raise UsageError(f"Another cardiqc command is writing to {folder}. Wait for it to end, or stop it.")
+        if isinstance(folder, Path):
+            remove_drafts(folder)
         yield
 
 
-def private_folder(folder: Path) -> Path:
-    """The one place in an output for paths and identifiers, closed to other users."""
-    (folder / "private").mkdir(mode=0o700, exist_ok=True)
+@contextmanager
+def _lock(path: Path) -> Iterator[bool]:
+    """Tried for a moment, since `is_claimed` takes the lock to look at it."""
+    with path.open("a") as file:
+        held = False
+        for _ in range(5):
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held = True
+                break
+            time.sleep(0.05)
+        yield held
+
+
+def is_claimed(folder: Location, kind: str) -> bool:
+    mark = marker(folder, kind)
+    if isinstance(mark, S3Path):
+        return is_leased(mark.parent / _LEASES)
+    try:
+        with mark.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def private_folder(folder: Location) -> Location:
+    """The one place in an output for paths and identifiers. On a disk, it is closed to other users."""
+    if isinstance(folder, Path):
+        (folder / "private").mkdir(mode=0o700, exist_ok=True)
     return folder / "private"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import cast
 
 from cardiqc_ray.core.errors import BadInput, InputError
@@ -11,6 +11,7 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.dicom.exams import assemble_dicom
 from cardiqc_ray.io.limits import MAX_SLICES
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.nifti import NiftiHeader, nifti_stem
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import Finding, Picture, Zip, is_info, is_nifti, is_picture
@@ -20,7 +21,7 @@ Findings = dict[Source, Finding]
 
 
 def take_inventory(
-    root: Path, leave_out: Path | None, survey: Callable[[Sequence[Source]], Iterable[Findings]]
+    root: Location, leave_out: Location | None, survey: Callable[[Sequence[Source]], Iterable[Findings]]
 ) -> Manifest:
     """`survey` examines sources, in whatever order and on whatever machines it likes."""
     manifest = Manifest()

@@ -4,7 +4,9 @@ import hmac
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,10 +17,12 @@ from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.io.atomic import write_bytes, write_json
 from cardiqc_ray.io.folders import claim, private_folder
+from cardiqc_ray.io.locations import Location, locate, names_in
 from cardiqc_ray.io.records import Record, Result
 
 FORMAT_VERSION = 1
 _MIN_KEY_BYTES = 16
+_RECORDS_IN_MEMORY = 256
 
 
 def mask_name(stack_id: str, phase: str) -> str:
@@ -34,8 +38,10 @@ def outlines_name(stack_id: str) -> str:
 
 
 class RunFolder:
-    def __init__(self, path: Path, key: bytes) -> None:
+    def __init__(self, path: Location, key: bytes) -> None:
         self.path, self._key = path, key
+        # A store's latency, not its bandwidth, limits how fast small files come and go.
+        self.requests_at_once = 1 if isinstance(path, Path) else 16
 
     def pseudonym(self, kind: str, text: str) -> str:
         """Keyed, so that nobody can test a guess of a name or an ID against it.
@@ -76,6 +82,19 @@ class RunFolder:
         digest = result.record.digest and self.image_id(result.record.digest)
         write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature, digest=digest)))
 
+    def commit_all(self, signed: Iterable[tuple[Result, str]]) -> Iterator[Record]:
+        """Each record once it is stored. Writing starts at once, and goes on while the next result is awaited."""
+        writing = deque[tuple[Future[None], Record]]()
+        with ThreadPoolExecutor(self.requests_at_once) as pool:
+            for result, signature in signed:
+                writing.append((pool.submit(self.commit, result, signature), result.record))
+                while writing and (len(writing) >= self.requests_at_once or writing[0][0].done()):
+                    writing[0][0].result()
+                    yield writing.popleft()[1]
+            for write, record in writing:
+                write.result()
+                yield record
+
     def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
         """The outcome for the stack as it now is, or None where it is still to be curated."""
         stack_id = self.stack_id(ref)
@@ -88,12 +107,30 @@ class RunFolder:
             return None
         return record if record.signature == self.signature(ref, manifest) else None
 
-    def recorded_ids(self) -> set[str]:
-        return {path.stem for path in self.path.glob("records/*.json")}
+    def records(self, manifest: Manifest) -> Iterator[tuple[StackRef, Record]]:
+        """Every stack by its ID, with its outcome. One that has none yet is pending."""
+        stored = self.recorded_ids()
 
-    def check_input(self, source: Path, manifest: Manifest) -> None:
+        def read(ref: StackRef) -> tuple[StackRef, Record]:
+            record = self.record(ref, manifest) if ref.refusal or self.stack_id(ref) in stored else None
+            return ref, record or Record(self.stack_id(ref), Status.PENDING, None)
+
+        refs = sorted(manifest.stacks, key=self.stack_id)
+        with ThreadPoolExecutor(self.requests_at_once) as pool:
+            for start in range(0, len(refs), _RECORDS_IN_MEMORY):
+                yield from pool.map(read, refs[start : start + _RECORDS_IN_MEMORY])
+
+    def fingerprint(self, *inputs: object) -> str:
+        """Changes with `inputs`, and when a file of results comes or goes."""
+        folders = ("records", "masks", "previews", "tables/stacks", "tables/slices", "private/files")
+        return self.pseudonym("f", repr([inputs, [names_in(self.path / folder) for folder in folders]]))
+
+    def recorded_ids(self) -> set[str]:
+        return {name.removesuffix(".json") for name in names_in(self.path / "records") if name.endswith(".json")}
+
+    def check_input(self, source: Location, manifest: Manifest) -> None:
         """Refuse another archive, whose like-named files would replace this one's results. A moved one is welcome."""
-        noted, here = self.path / "private" / "input", os.fsencode(source.resolve())
+        noted, here = self.path / "private" / "input", os.fsencode(str(source.resolve()))
         if earlier := self.recorded_ids():
             known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
             same_place = noted.exists() and noted.read_bytes() == here
@@ -104,9 +141,9 @@ class RunFolder:
                 )
         write_bytes(noted, here)
 
-    def noted_input(self) -> Path:
+    def noted_input(self) -> Location:
         """Where INPUT was when the run last scanned it."""
-        return Path(os.fsdecode((self.path / "private" / "input").read_bytes()))
+        return locate(os.fsdecode((self.path / "private" / "input").read_bytes()))
 
     def remember_groups(self, groups: Mapping[str, str] | None) -> Mapping[str, str]:
         """The groups given now, or else those given last."""
@@ -118,11 +155,11 @@ class RunFolder:
     def describe(self, **entries: Any) -> None:
         write_json(self.path / "run.json", description_of(self.path) | {"format_version": FORMAT_VERSION} | entries)
 
-    def _record_path(self, stack_id: str) -> Path:
+    def _record_path(self, stack_id: str) -> Location:
         return self.path / "records" / f"{stack_id}.json"
 
 
-def description_of(run: Path) -> dict[str, Any]:
+def description_of(run: Location) -> dict[str, Any]:
     """The content of run.json, which is empty for a new run."""
     path = run / "run.json"
     try:
@@ -136,12 +173,12 @@ def description_of(run: Path) -> dict[str, Any]:
     return stored
 
 
-def claim_run(path: Path) -> AbstractContextManager[None]:
+def claim_run(path: Location) -> AbstractContextManager[None]:
     return claim(path, "run", known_by="run.json")
 
 
 @contextmanager
-def open_run(path: Path, key_file: Path | None = None) -> Iterator[RunFolder]:
+def open_run(path: Location, key_file: Path | None = None) -> Iterator[RunFolder]:
     """The run, new or old, held for writing. A key that the user supplies is never copied: run.json holds a check."""
     supplied = _read_key(key_file)
     with claim_run(path):
@@ -153,7 +190,7 @@ def open_run(path: Path, key_file: Path | None = None) -> Iterator[RunFolder]:
         yield run
 
 
-def read_run(path: Path, key_file: Path | None = None) -> RunFolder:
+def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
     """The run with its key, for a command that changes nothing in it."""
     own = path / "private" / "key"
     run = RunFolder(path, _read_key(key_file) or (own.read_bytes().strip() if own.exists() else b""))

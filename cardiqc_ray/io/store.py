@@ -1,4 +1,4 @@
-"""INPUT as a set of sources that can be listed and opened, whether they lie on disk or in zip files."""
+"""INPUT as a set of sources that can be listed and opened, whether they lie on disk, on S3 or in zip files."""
 
 import functools
 import stat
@@ -14,31 +14,36 @@ from typing import IO
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.manifest import Refusal, Source, Status
 from cardiqc_ray.io.limits import MAX_ZIP_BYTES, check_unpacked
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.s3 import S3Path
 from cardiqc_ray.io.walk import walk
 
 
 @functools.lru_cache(maxsize=2)
-def _zip(path: Path, modified: int) -> zipfile.ZipFile:
+def _zip(path: Location, modified: int) -> zipfile.ZipFile:
     """Kept open, since a large archive's index takes far longer to read than one of its members."""
-    return zipfile.ZipFile(path)
+    return zipfile.ZipFile(path if isinstance(path, Path) else path.open("rb"))
 
 
 @dataclass(frozen=True)
 class Store:
     """`root` is a folder or one file."""
 
-    root: Path
+    root: Location
 
     @functools.cached_property
-    def _base(self) -> Path:
+    def _base(self) -> Location:
         return self.root if self.root.is_dir() else self.root.parent
 
-    def files(self, leave_out: Path | None = None) -> Iterator[tuple[Source, str | Refusal]]:
+    def files(self, leave_out: Location | None = None) -> Iterator[tuple[Source, str | Refusal]]:
         """Each file with a stamp of its size and time, or with the reason why it can't be opened."""
+        if isinstance(self.root, S3Path):
+            yield from _objects(self.root, leave_out)
+            return
         if not self.root.is_dir():
             yield Source(self.root.name), _stamp(self.root)
             return
-        for folder in walk(self.root, leave_out):
+        for folder in walk(self.root, leave_out if isinstance(leave_out, Path) else None):
             relative = folder.path.relative_to(self.root).as_posix()
             if folder.problem:
                 yield Source(relative), Refusal(Status.FAILED, folder.problem)
@@ -58,7 +63,10 @@ class Store:
         with _explained():
             if source.member:
                 return self._archive(source).getinfo(source.member).file_size
-            return (self._base / source.path).stat().st_size
+            return _size_and_time(self._base / source.path)[0]
+
+    def has(self, source: Source, size: int) -> bool:
+        return self.size(source) == size
 
     @contextmanager
     def open(self, source: Source) -> Iterator[IO[bytes]]:
@@ -77,7 +85,24 @@ class Store:
 
     def _archive(self, source: Source) -> zipfile.ZipFile:
         path = self._base / source.path
-        return _zip(path, path.stat().st_mtime_ns)
+        return _zip(path, _size_and_time(path)[1])
+
+
+def _size_and_time(path: Location) -> tuple[int, int]:
+    if isinstance(path, Path):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    with path.reading():
+        if not (info := path.info()).is_file:
+            raise FileNotFoundError
+    return info.size, info.mtime_ns
+
+
+def _objects(root: S3Path, leave_out: Location | None) -> Iterator[tuple[Source, str]]:
+    base, entries = (root, root.listing(recursive=True)) if root.is_dir() else (root.parent, [root.info()])
+    for entry in sorted(entries, key=lambda entry: entry.path):
+        if entry.is_file and not (leave_out and f"s3://{entry.path}".startswith(f"{leave_out}/")):
+            yield Source(entry.path[len(base.key) + 1 :]), f"{entry.size}:{entry.mtime_ns}"
 
 
 def _stamp(path: Path) -> str | Refusal:

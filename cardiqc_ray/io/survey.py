@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 
-from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, ReferenceMask
+from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, ReferenceMask, StorageError
 from cardiqc_ray.core.manifest import Refusal, Source, Status
 from cardiqc_ray.io import acdc, nifti, pictures
 from cardiqc_ray.io.dicom.header import DicomImage, is_dicom, read_images
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.masks import is_mask, named_like_mask
 from cardiqc_ray.io.store import Store
 
@@ -41,7 +42,7 @@ def is_info(source: Source) -> bool:
 
 @dataclass(frozen=True)
 class Survey:
-    root: Path
+    root: Location
 
     def __call__(self, sources: Sequence[Source]) -> dict[Source, Finding]:
         store, findings = Store(self.root), dict[Source, Finding]()
@@ -50,6 +51,8 @@ class Survey:
                 findings[source] = _examine(store, source)
             except InputError as error:
                 findings[source] = error.refusal
+            except StorageError:
+                raise
             except Exception as error:  # One odd file among a million mustn't end the scan.
                 findings[source] = Refusal(Status.FAILED, f"unexpected {type(error).__name__} in reading the header")
         return findings

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,12 +12,14 @@ from cardiqc_ray.core.manifest import Manifest, Source, StackRef, Status
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io import schemas
 from cardiqc_ray.io.atomic import replacing
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.records import Record
 from cardiqc_ray.io.run_folder import RunFolder
+from cardiqc_ray.io.run_progress import Tally
 
 STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
 Review = Callable[[Row, Sequence[Row]], tuple[Row, list[Row]]]
-_ROWS_PER_GROUP = 20_000
+_ROWS_PER_GROUP = 10_000
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
 _PRECEDENCE = (Status.USED, Status.FAILED, Status.SKIPPED)
 
@@ -33,26 +34,32 @@ class Counts:
     flags: Counter[str] = field(default_factory=Counter)
     reasons: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
+    @classmethod
+    def from_json(cls, stored: Row) -> "Counts":
+        reasons = {status: Counter(counts) for status, counts in stored["reasons"].items()}
+        return cls(**{name: Counter(stored[name]) for name in ("files", "stacks", "slices", "flags")}, reasons=reasons)
 
-def write_table(path: Path, rows: list[Row] | pa.Table, schema: pa.Schema | None = None) -> None:
+
+def write_table(path: Location, rows: list[Row] | pa.Table, schema: pa.Schema | None = None) -> None:
     with replacing(path) as draft:
         pq.write_table(pa.Table.from_pylist(rows, schema) if isinstance(rows, list) else rows, draft)
 
 
-def read_table(path: Path) -> pa.Table:
+def read_table(path: Location) -> pa.Table:
     return pq.read_table(pa.BufferReader(path.read_bytes()))
 
 
 def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str], review: Review) -> Counts:
     """`review` gives a stack's row and its slices' their final verdicts."""
+    tally = Tally("ended")
     counts, stacks, waiting = Counts(), list[Row](), list[Row]()
     fates: dict[Source, Row] = {s: _fate(None, *refusal) for s, refusal in manifest.left_out.items()}
     with (
         replacing(run.path / SLICES_FILE) as draft,
         pq.ParquetWriter(draft, schemas.SLICES) as slices,
     ):
-        for ref in sorted(manifest.stacks, key=run.stack_id):
-            record = run.record(ref, manifest) or Record(run.stack_id(ref), Status.PENDING, None)
+        for ref, record in run.records(manifest):
+            tally.add(record)
             _note_sources(fates, ref, record)
             stack, rows = review(_stack_row(run, ref, record, groups), record.slices)
             if record.is_stack:
@@ -71,6 +78,7 @@ def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str], 
         counts.flags.update(row["flags"])
     write_table(run.path / STACKS_FILE, stacks, schemas.STACKS)
     _write_files(run, fates, counts)
+    tally.save(run.path)
     return counts
 
 

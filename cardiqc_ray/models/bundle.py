@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.atomic import write_bytes, write_json
+from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import explain
 
 FORMAT_VERSION = 1
@@ -68,15 +69,15 @@ class Bundle:
     def trabeculae_note(self) -> str | None:
         return DERIVED_NOTE if self.index.trabeculae == "derived" else None
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         for name, content in self.files.items():
             write_bytes(folder / name, content)
         write_json(folder / INDEX, self.index.model_dump(mode="json"))
 
 
-def open_bundle(folder: Path | None) -> Bundle:
-    """The bundle in `folder`, or the starter bundle."""
-    folder = folder or STARTER
+def open_bundle(where: Location | str | None) -> Bundle:
+    """The bundle in a folder, or the starter bundle."""
+    folder = locate(where or STARTER)
     try:
         stored = json.loads((folder / INDEX).read_bytes())
         if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:

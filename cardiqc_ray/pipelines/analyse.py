@@ -28,8 +28,8 @@ class Analyse:
             return parcel
         try:
             return self._analyse(parcel)
-        except (torch.OutOfMemoryError, torch.AcceleratorError):
-            raise  # The machine's fault, not the stack's: it would fail the rest of the archive too.
+        except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
+            raise  # The process may be spoilt for the next stack, so whoever runs it tries again in a new one.
         except Exception as error:
             return refused(parcel.stack_id, error)
 

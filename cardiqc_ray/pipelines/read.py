@@ -2,12 +2,12 @@
 
 import traceback
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from cardiqc_ray.core.config import Curation, Enhancement
-from cardiqc_ray.core.errors import InputError, ReferenceMask
+from cardiqc_ray.core.errors import InputError, ReferenceMask, StorageError
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.types import Spacing
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.io.store import Store
@@ -35,7 +35,7 @@ def refused(stack_id: str, error: Exception) -> Result:
 
 @dataclass(frozen=True)
 class Read:
-    root: Path
+    root: Location
     enhancement: Enhancement
     curation: Curation
 
@@ -46,5 +46,7 @@ class Read:
             if self.curation.spacing and not stack.grid.spacing:
                 stack = replace(stack, grid=replace(stack.grid, spacing=Spacing(*self.curation.spacing[::-1])))
             return Parcel(stack_id, prepare(stack, self.enhancement), masks, stack.digest)
+        except (MemoryError, StorageError):
+            raise
         except Exception as error:
             return refused(stack_id, error)

@@ -1,7 +1,8 @@
 """Labelled scans, read and checked before any training starts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -10,23 +11,27 @@ from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Array, Label, LabelMap
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.label_maps import Legend
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.nifti import nifti_stem, read_nifti
 from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.walk import Folder, walk
+from cardiqc_ray.io.walk import natural
 from cardiqc_ray.methods.shapes import ring_closure
 from cardiqc_ray.training.cases import Case
 
 
-def read_cases(root: Path, legend: Legend) -> list[Case]:
+def read_cases(root: Location, legend: Legend) -> list[Case]:
     """Every patient folder in ACDC's layout under `root`. One error names all that are at fault."""
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
-    cases, faults = [], []
-    for folder in walk(root):
-        if acdc.INFO in folder.names:
-            patient = root.resolve().name if folder.path == root else folder.path.relative_to(root).as_posix()
+    cases, faults, folders = [], [], defaultdict[str, list[str]](list)
+    for source, _ in Store(root).files():
+        path = PurePosixPath(source.path)
+        folders[str(path.parent)].append(path.name)
+    for folder, names in sorted(folders.items(), key=lambda entry: natural(entry[0])):
+        if acdc.INFO in names:
+            patient, place = (root.resolve().name, root) if folder == "." else (folder, root / folder)
             try:
-                cases.append(_read_case(patient, folder, legend))
+                cases.append(_read_case(patient, Store(place), names, legend))
             except InputError as error:
                 faults.append(f"{patient}: {error}.")
     if faults:
@@ -57,10 +62,9 @@ def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
     return [case for case in cases if case.patient not in repeats], repeats
 
 
-def _read_case(patient: str, folder: Folder, legend: Legend) -> Case:
-    store = Store(folder.path)
+def _read_case(patient: str, store: Store, files: list[str], legend: Legend) -> Case:
     info = acdc.read_info(store, Source(acdc.INFO))
-    names = [name for name in folder.names if not name.startswith(".") and not acdc.is_cine(name)]
+    names = [name for name in files if not name.startswith(".") and not acdc.is_cine(name)]
     images = acdc.choose_images(info, [Source(name) for name in names])
     stack = acdc.read_patient(store, images, info.ed_es)
     by_stem = {nifti_stem(name): name for name in names}

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
+from io import BytesIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from cardiqc_ray.core.config import Schedule
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.io.atomic import replacing
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.training.optimisers import optimisers, rate_at
 
 Report = Callable[[dict[str, float]], None]
@@ -22,13 +24,13 @@ def fit(
     batch_loss: Callable[[np.random.Generator], Tensor],
     schedule: Schedule,
     seed: int,
-    checkpoint: Path,
+    checkpoint: Location,
     report: Report,
 ) -> None:
     """Each step's batch depends only on the seed and the step, so a resumed run sees the same batches."""
     steppers, done = optimisers(network, schedule), 0
     if checkpoint.exists():
-        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        state = _load(checkpoint)
         network.load_state_dict(state["network"])
         for stepper, saved in zip(steppers, state["optimisers"], strict=True):
             stepper.load_state_dict(saved)
@@ -57,5 +59,9 @@ def fit(
             losses, saved_at = [], time.monotonic()
 
 
-def trained_weights(checkpoint: Path) -> dict[str, Tensor]:
-    return torch.load(checkpoint, map_location="cpu", weights_only=True)["network"]
+def trained_weights(checkpoint: Location) -> dict[str, Tensor]:
+    return _load(checkpoint)["network"]
+
+
+def _load(checkpoint: Location) -> dict[str, Any]:
+    return torch.load(BytesIO(checkpoint.read_bytes()), map_location="cpu", weights_only=True)

@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cardiqc_ray.core.config import Recipe
+from cardiqc_ray.io.locations import Location
 from cardiqc_ray.models.detector import build_detector, detection_loss
 from cardiqc_ray.models.runtime import Runtime, use_threads
 from cardiqc_ray.models.vitunet import ViTUNeT
@@ -26,7 +26,7 @@ class NetworkTrial:
     name: str
     recipe: Recipe
     member: int | None
-    checkpoint: Path
+    checkpoint: Location
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
         use_threads(threads)
@@ -64,7 +64,7 @@ class NetworkTrial:
         fit(network, batch_loss, config.schedule, seed, self.checkpoint, report)
 
 
-def plan_trials(recipe: Recipe, cases: Sequence[Case], folder: Path) -> list[NetworkTrial]:
+def plan_trials(recipe: Recipe, cases: Sequence[Case], folder: Location) -> list[NetworkTrial]:
     """The detector, then the segmenters.
 
     A checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one.

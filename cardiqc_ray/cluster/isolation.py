@@ -1,0 +1,151 @@
+"""A stage in a process of its own, so that an input which crashes it, hangs it or fills the memory fails alone."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from cardiqc_ray.cluster.session import WORKER_ENVIRONMENT
+from cardiqc_ray.core.config import Resources
+from cardiqc_ray.core.errors import CardiqcError
+
+Stage = Callable[[Any], Any]
+_ENVIRONMENT = WORKER_ENVIRONMENT | {"OPENCV_FOR_THREADS_NUM": "1"}
+_TRIES = 2
+_SECONDS_TO_BUILD = 600
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+@dataclass(frozen=True)
+class Casualty:
+    """In place of a result. `cause` completes "the input ...", and names no path."""
+
+    cause: str
+
+
+def ready_made(stage: Stage) -> Stage:
+    """The builder of a stage that needs no building."""
+    return stage
+
+
+class Isolated:
+    """Takes and gives pickles, so that its holder needs none of the stage's libraries.
+
+    A failed input is tried again in a new process. A `CardiqcError` isn't the input's fault, and is raised here.
+    """
+
+    def __init__(self, build: Callable[[], Stage], limits: Resources) -> None:
+        self._build, self._seconds = pickle.dumps(build), limits.seconds_per_stack
+        self._gb = limits.gb_per_stack
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __call__(self, item: bytes) -> bytes | Casualty:
+        for _ in range(_TRIES):
+            self.start()
+            if isinstance(answer := self._ask(item, self._seconds), bytes):
+                break
+        return answer
+
+    def start(self) -> None:
+        for _ in range(0 if self._process else _TRIES):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._process = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-P",
+                        "-c",
+                        f"import {__name__} as i; i.serve({theirs.fileno()}, {self._seconds})",
+                    ],
+                    stdin=subprocess.PIPE,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                )
+            self._line = Connection(ours.detach())
+            if isinstance(answer := self._ask(self._build, _SECONDS_TO_BUILD), bytes):
+                break
+        if not self._process:
+            assert isinstance(answer, Casualty)
+            raise CardiqcError(f"A worker couldn't start: loading {answer.cause}.")
+
+    def close(self) -> None:
+        if self._process:
+            with self._process as process:
+                process.kill()
+            self._line.close()
+            self._process = None
+
+    def _ask(self, request: bytes, seconds: float) -> bytes | Casualty:
+        try:
+            self._line.send_bytes(request)
+            answer = self._wait(seconds) or self._line.recv() or self._line.recv_bytes()
+        except (EOFError, OSError, psutil.Error):
+            assert self._process
+            status = self._process.wait()
+            answer = Casualty(f"crashed its process ({signal.strsignal(-status) if status < 0 else f'exit {status}'})")
+        if not isinstance(answer, bytes):
+            self.close()
+        if isinstance(answer, CardiqcError):
+            raise answer
+        return answer
+
+    def _wait(self, seconds: float) -> Casualty | None:
+        assert self._process
+        deadline, process = time.monotonic() + seconds, psutil.Process(self._process.pid)
+        gb = self._gb or psutil.virtual_memory().total / 2e9
+        while not self._line.poll(_SECONDS_BETWEEN_LOOKS):
+            if process.memory_info().rss > gb * 1e9:
+                return Casualty(f"needed more than {gb:.3g} GB of memory (resources.gb_per_stack)")
+            if time.monotonic() > deadline:
+                return Casualty(f"took more than {seconds:g} s (resources.seconds_per_stack)")
+        return None
+
+
+def serve(descriptor: int, seconds: float) -> None:
+    """The other process. Its first request is the stage's builder. Each answer is a fault, or None and a pickle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_holder, daemon=True).start()
+    line, stage = Connection(descriptor), None
+    with suppress(EOFError, OSError):
+        while True:
+            request = line.recv_bytes()
+            try:
+                if stage is None:
+                    stage, answer = pickle.loads(request)(), b"ready"
+                else:
+                    # This timer needs no interpreter, so it ends even a hung library whose holder has been killed.
+                    faulthandler.dump_traceback_later(seconds + 60, exit=True)
+                    answer = pickle.dumps(stage(pickle.loads(request)))
+                    faulthandler.cancel_dump_traceback_later()
+            except Exception as error:
+                line.send(_fault(error, building=stage is None))
+            else:
+                line.send(None)
+                line.send_bytes(answer)
+
+
+def _fault(error: Exception, building: bool) -> Casualty | CardiqcError:
+    """An input's error may quote its path, so only its kind is passed on."""
+    kind = type(error).__name__
+    if isinstance(error, CardiqcError):
+        return error
+    if building:
+        return CardiqcError(f"A worker couldn't start: {kind}: {error}")
+    return Casualty("ran out of memory" if "MemoryError" in kind else f"raised {kind}")
+
+
+def _end_with_holder() -> None:
+    os.read(0, 1)
+    os._exit(1)

@@ -1,0 +1,37 @@
+"""`cardiqc status`: how far a run has come. It only reads, so it is safe during the run."""
+
+import time
+from dataclasses import dataclass
+
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.io.folders import is_claimed
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.run_folder import description_of
+from cardiqc_ray.io.run_progress import Tally, read_tally
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """`state` is `scanning` or `curating` while a command is at work, and else `finished` or `unfinished`."""
+
+    state: str
+    tally: Tally
+    seconds_since_update: float | None
+    seconds_left: float | None
+
+
+def status(run: Location | str) -> RunStatus:
+    run = locate(run)
+    if not description_of(run):
+        raise UsageError(f"{run} isn't a run: it has no run.json. Give the folder that was curate's --out.")
+    tally = read_tally(run)
+    at_work = tally.stage != "ended" and is_claimed(run, "run")
+    tally = read_tally(run)  # It may have ended meanwhile.
+    waiting, rate = tally.stacks[Status.PENDING], tally.stacks_per_second
+    if tally.stage == "ended" or not at_work:
+        state, rate = "finished" if tally.stage == "ended" and not waiting else "unfinished", None
+    else:
+        state = tally.stage
+    age = max(0.0, time.time() - tally.updated) if tally.updated else None
+    return RunStatus(state, tally, age, waiting / rate if rate else None)

@@ -1,0 +1,57 @@
+# A KubeRay RayJob: kubectl apply -f configs/rayjob.yaml. See docs/cluster.md.
+# It needs an image with this project in /cardiqc, installed, and a ReadWriteMany claim named cardiac-data.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: cardiqc
+spec:
+  entrypoint: python /cardiqc/jobs/curate.py /data/archive --out /data/run
+  backoffLimit: 3  # Each retry gets a new cluster, and resumes the run.
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    authOptions: {mode: token}
+    headGroupSpec:
+      serviceType: ClusterIP  # The dashboard can run any code: never publish it.
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
+      template:
+        spec:
+          volumes: &volumes
+            - {name: data, persistentVolumeClaim: {claimName: cardiac-data}}
+          containers:
+            - name: ray-head
+              image: &image cardiqc:0.1.0
+              volumeMounts: &mounts
+                - {name: data, mountPath: /data}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            volumes: *volumes
+            containers:
+              - name: ray-worker
+                image: *image
+                volumeMounts: *mounts
+                resources:
+                  limits: {cpu: "8", memory: 16Gi}
+      - groupName: gpu
+        replicas: 1
+        minReplicas: 1  # A job that starts with no GPU in the cluster stays on CPUs.
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            volumes: *volumes
+            containers:
+              - name: ray-worker
+                image: *image
+                volumeMounts: *mounts
+                resources:
+                  limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,55 @@
+"""Stages that misbehave on request. They are here so that a worker can import them without the tests."""
+
+import ctypes
+import os
+import signal
+import time
+from pathlib import Path
+
+from cardiqc_ray.core.errors import StorageError
+
+
+class OutOfMemoryError(RuntimeError):
+    """Named as PyTorch's, for a GPU."""
+
+
+def obey(order):
+    match order:
+        case "crash":
+            ctypes.string_at(0)
+        case "hang":
+            ctypes.PyDLL(None).sleep(600)  # It keeps the interpreter's lock, so no Python timer could end it.
+        case "swell":
+            hoard = b"x" * 2**29
+            time.sleep(len(hoard))
+        case "fill the GPU":
+            raise OutOfMemoryError("secret/path")
+        case "lose the store":
+            raise StorageError("bucket", "NETWORK_CONNECTION")
+        case "kill the actor":
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(60)
+        case Path() if not order.exists():
+            order.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+    return order
+
+
+def cannot_build():
+    raise ImportError("no CUDA driver")
+
+
+def read_here(item):
+    return item, os.environ["NODE"]
+
+
+def build_model(gpu, threads):
+    def model(read):
+        time.sleep(0.1)
+        return *read, os.environ["NODE"], gpu
+
+    return model
+
+
+def build_obedient(gpu, threads):
+    return obey

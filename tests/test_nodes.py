@@ -1,0 +1,87 @@
+"""A cluster of several nodes on this machine, with pretend GPUs. Its stages say where they ran."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from cardiqc_ray.cluster import dataflow
+from cardiqc_ray.cluster.dataflow import Lost, through_models
+from cardiqc_ray.cluster.session import Session, offline_environment
+from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.scan import scan
+from cardiqc_ray.core.config import Resources
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.phantom.archive import write_archive
+from tests import stages
+from tests.support import noise, save_nifti
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with TemporaryDirectory(prefix="ray") as home, pytest.MonkeyPatch.context() as patch:
+        for name, value in offline_environment(Path(home)).items():
+            patch.setenv(name, value)
+        import ray
+        from ray.cluster_utils import Cluster
+
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        nodes = Cluster()
+
+        def add(name, **resources):
+            patch.setenv("NODE", name)
+            return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **resources)
+
+        try:
+            add("head", num_cpus=0)
+            add("cpu", num_cpus=2)
+            ray.init(nodes.address, log_to_driver=False)
+            yield add, nodes.remove_node
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+def test_an_input_that_kills_its_actor_fails_alone_and_a_broken_machine_stops_the_job(cluster, monkeypatch):
+    monkeypatch.setattr(dataflow, "_MODEL_FAULTS_IN_A_ROW", 3)
+    with Session(None) as session:
+        orders = ["a", "kill the actor", "b", "crash", "c"]
+        outcomes = list(through_models(session, orders, str, stages.build_obedient, Resources()))
+        assert sorted(outcome for outcome in outcomes if not isinstance(outcome, Lost)) == ["a", "b", "c"]
+        assert sorted(lost.item for lost in outcomes if isinstance(lost, Lost)) == ["crash", "kill the actor"]
+        with pytest.raises(CardiqcError, match="3 stacks in a row"):
+            list(through_models(session, ["fill the GPU"] * 20, str, stages.build_obedient, Resources()))
+
+
+def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
+    write_archive(tmp_path / "input", 1)
+    alone = scan(tmp_path / "input", tmp_path / "run").counts
+    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_WORTH_RAY", 60)
+    monkeypatch.setattr("cardiqc_ray.commands.scan._FILES_PER_TASK", 30)
+    assert alone.files.total() > 60
+    assert scan(tmp_path / "input", tmp_path / "run").counts == alone
+
+
+def test_a_path_that_the_workers_cant_see_is_refused(cluster, tmp_path, monkeypatch):
+    save_nifti(tmp_path / "input/a.nii", noise(3, 40, 40))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="INPUT can't be seen from 1 of"):
+        curate("/proc/self/cwd/input", tmp_path / "run")  # The workers have another folder there.
+    assert not (tmp_path / "run/records").exists()
+
+
+def test_models_keep_to_gpu_nodes_as_those_come_and_go(cluster, monkeypatch):
+    add, remove = cluster
+    monkeypatch.setattr(dataflow, "_SECONDS_BEFORE_GROWING", 0)
+    first, outcomes, second = add("gpu 1", num_cpus=0, num_gpus=1), [], None
+    with Session(None) as session:
+        for outcome in through_models(session, range(240), stages.read_here, stages.build_model, Resources()):
+            outcomes.append(outcome)
+            if len(outcomes) == 5:
+                second = add("gpu 2", num_cpus=0, num_gpus=1)
+            if first and outcome[2] == "gpu 2":
+                first = remove(first)
+    remove(second)
+    assert first is None
+    assert sorted(item for item, *_ in outcomes) == list(range(240))
+    assert {outcome[1:] for outcome in outcomes} == {("cpu", "gpu 1", True), ("cpu", "gpu 2", True)}

@@ -1,0 +1,104 @@
+"""A run that is killed, interrupted or out of room goes on to the same result."""
+
+import errno
+import os
+import random
+import signal
+import sys
+
+import pytest
+
+from benchmarks.kills import Run, check_equal, strike
+from benchmarks.small_stacks import write_small_stacks
+from cardiqc_ray.cli.app import main
+from cardiqc_ray.cluster.dataflow import Lost
+from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.status import status
+from cardiqc_ray.models.runtime import use_threads
+from tests.support import table
+
+
+def cardiqc(monkeypatch, capsys, *arguments):
+    monkeypatch.setattr(sys, "argv", ["cardiqc", *map(str, arguments)])
+    with pytest.raises(SystemExit) as raised:
+        main()
+    return raised.value.code, "".join(capsys.readouterr())
+
+
+def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
+    write_small_stacks(tmp_path / "input", 70)
+    run, rng = Run(tmp_path, "killed"), random.Random(1)
+    try:
+        for victim in ("stage", "actor", "driver"):
+            strike(run, victim, rng)
+        goal = run.records() + 1
+        run.wait_until(lambda: run.records() > goal and status(run.path).seconds_left)
+        _, shown = cardiqc(monkeypatch, capsys, "status", run.path)
+        assert all(word in shown for word in ("curating", "waiting", "stacks a minute", "Left:"))
+        family = run.family()
+        os.killpg(run.process.pid, signal.SIGINT)
+        run.ended(family)
+    finally:
+        run.process.poll() is None and run.process.kill()
+    assert run.process.returncode == 130
+    assert "Traceback" not in run.log.read_text()
+    stopped = status(run.path)
+    assert (stopped.state, stopped.tally.stacks["ok"]) == ("unfinished", run.records())
+
+    def through_models(session, items, read, build, resources):
+        return map(build(False, 1), map(read, items))
+
+    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
+    for out in (run.path, tmp_path / "undisturbed"):
+        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 70}
+    use_threads(2)
+    run.check_whole()
+    check_equal(run.path, tmp_path / "undisturbed")
+    assert not list(run.path.rglob("*draft"))
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch, capsys, without_ray):
+    write_small_stacks(tmp_path / "input", 3)
+    run, sync = tmp_path / "run", os.fsync
+
+    def fsync(descriptor):
+        if len(list(run.glob("records/*.json"))) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        code, shown = cardiqc(patch, capsys, "curate", tmp_path / "input", "--out", run)
+    assert (code, "The disk is full" in shown) == (1, True)
+    assert status(run).state == "unfinished"
+    assert curate(tmp_path / "input", run).counts.stacks == {"ok": 3}
+    assert len(without_ray) == 3 + 1
+
+
+def test_a_finished_run_isnt_scanned_again_until_something_changes(tmp_path, monkeypatch, without_ray):
+    write_small_stacks(tmp_path / "input", 2)
+    run = tmp_path / "run"
+    first = curate(tmp_path / "input", run)
+    written = {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
+    with monkeypatch.context() as patch:
+        patch.delattr("cardiqc_ray.commands.curate.freeze_manifest")
+        again = curate(tmp_path / "input", run)
+    assert (again.counts, again.notes) == (first.counts, first.notes)
+    assert written == {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
+    min(run.glob("records/*")).unlink()
+    assert curate(tmp_path / "input", run).counts == first.counts
+    assert len(without_ray) == 3
+
+
+def test_status_groups_the_failures_by_reason(tmp_path, monkeypatch, capsys):
+    def through_models(session, items, read, build, resources):
+        return [Lost(item, "ran out of memory") for item in items]
+
+    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
+    write_small_stacks(tmp_path / "input", 2)
+    curate(tmp_path / "input", tmp_path / "run")
+    assert list(table(tmp_path / "run", "files")["status"]) == ["failed"] * 2
+    code, shown = cardiqc(monkeypatch, capsys, "status", tmp_path / "run")
+    assert (code, "finished" in shown, "2 failed: the stack ran out of memory" in shown) == (0, True, True)
+    assert cardiqc(monkeypatch, capsys, "status", tmp_path / "input")[0] == 2

@@ -1,0 +1,124 @@
+"""INPUT, runs and bundles on a real S3 server, SeaweedFS, on loopback."""
+
+import io
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+
+from benchmarks.small_stacks import write_small_stacks
+from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.scan import scan
+from cardiqc_ray.commands.status import status
+from cardiqc_ray.core.errors import StorageError, UsageError
+from cardiqc_ray.io import lease
+from cardiqc_ray.io.folders import claim, is_claimed
+from cardiqc_ray.io.locations import locate, names_in
+from cardiqc_ray.models.bundle import open_bundle
+from cardiqc_ray.phantom.dicom import Exam
+from tests.support import ROOT, free_port, save_dicom, save_pictures, table, wait_for
+
+_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    weed = shutil.which("weed", path=f"{ROOT / '.venv/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
+    if not weed:
+        (pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip)("SeaweedFS isn't installed")
+    folder, ports = tmp_path_factory.mktemp("weed"), {name: free_port() for name in _PORTS}
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3", "-s3.port.iceberg=0"]
+    options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-master.peers=none", "-volume.max=20"]
+    options += ["-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items())]
+    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
+        for name, value in {
+            "AWS_ACCESS_KEY_ID": "tests",
+            "AWS_SECRET_ACCESS_KEY": "only-for-the-tests",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(name, value)
+        server = subprocess.Popen([weed, "server", *options], cwd=folder, stdout=log, stderr=log)
+        try:
+            wait_for(ports["s3.port"])
+            locate("s3://hospital?allow_bucket_creation=true").filesystem.create_dir("hospital")
+            for _ in range(60):
+                with suppress(StorageError):
+                    locate("s3://hospital/ready").write_bytes(b"x" * 5000)
+                    break
+                time.sleep(0.5)
+            yield locate("s3://hospital")
+        finally:
+            server.kill()
+            server.wait()
+
+
+def upload(folder, place):
+    for path in folder.rglob("*"):
+        if path.is_file():
+            (place / path.relative_to(folder).as_posix()).write_bytes(path.read_bytes())
+
+
+def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, without_ray):
+    source, pixels, exam = tmp_path / "input", rendered[0].pixels, Exam("secret")
+    write_small_stacks(source / "a b+c/é", 1)
+    save_pictures(source / "pictures", pixels[0, 1:4])
+    save_dicom(tmp_path / "dump", [im for k in (1, 2, 3) for im in exam.slice(pixels[:, k], k, heart.spacing, 1)])
+    shutil.make_archive(source / "exam", "zip", tmp_path / "dump")
+    (source / "empty.nii").touch()
+    (key := tmp_path / "key").write_text("0123456789abcdef")
+    upload(source, bucket / "input")
+    open_bundle(None).save(bucket / "bundle")
+
+    here = curate(source, tmp_path / "run", key_file=key)
+    there = curate("s3://hospital/input", "s3://hospital/input/run", bundle="s3://hospital/bundle", key_file=key)
+
+    run = bucket / "input/run"
+    assert there.counts == here.counts
+    assert here.counts.stacks == {"ok": 3, "failed": 1}
+    for name, folder in (("stacks", "tables"), ("slices", "tables"), ("files", "private")):
+        stored = pd.read_parquet(io.BytesIO((run / f"{folder}/{name}/part-0.parquet").read_bytes()))
+        pd.testing.assert_frame_equal(stored, table(tmp_path / "run", name))
+    for mask in (tmp_path / "run/masks").iterdir():
+        assert (run / f"masks/{mask.name}").read_bytes() == mask.read_bytes()
+    assert status(str(run)).state == "finished"
+
+    (bucket / "input/new.nii.gz").write_bytes(next(source.rglob("*.nii.gz")).read_bytes())
+    assert curate("s3://hospital/input", run, key_file=key).counts.stacks["ok"] == 4
+    assert without_ray[6:] == ["new.nii.gz"]
+    with pytest.raises(UsageError, match="holds other files"):
+        scan(source, "s3://hospital/bundle")
+
+
+def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "_SECONDS_BETWEEN_BEATS", 0.2)
+    run = bucket / "leased"
+    with claim(run, "run"):
+        assert is_claimed(run, "run")
+        with pytest.raises(UsageError, match="Another cardiqc command"), claim(run, "run"):
+            pass
+    assert not is_claimed(run, "run")
+    (run / ".cardiqc-leases/dead").write_bytes(b"its last beat")
+    with claim(run, "run"):
+        assert "dead" not in names_in(run / ".cardiqc-leases")
+
+
+def test_a_store_that_doesnt_answer_is_no_files_fault(bucket):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        lost = locate(f"s3://hospital/secret/scan.nii?endpoint_override=http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(StorageError, match="hospital") as raised:
+            lost.read_bytes()
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("address", ["gs://bucket/x", "s3://key:secret@bucket/x", "s3://"])
+def test_other_addresses_are_refused(address):
+    with pytest.raises(UsageError) as raised:
+        locate(address)
+    assert "secret" not in str(raised.value)
