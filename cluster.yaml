@@ -20,7 +20,7 @@ available_node_types:
       InstanceType: m6i.xlarge
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
-  # A job sizes its pools from the nodes that are up when it starts, so min_workers sets its size.
+  # A long job asks for more nodes, up to max_workers. One that starts with no GPU node up stays on CPUs.
   cpu_worker:
     min_workers: 1
     max_workers: 2
