@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,26 +10,32 @@ from pydantic import TypeAdapter, ValidationError
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Decision
+from cardiqc_ray.io.locations import Location
 
 LOG = "review/decisions.jsonl"
 _DECISION = TypeAdapter(Decision)
 
 
 def append_decision(run: Path, decision: Decision) -> None:
-    """On disk before this returns. The caller holds the run's claim."""
+    """On disk before this returns, and not in the log if it raises. The caller holds the run's claim."""
     path = run / LOG
     path.parent.mkdir(exist_ok=True)
-    with path.open("a+b") as log:
-        log.seek(0)
-        content = log.read()
-        whole = _whole_lines(content)
-        log.truncate(min(len(whole), len(content)))
-        log.write(whole[len(content) :] + json.dumps(asdict(decision)).encode() + b"\n")
-        log.flush()
-        os.fsync(log.fileno())
+    content = path.read_bytes() if path.exists() else b""
+    whole = _whole_lines(content)
+    sound = min(len(whole), len(content))
+    try:
+        with path.open("ab") as log:
+            log.truncate(sound)
+            log.write(whole[sound:] + json.dumps(asdict(decision)).encode() + b"\n")
+            log.flush()
+            os.fsync(log.fileno())
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, sound)
+        raise
 
 
-def read_decisions(run: Path) -> list[Decision]:
+def read_decisions(run: Location) -> list[Decision]:
     path, decisions = run / LOG, []
     for number, line in enumerate(_whole_lines(path.read_bytes() if path.exists() else b"").splitlines(), 1):
         try:

@@ -6,6 +6,12 @@ from collections.abc import Iterable, Sequence
 from cardiqc_ray.core.types import Action, Decision, Phase, Row
 
 REJECTED_IN_REVIEW = "rejected in review"
+# The columns of the slices table that `reviewed` reads, and those that it sets.
+READ_BY_REVIEW = (
+    *("phase", "slice_index", "model_keep", "model_reason"),
+    *("compact_voxels", "blood_voxels", "trabeculae_voxels"),
+)
+SET_BY_REVIEW = ("keep", "reason", "review", "comment")
 _LOW_COVERAGE = 0.7
 
 
@@ -18,16 +24,16 @@ def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:
     return dict(stacks)
 
 
-def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -> tuple[Row, list[Row]]:
-    """The rows under these decisions, whatever others were applied to them before. The latest decision holds.
+def applying(stack: Row, decisions: Iterable[Decision]) -> list[Decision]:
+    """Without those that were made on other images than the stack now has."""
+    return [decision for decision in decisions if decision.image_id == stack["image_id"]]
 
-    One made on other images than the stack now has is passed over.
-    """
+
+def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -> tuple[Row, list[Row]]:
+    """The rows under these decisions, whatever others were applied to them before. The latest that applies holds."""
     stack = stack | {"review": None, "comment": None}
     rows = [row | {"review": None, "comment": None} for row in slices]
-    for decision in decisions:
-        if decision.image_id != stack["image_id"]:
-            continue
+    for decision in applying(stack, decisions):
         whole = decision.phase is None
         meant = [r for r in rows if whole or (r["phase"], r["slice_index"]) == (decision.phase, decision.slice_index)]
         if decision.action == Action.COMMENT:
