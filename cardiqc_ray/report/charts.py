@@ -1,0 +1,92 @@
+"""The geometry of plots. The macro `chart` draws them as SVG, so they print sharply and need no script."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.report.pages import number
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 346, 10, 186
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From the value `low` at the pixel `start` to `high` at `end`, with a tick at every `step`."""
+
+    title: str
+    low: float
+    high: float
+    step: float
+    start: int
+    end: int
+
+    @classmethod
+    def over(cls, title: str, values: Array, start: int, end: int, least_step: float = 1e-3) -> "Axis":
+        """Round ends that hold every value: an outlier is what a reader is looking for."""
+        low, high = float(values.min()), float(values.max())
+        rough = max(((high - low) or abs(high) or 1) / 6, least_step)
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
+        first = math.floor(low / step)
+        return cls(title, first * step, max(math.ceil(high / step), first + 1) * step, step, start, end)
+
+    def at(self, value: float) -> float:
+        return round(self.start + (float(value) - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        digits = max(0, -math.floor(math.log10(self.step)))
+        return [(self.at(value), number(value, digits)) for value in self.divided(1)]
+
+    def divided(self, parts: int) -> Array:
+        """The values at the ticks, with each step cut into `parts`."""
+        return np.linspace(self.low, self.high, round((self.high - self.low) / self.step) * parts + 1)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """In pixels. `paths` maps a style to SVG path data."""
+
+    x: Axis
+    y: Axis
+    paths: dict[str, str]
+    points: list[tuple[float, float]] = field(default_factory=list)
+
+
+def histogram(title: str, counted: str, series: Mapping[str, Array], mark: float | None = None) -> Chart:
+    """Each series, named by its style, over the same bins. `mark` is a value to draw a line at."""
+    values = np.concatenate(list(series.values()))
+    x = Axis.over(title, np.append(values, [] if mark is None else mark), _LEFT, _RIGHT)
+    edges = x.divided(2 if len(values) < 100 else 5)
+    # The ends are rounded, and may miss the extreme value by a last digit.
+    counts = {style: np.histogram(own.clip(edges[0], edges[-1]), edges)[0] for style, own in series.items()}
+    y = Axis.over(counted, np.concatenate([[0], *counts.values()]), _BOTTOM, _TOP, least_step=1)
+    paths = {
+        f"bars {style}": f"M{x.start} {y.start}"
+        + "".join(f"V{y.at(count)}H{x.at(edge)}" for count, edge in zip(own, edges[1:], strict=True))
+        + f"V{y.start}"
+        for style, own in counts.items()
+    }
+    return Chart(x, y, paths | ({} if mark is None else {"guide": f"M{x.at(mark)} {y.start}V{y.end}"}))
+
+
+def against(x_title: str, xs: Array, y_title: str, ys: Array) -> Chart:
+    """A scatter plot with the same range on both axes, and the line on which they are equal."""
+    both = np.concatenate([xs, ys])
+    x, y = Axis.over(x_title, both, _LEFT, _RIGHT), Axis.over(y_title, both, _BOTTOM, _TOP)
+    return Chart(x, y, {"guide": f"M{x.start} {y.start}L{x.end} {y.end}"}, _points(x, xs, y, ys))
+
+
+def levelled(x_title: str, xs: Array, y_title: str, ys: Array, levels: Mapping[str, list[float]]) -> Chart:
+    """A scatter plot with level lines, by style."""
+    x = Axis.over(x_title, xs, _LEFT, _RIGHT)
+    y = Axis.over(y_title, np.concatenate([ys, *levels.values()]), _BOTTOM, _TOP)
+    paths = {style: "".join(f"M{x.start} {y.at(level)}H{x.end}" for level in own) for style, own in levels.items()}
+    return Chart(x, y, paths, _points(x, xs, y, ys))
+
+
+def _points(x: Axis, xs: Array, y: Axis, ys: Array) -> list[tuple[float, float]]:
+    return list(zip(map(x.at, xs), map(y.at, ys), strict=True))

@@ -1,0 +1,82 @@
+"""The page of `cardiqc evaluate`: one file, with no script, and no patient's name."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.io.atomic import write_bytes
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.report.charts import histogram, levelled
+from cardiqc_ray.report.pages import counted, render
+from cardiqc_ray.report.rates import categories
+from cardiqc_ray.report.wording import MEASURES
+from cardiqc_ray.training import scoring
+from cardiqc_ray.training.card import score_basis, score_rows
+
+_STRUCTURES = ("cavity", "myocardium", "trabeculae")
+_FEWEST_FOR_LIMITS = 3
+# The terminal's notes on repeated patients name them.
+_NAMES_PATIENTS = " holds the same images as "
+
+
+def write_evaluation_page(
+    folder: Location, scores: Row, patients: Sequence[Row], slices: Sequence[Row], notes: Sequence[str]
+) -> Location:
+    table, public = pd.DataFrame(patients), [note for note in notes if _NAMES_PATIENTS not in note]
+    if repeats := len(notes) - len(public):
+        public.append(f"Left out for repeating another's images: {counted(repeats, 'patient')}.")
+    groups = categories(table, table["group"]) if table["group"].notna().any() else []
+    page = render(
+        "evaluation.html",
+        scores=scores,
+        basis=score_basis(scores),
+        figures=score_rows(scores),
+        notes=public,
+        structures=_STRUCTURES,
+        groups=[_dice(name, part) for name, part in [*groups, ("All patients", table)]],
+        agreements=[figure for name in scoring.MEASURES if (figure := _bland_altman(table, name))],
+        verdicts=_verdicts([row for row in slices if not row["both_empty"]]),
+    )
+    write_bytes(folder / "index.html", page)
+    return folder / "index.html"
+
+
+def _dice(name: str, patients: pd.DataFrame) -> Row:
+    columns = [patients[f"{structure}_dice"] for structure in _STRUCTURES]
+    return {"name": name, "n": len(patients), "dice": [(one.mean(), one.min(), one.max()) for one in columns]}
+
+
+def _bland_altman(patients: pd.DataFrame, name: str) -> Row | None:
+    ours, theirs = patients[[name, f"reference_{name}"]].dropna().to_numpy(float).T
+    if not len(ours):
+        return None
+    quantity, differences = MEASURES[name], ours - theirs
+    bias = float(differences.mean())
+    limits = [bias + z * differences.std(ddof=1) for z in (-1.96, 1.96)] if len(ours) >= _FEWEST_FOR_LIMITS else []
+    unit = quantity.unit if quantity.unit in ("mL", "g") else "points"
+    chart = levelled(
+        f"{quantity.label}, mean of the two",
+        (ours + theirs) / 2,
+        f"Model − reference ({unit})",
+        differences,
+        {"zero": [0], "level": [bias], "guide": limits},
+    )
+    return {"quantity": quantity, "unit": unit, "n": len(ours), "bias": bias, "limits": limits, "chart": chart}
+
+
+def _verdicts(slices: Sequence[Row]) -> Row | None:
+    if not slices:
+        return None
+    worse = np.array([min(row["cavity_dice"], row["myocardium_dice"]) for row in slices])
+    keep, unreliable = (np.array([row[name] for row in slices], bool) for name in ("keep", "unreliable"))
+    return {
+        "chart": histogram(
+            "The lower Dice of cavity and myocardium", "Slices", {"first": worse[keep], "warning": worse[~keep]}
+        ),
+        "rows": [
+            (name, int((own & keep).sum()), int((own & ~keep).sum()))
+            for name, own in (("Reliable", ~unreliable), ("Unreliable", unreliable))
+        ],
+    }

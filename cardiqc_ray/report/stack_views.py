@@ -1,0 +1,92 @@
+"""What the pages show of each stack, and the report's files that hold it.
+
+A page on disk may load a script but may not read JSON, so these files are scripts. A stack's file is named after
+its content: one listing of the folder tells which are up to date, wherever an earlier writing was stopped.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pyarrow.compute as pc
+from jinja2.utils import htmlsafe_json_dumps
+
+from cardiqc_ray import __version__
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.types import Decision, Row
+from cardiqc_ray.io.atomic import write_bytes
+from cardiqc_ray.io.locations import Location, names_in
+from cardiqc_ray.methods.review import SET_BY_REVIEW, applying
+from cardiqc_ray.pipelines.curated import Curated
+from cardiqc_ray.report.pages import render
+from cardiqc_ray.report.wording import MEASURES, WORDS
+
+SHOWN_OF_A_SLICE = ("phase", "slice_index", "risk", "quality", "segmented", "model_keep", "model_reason")
+_LISTED = ("stack_id", "group", "vendor", *MEASURES, "coverage", "flags", "review")
+# An object store answers slowly, but many requests at once.
+_THREADS = 8
+_STACKS_AT_ONCE = 256
+
+
+def stack_view(stack: Row, slices: list[Row], decisions: Sequence[Decision]) -> Row:
+    return {"stack": stack, "slices": slices, "decisions": [vars(one) for one in applying(stack, decisions)]}
+
+
+def outlines_of(run: Curated, stack_id: str) -> Row | None:
+    """None where the preview is lost or damaged: the verdicts are still worth showing."""
+    try:
+        outlines = run.outlines(stack_id)
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+    return vars(outlines) | {"phases": list(outlines.paths)}
+
+
+def write_stack_views(run: Curated, decisions: Mapping[str, Sequence[Decision]], report: Location) -> None:
+    """stack.html, the list stacks.js, and those files under stacks/ that aren't there yet."""
+    folder = report / "stacks"
+    present = set(names_in(folder))
+
+    def written(view: Row) -> str:
+        stack_id = view["stack"]["stack_id"]
+        content = json.dumps([__version__, run.description.get("bundle"), view]).encode()
+        name = f"{stack_id}-{hashlib.sha256(content).hexdigest()[:12]}.js"
+        if name in present:
+            return name
+        outlines = outlines_of(run, stack_id)
+        # Under another name, so that a preview which comes back is taken up.
+        name = name if outlines else f"{stack_id}.js"
+        write_bytes(folder / name, _script("VIEW", view | {"outlines": outlines}))
+        return name
+
+    views, names, listed = _views(run, decisions), list[str](), list[list[object]]()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while batch := list(islice(views, _STACKS_AT_ONCE)):
+            names += pool.map(written, batch)
+            listed += map(_listed, batch)
+        rows = [[name, *row] for name, row in zip(names, listed, strict=True)]
+        columns = ["file", *_LISTED, "slices", "rejected", "decisions"]
+        write_bytes(report / "stacks.js", _script("STACKS", {"columns": columns, "rows": rows}))
+        data = WORDS | {"max_risk": run.max_risk}
+        page = render(
+            "stack.html", ["dom.js", "viewer.js", "stack.js"], data=data, bundle=run.description.get("bundle")
+        )
+        write_bytes(report / "stack.html", page)
+        list(pool.map(lambda name: (folder / name).unlink(missing_ok=True), present - set(names)))
+
+
+def _views(run: Curated, decisions: Mapping[str, Sequence[Decision]]) -> Iterator[Row]:
+    for stack in run.stacks.filter(pc.field("status") == Status.OK.value).to_pylist():
+        slices = run.slices_of(stack["stack_id"], (*SHOWN_OF_A_SLICE, *SET_BY_REVIEW))
+        yield stack_view(stack, slices, decisions.get(stack["stack_id"], []))
+
+
+def _listed(view: Row) -> list[object]:
+    slices = view["slices"]
+    counts = len(slices), sum(not row["keep"] for row in slices), len(view["decisions"])
+    return [*(view["stack"][name] for name in _LISTED), *counts]
+
+
+def _script(name: str, content: Row) -> bytes:
+    return f"window.{name} = {htmlsafe_json_dumps(content, separators=(',', ':'))};\n".encode()

@@ -1,0 +1,63 @@
+"""What the pages call the tables' columns and flags."""
+
+from typing import NamedTuple
+
+
+class Quantity(NamedTuple):
+    title: str
+    unit: str
+    digits: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
+
+
+MEASURES = {
+    "edv_ml": Quantity("EDV", "mL", 0),
+    "esv_ml": Quantity("ESV", "mL", 0),
+    "ef_percent": Quantity("EF", "%", 1),
+    "cavity_ml": Quantity("Cavity, one frame", "mL", 0),
+    "mass_g": Quantity("Mass", "g", 0),
+    "tv_percent": Quantity("TV%", "", 1),
+}
+METRICS = {
+    "entropy": Quantity("Entropy", "bits", 2),
+    "rms_contrast": Quantity("RMS contrast", "grey levels", 1),
+    "sharpness": Quantity("Sharpness", "mean Sobel magnitude", 1),
+}
+FLAGS = {
+    "no_spacing": "The source has no spacing, so there are no mL or grams",
+    "conflicting_spacing": "The header gives two different spacings",
+    "impossible_spacing": "The header's spacing can't be right",
+    "too_few_slices": "Too few slices, or too far apart, for volumes, mass or EF",
+    "base_not_covered": "The ventricle seems to go on beyond the first slice",
+    "apex_not_covered": "The ventricle seems to go on beyond the last slice",
+    "gap": "A slice with no ventricle lies between segmented ones, so the volumes are too small",
+    "phase_not_segmented": "One phase has no cavity at all",
+    "uneven_phases": "One phase has far fewer segmented slices than the other, so EF is doubtful",
+    "shifted_slices": "A slice lies off the line through its neighbours",
+    "low_coverage": "Much of the segmented ventricle lies in rejected slices",
+    "implausible_ef": "EF is outside the plausible range",
+    "implausible_mass": "Mass is outside the plausible range",
+    "implausible_volume": "EDV is outside the plausible range",
+    "repeated_images": "Another stack has the very same pixels",
+    "nan_pixels": "Some pixels weren't numbers, and were set to black",
+    "lossy_compression": "A file was compressed with loss",
+    "qform_differs_from_sform": "The NIfTI source places itself in two ways",
+    "reacquired_slice": "A slice was acquired again, and the later one is used",
+    "repeat_unusable": "A slice's repeat couldn't be used, so the earlier one is",
+    "realigned_slices": "A slice with a moved field of view was put on the others' grid",
+    "unplaced_images": "Images with no position may have been an end slice",
+    "no_trigger_times": "The frames are ordered by number, since they aren't timed",
+    "extra_slices_ignored": "Slices off the stack's even spacing were left out",
+    "missing_frames": "The same frame is missing from every slice",
+    "unusual_orientation": "The plane is unusual for a short axis",
+}
+
+# For the pages' scripts.
+WORDS = {
+    "measures": [[name, *quantity] for name, quantity in MEASURES.items()],
+    "metrics": [[name, *quantity] for name, quantity in METRICS.items()],
+    "flags": FLAGS,
+}
