@@ -1,0 +1,71 @@
+"""`cardiqc tune-enhancement`: sliders over a few slices, which save a config for training."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.core.config import Enhancement
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.io.atomic import write_bytes
+from cardiqc_ray.io.inventory import Findings, take_inventory
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.settings import read_config, read_mapping
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.report.samples import Samples
+from cardiqc_ray.report.server import serving
+from cardiqc_ray.report.sliders import slider_routes
+
+SLICES = 20
+_FILES_AT_ONCE = 500
+_HEADING = "# For cardiqc train --config. The enhancement travels with a bundle, so curate can't change it.\n"
+
+
+@contextmanager
+def tune_enhancement(
+    source: Location | str, out: Path, *, config: Path | None = None, port: int = 0, progress: Progress = SILENT
+) -> Iterator[str]:
+    """Serve the page for as long as the `with` block lasts, and give its address.
+
+    The sliders start from `config`. Saving writes it to the new file `out`, with their values.
+    """
+    start, file = read_config(config).enhancement, _ConfigFile(out, read_mapping(config) if config else {})
+    if not (source := locate(source)).exists():
+        raise UsageError(f"INPUT {source} doesn't exist.")
+    survey = Survey(source.absolute())
+
+    def examine(sources: Sequence[Source]) -> Iterator[Findings]:
+        for first in range(0, len(sources), _FILES_AT_ONCE):
+            yield survey(sources[first : first + _FILES_AT_ONCE])
+            progress.count("Scanning files", min(first + _FILES_AT_ONCE, len(sources)), len(sources))
+
+    samples = Samples(Store(survey.root), take_inventory(survey.root, None, examine).stacks, SLICES)
+    if not samples:
+        raise CardiqcError("INPUT holds no stack that could be read. cardiqc scan says why.")
+    with serving(slider_routes(samples, start, file.save, out.name), port) as address:
+        yield address
+
+
+class _ConfigFile:
+    """It replaces only what it wrote itself."""
+
+    def __init__(self, path: Path, others: dict[str, Any]) -> None:
+        if path.exists():
+            raise UsageError(f"{path} exists. Choose a new file for --out; --config {path} starts from its settings.")
+        if not path.parent.is_dir():
+            raise UsageError(f"--out {path}: the folder {path.parent} doesn't exist.")
+        self._path, self._others, self._written, self._lock = path, others, b"", threading.Lock()
+
+    def save(self, enhancement: Enhancement) -> None:
+        text = _HEADING + yaml.safe_dump(self._others | {"enhancement": enhancement.model_dump()}, sort_keys=False)
+        with self._lock:
+            if self._path.exists() and self._path.read_bytes() != self._written:
+                raise UsageError(f"Something else has written {self._path.name} meanwhile. Move it, and save again.")
+            write_bytes(self._path, text.encode())
+            self._written = text.encode()
