@@ -1,0 +1,1 @@
+"""The formats that a curated run is handed on in."""
