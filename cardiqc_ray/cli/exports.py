@@ -1,5 +1,78 @@
 """The command that hands a run to the next tool."""
 
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from cardiqc_ray.cli import console
+
+if TYPE_CHECKING:
+    from cardiqc_ray.commands.export import ExportSummary
+
 commands = typer.Typer()
+
+
+class Format(StrEnum):
+    NNUNET = "nnunet"
+    YOLO = "yolo"
+    PNG = "png"
+    DICOM_SEG = "dicom-seg"
+    CSV = "csv"
+
+
+class Masks(StrEnum):
+    MODEL = "model"
+    REFERENCE = "reference"
+
+
+_WITHHELD = {Format.NNUNET: "ignored", Format.DICOM_SEG: "marked as not evaluated", Format.CSV: "rejected"}
+
+
+@commands.command()
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")],
+    kind: Annotated[Format, typer.Option("--format", help="Only dicom-seg carries identifiers.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="New, empty, or an earlier export to replace.")],
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="EXPR", help="A filter on the tables' columns: \"risk < 0.1 and 'gap' not in flags\"."),
+    ] = None,
+    masks: Annotated[Masks, typer.Option(help="The model's, or your own after curate --labels.")] = Masks.MODEL,
+    source: Annotated[
+        str | None, typer.Option("--input", metavar="INPUT", help="Where the archive is, if it has moved.")
+    ] = None,
+    key_file: Annotated[Path | None, typer.Option(help="The key that the run was curated with, if any.")] = None,
+    folds: Annotated[int, typer.Option(help="Subjects are dealt into these. YOLO and PNG validate on the first.")] = 5,
+    seed: Annotated[int, typer.Option(help="Of that deal.")] = 0,
+) -> None:
+    """Write the curated set for the next tool."""
+    from cardiqc_ray.commands.export import export
+
+    with console.progress() as progress:
+        summary = export(
+            run,
+            kind,
+            out,
+            where=where,
+            masks=masks,
+            source=source,
+            key_file=key_file,
+            folds=folds,
+            seed=seed,
+            progress=progress,
+        )
+    _show(summary)
+
+
+def _show(summary: "ExportSummary") -> None:
+    outcome, withheld = summary.outcome, _WITHHELD.get(Format(summary.kind), "left out")
+    console.out.print(f"\nStacks:  {outcome.stacks:,}")
+    console.out.print(f"Phases:  {outcome.phases:,}")
+    for reason, count in outcome.left_out.most_common():
+        console.out.print(f"  {count:>7,} left out: {reason}")
+    console.out.print(f"Slices:  {outcome.slices:,} kept, {outcome.withheld_slices:,} {withheld}")
+    for note in outcome.notes:
+        console.out.print(f"\nNote: {note}")
+    console.out.print(f"\nThe export is in {summary.out}.")

@@ -1,0 +1,175 @@
+"""`cardiqc export`: a curated run, for the next tool."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.commands.scan import take_manifest
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.io.export.cases import File, Structure
+from cardiqc_ray.io.export.folder import count_foreign, publish
+from cardiqc_ray.io.export.splits import assign_folds
+from cardiqc_ray.io.locations import Location, is_inside, locate
+from cardiqc_ray.io.references import References
+from cardiqc_ray.io.run_folder import RunFolder, read_run
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.pipelines import export as exporting
+from cardiqc_ray.pipelines.curated import Curated, open_curated
+from cardiqc_ray.pipelines.export import Member, Outcome, Reread, Writer
+
+FORMATS, MASKS = ("nnunet", "yolo", "png", "dicom-seg", "csv"), ("model", "reference")
+IDENTIFIERS_NOTE = (
+    "DICOM SEG carries identifiers: each file has the patient's name and ID, dates, and the UIDs of its source "
+    "images. Guard this folder as you do INPUT."
+)
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    out: Path
+    kind: str
+    outcome: Outcome
+
+
+def export(
+    run: Location | str,
+    kind: str,
+    out: Path | str,
+    *,
+    where: str | None = None,
+    masks: str = "model",
+    source: Location | str | None = None,
+    key_file: Path | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> ExportSummary:
+    """Write the slices of `run` that pass `where` to `out`, in the format `kind`. The run isn't changed."""
+    run, folder, by_reference, outcome = locate(run), locate(out), masks == "reference", Outcome()
+    if not isinstance(folder, Path):
+        raise UsageError("An export's --out is a folder on this machine. Copy it to S3 afterwards.")
+    _check_arguments(run, kind, folder, masks, folds, seed)
+    curated = open_curated(run)
+    structures = exporting.structures_in(curated.description, by_reference)
+    slices, chosen = exporting.choose(curated, where, outcome)
+    asked: Row = {"format": kind, "where": where, "masks": masks, "carries_identifiers": kind == "dicom-seg"}
+    derived = not by_reference and curated.description["bundle"]["trabeculae"] == "derived"
+    if derived and kind != "yolo":
+        outcome.notes.append(curated.description["bundle"]["note"])
+    files: Iterable[File]
+    if kind == "csv":
+        files = exporting.table_files(curated, slices.filter(chosen), outcome)
+    else:
+        members = exporting.members_of(curated, slices, chosen, kind, by_reference, outcome)
+        keyed = read_run(run, key_file)
+        reread = _rereader(curated, keyed, _find_input(keyed, source, folder), members, structures, progress)
+        taught = {member.stack["stack_id"] for member in members if any(map(any, member.usable.values()))}
+        dealt = assign_folds([row for row in curated.stacks.to_pylist() if row["image_id"]], taught, folds, seed)
+        outcome.notes += _cautions(kind, members, len(set(dealt.values())), folds)
+        percentile = curated.description["config"]["enhancement"]["clip_percentile"]
+        files = Writer(kind, reread, dealt, percentile, derived, outcome).files(_counted(members, progress))
+        asked |= {"seed": seed, "folds": len(set(dealt.values()))}
+        asked |= {} if kind == "yolo" else {"labels": _labels(structures)}
+
+    def described() -> Iterator[File]:
+        yield from files
+        yield exporting.description_file(curated, asked, outcome)
+
+    publish(folder, described())
+    outcome.notes += _of_the_folder(kind, folder)
+    return ExportSummary(folder, kind, outcome)
+
+
+def _check_arguments(run: Location, kind: str, out: Path, masks: str, folds: int, seed: int) -> None:
+    for option, given, known in (("--format", kind, FORMATS), ("--masks", masks, MASKS)):
+        if given not in known:
+            raise UsageError(f'{option} is one of {", ".join(known)}, not "{given}".')
+    if folds < 2 or seed < 0:
+        raise UsageError("--folds is 2 or more, and --seed 0 or more.")
+    if masks == "reference" and kind in ("csv", "dicom-seg"):
+        why = "The tables hold measures of the model's masks" if kind == "csv" else "DICOM has no reference masks"
+        raise UsageError(f"{why}, so --masks reference is for nnunet, yolo and png.")
+    if kind == "dicom-seg" and isinstance(run, Path) and run.exists():
+        # As it is written too: a link that leads out of the run would still be copied with it.
+        ways = (Path(os.path.normpath(out.absolute())), out.resolve())
+        if any(folder.exists() and folder.samefile(run) for way in ways for folder in (way, *way.parents)):
+            raise UsageError("DICOM SEG carries identifiers, and a run may be shared. Choose an --out outside RUN.")
+
+
+def _find_input(run: RunFolder, given: Location | str | None, out: Path) -> Location:
+    try:
+        source = locate(given) if given else run.noted_input()
+    except FileNotFoundError:
+        raise UsageError(f"{run.path} doesn't say where its INPUT is. Give that with --input.") from None
+    if not source.exists():
+        raise UsageError(f"The images are read from INPUT, and {source} doesn't exist. Give its place with --input.")
+    if is_inside(out, source) and not (is_inside(out, run.path) and is_inside(run.path, source)):
+        raise UsageError("--out lies inside INPUT, where the export would be curated as new scans. Choose another.")
+    return source.absolute()
+
+
+def _rereader(
+    curated: Curated,
+    run: RunFolder,
+    source: Location,
+    members: list[Member],
+    structures: list[Structure],
+    progress: Progress,
+) -> Reread:
+    with Session(None) as session:
+        manifest = take_manifest(source, run, session, progress)
+    refs, store = {run.stack_id(ref): ref for ref in manifest.stacks}, Store(source)
+    if gone := [member.stack["stack_id"] for member in members if member.stack["stack_id"] not in refs]:
+        raise CardiqcError(
+            f"{len(gone):,} of {len(members):,} stacks, such as {gone[0]}, are no longer under {source}. "
+            "Give the archive's place with --input, or run cardiqc curate again to drop them."
+        )
+    references = References(store, manifest) if members[0].references else None
+    return Reread(run, store, refs, references, curated.description["config"]["curate"]["spacing"], structures)
+
+
+def _counted(members: list[Member], progress: Progress) -> Iterator[Member]:
+    for done, member in enumerate(members, 1):
+        yield member
+        progress.count("Exporting stacks", done, len(members))
+
+
+def _labels(structures: list[Structure]) -> list[Row]:
+    return [{"value": one.value, "name": one.name, "source_value": one.source_value} for one in structures]
+
+
+def _cautions(kind: str, members: list[Member], folds: int, folds_asked: int) -> list[str]:
+    """What could make a model that is trained on the export, or its score, wrong without any sign."""
+    if kind == "dicom-seg":
+        return [IDENTIFIERS_NOTE]
+    notes, stacks = [], [member.stack for member in members]
+    if kind == "nnunet" and (count := sum("no_spacing" in stack["flags"] for stack in stacks)):
+        notes.append(
+            f"{count:,} of {len(stacks):,} stacks have no spacing, and nnU-Net will take their voxels for 1 mm cubes. "
+            "Curate them with --spacing, or leave them out: --where \"'no_spacing' not in flags\"."
+        )
+    if count := sum(not usable.any() for member in members for usable in member.usable.values()):
+        notes.append(f"{count:,} phases have no kept slice, and are all ignore label. --where keep leaves them out.")
+    if (count := sum(stack["format"] == "nifti" for stack in stacks)) > 1:
+        notes.append(
+            f"{count:,} NIfTI files don't say whose they are, so two of one person may lie in different folds."
+        )
+    if folds == 1:
+        notes.append("There is one subject, so nothing is set aside for validation.")
+    elif folds < folds_asked and kind == "nnunet":
+        notes.append(f"There are {folds} subjects, so train only folds 0 to {folds - 1}: nnU-Net makes up any other.")
+    return notes
+
+
+def _of_the_folder(kind: str, out: Path) -> list[str]:
+    notes = []
+    if count := count_foreign(out):
+        notes.append(f"{count:,} files in this folder aren't part of the export, and were left as they are.")
+    if kind == "nnunet" and not re.fullmatch(r"Dataset\d{3}_.+", out.resolve().name):
+        notes.append("nnU-Net finds this folder under a name such as $nnUNet_raw/Dataset501_Heart.")
+    return notes

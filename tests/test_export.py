@@ -1,0 +1,619 @@
+"""One small run, exported in every format. Review decisions set its verdicts, so no test rests on the gate's."""
+
+import csv
+import gzip
+import json
+import shutil
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import highdicom
+import nibabel
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pydicom
+import pytest
+import yaml
+from pydicom.uid import EnhancedMRImageStorage
+
+from cardiqc_ray.cli.app import main
+from cardiqc_ray.commands.audit import audit
+from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.export import export
+from cardiqc_ray.commands.scan import scan
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.types import Action, Decision, Label, LabelMap, Spacing
+from cardiqc_ray.io.cohort import select
+from cardiqc_ray.io.decisions import append_decision
+from cardiqc_ray.io.export.cases import Case, structures_of
+from cardiqc_ray.io.export.dicom_seg import seg_file
+from cardiqc_ray.io.export.folder import publish
+from cardiqc_ray.io.export.nnunet import case_files
+from cardiqc_ray.io.export.splits import assign_folds
+from cardiqc_ray.io.export.spreadsheet import encode_csv
+from cardiqc_ray.io.label_maps import Legend, read_legend
+from cardiqc_ray.io.nifti import grid_from_affine
+from cardiqc_ray.io.run_folder import mask_name, read_run
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.models.detector import _ultralytics
+from cardiqc_ray.phantom.dicom import Exam, encode
+from cardiqc_ray.phantom.heart import Heart
+from tests.support import (
+    inventory,
+    load_mask,
+    noise,
+    only_ref,
+    save_dicom,
+    save_nifti,
+    save_patient,
+    save_pictures,
+    table,
+)
+
+HEART = Heart(slices=6, frames=3, shape=(144, 160))
+OURS = structures_of(read_legend("lvnc"), [0, 1, 2, 3])
+TO_ACDC = np.array([0, 2, 3, 3], np.uint8)
+REJECTED = 2
+
+
+@dataclass
+class Study:
+    """`ids` has each stack's ID, by the name of its file or folder."""
+
+    source: Path
+    run: Path
+    ids: dict
+
+    def decide(self, name, action, phase=None, index=None, comment=None):
+        image_id = table(self.run, "stacks").set_index("stack_id").image_id[self.ids[name]]
+        which = (self.ids[name], image_id, phase, index, comment)
+        append_decision(self.run, Decision(repr((action, which)), "2026-01-01T00:00:00Z", "me", action, *which))
+
+    def mask(self, name, phase):
+        return voxels(self.run / mask_name(self.ids[name], phase))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_this_process():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cardiqc_ray.commands.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
+        patch.setattr(
+            "cardiqc_ray.commands.curate.through_models",
+            lambda session, items, read, build, resources: map(build(False, 1), map(read, items)),
+        )
+        yield
+
+
+def voxels(path):
+    return np.asarray(nibabel.load(path).dataobj).T
+
+
+def picture(path):
+    return cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+
+
+def visible(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def cine():
+    return HEART.render()
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, cine):
+    root = tmp_path_factory.mktemp("study")
+    source, run = root / "input", root / "run"
+    stack, labels = cine
+    drawn = LabelMap(TO_ACDC[labels.values])
+    drawn.values[..., :4, :4] = 1
+    save_patient(source / "secret_acdc", stack, drawn, group="=1+1")
+
+    with zipfile.ZipFile(source / "secret_zip.zip", "w") as archive:
+        for k, frames in enumerate(stack.pixels[[1, 0]].swapaxes(0, 1)):
+            for image in Exam("secret_id").slice(frames, k, HEART.spacing, 10 + k):
+                archive.writestr(image.SOPInstanceUID, encode(image))
+
+    # Slices on the first axis, rows twice as far apart as columns, NaN, and a name in the header.
+    odd = stack.pixels[0, :, ::2].astype(np.float32)
+    odd[:, 0, 0] = np.nan
+    image = nibabel.Nifti1Image(odd.transpose(0, 2, 1), np.diag([10, 1.5, 3, 1]))
+    image.header["descrip"] = b"secret_text"
+    nibabel.save(image, source / "secret_odd.nii.gz")
+    save_pictures(source / "secret_pictures", stack.pixels[1])
+
+    curate(source, run)
+    audit(read_run(run), inventory(source), source, read_legend("acdc"))
+    files = table(run, "files").dropna(subset="stack_id")
+    names = files.path.str.extract(r"secret_([a-z]+)")[0]
+    study = Study(source, run, dict(zip(names, files.stack_id, strict=True)))
+    for name in study.ids:
+        study.decide(name, Action.KEEP)
+        study.decide(name, Action.REJECT, "ED" if name in ("acdc", "zip") else "single", REJECTED)
+    return study
+
+
+@pytest.fixture
+def own(study, tmp_path):
+    """A copy to change, whose INPUT has moved."""
+    copies = [shutil.copytree(folder, tmp_path / folder.name) for folder in (study.source, study.run)]
+    return Study(*copies, study.ids)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "Dataset501_Heart"
+
+
+def test_nnunet_gets_every_phase_with_rejected_slices_ignored(study, out, cine):
+    outcome = export(study.run, "nnunet", out).outcome
+    dataset = json.loads((out / "dataset.json").read_text())
+    assert dataset["labels"] == {"background": 0, "myocardium": 1, "cavity": 2, "trabeculae": 3, "ignore": 4}
+    assert dataset["numTraining"] == len(visible(out / "imagesTr")) == len(visible(out / "labelsTr")) == 6
+    assert (outcome.stacks, outcome.slices, outcome.withheld_slices) == (4, 32, 4)
+    assert "derived" in dataset["description"]
+    assert "1 of 4 stacks have no spacing" in dataset["description"]
+    for name in ("acdc", "zip"):
+        expected = study.mask(name, "ED").copy()
+        expected[REJECTED] = 4
+        assert np.array_equal(voxels(out / f"labelsTr/{study.ids[name]}_ED.nii.gz"), expected)
+        exported = nibabel.load(out / f"imagesTr/{study.ids[name]}_ED_0000.nii.gz")
+        assert np.allclose(exported.affine, nibabel.load(study.run / mask_name(study.ids[name], "ED")).affine)
+        # The DICOM cine starts at ES, and ACDC's ES is its twelfth frame.
+        assert np.array_equal(np.asarray(exported.dataobj).T, cine[0].pixels[0])
+    assert np.array_equal(voxels(out / f"imagesTr/{study.ids['acdc']}_ES_0000.nii.gz"), cine[0].pixels[1])
+
+    splits = json.loads((out / "splits_final.json").read_text())
+    assert sorted(name for split in splits for name in split["val"]) == sorted(
+        n[:-7] for n in visible(out / "labelsTr")
+    )
+    for split in splits:
+        assert not {name[:17] for name in split["train"]} & {name[:17] for name in split["val"]}
+
+
+def test_nnunet_gets_slices_on_the_third_axis_and_no_nan(study, out, cine):
+    export(study.run, "nnunet", out, where="format == 'nifti'")
+    image = nibabel.load(out / f"imagesTr/{study.ids['odd']}_single_0000.nii.gz")
+    pixels = np.asarray(image.dataobj).T
+    assert image.header.get_zooms() == (1.5, 3, 10)
+    assert np.array_equal(image.affine @ (1, 2, 3, 1), (30, 1.5, 6, 1))
+    assert np.isfinite(pixels).all()
+    assert np.array_equal(pixels[:, 1:], cine[0].pixels[0, :, 2::2])
+    labels = voxels(out / f"labelsTr/{study.ids['odd']}_single.nii.gz")
+    assert np.array_equal(labels[3], study.mask("odd", "single")[..., 3])
+
+
+def test_a_stack_with_no_spacing_is_given_none(study, out):
+    export(study.run, "nnunet", out, where="format == 'pictures'")
+    header = nibabel.load(out / f"imagesTr/{study.ids['pictures']}_single_0000.nii.gz").header
+    assert (header.get_zooms(), header.get_xyzt_units()[0]) == ((1, 1, 1), "unknown")
+    alone = [{"train": [f"{study.ids['pictures']}_single"], "val": []}]
+    assert json.loads((out / "splits_final.json").read_text()) == alone
+
+
+def test_the_spacing_given_to_curate_reaches_nnunet(tmp_path, out, cine):
+    source, run = save_nifti(tmp_path / "bare.nii", cine[0].pixels[0, 1:4], np.diag([-1, 1, 1, 1])), tmp_path / "run"
+    curate(source, run, spacing="1.4,1.6,9")
+    (stack_id,) = table(run, "stacks").stack_id
+    Study(source, run, {"bare": stack_id}).decide("bare", Action.KEEP)
+    export(run, "nnunet", out)
+    for name in (f"imagesTr/{stack_id}_single_0000.nii.gz", f"labelsTr/{stack_id}_single.nii.gz"):
+        assert np.allclose(nibabel.load(out / name).affine, np.diag([-1.4, 1.6, 9, 1]))
+
+
+def test_a_stack_that_leans_keeps_its_place():
+    affine = np.array([[1.5, 0, 3, 5], [0, 1.5, 0, 6], [0, 0, 10, 7], [0, 0, 0, 1]])
+    blank = np.zeros((3, 8, 8), np.uint8)
+    case = Case("s", "ED", 0, blank, blank, np.ones(3, bool), grid_from_affine(affine, Spacing(10, 1.5, 1.5)))
+    assert [np.allclose(load_mask(content).affine, affine) for _, content in case_files(case, OURS)] == [True, True]
+
+
+def test_png_leaves_out_rejected_slices_and_has_square_pixels(study, out):
+    export(study.run, "png", out)
+    index = pd.read_csv(out / "index.csv")
+    assert set(index.file) == {f"images/{name}" for name in visible(out / "masks")} <= visible(out)
+    assert index.groupby("subject_id").file.agg(lambda names: names.str.split("/").str[1].nunique()).max() == 1
+    odd = index[index.stack_id == study.ids["odd"]].set_index("slice_index")
+    assert list(odd.index) == [0, 1, 3, 4, 5]
+    assert set(odd.pixel_mm) == {1.5}
+    image, mask = picture(out / odd.file[3]), picture(out / odd.file[3].replace("images", "masks"))
+    assert np.array_equal(mask, study.mask("odd", "single")[..., 3].repeat(2, axis=0))
+    assert image[mask == Label.CAVITY].mean() > 2 * image[mask == Label.COMPACT].mean()
+
+
+def test_ultralytics_loads_the_yolo_export_after_a_move(study, out, monkeypatch):
+    export(study.run, "yolo", out)
+    moved = out.rename(out.with_name("moved"))
+    ultralytics = _ultralytics()
+    from ultralytics.data import YOLODataset
+
+    monkeypatch.setattr(ultralytics.data.utils, "check_font", lambda name: None)  # It would download one.
+    data = ultralytics.data.utils.check_det_dataset(str(moved / "data.yaml"), autodownload=False)
+    assert data["names"] == {0: "left_ventricle", 1: "cavity"}
+    parts = [YOLODataset(data[split], data=data, augment=False).labels for split in ("train", "val")]
+    found = {Path(label["im_file"]).stem: label for labels in parts for label in labels}
+    assert len(found) == 32
+    assert f"{study.ids['acdc']}_ED_{REJECTED:03}" not in found
+    mask, label = study.mask("acdc", "ED")[3], found[f"{study.ids['acdc']}_ED_003"]
+    for number, region in enumerate((mask > 0, mask > 1)):
+        first, last = np.argwhere(region.T).min(0), np.argwhere(region.T).max(0) + 1
+        box = label["bboxes"][label["cls"].ravel() == number][0] * np.tile(mask.shape[::-1], 2)
+        assert box == pytest.approx([*(first + last) / 2, *(last - first)], abs=0.01)
+
+
+def test_highdicom_reads_the_seg_back_to_the_same_voxels(study, out):
+    outcome = export(study.run, "dicom-seg", out).outcome
+    assert outcome.left_out == {"not from DICOM, so a SEG has no images to name": 4}
+    assert any("carries identifiers" in note for note in outcome.notes)
+    seg = highdicom.seg.segread(out / f"{study.ids['zip']}_ED.dcm")
+    with zipfile.ZipFile(study.source / "secret_zip.zip") as archive:
+        sources = [pydicom.dcmread(archive.open(name)) for name in archive.namelist()[1::2]]
+    expected = study.mask("zip", "ED").copy()
+    expected[REJECTED] = 4
+    read = seg.get_pixels_by_source_instance([image.SOPInstanceUID for image in sources], combine_segments=True)
+    assert np.array_equal(read, expected)
+    assert seg.get_volume(combine_segments=True).spacing == pytest.approx((10, 1.5, 1.5), abs=1e-3)
+    assert set(seg.get_source_image_uids()) == {
+        (image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID) for image in sources
+    }
+    assert seg.PatientID == "secret_id"
+    assert [segment.SegmentLabel for segment in seg.SegmentSequence][2:] == [
+        "trabeculae (derived by an intensity rule)",
+        "not evaluated",
+    ]
+
+
+def seg_of(folder, values, frame):
+    ref = only_ref(folder)
+    case = Case("s", "ES", frame, values, values, np.ones(len(values), bool), ref.grid)
+    path = folder.with_name("seg.dcm")
+    path.write_bytes(seg_file(case, OURS, False, Store(folder), ref)[1])
+    return highdicom.seg.segread(path)
+
+
+def classic(pixels, **attributes):
+    slices = enumerate(pixels.swapaxes(0, 1))
+    return [list(Exam("P").slice(frames, k, HEART.spacing, 1, **attributes)) for k, frames in slices]
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_seg_names_the_frames_of_enhanced_files(tmp_path, cine, files):
+    def item(**attributes):
+        dataset = pydicom.Dataset()
+        dataset.update(attributes)
+        return [dataset]
+
+    uids, truth = [], cine[1].values[1]
+    for number, slices in enumerate(np.split(np.arange(6), files)):
+        images = [image for k in slices[::-1] for image in classic(cine[0].pixels)[k]]
+        pixels = np.stack([image.pixel_array for image in images])
+        enhanced = Exam("P").image(pixels, 1, number + 1, SOPClassUID=EnhancedMRImageStorage)
+        enhanced.PerFrameFunctionalGroupsSequence = [
+            item(
+                PlanePositionSequence=item(ImagePositionPatient=image.ImagePositionPatient),
+                PlaneOrientationSequence=item(ImageOrientationPatient=image.ImageOrientationPatient),
+                PixelMeasuresSequence=item(PixelSpacing=image.PixelSpacing),
+                CardiacSynchronizationSequence=item(NominalCardiacTriggerDelayTime=float(image.TriggerTime)),
+            )[0]
+            for image in images
+        ]
+        save_dicom(tmp_path / "input", [enhanced])
+        uids.append(enhanced.SOPInstanceUID)
+    seg = seg_of(tmp_path / "input", truth, 1)
+    assert {one.ReferencedSOPClassUID for one in seg.SourceImageSequence} == {EnhancedMRImageStorage}
+    for uid, expected in zip(uids, np.split(truth, files), strict=True):
+        frames = list(range(2, 3 * len(expected), 3))
+        assert np.array_equal(seg.get_pixels_by_source_frame(uid, frames, combine_segments=True), expected[::-1])
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR CS")
+def test_seg_puts_a_realigned_slice_back_on_its_own_image(tmp_path, cine):
+    images, truth = classic(cine[0].pixels, PatientSex="Other", PatientName="Müller^Jörg"), cine[1].values[0]
+    for image in (image for frames in images for image in frames):
+        image.SpecificCharacterSet = "ISO_IR 100"
+    for image in images[3]:
+        across = np.array(image.ImageOrientationPatient[:3])
+        image.ImagePositionPatient = (image.ImagePositionPatient + 7 * 1.5 * across).round(4).tolist()
+    save_dicom(tmp_path / "input", [image for frames in images for image in frames])
+    seg = seg_of(tmp_path / "input", truth, 0)
+    read = seg.get_pixels_by_source_instance([images[k][0].SOPInstanceUID for k in (2, 3)], combine_segments=True)
+    assert np.array_equal(read, [truth[2], np.roll(truth[3], -7, axis=1)])
+    assert seg.PatientName == "Müller^Jörg"
+
+
+def test_seg_refuses_images_that_it_cant_tell_apart(tmp_path, cine):
+    images = classic(cine[0].pixels, SOPInstanceUID="1.2.3")
+    save_dicom(tmp_path / "input", [image for frames in images for image in frames])
+    with pytest.raises(CardiqcError, match="share an instance UID"):
+        seg_of(tmp_path / "input", cine[1].values[0], 0)
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+@pytest.mark.parametrize("exam", ["sunnybrook/dicom/SCD0000101", "siemens-study"])
+def test_seg_of_real_headers(real_data, tmp_path, exam):
+    (tmp_path / "input").symlink_to(real_data / exam)
+    ref = only_ref(tmp_path / "input")
+    sources = [pydicom.dcmread(real_data / exam / ref.sources[place.source].path) for place in ref.layout[7]]
+    values = np.random.default_rng(0).integers(0, 4, (len(sources), *sources[0].pixel_array.shape), np.uint8)
+    seg = seg_of(tmp_path / "input", values, 7)
+    read = seg.get_pixels_by_source_instance([image.SOPInstanceUID for image in sources], combine_segments=True)
+    assert np.array_equal(read, values)
+    for keyword in ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID"):
+        assert seg[keyword].value == sources[0][keyword].value
+
+
+def test_seg_is_refused_inside_the_run(own, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "into").symlink_to(own.run)
+    (own.run / "away").symlink_to(tmp_path / "elsewhere")
+    for out in (
+        own.run / "private/seg",
+        tmp_path / "into/seg",
+        own.run / "away/seg",
+        tmp_path / "elsewhere/../run/seg",
+    ):
+        with pytest.raises(UsageError, match="outside RUN"):
+            export(own.run, "dicom-seg", out)
+        assert not out.exists()
+
+
+@pytest.mark.parametrize("kind", ["nnunet", "yolo", "png", "csv"])
+def test_no_other_format_holds_an_identifier_or_a_path(study, out, kind):
+    export(study.run, kind, out)
+    for path in filter(Path.is_file, out.rglob("*")):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        for private in (b"secret", b"2.25.", str(study.run.parent).encode(), str(out.parent).encode()):
+            assert private not in content + path.name.encode()
+
+
+def test_csv_has_the_verdicts_under_review_and_needs_no_input(own, out):
+    own.decide("acdc", Action.COMMENT, comment="<script>")
+    shutil.rmtree(own.run / "private")
+    export(own.run, "csv", out, where="format == 'acdc' and slice_index > 0")
+    stacks, slices = pd.read_csv(out / "stacks.csv"), pd.read_csv(out / "slices.csv")
+    assert stacks[["stack_id", "group", "comment"]].to_numpy().tolist() == [[own.ids["acdc"], "'=1+1", "<script>"]]
+    assert len(slices) == 10
+    assert slices[~slices.keep][["phase", "slice_index"]].to_numpy().tolist() == [["ED", REJECTED]]
+    assert slices.suspicion.notna().all()
+
+
+def test_an_unfinished_run_says_so(own, out):
+    save_nifti(own.source / "new.nii", noise(3, 40, 40))
+    scan(own.source, own.run)
+    export(own.run, "csv", out)
+    assert "1 stacks are still to be curated" in json.loads((out / "export.json").read_text())["notes"][0]
+
+
+def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
+    risky, plain = ["=1+1", "+1", "-A1", "@SUM(A1)", " =1", "\t1", "＝1"], ['a "b",\n=c', "Müller", "1-2"]
+    content = encode_csv(pa.table({"text": risky + plain, "number": [-1.5] * 10, "flags": [["a", "b"]] * 10}))
+    rows = list(csv.reader(content.decode("utf-8-sig").splitlines(keepends=True)))[1:]
+    assert rows == [[text, "-1.5", "a b"] for text in [f"'{text}" for text in risky] + plain]
+
+
+def test_a_decision_changes_the_export_and_nothing_stale_or_foreign_is_touched(own, out):
+    export(own.run, "png", out)
+    before = visible(out)
+    (out / "images/mine.txt").write_text("mine")
+    own.decide("acdc", Action.REJECT, "ES", 3)
+    own.decide("zip", Action.REJECT)
+    outcome = export(own.run, "png", out).outcome
+    gone = {name for name in before if own.ids["zip"] in name or f"{own.ids['acdc']}_ES_003" in name}
+    assert len(gone) == 2 * 12
+    assert {Path(name).name for name in visible(out)} == {Path(name).name for name in before - gone} | {"mine.txt"}
+    assert outcome.left_out == {"its stack was rejected in review": 2}
+    assert any("1 files in this folder aren't part" in note for note in outcome.notes)
+    export(own.run, "csv", out)
+    assert visible(out) == {"images/mine.txt", "stacks.csv", "slices.csv", "export.json"}
+
+
+def test_a_slice_that_the_filter_leaves_out_is_ignored_too(study, out):
+    export(study.run, "nnunet", out, where="group == '=1+1' and phase == 'ED' and slice_index < 4")
+    (name,) = visible(out / "labelsTr")
+    assert (voxels(out / "labelsTr" / name) == 4).all((1, 2)).tolist() == [False, False, True, False, True, True]
+
+
+def test_reference_masks_go_out_as_they_are(own, out):
+    outcome = export(own.run, "nnunet", out, masks="reference").outcome
+    dataset = json.loads((out / "dataset.json").read_text())
+    assert dataset["labels"] == {"background": 0, "right_ventricle": 1, "myocardium": 2, "cavity": 3, "ignore": 4}
+    assert "derived" not in dataset["description"]
+    assert (outcome.phases, outcome.left_out.total()) == (2, 4)
+    for phase, frame in (("ED", "01"), ("ES", "12")):
+        expected = voxels(own.source / f"secret_acdc/secret_acdc_frame{frame}_gt.nii.gz").copy()
+        expected[[REJECTED] if phase == "ED" else []] = 4
+        assert np.array_equal(voxels(out / f"labelsTr/{own.ids['acdc']}_{phase}.nii.gz"), expected)
+
+
+def test_a_picture_with_no_reference_mask_is_ignored_and_a_changed_mask_refused(own, out, cine):
+    masks = save_pictures(own.source / "secret_pictures/masks", 255 * cine[1][1].cavity.astype(np.uint8))
+    (masks / "slice5.png").unlink()
+    audit(read_run(own.run), inventory(own.source), own.source, Legend("cavity.yaml", {255: Label.CAVITY}))
+    export(own.run, "nnunet", out, masks="reference", source=own.source)
+    assert json.loads((out / "dataset.json").read_text())["labels"] == {"background": 0, "cavity": 1, "ignore": 2}
+    expected = cine[1][1].cavity.astype(np.uint8)
+    expected[[REJECTED, 4]] = 2
+    assert np.array_equal(voxels(out / f"labelsTr/{own.ids['pictures']}_single.nii.gz"), expected)
+    export(own.run, "yolo", out, masks="reference", source=own.source)
+    assert yaml.safe_load((out / "data.yaml").read_text()) == {
+        "train": "images/train",
+        "val": None,
+        "names": {0: "cavity"},
+    }
+    shutil.copy(masks / "slice2.png", masks / "slice4.png")
+    with pytest.raises(CardiqcError, match="reference mask has changed since the label audit"):
+        export(own.run, "nnunet", out, masks="reference", source=own.source)
+
+
+def test_values_that_mean_the_same_stay_apart():
+    legend = Legend("map.yaml", {1: Label.CAVITY, 4: Label.COMPACT, 5: Label.COMPACT, 9: Label.BACKGROUND})
+    found = [(one.value, one.source_value, one.name) for one in structures_of(legend, [0, 4, 5, 9])]
+    assert found == [(1, 4, "myocardium_4"), (2, 5, "myocardium_5"), (3, 9, "other")]
+
+
+def other_pixels(study, pixels):
+    cv2.imwrite(str(study.source / "secret_pictures/slice1.png"), pixels[0, 0])
+
+
+def other_spacing(study, pixels):
+    for frame, volume in zip(("01", "12"), pixels, strict=False):
+        save_nifti(study.source / f"secret_acdc/secret_acdc_frame{frame}.nii.gz", volume, np.diag([2, 2, 10, 1]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (other_pixels, "its pixels have changed"),
+        (other_spacing, "spacing or position"),
+        (lambda study, _: (study.source / "secret_odd.nii.gz").unlink(), "1 of 4 stacks.* no longer under"),
+        (lambda study, _: (study.run / mask_name(study.ids["odd"], "single")).write_bytes(b"x"), "missing or damaged"),
+    ],
+)
+def test_what_isnt_as_it_was_curated_is_refused_and_the_last_export_stays(own, out, cine, change, message):
+    export(own.run, "csv", out)
+    change(own, cine[0].pixels)
+    with pytest.raises(CardiqcError, match=message):
+        export(own.run, "png", out, source=own.source)
+    assert visible(out) == {"stacks.csv", "slices.csv", "export.json"}
+
+
+def test_an_export_that_is_stopped_never_looks_whole(out, monkeypatch):
+    def files(*names):
+        for name in names:
+            assert not (out / name).exists() or name == "export.json"
+            yield name, b""
+
+    publish(out, files("old/a", "export.json"))
+    move = Path.replace
+
+    def stop_at_c(path, target):
+        if target.name == "c":
+            raise KeyboardInterrupt
+        return move(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop_at_c)
+        with pytest.raises(KeyboardInterrupt):
+            publish(out, files("b", "c", "export.json"))
+    assert visible(out) == {"b"}
+    publish(out, files("d", "export.json"))
+    assert visible(out) == {"d", "export.json"}
+
+
+def test_nothing_is_written_over_or_removed_through_what_the_user_put_there(out, tmp_path):
+    publish(out, [("images/a", b"")])
+    (out / "b").write_text("mine")
+    with pytest.raises(UsageError, match="in the way"):
+        publish(out, [("b", b"")])
+    (out / "images").rename(tmp_path / "kept")
+    (out / "images").symlink_to(tmp_path / "kept")
+    with pytest.raises(UsageError, match="in the way"):
+        publish(out, [("images/c", b"")])
+    publish(out, [("d", b"")])
+    assert ((out / "b").read_text(), visible(tmp_path / "kept")) == ("mine", {"a"})
+
+
+def test_folds_keep_people_and_repeated_pixels_together_and_stay_under_a_filter():
+    stacks = [
+        {"stack_id": f"s{k}", "subject_id": f"p{k // 2}", "image_id": f"i{k}", "group": "AB"[k // 20]}
+        for k in range(40)
+    ]
+    everyone = [row["stack_id"] for row in stacks]
+    folds = assign_folds(stacks, everyone, 5, 0)
+    assert (
+        pd.crosstab(pd.Series(folds), pd.Series({row["stack_id"]: row["group"] for row in stacks})).eq(4).all(axis=None)
+    )
+    assert assign_folds(stacks[::-1], everyone[4:], 5, 0) == folds != assign_folds(stacks, everyone, 5, 1)
+    alike = [name for name in everyone if folds[name] == 0]
+    assert len({assign_folds(stacks, alike, 5, 0)[name] for name in alike}) == 4
+    stacks[2]["image_id"], stacks[4]["image_id"] = "i1", "i3"
+    for seed in range(5):
+        assert len({assign_folds(stacks, ["s0", "s5", "s9"], 5, seed)[f"s{k}"] for k in range(6)}) == 1
+
+
+ROWS = pa.table(
+    {
+        "ef": [30.0, 60.0, None, float("nan")],
+        "n": pa.array([1, 2, 0, 4], pa.int32()),
+        "group": ["HCM", "NOR", None, "DCM"],
+        "keep": [True, False, True, None],
+        "flags": [["gap"], [], ["gaps"], ["other", "gap"]],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("expression", "rows"),
+    [
+        ("ef > 40", [1]),
+        ("not ef > 40", [0]),
+        ("ef > 40 or keep", [0, 1, 2]),
+        ("ef is None", [2, 3]),
+        ("None != ef", [0, 1]),
+        ("-1 < n <= 1", [0, 2]),
+        ("1 / n >= 0.5", [0, 1]),
+        ("group != 'HCM'", [1, 3]),
+        ("group not in ['HCM', 'DCM']", [1]),
+        ("group in ('HCM', None)", [0, 2]),
+        (' "gap" not in flags and\n keep == False', [1]),
+    ],
+)
+def test_the_filter(expression, rows):
+    assert np.flatnonzero(select(ROWS, expression).chosen).tolist() == rows
+
+
+def test_the_filter_tells_of_nulls_and_of_names_that_match_nothing():
+    assert select(ROWS, "'gap' in flags").notes == []
+    assert "left out 2 slices" in select(ROWS, "ef > 0").notes[0]
+    assert "No slice has 'gapp' in flags" in select(ROWS, "'gapp' not in flags").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("kep", "no column kep.*Did you mean keep"),
+        ("group == HCM", "text goes in quotes"),
+        ("ef > '40'", "is text, and must be a number"),
+        ("keep == 1", "is a number, and must be true or false"),
+        ("ef", "must be true or false"),
+        ("flags == 'gap'", "is a list"),
+        ("'H' in group", "is text, and must be a list"),
+        ("keep & keep", "isn't allowed"),
+        ("len(flags) == 0", "isn't allowed"),
+        ("group.real == 1", "isn't allowed"),
+        ("ef = 3", "can't be read"),
+        ("", "isn't allowed"),
+        ("ef < 1" + "0" * 400, "too long"),
+    ],
+)
+def test_a_wrong_filter(expression, message):
+    with pytest.raises(UsageError, match=message):
+        select(ROWS, expression)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("{run} --format png --out {out}", 0, "32 kept, 4 left out"),
+        ("{run} --format png --out {out} --where risk>1", 1, "selects no slice"),
+        ("{run} --format png --out {out} --where keep==False", 1, "No kept slice"),
+        ("{run} --format csv --out {out} --masks reference", 2, "is for nnunet, yolo and png"),
+        ("{run} --format csv --out {source}", 2, "holds other files"),
+        ("{run} --format png --out {source}/png", 2, "inside INPUT"),
+        ("{run} --format png --out {out} --input {out}", 2, "Give its place with --input"),
+        ("{run} --format png --out {out} --key-file {run}/run.json", 2, "another key"),
+        ("{source} --format png --out {out}", 2, "isn't a run"),
+    ],
+)
+def test_exit_status_and_message(study, out, monkeypatch, capsys, arguments, status, message):
+    words = [word.format(out=out, **vars(study)) for word in arguments.split()]
+    monkeypatch.setattr(sys, "argv", ["cardiqc", "export", *words])
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    assert stopped.value.code == status
+    assert message in "".join(capsys.readouterr())
