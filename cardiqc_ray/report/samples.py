@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from cardiqc_ray.core.config import Enhancement
-from cardiqc_ray.core.errors import InputError
+from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.io.reading import read_stack
@@ -75,7 +75,9 @@ def _one_frame_each(store: Store, refs: Sequence[StackRef]) -> Iterator[Stack]:
                 stack, _ = read_stack(store, ref)
                 frame = Stack(stack.pixels[:1].copy(), stack.grid, stack.frame_numbers[:1])
                 prepare(frame, _CHEAPEST)
-            except InputError:
+            except StorageError:
+                raise
+            except Exception:  # Any other stack serves as well, and `curate` reports what is wrong with this one.
                 continue
             yield frame
             break
