@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/cardiqc demo --out demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

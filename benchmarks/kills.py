@@ -39,6 +39,7 @@ class Run:
         arguments = ["curate", folder / "input", "--out", self.path, "--key-file", folder / "key"]
         self._command = [sys.executable, "-m", "cardiqc_ray", *map(str, arguments)]
         self._written: dict[Path, int] = {}
+        self.seen: list[psutil.Process] = []
         self.start()
 
     def start(self) -> None:
@@ -62,14 +63,6 @@ class Run:
                 found += [process] if mark in " ".join(process.cmdline()) else []
         return found
 
-    def ended(self, family: Sequence[psutil.Process]) -> None:
-        """Wait for the command, and see that none of its processes outlives it for long."""
-        self.process.wait(_PATIENCE)
-        deadline = time.monotonic() + 60
-        while left := [process for process in family if _is_alive(process)]:
-            assert time.monotonic() < deadline, f"left behind: {left}"
-            time.sleep(0.1)
-
     def check_whole(self) -> None:
         for path in self.path.rglob("[!.]*"):
             _READERS.get(path.suffix, str)(path)
@@ -80,6 +73,13 @@ class Run:
     def finish(self) -> None:
         assert self.process.wait(10 * _PATIENCE) == 0, self.log.read_text()
         self.check_whole()
+
+
+def check_gone(processes: Sequence[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while left := list(filter(_is_alive, processes)):
+        assert time.monotonic() < deadline, f"left behind: {left}"
+        time.sleep(0.1)
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -93,11 +93,11 @@ def strike(run: Run, victim: str, rng: random.Random, early: bool = False) -> No
     goal = run.records() + (0 if early else rng.randint(1, 4))
     run.wait_until(lambda: run.records() >= goal and run.family(VICTIMS[victim]))
     time.sleep(rng.uniform(0, 8 if early else 0.2))
-    family = run.family()
+    run.seen += run.family()
     with suppress(psutil.NoSuchProcess, IndexError):
         rng.choice(run.family(VICTIMS[victim])).kill()
     if victim in ("driver", "node"):
-        run.ended(family)
+        run.process.wait(_PATIENCE)
         run.check_whole()
         run.start()
     else:
@@ -123,6 +123,7 @@ def main() -> None:
         print(f"kill {number}: {victim}, with {run.records()} stacks done", flush=True)
     run.finish()
     check_equal(folder / "undisturbed", run.path)
+    check_gone(run.seen, _PATIENCE)
     print("The tables and masks equal the undisturbed run's, and no stack was done twice.")
 
 

@@ -38,7 +38,7 @@ def rendered(heart):
 
 @pytest.fixture(scope="session")
 def analyse():
-    return build_analyser(open_bundle(None), Config(), False, 2)
+    return build_analyser(open_bundle(None), Config(), False, 1)
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +60,7 @@ def without_ray(monkeypatch):
 
     def through_models(session, items, read, build, resources):
         asked.extend(ref.name for _, ref in items)
-        return map(build(False, 2), map(read, items)) if items else []
+        return map(build(False, 1), map(read, items)) if items else []
 
     monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
     return asked

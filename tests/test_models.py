@@ -82,7 +82,7 @@ def test_bf16_gives_nearly_the_mask_of_fp32(rendered):
     stack = type(rendered[0])(rendered[0].pixels[:1, 2:4], rendered[0].grid, (0,))
     prepared = prepare(stack, bundle.index.recipe.enhancement)
     full, half = (
-        Observer(bundle.index.recipe, bundle.files, Config(curate={"precision": precision}), False, 2)(prepared)
+        Observer(bundle.index.recipe, bundle.files, Config(curate={"precision": precision}), False, 1)(prepared)
         .phases["single"]
         .labels
         for precision in ("fp32", "bf16")

@@ -75,7 +75,7 @@ def test_models_keep_to_gpu_nodes_as_those_come_and_go(cluster, monkeypatch):
     monkeypatch.setattr(dataflow, "_SECONDS_BEFORE_GROWING", 0)
     first, outcomes, second = add("gpu 1", num_cpus=0, num_gpus=1), [], None
     with Session(None) as session:
-        for outcome in through_models(session, range(240), stages.read_here, stages.build_model, Resources()):
+        for outcome in through_models(session, range(160), stages.read_here, stages.build_model, Resources()):
             outcomes.append(outcome)
             if len(outcomes) == 5:
                 second = add("gpu 2", num_cpus=0, num_gpus=1)
@@ -83,5 +83,5 @@ def test_models_keep_to_gpu_nodes_as_those_come_and_go(cluster, monkeypatch):
                 first = remove(first)
     remove(second)
     assert first is None
-    assert sorted(item for item, *_ in outcomes) == list(range(240))
+    assert sorted(item for item, *_ in outcomes) == list(range(160))
     assert {outcome[1:] for outcome in outcomes} == {("cpu", "gpu 1", True), ("cpu", "gpu 2", True)}

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from cardiqc_ray.commands.evaluate import repeat_notes
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.commands.review import review
 from cardiqc_ray.commands.scan import scan
@@ -281,11 +280,10 @@ def test_the_evaluation_page(page, tmp_path):
         for k in range(4)
         for bad in (False, True)
     ]
-    notes = repeat_notes({"secret_one": "secret_two"})
+    notes = ["A note."]
     path = write_evaluation_page(tmp_path, summarise(patients, slices), patients, slices, notes)
     page.get(path.as_uri())
-    assert "secret" not in path.read_text()
-    assert texts(page, ".note") == ["Left out for repeating another's images: 1 patient."]
+    assert texts(page, ".note") == notes
     assert texts(page, "#scores td")[:2] == ["Dice, cavity", "0.650"]
     assert texts(page, "#groups td")[:3] == [MARKUP, "2", "0.800 (0.70–0.90)"]
     assert texts(page, "#agreement figcaption") == ["EDV. Bias +2.0 mL, limits −1.9 to +5.9; n = 3."]

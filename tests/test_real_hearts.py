@@ -35,7 +35,7 @@ def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, split):
     cases = [read_cases(real_data / "acdc" / name, read_legend("acdc"))[0] for name in split["test"]]
     assert Counter(case.group for case in cases) == dict.fromkeys(["DCM", "HCM", "MINF", "NOR", "RV"], 3)
     assert set(bundle.index.seen).isdisjoint(mark for case in cases for mark in case.fingerprints)
-    observe = Observer(recipe, bundle.files, Config(), False, 2)
+    observe = Observer(recipe, bundle.files, Config(), False, 1)
     observations = [observe(prepare(case.stack, recipe.enhancement)) for case in cases]
     scores = summarise(*compare(cases, observations, load_gate(bundle), recipe.gate.unreliable_dice))
     figures = {name: figure["value"] for name, figure in scores["figures"].items()}

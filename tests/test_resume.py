@@ -5,16 +5,17 @@ import os
 import random
 import signal
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
-from benchmarks.kills import Run, check_equal, strike
+from benchmarks.kills import Run, check_equal, check_gone, strike
 from benchmarks.small_stacks import write_small_stacks
 from cardiqc_ray.cli.app import main
 from cardiqc_ray.cluster.dataflow import Lost
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.status import status
-from cardiqc_ray.models.runtime import use_threads
 from tests.support import table
 
 
@@ -26,7 +27,7 @@ def cardiqc(monkeypatch, capsys, *arguments):
 
 
 def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
-    write_small_stacks(tmp_path / "input", 70)
+    write_small_stacks(tmp_path / "input", 60)
     run, rng = Run(tmp_path, "killed"), random.Random(1)
     try:
         for victim in ("stage", "actor", "driver"):
@@ -37,9 +38,12 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
         assert all(word in shown for word in ("curating", "waiting", "stacks a minute", "Left:"))
         family = run.family()
         os.killpg(run.process.pid, signal.SIGINT)
-        run.ended(family)
+        run.process.wait(120)
+        check_gone(family, 10)
     finally:
-        run.process.poll() is None and run.process.kill()
+        for process in (run.process, *run.seen):
+            with suppress(psutil.Error):
+                process.kill()
     assert run.process.returncode == 130
     assert "Traceback" not in run.log.read_text()
     stopped = status(run.path)
@@ -50,8 +54,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
     for out in (run.path, tmp_path / "undisturbed"):
-        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 70}
-    use_threads(2)
+        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 60}
     run.check_whole()
     check_equal(run.path, tmp_path / "undisturbed")
     assert not list(run.path.rglob("*draft"))

@@ -56,7 +56,7 @@ def test_spacing():
 def test_label_maps(saved):
     legend = read_legend(str(saved("10: Myocardium\n'20': cavity\n30: background")))
     assert legend.meanings == {10: Label.COMPACT, 20: Label.CAVITY, 30: Label.BACKGROUND}
-    for wrong, named in (("1: cavity", "myocardium"), ("1: wall", "wall"), ("cavity: 1", "whole number")):
+    for wrong, named in (("1: trabeculae", "myocardium"), ("1: wall", "wall"), ("cavity: 1", "whole number")):
         with pytest.raises(UsageError, match=named):
             read_legend(str(saved(wrong)))
     with pytest.raises(UsageError, match="acdc, mnms, lvnc"):

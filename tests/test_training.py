@@ -167,7 +167,7 @@ def test_no_model_or_gate_sees_a_patient_that_it_is_scored_on(data, tmp_path, mo
     def run_trials(session, trials, cases, gpus, logs, report):
         seen["networks"] = {case.patient for case in cases if not case.synthetic}
         for trial in trials:
-            trial(cases, False, 2, lambda metrics: None)
+            trial(cases, False, 1, lambda metrics: None)
 
     def spy(name):
         real = getattr(train_command, name)
@@ -179,7 +179,7 @@ def test_no_model_or_gate_sees_a_patient_that_it_is_scored_on(data, tmp_path, mo
         monkeypatch.setattr(train_command, name, call)
 
     def through_models(session, items, read, build, gpus):
-        return map(build(False, 2), map(read, items))
+        return map(build(False, 1), map(read, items))
 
     monkeypatch.setattr(train_command, "run_trials", run_trials)
     monkeypatch.setattr("cardiqc_ray.commands.evaluate.through_models", through_models)
@@ -202,6 +202,7 @@ def test_train_and_evaluate_on_ray_stay_on_this_machine(data, tmp_path):
 
     output = run_watched([BIN / "cardiqc", "evaluate", *arguments, "scores", "--bundle", "bundle"], tmp_path)
     assert "5 patients that the bundle was trained or calibrated on were left out" in output
+    assert "secret" not in (tmp_path / "scores/index.html").read_text()
     split = json.loads((tmp_path / "bundle/private/split.json").read_text())
     assert list(pd.read_parquet(tmp_path / "scores/private/names.parquet")["name"]) == split["test"]
     assert json.loads((tmp_path / "scores/scores.json").read_text())["figures"] == bundle.index.scores["figures"]

@@ -39,6 +39,10 @@ def curate(
     config: Config = None,
     address: Address = None,
     groups: Groups = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(metavar="MAP", help="Audit the reference masks under INPUT: acdc, mnms, lvnc or a YAML file."),
+    ] = None,
     spacing: Annotated[
         str | None,
         typer.Option(metavar="X,Y,Z", help="Millimetres between columns, rows and slices, for inputs that carry none."),
@@ -57,6 +61,7 @@ def curate(
             config=config,
             address=address,
             groups=groups,
+            labels=labels,
             spacing=spacing,
             key_file=key_file,
             retry_failed=retry_failed,

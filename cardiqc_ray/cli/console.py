@@ -70,6 +70,8 @@ def show_run(summary: "RunSummary") -> None:
         out.print(f"Flags:   {_tally(counts.flags)}")
     _show_notes(summary.notes)
     out.print(f"\nFinished in {summary.seconds:.0f} s. Results are in {summary.run}:")
+    if counts.slices:
+        out.print("  report/         open index.html in a browser to see the cohort and every stack")
     out.print("  tables/stacks   a row for each stack: volumes, EF, mass, TV% and flags")
     if counts.slices:
         out.print("  tables/slices   a row for each slice: its verdict, and why")

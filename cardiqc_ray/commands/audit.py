@@ -4,9 +4,7 @@ from collections import Counter
 from statistics import median
 
 from cardiqc_ray.commands.progress import SILENT, Progress
-from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, Status
-from cardiqc_ray.core.types import Label
 from cardiqc_ray.io.label_maps import Legend
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.references import References
@@ -29,8 +27,6 @@ def audit(
 
     The caller holds the run's claim, and has written the tables from `manifest`.
     """
-    if not {Label.CAVITY, Label.COMPACT} & set(legend.meanings.values()):
-        raise UsageError(f'The label map "{legend.name}" must give a value for the myocardium or the cavity.')
     curated, refs = open_curated(run.path), {run.stack_id(ref): ref for ref in manifest.stacks}
     stacks = {row["stack_id"]: row for row in curated.stacks.to_pylist()}
     phases = curated.slices.group_by(["stack_id", "phase"], use_threads=False).aggregate([("risk", "list")]).to_pylist()

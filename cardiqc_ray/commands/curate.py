@@ -12,13 +12,16 @@ from typing import Any
 from cardiqc_ray import __version__
 from cardiqc_ray.cluster.dataflow import Lost, through_models
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.audit import audit
 from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.commands.scan import RunSummary, check_folders, conclude, freeze_manifest
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
+from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.io.run_folder import RunFolder, description_of, open_run
@@ -27,6 +30,7 @@ from cardiqc_ray.io.settings import read_config, read_spacing
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.tables import Counts
 from cardiqc_ray.models.bundle import Bundle, open_bundle
+from cardiqc_ray.pipelines.audit import audited_legend
 from cardiqc_ray.pipelines.read import Read
 from cardiqc_ray.pipelines.stages import build_analyser
 
@@ -41,14 +45,18 @@ def curate(
     config: Path | None = None,
     address: str | None = None,
     groups: Path | None = None,
+    labels: str | None = None,
     spacing: str | None = None,
     key_file: Path | None = None,
     retry_failed: bool = False,
     progress: Progress = SILENT,
 ) -> RunSummary:
-    """Curate every stack under `source` into the run `out`. Run again, it does only what is new or changed."""
+    """Curate every stack under `source` into the run `out`. Run again, it does only what is new or changed.
+
+    With `labels`, the reference masks under `source` are audited. The map holds for the run until another is given.
+    """
     started, table = time.monotonic(), read_groups(groups) if groups else None
-    models, settings = open_bundle(bundle), read_config(config)
+    models, settings, legend = open_bundle(bundle), read_config(config), read_legend(labels) if labels else None
     if spacing:
         curation = settings.curate.model_copy(update={"spacing": read_spacing(spacing)})
         settings = settings.model_copy(update={"curate": curation})
@@ -57,23 +65,26 @@ def curate(
     check_folders(source, out)
     with open_run(out, key_file) as run, Session(address) as session:
         _begin(run, models, settings)
-        # All that shapes the tables. While it stays the same, a finished run needs no second scan.
-        inputs = (__version__, _listing(source, out), table, models.hash, settings.curate, read_decisions(out))
         description = description_of(out)
+        legend = legend or audited_legend(description)
+        # All that shapes the tables. While it stays the same, a finished run needs no second scan.
+        inputs = (__version__, _listing(source, out), table, models.hash, settings.curate, legend, read_decisions(out))
         finished = description.get("finished")
         if finished and finished["fingerprint"] == run.fingerprint(inputs) and not retry_failed:
             counts, notes = Counts.from_json(description["counts"]), finished["notes"]
             progress.say("Nothing under INPUT has changed since this run was finished.")
         else:
-            _check_gate(models)
             manifest = freeze_manifest(source, run, session, progress, settings.resources)
             try:
                 _work(source, run, manifest, session, models, settings, retry_failed, progress)
             finally:
                 counts, notes = conclude(run, manifest, table)
+            if legend:
+                notes += audit(run, manifest, source, legend, progress)
             if models.trabeculae_note and counts.stacks[Status.OK]:
                 notes.append(models.trabeculae_note)
             run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
+        write_report(out)
     return RunSummary(out, counts, time.monotonic() - started, notes)
 
 
@@ -115,13 +126,6 @@ def _listing(source: Location, out: Location) -> str:
     for entry in Store(source.absolute()).files(out):
         digest.update(ascii(entry).encode())
     return digest.hexdigest()
-
-
-def _check_gate(bundle: Bundle) -> None:
-    """Or only a worker would find a gate that can't be loaded, and after the whole scan."""
-    from cardiqc_ray.models.gate_file import load_gate  # scikit-learn takes seconds to import.
-
-    load_gate(bundle)
 
 
 def check_agrees(settings: Config, bundle: Bundle) -> None:

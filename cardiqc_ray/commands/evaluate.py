@@ -21,6 +21,7 @@ from cardiqc_ray.io.tables import write_table
 from cardiqc_ray.models.bundle import open_bundle
 from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.stages import build_numbered_observer, prepare_numbered
+from cardiqc_ray.report.evaluation import write_evaluation_page
 from cardiqc_ray.training.cases import Case
 from cardiqc_ray.training.dataset import read_cases, without_repeats
 from cardiqc_ray.training.scoring import compare, summarise
@@ -50,6 +51,8 @@ def evaluate(
     recipe, gate = models.index.recipe, load_gate(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
         distinct, repeats = without_repeats(read_cases(data, legend))
+        for note in repeat_notes(repeats):
+            progress.say(note)
         cases = [case for case in distinct if set(models.index.seen).isdisjoint(case.fingerprints)]
         if not cases:
             raise CardiqcError(f"The bundle was trained or calibrated on every patient in {data}: none can score it.")
@@ -62,11 +65,12 @@ def evaluate(
             private_folder(out) / "names.parquet", [{"patient": k, "name": c.patient} for k, c in enumerate(cases)]
         )
         write_json(out / "scores.json", scores)
-    notes = repeat_notes(repeats)
-    if scores["patients_seen"]:
-        notes.append(f"{scores['patients_seen']} patients that the bundle was trained or calibrated on were left out.")
-    if models.trabeculae_note or not legend.has_trabeculae:
-        notes.append("The bundle's or the reference's trabeculae come from an intensity rule: their scores say little.")
+        notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
+        if seen := scores["patients_seen"]:
+            notes.append(f"{seen} patients that the bundle was trained or calibrated on were left out.")
+        if models.trabeculae_note or not legend.has_trabeculae:
+            notes.append("The bundle's or the reference's trabeculae come from an intensity rule, so say little.")
+        write_evaluation_page(out, scores, patients, slices, notes)
     return Evaluation(out, scores, notes)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from cardiqc_ray.cluster.dataflow import Lost, across_cpus, on_this_machine
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import InputError, UsageError
 from cardiqc_ray.core.manifest import Manifest, Refusal, Source, Status
@@ -58,6 +59,7 @@ def scan(
     with open_run(out, key_file) as run, Session(address) as session:
         manifest = freeze_manifest(source, run, session, progress)
         counts, notes = conclude(run, manifest, table)
+        write_report(out)
     return RunSummary(out, counts, time.monotonic() - started, notes)
 
 

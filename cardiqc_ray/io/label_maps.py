@@ -52,6 +52,6 @@ def read_legend(name: str) -> Legend:
         if not str(value).isdecimal() or label is None:
             raise UsageError(f'{path}: "{value}: {meaning}" must be a whole number, then one of {", ".join(_NAMES)}.')
         meanings[int(value)] = label
-    if not {Label.COMPACT, Label.CAVITY} <= set(meanings.values()):
-        raise UsageError(f"{path} must give a value for the myocardium and one for the cavity.")
+    if not {Label.COMPACT, Label.CAVITY} & set(meanings.values()):
+        raise UsageError(f"{path} must give a value for the myocardium or the cavity.")
     return Legend(path.name, meanings)

@@ -10,7 +10,7 @@ def entropy(image: Array) -> float:
     """Shannon entropy in bits: −Σ p log₂ p over the 256 grey levels."""
     counts = cv2.calcHist([image], [0], None, [256], [0, 256]).ravel()
     shares = counts[counts > 0] / image.size
-    return abs(float(shares @ np.log2(shares)))
+    return abs(float((shares * np.log2(shares)).sum()))
 
 
 def rms_contrast(image: Array) -> float:
@@ -20,7 +20,9 @@ def rms_contrast(image: Array) -> float:
 
 def sharpness(image: Array) -> float:
     """The mean of √(Gx² + Gy²), with 3 × 3 Sobel gradients."""
-    return float(cv2.magnitude(cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)).mean())
+    across, down = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
+    # Not cv2.magnitude, whose last digit changes from call to call: a resumed run must equal an undisturbed one.
+    return float(np.sqrt(across**2 + down**2).mean(dtype=np.float64))
 
 
 METRICS = {metric.__name__: metric for metric in (entropy, rms_contrast, sharpness)}

@@ -4,10 +4,8 @@ Only its network and its loss are used. Its trainer and predictor download files
 and store pickles, and the predictor pads by batch, so a slice's confidence would depend on its neighbours.
 """
 
-import atexit
 import functools
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -28,12 +26,11 @@ _CANDIDATES = 3
 @functools.cache
 def _ultralytics() -> Any:
     """Import Ultralytics so that it stays off the network, out of the user's home, and off our threads."""
-    settings = tempfile.mkdtemp(prefix="cardiqc-yolo-")
-    atexit.register(shutil.rmtree, settings, ignore_errors=True)
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=settings)
     threads = torch.get_num_threads()
-    import ultralytics.cfg
-    import ultralytics.nn.tasks
+    with tempfile.TemporaryDirectory(prefix="cardiqc-yolo-") as folder:
+        os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=folder)
+        import ultralytics.cfg
+        import ultralytics.nn.tasks
 
     torch.set_num_threads(threads)
     return ultralytics

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from cardiqc_ray import __version__
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotOurs, UsageError
 from cardiqc_ray.core.manifest import StackRef, Status
-from cardiqc_ray.core.types import Action, Array, Label, Row, Spacing, Stack
+from cardiqc_ray.core.types import Action, Array, Label, Row, Stack
 from cardiqc_ray.io.cohort import select
 from cardiqc_ray.io.export import nnunet, pictures
 from cardiqc_ray.io.export.cases import Case, File, Structure, renumbered, structures_of
@@ -28,6 +28,8 @@ from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.methods.enhancement import window
 from cardiqc_ray.pipelines.audit import AUDIT_FILE, REFERENCES_FILE, SCORES, audited_legend, frame_of, reference_id
 from cardiqc_ray.pipelines.curated import Curated
+from cardiqc_ray.pipelines.prepare import usable_pixels
+from cardiqc_ray.pipelines.read import with_spacing
 
 _SLICE = ["stack_id", "phase", "slice_index"]
 _INDEX = pa.schema(
@@ -180,11 +182,7 @@ class Reread:
         stack, not_slices = read_stack(self.store, ref)
         if self.run.image_id(stack.digest) != row["image_id"]:
             raise BadInput("its pixels have changed")
-        if self.spacing and not stack.grid.spacing:
-            stack = replace(stack, grid=replace(stack.grid, spacing=Spacing(*self.spacing[::-1])))
-        finite = np.isfinite(stack.pixels)
-        pixels = stack.pixels if finite.all() else np.where(finite, stack.pixels, stack.pixels[finite].min())
-        return replace(stack, pixels=pixels), not_slices
+        return usable_pixels(with_spacing(stack, self.spacing)), not_slices
 
     def _case(self, member: Member, phase: str, stack: Stack, not_slices: tuple[int, ...]) -> Case:
         stack_id, frame = member.stack["stack_id"], frame_of(member.stack, phase)

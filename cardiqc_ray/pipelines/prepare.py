@@ -32,7 +32,7 @@ class Prepared:
 
 
 def prepare(stack: Stack, config: Enhancement) -> Prepared:
-    stack = _usable(stack)
+    stack = usable_pixels(stack)
     orientation = Orientation.standard_for(window(stack.pixels[0], config.clip_percentile).mean(0))
     native_shape = orientation.apply(stack.pixels[0, 0]).shape
     aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
@@ -47,7 +47,7 @@ def prepare(stack: Stack, config: Enhancement) -> Prepared:
     )
 
 
-def _usable(stack: Stack) -> Stack:
+def usable_pixels(stack: Stack) -> Stack:
     """The stack with any pixels that aren't numbers set to black."""
     if stack.pixels.dtype.kind == "f" and not (finite := np.isfinite(stack.pixels)).all():
         if finite.mean() < 0.5:

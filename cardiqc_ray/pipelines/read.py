@@ -1,12 +1,13 @@
 """The first half of `curate`: from where a stack is to its enhanced images, or to the reason why not."""
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import InputError, ReferenceMask, StorageError
 from cardiqc_ray.core.manifest import StackRef, Status
-from cardiqc_ray.core.types import Spacing
+from cardiqc_ray.core.types import Spacing, Stack
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.records import Record, Result
@@ -22,6 +23,13 @@ class Parcel:
     stack: Prepared
     masks_among_sources: tuple[int, ...]
     digest: str
+
+
+def with_spacing(stack: Stack, xyz: Sequence[float] | None) -> Stack:
+    """The user's spacing, for a stack that has none of its own."""
+    if not xyz or stack.grid.spacing:
+        return stack
+    return replace(stack, grid=replace(stack.grid, spacing=Spacing(*xyz[::-1])))
 
 
 def refused(stack_id: str, error: Exception) -> Result:
@@ -43,8 +51,7 @@ class Read:
         stack_id, ref = item
         try:
             stack, masks = read_stack(Store(self.root), ref)
-            if self.curation.spacing and not stack.grid.spacing:
-                stack = replace(stack, grid=replace(stack.grid, spacing=Spacing(*self.curation.spacing[::-1])))
+            stack = with_spacing(stack, self.curation.spacing)
             return Parcel(stack_id, prepare(stack, self.enhancement), masks, stack.digest)
         except (MemoryError, StorageError):
             raise

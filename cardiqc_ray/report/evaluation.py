@@ -9,7 +9,7 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.report.charts import histogram, levelled
-from cardiqc_ray.report.pages import counted, render
+from cardiqc_ray.report.pages import render
 from cardiqc_ray.report.rates import categories
 from cardiqc_ray.report.wording import MEASURES
 from cardiqc_ray.training import scoring
@@ -17,23 +17,20 @@ from cardiqc_ray.training.card import score_basis, score_rows
 
 _STRUCTURES = ("cavity", "myocardium", "trabeculae")
 _FEWEST_FOR_LIMITS = 3
-# The terminal's notes on repeated patients name them.
-_NAMES_PATIENTS = " holds the same images as "
 
 
 def write_evaluation_page(
     folder: Location, scores: Row, patients: Sequence[Row], slices: Sequence[Row], notes: Sequence[str]
 ) -> Location:
-    table, public = pd.DataFrame(patients), [note for note in notes if _NAMES_PATIENTS not in note]
-    if repeats := len(notes) - len(public):
-        public.append(f"Left out for repeating another's images: {counted(repeats, 'patient')}.")
+    """`notes` are published, so they name no patient."""
+    table = pd.DataFrame(patients)
     groups = categories(table, table["group"]) if table["group"].notna().any() else []
     page = render(
         "evaluation.html",
         scores=scores,
         basis=score_basis(scores),
         figures=score_rows(scores),
-        notes=public,
+        notes=notes,
         structures=_STRUCTURES,
         groups=[_dice(name, part) for name, part in [*groups, ("All patients", table)]],
         agreements=[figure for name in scoring.MEASURES if (figure := _bland_altman(table, name))],

@@ -21,6 +21,8 @@ from cardiqc_ray.training.cases import Case
 
 def read_cases(root: Location, legend: Legend) -> list[Case]:
     """Every patient folder in ACDC's layout under `root`. One error names all that are at fault."""
+    if not {Label.COMPACT, Label.CAVITY} <= set(legend.meanings.values()):
+        raise UsageError(f'The label map "{legend.name}" must give a value for the myocardium and one for the cavity.')
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
     cases, faults, folders = [], [], defaultdict[str, list[str]](list)
