@@ -62,5 +62,5 @@ def without_ray(monkeypatch):
         asked.extend(ref.name for _, ref in items)
         return map(build(False, 1), map(read, items)) if items else []
 
-    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
+    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
     return asked

@@ -25,7 +25,7 @@ def obey(order):
         case "fill the GPU":
             raise OutOfMemoryError("secret/path")
         case "lose the store":
-            raise StorageError("bucket", "NETWORK_CONNECTION")
+            raise StorageError("NETWORK_CONNECTION")
         case "kill the actor":
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(60)

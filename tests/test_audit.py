@@ -151,7 +151,7 @@ def curated(tmp_path_factory):
     save_nifti(root / "input/secret.nii.gz", stack.pixels[0])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "cardiqc_ray.commands.curate.through_models",
+            "cardiqc_ray.commands.stacks.through_models",
             lambda session, items, read, build, resources: map(build(False, 1), map(read, items)),
         )
         curate(root / "input", root / "run")

@@ -70,14 +70,14 @@ def test_an_autoscaler_is_asked_for_the_kinds_of_node_that_are_busy():
 
 
 def test_the_kuberay_and_slurm_files_run_the_job_script():
-    job = yaml.safe_load((ROOT / "configs/rayjob.yaml").read_text())["spec"]
+    job = yaml.safe_load((ROOT / "configs/cluster/rayjob.yaml").read_text())["spec"]
     assert "jobs/curate.py" in job["entrypoint"]
     groups = job["rayClusterSpec"]["workerGroupSpecs"]
     assert ["nvidia.com/gpu" in g["template"]["spec"]["containers"][0]["resources"]["limits"] for g in groups] == [
         False,
         True,
     ]
-    subprocess.run(["bash", "-n", ROOT / "configs/slurm.sh"], check=True)
+    subprocess.run(["bash", "-n", ROOT / "configs/cluster/slurm.sh"], check=True)
 
 
 @pytest.fixture

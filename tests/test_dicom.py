@@ -407,3 +407,8 @@ def test_a_real_siemens_exam(real_data):
     folders = [Path(ref.sources[place.source].path).parent.name for place in ref.layout[0]]
     assert folders == ["Se5", "Se4", "Se3", "Se2", "Se1", "Se11"]
     assert [reason for _, reason in manifest.left_out.values()] == ["a long-axis view"] * 125
+
+
+@pytest.mark.parametrize(("stated", "nominal"), [(1.494, 1.5), (15000, 1.5), (2.89362, 3), (0.55, 0.55)])
+def test_field_strength_is_the_nominal_one(tmp_path, stated, nominal):
+    assert only_ref(save_dicom(tmp_path, cine(MagneticFieldStrength=stated))).facts["field_strength_t"] == nominal

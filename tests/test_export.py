@@ -82,7 +82,7 @@ def in_this_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cardiqc_ray.commands.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
         patch.setattr(
-            "cardiqc_ray.commands.curate.through_models",
+            "cardiqc_ray.commands.stacks.through_models",
             lambda session, items, read, build, resources: map(build(False, 1), map(read, items)),
         )
         yield
@@ -617,3 +617,16 @@ def test_exit_status_and_message(study, out, monkeypatch, capsys, arguments, sta
         main()
     assert stopped.value.code == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_a_file_corrected_by_hand_isnt_replaced(out):
+    publish(out, [("labels/a", b"ours")])
+    (out / "labels/a").write_bytes(b"mine")
+    with pytest.raises(UsageError, match="was changed after the last export"):
+        publish(out, [("labels/a", b"anew")])
+    assert (out / "labels/a").read_bytes() == b"mine"
+
+
+def test_a_background_that_isnt_0_stays_background():
+    legend = Legend("own", {1: Label.BACKGROUND, 2: Label.COMPACT, 3: Label.CAVITY})
+    assert [one.name for one in structures_of(legend, [1, 2, 3])] == ["myocardium", "cavity"]

@@ -6,11 +6,14 @@ import cv2
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
 
 from cardiqc_ray.core.errors import BadInput, ReferenceMask
-from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.manifest import Source, Status
 from cardiqc_ray.core.types import Phase, Spacing
 from cardiqc_ray.io.nifti import encode_nifti
+from cardiqc_ray.io.pictures import read_label_pages
+from cardiqc_ray.io.store import Store
 from tests.support import (
     AFFINE,
     inventory,
@@ -211,3 +214,14 @@ def test_zip_files_are_read_in_place_and_limited(tmp_path, monkeypatch):
     monkeypatch.setattr("cardiqc_ray.io.store.MAX_ZIP_BYTES", 1000)
     assert not inventory(tmp_path).stacks
     assert "too large" in reasons(tmp_path)["a.zip"]
+
+
+def test_a_masks_colours_are_never_averaged_into_one_value(tmp_path):
+    values = np.repeat(np.arange(3, dtype=np.uint8), 40 * 20).reshape(60, 40)
+    picture = Image.fromarray(values)
+    picture.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0])
+    picture.save(tmp_path / "palette.png")
+    picture.convert("RGB").save(tmp_path / "colour.png")
+    np.testing.assert_array_equal(read_label_pages(Store(tmp_path), Source("palette.png")), [values])
+    with pytest.raises(BadInput, match="in colour"):
+        read_label_pages(Store(tmp_path), Source("colour.png"))

@@ -11,7 +11,7 @@ from cardiqc_ray.cluster.session import Session, offline_environment
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.config import Resources
-from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.phantom.archive import write_archive
 from tests import stages
 from tests.support import noise, save_nifti
@@ -42,15 +42,12 @@ def cluster():
             nodes.shutdown()
 
 
-def test_an_input_that_kills_its_actor_fails_alone_and_a_broken_machine_stops_the_job(cluster, monkeypatch):
-    monkeypatch.setattr(dataflow, "_MODEL_FAULTS_IN_A_ROW", 3)
+def test_an_input_that_kills_its_actor_fails_alone(cluster):
     with Session(None) as session:
         orders = ["a", "kill the actor", "b", "crash", "c"]
         outcomes = list(through_models(session, orders, str, stages.build_obedient, Resources()))
         assert sorted(outcome for outcome in outcomes if not isinstance(outcome, Lost)) == ["a", "b", "c"]
         assert sorted(lost.item for lost in outcomes if isinstance(lost, Lost)) == ["crash", "kill the actor"]
-        with pytest.raises(CardiqcError, match="3 stacks in a row"):
-            list(through_models(session, ["fill the GPU"] * 20, str, stages.build_obedient, Resources()))
 
 
 def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
@@ -65,7 +62,7 @@ def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
 def test_a_path_that_the_workers_cant_see_is_refused(cluster, tmp_path, monkeypatch):
     save_nifti(tmp_path / "input/a.nii", noise(3, 40, 40))
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UsageError, match="INPUT can't be seen from 1 of"):
+    with pytest.raises(UsageError, match="INPUT can't be seen from 1 of the"):
         curate("/proc/self/cwd/input", tmp_path / "run")  # The workers have another folder there.
     assert not (tmp_path / "run/records").exists()
 

@@ -16,6 +16,7 @@ from cardiqc_ray.cli.app import main
 from cardiqc_ray.cluster.dataflow import Lost
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.status import status
+from cardiqc_ray.core.errors import CardiqcError, StorageError
 from tests.support import table
 
 
@@ -52,7 +53,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
     def through_models(session, items, read, build, resources):
         return map(build(False, 1), map(read, items))
 
-    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
+    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
     for out in (run.path, tmp_path / "undisturbed"):
         assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 60}
     run.check_whole()
@@ -89,19 +90,33 @@ def test_a_finished_run_isnt_scanned_again_until_something_changes(tmp_path, mon
         again = curate(tmp_path / "input", run)
     assert (again.counts, again.notes) == (first.counts, first.notes)
     assert written == {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
-    min(run.glob("records/*")).unlink()
+    min(run.glob("masks/*")).unlink()
     assert curate(tmp_path / "input", run).counts == first.counts
     assert len(without_ray) == 3
 
 
-def test_status_groups_the_failures_by_reason(tmp_path, monkeypatch, capsys):
+def test_a_broken_machine_stops_the_run_and_status_groups_its_failures(tmp_path, monkeypatch, capsys):
     def through_models(session, items, read, build, resources):
         return [Lost(item, "ran out of memory") for item in items]
 
-    monkeypatch.setattr("cardiqc_ray.commands.curate.through_models", through_models)
-    write_small_stacks(tmp_path / "input", 2)
-    curate(tmp_path / "input", tmp_path / "run")
-    assert list(table(tmp_path / "run", "files")["status"]) == ["failed"] * 2
+    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
+    write_small_stacks(tmp_path / "input", 12)
+    with pytest.raises(CardiqcError, match="10 stacks in a row"):
+        curate(tmp_path / "input", tmp_path / "run")
+    assert curate(tmp_path / "input", tmp_path / "run", retry_failed=True).counts.files == {"failed": 12}
     code, shown = cardiqc(monkeypatch, capsys, "status", tmp_path / "run")
-    assert (code, "finished" in shown, "2 failed: the stack ran out of memory" in shown) == (0, True, True)
+    assert (code, "State:   finished" in shown, "12 failed: the stack ran out of memory" in shown) == (0, True, True)
     assert cardiqc(monkeypatch, capsys, "status", tmp_path / "input")[0] == 2
+
+
+def test_a_mount_that_drops_fails_no_stack(tmp_path, monkeypatch):
+    def through_models(session, items, read, build, resources):
+        source.rename(tmp_path / "away")
+        source.mkdir()
+        return map(read, items)
+
+    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
+    write_small_stacks(source := tmp_path / "input", 2)
+    with pytest.raises(StorageError, match="Check its mount"):
+        curate(source, tmp_path / "run")
+    assert list(table(tmp_path / "run", "stacks")["status"]) == ["pending"] * 2

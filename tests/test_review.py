@@ -276,3 +276,15 @@ def test_a_decision_that_failed_to_save_does_not_turn_up_later(tmp_path, monkeyp
     with pytest.raises(OSError, match="No space"):
         append_decision(tmp_path, decision("b"))
     assert read_decisions(tmp_path) == [decision("a")]
+
+
+def test_decisions_that_lapse_are_told_of_and_an_emptied_log_leaves_none(run):
+    stacks = table(run, "stacks").dropna(subset="image_id").set_index("format")
+    for kind in ("acdc", "pictures"):
+        append_decision(run, Decision(kind, "now", "Ada", Action.REJECT, *stacks.loc[kind, ["stack_id", "image_id"]]))
+    (run.parent / "input/secret_pictures").rename(run.parent / "input/renamed")
+    assert any("1 review decisions no longer apply" in note for note in scan(run.parent / "input", run).notes)
+    assert stack_of(run)["review"] == "reject"
+    (run / LOG).unlink()
+    report(run)
+    assert table(run, "stacks")["review"].isna().all()

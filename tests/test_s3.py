@@ -19,6 +19,7 @@ from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.io import lease
 from cardiqc_ray.io.folders import claim, is_claimed
 from cardiqc_ray.io.locations import locate, names_in
+from cardiqc_ray.io.run_folder import read_run
 from cardiqc_ray.models.bundle import open_bundle
 from cardiqc_ray.phantom.dicom import Exam
 from tests.support import ROOT, free_port, save_dicom, save_pictures, table, wait_for
@@ -87,6 +88,7 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
     for mask in (tmp_path / "run/masks").iterdir():
         assert (run / f"masks/{mask.name}").read_bytes() == mask.read_bytes()
     assert status(str(run)).state == "finished"
+    assert read_run(run, key).noted_input().options == run.options
 
     (bucket / "input/new.nii.gz").write_bytes(next(source.rglob("*.nii.gz")).read_bytes())
     assert curate("s3://hospital/input", run, key_file=key).counts.stacks["ok"] == 4
@@ -105,7 +107,12 @@ def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):
     assert not is_claimed(run, "run")
     (run / ".cardiqc-leases/dead").write_bytes(b"its last beat")
     with claim(run, "run"):
-        assert "dead" not in names_in(run / ".cardiqc-leases")
+        (ours,) = names_in(run / ".cardiqc-leases")
+        assert ours != "dead"
+        with pytest.raises(StorageError, match="another took its folder over"):  # noqa: PT012
+            for _ in range(100):
+                (run / f".cardiqc-leases/{ours}").unlink(missing_ok=True)
+                time.sleep(0.1)
 
 
 def test_a_store_that_doesnt_answer_is_no_files_fault(bucket):

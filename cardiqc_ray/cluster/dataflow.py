@@ -27,7 +27,6 @@ Stages = list[tuple[Pool, Isolated]]
 _ITEMS_PER_PASS = 20_000
 _PASSES_FOR_AN_ITEM = 2
 _FRUITLESS_PASSES = 3
-_MODEL_FAULTS_IN_A_ROW = 10
 _SECONDS_FOR_A_NODE = 600
 _SECONDS_BETWEEN_LOOKS = 2
 # A new pass loads the models again, so nodes that join are taken on only this often.
@@ -40,6 +39,7 @@ class Lost:
 
     item: Any
     cause: str
+    in_reading: bool = False
 
 
 def through_models(
@@ -93,7 +93,7 @@ class _Job:
         limits: Resources,
     ) -> None:
         self._session, self._plan, self._waiting = session, plan, dict(enumerate(items))
-        self._missed, self._model_faults = Counter[int](), 0
+        self._missed = Counter[int]()
         self._patience = _SECONDS_FOR_A_NODE + 2 * limits.seconds_per_stack
 
     def outcomes(self) -> Iterator[Any]:
@@ -120,7 +120,7 @@ class _Job:
         """Items that went missing with an actor come last, one to an actor, so that only the culprit does so again."""
         fresh = [number for number in self._waiting if not self._missed[number]]
         items = {number: self._waiting[number] for number in islice(fresh or self._waiting, _ITEMS_PER_PASS)}
-        stages, wanted = self._plan(len(items))
+        stages, wanted = self._plan(len(fresh or self._waiting))
         nodes = live_nodes()
         self._session.check_workers()
         began = looked = heard = time.monotonic()
@@ -130,7 +130,7 @@ class _Job:
                     # Asked for only now, or they would take the place of our own actors.
                     held.enter_context(asking_for(wanted))
                     wanted = []
-                    yield from self._settle(row["number"], pickle.loads(row["item"]), row["stage"])
+                    yield self._settle(row["number"], pickle.loads(row["item"]), row["stage"])
                     heard = time.monotonic()
                 now = time.monotonic()
                 if now - heard > self._patience:
@@ -143,20 +143,12 @@ class _Job:
             for number in items.keys() & self._waiting.keys():
                 self._missed[number] += 1
                 if self._missed[number] == _PASSES_FOR_AN_ITEM:
-                    yield Lost(self._waiting.pop(number), "got its worker killed, most likely for lack of memory")
+                    yield Lost(
+                        self._waiting.pop(number), "was lost with its worker, most likely for lack of memory or disk"
+                    )
 
-    def _settle(self, number: int, answer: Any, stage: int) -> Iterator[Any]:
+    def _settle(self, number: int, answer: Any, stage: int) -> Any:
         if isinstance(answer, CardiqcError):
             raise answer
         item = self._waiting.pop(number)
-        if not isinstance(answer, Casualty):
-            self._model_faults = 0
-            yield answer
-            return
-        yield Lost(item, answer.cause)
-        self._model_faults += stage > 0
-        if self._model_faults == _MODEL_FAULTS_IN_A_ROW:
-            raise CardiqcError(
-                f"{self._model_faults} stacks in a row failed in the models; the last {answer.cause}. That points to "
-                "the machine or the settings. Mend those, and run the same command with --retry-failed."
-            )
+        return Lost(item, answer.cause, in_reading=stage == 0) if isinstance(answer, Casualty) else answer

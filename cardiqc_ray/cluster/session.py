@@ -61,6 +61,7 @@ class Session(ExitStack):
             )
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
         self._needs: dict[str, Callable[[], bool]] = {}
+        self._checked: set[str] = set()
 
     def require(self, name: str, is_visible: Callable[[], bool]) -> None:
         """Note a place that the workers must see, for `check_workers`."""
@@ -71,9 +72,10 @@ class Session(ExitStack):
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        nodes = live_nodes()
-        if nodes == {ray.get_runtime_context().get_node_id()}:
+        nodes = live_nodes() - self._checked - {ray.get_runtime_context().get_node_id()}
+        if not nodes:
             return
+        self._checked |= nodes
         for name, is_visible in self._needs.items():
             look = ray.remote(_host_if_blind)
             asked = [
@@ -88,7 +90,7 @@ class Session(ExitStack):
                     blind += ray.get(answer)
             if blind:
                 raise UsageError(
-                    f"{name} can't be seen from {len(blind)} of the cluster's {len(nodes)} nodes, such as {blind[0]}. "
+                    f"{name} can't be seen from {len(blind)} of the cluster's nodes, such as {blind[0]}. "
                     "Mount it at the same path on every node, or put it on S3 and give every node the credentials."
                 )
 

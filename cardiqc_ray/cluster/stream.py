@@ -53,6 +53,9 @@ def stream(
 
     earlier, closed = set(threading.enumerate()), threading.Event()
     handed: Queue[Row | BaseException] = Queue(maxsize=1)
+    log = logging.getLogger("ray.data")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
     rows = _dataset(items, stages, queued)
 
     def hand(what: Row | BaseException) -> bool:
@@ -91,22 +94,22 @@ def stream(
         for thread in set(threading.enumerate()) - earlier:
             if isinstance(thread, StreamingExecutor):
                 thread.shutdown(force=True)
+        log.setLevel(level)
 
 
 def _dataset(items: Mapping[int, Any], stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Any:
     import ray.data
 
-    context = ray.data.DataContext.get_current()
+    rows = ray.data.from_items(
+        [{"number": number, "item": pickle.dumps(item), "fault": False, "stage": 0} for number, item in items.items()],
+        override_num_blocks=len(items),
+    )
+    context = rows.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.max_errored_blocks = -1
     # Readers outrun the models, and would fill the object store with an archive's worth of images.
     waiting = _BYTES_WAITING_PER_ACTOR * sum(pool.size for pool, _ in stages)
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=waiting)
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = ray.data.from_items(
-        [{"number": number, "item": pickle.dumps(item), "fault": False, "stage": 0} for number, item in items.items()],
-        override_num_blocks=len(items),
-    )
     for position, (pool, stage) in enumerate(stages):
         # Left alone, Ray retries for ever an input that kills its actor. It has no other way to bound that yet.
         with warnings.catch_warnings():

@@ -4,35 +4,31 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cardiqc_ray import __version__
-from cardiqc_ray.cluster.dataflow import Lost, through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.audit import audit
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.commands.scan import RunSummary, check_folders, conclude, freeze_manifest
+from cardiqc_ray.commands.stacks import curate_stacks
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.manifest import Manifest, StackRef, Status
+from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.io.run_folder import RunFolder, description_of, open_run
-from cardiqc_ray.io.run_progress import Meter, Tally
+from cardiqc_ray.io.run_progress import in_stage
 from cardiqc_ray.io.settings import read_config, read_spacing
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.store import UNREADABLE, Store
 from cardiqc_ray.io.tables import Counts
 from cardiqc_ray.models.bundle import Bundle, open_bundle
-from cardiqc_ray.pipelines.audit import audited_legend
-from cardiqc_ray.pipelines.read import Read
-from cardiqc_ray.pipelines.stages import build_analyser
+from cardiqc_ray.pipelines.audit import audited_legend, describe_legend
 
 _LIBRARIES = ("ray", "torch", "ultralytics", "opencv-python", "scikit-learn", "numpy", "nibabel", "pydicom")
 
@@ -65,60 +61,32 @@ def curate(
     check_folders(source, out)
     with open_run(out, key_file) as run, Session(address) as session:
         _begin(run, models, settings)
+        if legend:
+            run.describe(labels=describe_legend(legend))
         description = description_of(out)
-        legend = legend or audited_legend(description)
+        legend = audited_legend(description, "labels")
         # All that shapes the tables. While it stays the same, a finished run needs no second scan.
-        inputs = (__version__, _listing(source, out), table, models.hash, settings.curate, legend, read_decisions(out))
+        inputs = (__version__, _listing(source, out), table, models.hash, settings, legend, read_decisions(out))
         finished = description.get("finished")
         if finished and finished["fingerprint"] == run.fingerprint(inputs) and not retry_failed:
             counts, notes = Counts.from_json(description["counts"]), finished["notes"]
             progress.say("Nothing under INPUT has changed since this run was finished.")
+            write_report(out)
         else:
             manifest = freeze_manifest(source, run, session, progress, settings.resources)
             try:
-                _work(source, run, manifest, session, models, settings, retry_failed, progress)
+                curate_stacks(source, run, manifest, session, models, settings, retry_failed, progress)
             finally:
                 counts, notes = conclude(run, manifest, table)
-            if legend:
-                notes += audit(run, manifest, source, legend, progress)
+            with in_stage(out, "reporting"):
+                notes += audit(run, manifest, source, legend, progress) if legend else []
+                write_report(out)
             if models.trabeculae_note and counts.stacks[Status.OK]:
                 notes.append(models.trabeculae_note)
-            run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
-        write_report(out)
+            # A file that couldn't be read may be readable next time, with nothing else about it changed.
+            if not any(reason.startswith(UNREADABLE) for reason in counts.reasons.get(Status.FAILED, ())):
+                run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
     return RunSummary(out, counts, time.monotonic() - started, notes)
-
-
-def _work(
-    source: Location,
-    run: RunFolder,
-    manifest: Manifest,
-    session: Session,
-    bundle: Bundle,
-    settings: Config,
-    retry_failed: bool,
-    progress: Progress,
-) -> None:
-    waiting, tally = dict[str, StackRef](), Tally("curating")
-    for ref, record in run.records(manifest):
-        if record.status == Status.PENDING or (retry_failed and record.status == Status.FAILED and not ref.refusal):
-            waiting[record.stack_id] = ref
-        else:
-            tally.add(record)
-    tally.stacks[Status.PENDING] = len(waiting)
-    meter = Meter(run.path, tally)
-
-    def signed(outcome: Result | Lost) -> tuple[Result, str]:
-        if isinstance(outcome, Lost):
-            outcome = Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.cause}"))
-        return outcome, run.signature(waiting[outcome.record.stack_id], manifest)
-
-    read = Read(source.absolute(), bundle.index.recipe.enhancement, settings.curate)
-    build = partial(build_analyser, bundle, settings)
-    progress.count("Curating stacks", 0, len(waiting))
-    outcomes = through_models(session, list(waiting.items()), read, build, settings.resources)
-    for done, record in enumerate(run.commit_all(map(signed, outcomes)), 1):
-        meter.committed(record)
-        progress.count("Curating stacks", done, len(waiting))
 
 
 def _listing(source: Location, out: Location) -> str:

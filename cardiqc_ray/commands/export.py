@@ -11,6 +11,7 @@ from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.scan import take_manifest
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.export.cases import File, Structure
 from cardiqc_ray.io.export.folder import count_foreign, publish
 from cardiqc_ray.io.export.splits import assign_folds
@@ -18,6 +19,7 @@ from cardiqc_ray.io.locations import Location, is_inside, locate
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.run_folder import RunFolder, read_run
 from cardiqc_ray.io.store import Store
+from cardiqc_ray.methods.review import lapsed_notes
 from cardiqc_ray.pipelines import export as exporting
 from cardiqc_ray.pipelines.curated import Curated, open_curated
 from cardiqc_ray.pipelines.export import Member, Outcome, Reread, Writer
@@ -57,6 +59,7 @@ def export(
     curated = open_curated(run)
     structures = exporting.structures_in(curated.description, by_reference)
     slices, chosen = exporting.choose(curated, where, outcome)
+    outcome.notes += lapsed_notes(curated.stacks.select(["stack_id", "image_id"]).to_pylist(), read_decisions(run))
     asked: Row = {"format": kind, "where": where, "masks": masks, "carries_identifiers": kind == "dicom-seg"}
     derived = not by_reference and curated.description["bundle"]["trabeculae"] == "derived"
     if derived and kind != "yolo":
@@ -155,9 +158,9 @@ def _cautions(kind: str, members: list[Member], folds: int, folds_asked: int) ->
         )
     if count := sum(not usable.any() for member in members for usable in member.usable.values()):
         notes.append(f"{count:,} phases have no kept slice, and are all ignore label. --where keep leaves them out.")
-    if (count := sum(stack["format"] == "nifti" for stack in stacks)) > 1:
+    if (count := sum(stack["format"] in ("nifti", "pictures") for stack in stacks)) > 1:
         notes.append(
-            f"{count:,} NIfTI files don't say whose they are, so two of one person may lie in different folds."
+            f"{count:,} NIfTI or picture stacks don't say whose they are: two of one person may lie in two folds."
         )
     if folds == 1:
         notes.append("There is one subject, so nothing is set aside for validation.")

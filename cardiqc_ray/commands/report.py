@@ -14,8 +14,7 @@ def report(run: Location | str) -> Location:
     """Bring the tables and the report of `run` up to date with its review log, and give the report's first page."""
     check_curated(run := locate(run))
     with claim_run(run):
-        if read_decisions(run):
-            open_curated(run).save_tables()
+        open_curated(run).save_tables()
         return write_report(run)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.run_folder import claim_run
 from cardiqc_ray.pipelines.curated import check_curated, open_curated
@@ -31,8 +30,7 @@ def review(run: Location | str, *, who: str | None = None, port: int = 0) -> Ite
         curated = open_curated(folder)
         if not curated.spans:
             raise CardiqcError(f"{folder} has no curated stack to review. cardiqc status says why.")
-        if read_decisions(folder):
-            curated.save_tables()  # The last server may have been killed before it did.
+        curated.save_tables()  # The last server may have been killed before it did.
         desk = Desk(curated, folder, who)
         with _saving_tables(desk) as warning, serving(review_routes(desk, warning), port) as address:
             yield address

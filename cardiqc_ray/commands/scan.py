@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,22 +11,23 @@ from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.core.config import Resources
-from cardiqc_ray.core.errors import InputError, UsageError
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, Refusal, Source, Status
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.inventory import Findings, take_inventory
 from cardiqc_ray.io.locations import Location, is_inside, locate
 from cardiqc_ray.io.run_folder import RunFolder, open_run
-from cardiqc_ray.io.run_progress import scanning
+from cardiqc_ray.io.run_progress import in_stage
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import Finding, Survey
-from cardiqc_ray.io.tables import Counts, group_of, write_tables
-from cardiqc_ray.methods.review import reviewed, standing
+from cardiqc_ray.io.tables import STACKS_FILE, Counts, group_of, read_table, write_tables
+from cardiqc_ray.methods.review import lapsed_notes, reviewed, standing
 
 _FILES_PER_TASK = 500
 # Fewer files are scanned sooner than Ray starts.
 _FILES_WORTH_RAY = 5000
+_FILES_TO_SEE = 20
 _LIMITS = Resources()
 
 
@@ -73,7 +73,7 @@ def check_folders(source: Location, out: Location) -> None:
 def freeze_manifest(
     source: Location, run: RunFolder, session: Session, progress: Progress, limits: Resources = _LIMITS
 ) -> Manifest:
-    with scanning(run.path):
+    with in_stage(run.path, "scanning"):
         manifest = take_manifest(source, run, session, progress, limits)
         run.check_input(source, manifest)
     run.describe(finished=None)
@@ -89,9 +89,8 @@ def take_manifest(
     worth_ray = _FILES_WORTH_RAY if isinstance(source, Path) else _FILES_PER_TASK
 
     def examine(sources: Sequence[Source]) -> Iterator[Findings]:
-        for sample in sources[:1]:
-            with suppress(InputError):
-                session.require("INPUT", partial(store.has, sample, store.size(sample)))
+        if sources and not sources[0].member:
+            session.require("INPUT", partial(store.reads_any, sources[:: 1 + len(sources) // _FILES_TO_SEE]))
         tasks = [sources[start : start + _FILES_PER_TASK] for start in range(0, len(sources), _FILES_PER_TASK)]
         done, spread = 0, partial(across_cpus, session) if len(sources) >= worth_ray else on_this_machine
         for findings in spread(tasks, survey, limits):
@@ -113,11 +112,12 @@ def take_manifest(
 def conclude(run: RunFolder, manifest: Manifest, groups: Mapping[str, str] | None) -> tuple[Counts, list[str]]:
     """Write the tables and the counts. Groups given once hold until others are given."""
     groups = run.remember_groups(groups)
-    decisions, notes = standing(read_decisions(run.path)), []
+    decisions = standing(log := read_decisions(run.path))
     counts = write_tables(
         run, manifest, groups, lambda stack, slices: reviewed(stack, slices, decisions.get(stack["stack_id"], []))
     )
     run.describe(counts=vars(counts))
+    notes = lapsed_notes(read_table(run.path / STACKS_FILE).to_pylist(), log) if log else []
     if gone := len(run.recorded_ids() - set(map(run.stack_id, manifest.stacks))):
         notes.append(f"{gone:,} earlier stacks are no longer under INPUT. They left the tables; their masks remain.")
     if groups and (unmatched := sum(group_of(ref, groups) is None for ref in manifest.stacks)):

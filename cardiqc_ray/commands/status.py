@@ -13,7 +13,7 @@ from cardiqc_ray.io.run_progress import Tally, read_tally
 
 @dataclass(frozen=True)
 class RunStatus:
-    """`state` is `scanning` or `curating` while a command is at work, and else `finished` or `unfinished`."""
+    """`state` is the tally's stage while a command is at work, and else `finished` or `unfinished`."""
 
     state: str
     tally: Tally

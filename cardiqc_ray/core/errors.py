@@ -43,14 +43,4 @@ class ReferenceMask(NotOurs):
 
 
 class StorageError(CardiqcError):
-    """A store doesn't answer. That is no input's fault, so the job stops."""
-
-    def __init__(self, bucket: str, code: str) -> None:
-        super().__init__(bucket, code)
-        self.bucket, self.code = bucket, code
-
-    def __str__(self) -> str:
-        return (
-            f"The S3 bucket {self.bucket} can't be used: {self.code}. Check the endpoint and the credentials, "
-            "then run the same command again. Finished work is kept."
-        )
+    """A store or a mount doesn't answer. That is no input's fault, so the job stops."""

@@ -4,7 +4,6 @@ A contender writes before it lists, and S3 lists every finished write, so of two
 No clocks are compared.
 """
 
-import _thread
 import secrets
 import threading
 import time
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cardiqc_ray.core.errors import StorageError
-from cardiqc_ray.io.s3 import S3Path
+from cardiqc_ray.io.s3 import FORFEITED, S3Path
 
 _SECONDS_BETWEEN_BEATS = 2.0
 _BEATS_UNTIL_DEAD = 10
@@ -20,7 +19,7 @@ _BEATS_UNTIL_DEAD = 10
 
 @contextmanager
 def lease(folder: S3Path) -> Iterator[bool]:
-    """Whether the lease is ours. A dead holder's is taken over, after it has missed enough beats."""
+    """Whether the lease on `folder`'s parent is ours. A dead holder's is taken over, after enough missed beats."""
     own, released = folder / secrets.token_hex(8), threading.Event()
     own.write_bytes(b"")
     heart = threading.Thread(target=_beat, args=(own, released), daemon=True)
@@ -36,6 +35,7 @@ def lease(folder: S3Path) -> Iterator[bool]:
         heart.join()
         with suppress(StorageError):
             own.unlink(missing_ok=True)
+        FORFEITED.discard(folder.parent)
 
 
 def is_leased(folder: S3Path) -> bool:
@@ -46,7 +46,7 @@ def _beat(own: S3Path, released: threading.Event) -> None:
     while not released.wait(_SECONDS_BETWEEN_BEATS):
         with suppress(StorageError):
             if not own.exists():  # We were suspended or cut off for so long that another command took over.
-                _thread.interrupt_main()
+                FORFEITED.add(own.parent.parent)
                 return
             own.write_bytes(secrets.token_hex(8).encode())
 

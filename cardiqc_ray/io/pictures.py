@@ -46,6 +46,23 @@ def read_pages(store: Store, source: Source) -> list[Array]:
     return [image if image.ndim == 2 else image[..., :3].mean(-1, dtype=np.float32) for image in images]
 
 
+def read_label_pages(store: Store, source: Source) -> list[Array]:
+    """A mask's values: its grey levels, or the indices into its palette of colours."""
+    pages, masks = count_pages(store, source), []
+    with store.open(source) as stream:
+        try:
+            picture = Image.open(stream, formats=("PNG", "JPEG", "TIFF"))
+            for page in range(pages):
+                picture.seek(page)
+                values = np.asarray(picture.convert("L") if picture.mode in ("1", "LA") else picture)
+                if values.ndim > 2 and np.ptp(values[..., :3], axis=-1).any():
+                    raise BadInput("it is in colour: save it with grey levels or a palette, one value a structure")
+                masks.append(values if values.ndim == 2 else values[..., 0])
+        except (OSError, SyntaxError, ValueError, EOFError):
+            raise BadInput(_CORRUPT) from None
+    return masks
+
+
 def read_pictures(store: Store, sources: Sequence[Source]) -> tuple[Stack, tuple[int, ...]]:
     """The stack, and which of `sources` were masks lying among its slices."""
     slices: list[Array] = []

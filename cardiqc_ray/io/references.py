@@ -19,7 +19,7 @@ from cardiqc_ray.core.types import Array, Grid
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.masks import named_like_mask
 from cardiqc_ray.io.nifti import nifti_stem, read_header, read_nifti
-from cardiqc_ray.io.pictures import count_pages, read_pages
+from cardiqc_ray.io.pictures import count_pages, read_label_pages
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import is_nifti, is_picture
 
@@ -113,7 +113,7 @@ class References:
         """A picture with no mask is unlabelled, which isn't the same as empty."""
         sources = list(map(self._mask_of, images))
         with _in_mask():
-            found = {source: read_pages(self._store, source) for source in sources if source}
+            found = {source: read_label_pages(self._store, source) for source in sources if source}
         if not found:
             raise NotOurs(_NO_MASK)
         pages = count_pages(self._store, images[0])

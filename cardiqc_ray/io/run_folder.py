@@ -37,6 +37,11 @@ def outlines_name(stack_id: str) -> str:
     return f"previews/{stack_id}.json"
 
 
+def _files_of(record: Record) -> set[str]:
+    masks = {mask_name(record.stack_id, row["phase"]) for row in record.slices}
+    return masks and masks | {sheet_name(record.stack_id), outlines_name(record.stack_id)}
+
+
 class RunFolder:
     def __init__(self, path: Location, key: bytes) -> None:
         self.path, self._key = path, key
@@ -108,12 +113,15 @@ class RunFolder:
         return record if record.signature == self.signature(ref, manifest) else None
 
     def records(self, manifest: Manifest) -> Iterator[tuple[StackRef, Record]]:
-        """Every stack by its ID, with its outcome. One that has none yet is pending."""
+        """Every stack by its ID, with its outcome. One that has none yet, or whose masks have gone, is pending."""
         stored = self.recorded_ids()
+        files = {f"{folder}/{name}" for folder in ("masks", "previews") for name in names_in(self.path / folder)}
 
         def read(ref: StackRef) -> tuple[StackRef, Record]:
             record = self.record(ref, manifest) if ref.refusal or self.stack_id(ref) in stored else None
-            return ref, record or Record(self.stack_id(ref), Status.PENDING, None)
+            if record and files >= _files_of(record):
+                return ref, record
+            return ref, Record(self.stack_id(ref), Status.PENDING, None)
 
         refs = sorted(manifest.stacks, key=self.stack_id)
         with ThreadPoolExecutor(self.requests_at_once) as pool:
@@ -122,7 +130,7 @@ class RunFolder:
 
     def fingerprint(self, *inputs: object) -> str:
         """Changes with `inputs`, and when a file of results comes or goes."""
-        folders = ("records", "masks", "previews", "tables/stacks", "tables/slices", "private/files")
+        folders = ("records", "masks", "previews", "tables", "tables/stacks", "tables/slices", "private/files")
         return self.pseudonym("f", repr([inputs, [names_in(self.path / folder) for folder in folders]]))
 
     def recorded_ids(self) -> set[str]:
@@ -130,7 +138,8 @@ class RunFolder:
 
     def check_input(self, source: Location, manifest: Manifest) -> None:
         """Refuse another archive, whose like-named files would replace this one's results. A moved one is welcome."""
-        noted, here = self.path / "private" / "input", os.fsencode(str(source.resolve()))
+        noted = self.path / "private" / "input"
+        here = os.fsencode(source.resolve() if isinstance(source, Path) else source.url)
         if earlier := self.recorded_ids():
             known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
             same_place = noted.exists() and noted.read_bytes() == here

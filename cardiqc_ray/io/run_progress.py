@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.io.atomic import write_json
 from cardiqc_ray.io.locations import Location
@@ -20,7 +21,7 @@ _STACKS_FOR_THE_RATE = 500
 
 @dataclass
 class Tally:
-    """Stacks by status, and by status and reason. `stage` is `scanning`, `curating` or `ended`."""
+    """Stacks by status, and by status and reason. `stage` is `scanning`, `curating`, `reporting` or `ended`."""
 
     stage: str = "scanning"
     stacks: Counter[str] = field(default_factory=Counter)
@@ -49,15 +50,17 @@ def read_tally(run: Location) -> Tally:
 
 
 @contextmanager
-def scanning(run: Location) -> Iterator[None]:
-    """A scan that is refused or fails leaves the run as it was, and so its tally."""
+def in_stage(run: Location, stage: str) -> Iterator[None]:
+    """Stopped in this stage, the run is unfinished. A refusal leaves it as it was."""
     tally = read_tally(run)
-    replace(tally, stage="scanning").save(run)
+    replace(tally, stage=stage).save(run)
     try:
         yield
-    except BaseException:
+    except UsageError:
         tally.save(run)
         raise
+    if stage == "reporting":
+        tally.save(run)
 
 
 class Meter:

@@ -17,6 +17,8 @@ from cardiqc_ray.core.errors import StorageError, UsageError
 
 # A DICOM header nearly always arrives in one request of this size.
 _BYTES_PER_REQUEST = 2**17
+# Folders whose lease this process has lost. It writes nothing more to them.
+FORFEITED: set["S3Path"] = set()
 
 
 @functools.cache
@@ -47,6 +49,11 @@ class S3Path:
 
     def __str__(self) -> str:
         return f"s3://{self.key}"
+
+    @property
+    def url(self) -> str:
+        """With the server that it lies on."""
+        return f"{self}?{self.options}"
 
     def __truediv__(self, name: str) -> "S3Path":
         return replace(self, key=f"{self.key}/{name}")
@@ -98,12 +105,18 @@ class S3Path:
 
     def write_bytes(self, content: bytes) -> None:
         """S3 shows an object only once it is whole."""
+        self._check_ours()
         with self._reached(), self.filesystem.open_output_stream(self.key, compression=None) as stream:
             stream.write(content)
 
     def unlink(self, missing_ok: bool = False) -> None:
+        self._check_ours()
         with suppress(*[FileNotFoundError] * missing_ok), self._reached():
             self.filesystem.delete_file(self.key)
+
+    def _check_ours(self) -> None:
+        if any(self.key.startswith(f"{folder.key}/") for folder in tuple(FORFEITED)):
+            raise StorageError("This command was cut off for so long that another took its folder over. It stops here.")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -111,9 +124,9 @@ class S3Path:
         try:
             with self._reached():
                 yield
-        except StorageError as error:
+        except StorageError:
             self.parent.info()
-            raise OSError(errno.EIO, error.code) from None
+            raise OSError(errno.EIO, "the store won't hand it over") from None
 
     @contextmanager
     def _reached(self) -> Iterator[None]:
@@ -124,7 +137,11 @@ class S3Path:
             raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
         except (OSError, ValueError) as error:
             code = re.search(r"AWS Error ([A-Z_]+( \(HTTP status \d+\))?)", str(error))
-            raise StorageError(self.key.partition("/")[0], code[1] if code else type(error).__name__) from None
+            bucket = self.key.partition("/")[0]
+            raise StorageError(
+                f"The S3 bucket {bucket} can't be used: {code[1] if code else type(error).__name__}. "
+                "Check the endpoint and the credentials, then run the same command again. Finished work is kept."
+            ) from None
 
 
 class _Ranges(io.RawIOBase):

@@ -1,22 +1,26 @@
 """INPUT as a set of sources that can be listed and opened, whether they lie on disk, on S3 or in zip files."""
 
+import errno
 import functools
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import IO
 
-from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, StorageError
 from cardiqc_ray.core.manifest import Refusal, Source, Status
 from cardiqc_ray.io.limits import MAX_ZIP_BYTES, check_unpacked
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.s3 import S3Path
 from cardiqc_ray.io.walk import walk
+
+UNREADABLE = "the file can't be read"
+_MOUNT_ERRORS = (errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 @functools.lru_cache(maxsize=2)
@@ -52,7 +56,7 @@ class Store:
 
     def members(self, source: Source) -> dict[Source, str]:
         """A zip file's members, with their stamps."""
-        with _explained():
+        with _explained(self.root):
             entries = [entry for entry in self._archive(source).infolist() if not entry.is_dir()]
         check_unpacked(sum(entry.file_size for entry in entries), MAX_ZIP_BYTES)
         if len({entry.filename for entry in entries}) < len(entries):
@@ -60,17 +64,21 @@ class Store:
         return {Source(source.path, entry.filename): f"{entry.file_size}:{entry.CRC}" for entry in entries}
 
     def size(self, source: Source) -> int:
-        with _explained():
+        with _explained(self.root):
             if source.member:
                 return self._archive(source).getinfo(source.member).file_size
             return _size_and_time(self._base / source.path)[0]
 
-    def has(self, source: Source, size: int) -> bool:
-        return self.size(source) == size
+    def reads_any(self, sources: Sequence[Source]) -> bool:
+        for source in sources:
+            with suppress(InputError), self.open(source) as stream:
+                stream.read(1)
+                return True
+        return False
 
     @contextmanager
     def open(self, source: Source) -> Iterator[IO[bytes]]:
-        with _explained():
+        with _explained(self.root):
             if source.member:
                 archive = self._archive(source)
                 entry = archive.getinfo(source.member)
@@ -115,13 +123,25 @@ def _stamp(path: Path) -> str | Refusal:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
+def _has_gone(root: Path) -> bool:
+    """A mount that drops leaves an empty folder."""
+    try:
+        return not (root.is_file() or any(root.iterdir()))
+    except OSError:
+        return True
+
+
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(root: Location) -> Iterator[None]:
     """The libraries' own messages hold the path, so they are dropped."""
     try:
         yield
     except OSError as error:
-        raise BadInput(f"the file can't be read: {error.strerror}") from None
+        if isinstance(root, Path) and (error.errno in _MOUNT_ERRORS or _has_gone(root)):
+            raise StorageError(
+                "INPUT can no longer be read. Check its mount, then run the same command again. Finished work is kept."
+            ) from None
+        raise BadInput(f"{UNREADABLE}: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise BadInput("corrupt: the zip file is damaged or cut short") from None
     except NotImplementedError:

@@ -29,6 +29,15 @@ def applying(stack: Row, decisions: Iterable[Decision]) -> list[Decision]:
     return [decision for decision in decisions if decision.image_id == stack["image_id"]]
 
 
+def lapsed_notes(stacks: Iterable[Row], log: Sequence[Decision]) -> list[str]:
+    """Without this, a rejected stack that was renamed or changed would come back unnoticed."""
+    decisions = standing(log)
+    held = sum(len(applying(stack, decisions.get(stack["stack_id"], []))) for stack in stacks)
+    if lapsed := sum(map(len, decisions.values())) - held:
+        return [f"{lapsed:,} review decisions no longer apply: their stacks have changed, moved or gone. Review again."]
+    return []
+
+
 def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -> tuple[Row, list[Row]]:
     """The rows under these decisions, whatever others were applied to them before. The latest that applies holds."""
     stack = stack | {"review": None, "comment": None}

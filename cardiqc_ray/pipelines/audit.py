@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cardiqc_ray.core.errors import BadInput, InputError
+from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
 from cardiqc_ray.core.manifest import Source, StackRef, Status
 from cardiqc_ray.core.types import Label, Phase, Row
 from cardiqc_ray.io.export.masks import read_mask
@@ -60,6 +60,10 @@ class Audit:
                 raise BadInput(f'under the label map "{self.legend.name}", the reference mask has no left ventricle')
         except InputError as error:
             return Audited(which | error.refusal._asdict())
+        except CardiqcError:
+            raise
+        except Exception as error:  # One odd mask mustn't end every later run. The error's text may hold its path.
+            return Audited(which | {"status": Status.FAILED, "reason": f"unexpected {type(error).__name__}"})
         labelled = set(self.legend.meanings.values())
         return Audited(
             which | {"status": Status.OK, "reference_id": reference_id(self.run, reference)},
@@ -86,8 +90,8 @@ def describe_legend(legend: Legend) -> Row:
     return {"label_map": legend.name, "meanings": meanings}
 
 
-def audited_legend(description: Mapping[str, Any]) -> Legend | None:
-    """The label map of the run's last audit, from run.json."""
-    if not (entry := description.get("audit")):
+def audited_legend(description: Mapping[str, Any], key: str = "audit") -> Legend | None:
+    """The label map of the run's last finished audit, from run.json. Under the key `labels`, the last one asked for."""
+    if not (entry := description.get(key)):
         return None
     return Legend(entry["label_map"], {int(value): Label[name.upper()] for value, name in entry["meanings"].items()})

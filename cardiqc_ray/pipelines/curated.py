@@ -55,12 +55,12 @@ class Curated:
     def under_review(self) -> "Curated":
         """With every stack made to agree with the log. A server that was killed may not have."""
         log = read_decisions(self.path)
-        if not log:
-            return self
         marked = pc.field("review").is_valid() | pc.field("comment").is_valid()
         named = {decision.stack_id for decision in log}.union(
             *(table.filter(marked)["stack_id"].to_pylist() for table in (self.stacks, self.slices))
         )
+        if not named:
+            return self
         decisions = standing(log)
         return self.with_decisions({stack_id: decisions.get(stack_id, []) for stack_id in named})
 

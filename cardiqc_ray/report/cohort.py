@@ -115,7 +115,9 @@ def _audit(run: Curated) -> Row | None:
     # An audit sets its entry in run.json to null while it replaces the table.
     if run.description.get("audit", True) is None or not (path := run.path / _AUDIT_FILE).exists():
         return None
-    table = read_table(path).filter(pc.field("stack_id").isin(list(run.spans) or [""]))
+    table = read_table(path).join(
+        run.stacks.select(["stack_id", "image_id"]), ["stack_id", "image_id"], join_type="left semi", use_threads=False
+    )
     suspects = table.filter(pc.field("suspicion") > 0).sort_by([("suspicion", "descending")])
     return {
         "slices": len(table),

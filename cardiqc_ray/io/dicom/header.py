@@ -208,8 +208,7 @@ def _series(values: tuple[str | None, ...]) -> Series:
         kinds.foreign_contrast(tags),
         kinds.described_as(tags),
         kinds.vendor(tags),
-        # Some GE scanners give gauss.
-        round(field / 10_000 if field > 100 else field, 2) if 0 < field < math.inf else None,
+        _nominal_tesla(field) if 0 < field < math.inf else None,
         int(float(tags.get("CardiacNumberOfImages", 0))),
         float(tags.get("SliceThickness", 0)),
     )
@@ -235,3 +234,9 @@ def _numbers(keyword: str, text: str | None, count: int) -> Vector:
     if len(numbers) != count or not all(map(math.isfinite, numbers)):
         raise BadInput(f"{keyword} is missing, or isn't {count} numbers")
     return numbers
+
+
+def _nominal_tesla(field: float) -> float:
+    """Some GE scanners give gauss, and Siemens' give the exact field: 1.494 and 2.89 for what is called 1.5 and 3."""
+    tesla = field / 10_000 if field > 100 else field
+    return next((usual for usual in (1.5, 3.0, 7.0) if abs(tesla - usual) < 0.05 * usual), round(tesla, 2))

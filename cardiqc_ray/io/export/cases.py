@@ -45,7 +45,7 @@ class Case:
 def structures_of(legend: Legend, values: list[int]) -> list[Structure]:
     """All `values` but the background's, each a structure of its own. nnU-Net wants them numbered without gaps."""
     meanings = {0: Label.BACKGROUND} | legend.meanings
-    background = next((value for value in sorted({0, *values}) if meanings[value] == Label.BACKGROUND), None)
+    background = next((value for value in sorted(values) if meanings[value] == Label.BACKGROUND), None)
     names = {
         value: "right_ventricle" if (legend.name, value) in _RIGHT_VENTRICLE else _NAMES.get(meanings[value], "other")
         for value in sorted(values)

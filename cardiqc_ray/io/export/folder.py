@@ -1,5 +1,6 @@
-"""An export's folder: it shows one whole export or none, and loses no file that cardiqc didn't write."""
+"""An export's folder: it shows one whole export or none, and loses nothing that cardiqc didn't write."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -21,18 +22,23 @@ def publish(out: Path, files: Iterable[File]) -> None:
     They appear in their order and leave in the reverse, so those that come last are there only when all are.
     """
     with claim(out, "export"):
-        stage, earlier, names = out / _STAGE, _read_ledger(out), []
+        stage, earlier, names = out / _STAGE, _read_ledger(out), dict[str, str]()
         shutil.rmtree(stage, ignore_errors=True)
         try:
-            ours = set(earlier)
+            for name, digest in earlier.items():
+                if (out / name).is_file() and _digest((out / name).read_bytes()) != digest:
+                    raise UsageError(
+                        f"{out / name} was changed after the last export, and would be lost. "
+                        "Move it away, or choose another --out."
+                    )
             for name, content in files:
-                if not _lies_in(out, name) or (name not in ours and os.path.lexists(out / name)):
+                if not _lies_in(out, name) or (name not in earlier and os.path.lexists(out / name)):
                     raise UsageError(
                         f"{out / name} is in the way, and isn't cardiqc's. Move it, or choose another --out."
                     )
                 (stage / name).parent.mkdir(parents=True, exist_ok=True)
                 (stage / name).write_bytes(content)
-                names.append(name)
+                names[name] = _digest(content)
             for name in reversed(earlier):
                 _remove(out, name)
             write_json(out / _LEDGER, names)
@@ -50,16 +56,21 @@ def count_foreign(out: Path) -> int:
     return sum(not path.is_dir() for path in others)
 
 
-def _read_ledger(out: Path) -> list[str]:
+def _read_ledger(out: Path) -> dict[str, str]:
+    """The last export's files in their order, with their hashes."""
     try:
         names = json.loads((out / _LEDGER).read_bytes())
     except FileNotFoundError:
-        return []
+        return {}
     except ValueError:
         names = None
-    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+    if not isinstance(names, dict):
         raise UsageError(f"{out / _LEDGER}, the list of the last export's files, is damaged. Choose another --out.")
     return names
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _lies_in(out: Path, name: str) -> bool:

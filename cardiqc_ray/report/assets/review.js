@@ -39,7 +39,7 @@ async function go(place) {
   drawSummary(view);
   drawSlice(view, current);
   drawStrips(view, current, ({ rank }) => move(() => ({ rank })), false);
-  drawHistory(view, (decision) => html("button", { click: () => undo(decision) }, "Undo"));
+  drawHistory(view, (decision) => html("button", { click: once(() => undo(decision)) }, "Undo"));
 }
 
 const move = (place) => step(() => go(place()));
@@ -156,10 +156,15 @@ const KEYS = {
   arrowright: () => move(() => ({ rank: beside(view, current, 1).rank })),
 };
 
-for (const [id, act] of Object.entries(BUTTONS)) {
-  // The second click of a double click would land on the next slice.
-  byId(id).addEventListener("click", (event) => event.detail > 1 || act());
+// The second click of a double click would land on the next slice. So would Space or Enter, if the button kept the focus.
+function once(act) {
+  return (event) => {
+    event.currentTarget.blur();
+    if (event.detail <= 1) act();
+  };
 }
+
+for (const [id, act] of Object.entries(BUTTONS)) byId(id).addEventListener("click", once(act));
 byId("threshold").addEventListener("input", ({ target }) => setThreshold(Number(target.value)));
 // The arrow keys go back to the slices once the mouse lets go.
 byId("threshold").addEventListener("pointerup", ({ target }) => target.blur());

@@ -1,4 +1,4 @@
-# A KubeRay RayJob: kubectl apply -f configs/rayjob.yaml. See docs/cluster.md.
+# A KubeRay RayJob: kubectl apply -f configs/cluster/rayjob.yaml. See docs/cluster.md.
 # It needs an image with this project in /cardiqc, installed, and a ReadWriteMany claim named cardiac-data.
 apiVersion: ray.io/v1
 kind: RayJob

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From the project's folder, with its environment active:  sbatch configs/slurm.sh INPUT --out RUN
+# From the project's folder, with its environment active:  sbatch configs/cluster/slurm.sh INPUT --out RUN
 # A job that is pre-empted is queued again, and resumes the run. See docs/cluster.md.
 #SBATCH --job-name=cardiqc
 #SBATCH --nodes=2

@@ -1,0 +1,63 @@
+"""The heart of `curate`: the stacks that are due go through the cluster, and each is committed as it comes back."""
+
+from functools import partial
+
+from cardiqc_ray.cluster.dataflow import Lost, through_models
+from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.progress import Progress
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.errors import CardiqcError
+from cardiqc_ray.core.manifest import Manifest, StackRef, Status
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.records import Record, Result
+from cardiqc_ray.io.run_folder import RunFolder
+from cardiqc_ray.io.run_progress import Meter, Tally
+from cardiqc_ray.models.bundle import Bundle
+from cardiqc_ray.pipelines.read import Read
+from cardiqc_ray.pipelines.stages import build_analyser
+
+_FAULTS_IN_A_ROW = 10
+
+
+def curate_stacks(
+    source: Location,
+    run: RunFolder,
+    manifest: Manifest,
+    session: Session,
+    bundle: Bundle,
+    settings: Config,
+    retry_failed: bool,
+    progress: Progress,
+) -> None:
+    waiting, retried, tally, faults = dict[str, StackRef](), set[str](), Tally("curating"), 0
+    for ref, record in run.records(manifest):
+        if record.status == Status.PENDING or (retry_failed and record.status == Status.FAILED and not ref.refusal):
+            waiting[record.stack_id] = ref
+            if record.status == Status.FAILED:
+                retried.add(record.stack_id)
+        else:
+            tally.add(record)
+    tally.stacks[Status.PENDING] = len(waiting)
+    meter = Meter(run.path, tally)
+
+    def signed(outcome: Result | Lost) -> tuple[Result, str]:
+        nonlocal faults
+        if not isinstance(outcome, Lost):
+            faults = 0
+        else:
+            faults += not (outcome.in_reading or outcome.item[0] in retried)
+            if faults == _FAULTS_IN_A_ROW:
+                raise CardiqcError(
+                    f"{faults} stacks in a row failed; the last {outcome.cause}. That points to the machine or the "
+                    "settings. Mend those, and run the same command with --retry-failed."
+                )
+            outcome = Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.cause}"))
+        return outcome, run.signature(waiting[outcome.record.stack_id], manifest)
+
+    read = Read(source.absolute(), bundle.index.recipe.enhancement, settings.curate)
+    build = partial(build_analyser, bundle, settings)
+    progress.count("Curating stacks", 0, len(waiting))
+    outcomes = through_models(session, list(waiting.items()), read, build, settings.resources)
+    for done, record in enumerate(run.commit_all(map(signed, outcomes)), 1):
+        meter.committed(record)
+        progress.count("Curating stacks", done, len(waiting))
