@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,10 @@ def without_ray(monkeypatch):
 
     monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
     return asked
+
+
+@pytest.fixture(autouse=True)
+def _denormals(request):
+    """The models' stages turn them off for their process, and Hypothesis then refuses to draw a float."""
+    if request.node.get_closest_marker("hypothesis") and "torch" in sys.modules:
+        sys.modules["torch"].set_flush_denormal(False)

@@ -137,7 +137,7 @@ def test_the_report_shows_decisions_and_users_text_stays_text(page, run):
     append_decision(run, Decision("1", "", MARKUP, Action.REJECT, *ids))
     append_decision(run, Decision("2", "", "Ada", Action.COMMENT, *ids, Phase.ED, 2, MARKUP))
     suspects = [(1, 0.2, None), (4, 0.9, MARKUP), (3, 0.0, None)]
-    audit = {"stack_id": ids[0], "phase": "ES", "cavity_dice": 0.5, "myocardium_dice": None}
+    audit = {"stack_id": ids[0], "image_id": ids[1], "phase": "ES", "cavity_dice": 0.5, "myocardium_dice": None}
     rows = [audit | dict(zip(("slice_index", "suspicion", "finding"), one, strict=True)) for one in suspects]
     write_table(run / "tables/audit/part-0.parquet", rows)
 

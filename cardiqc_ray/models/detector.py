@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from cardiqc_ray.core.config import DetectorConfig
@@ -26,13 +27,14 @@ _CANDIDATES = 3
 @functools.cache
 def _ultralytics() -> Any:
     """Import Ultralytics so that it stays off the network, out of the user's home, and off our threads."""
-    threads = torch.get_num_threads()
+    threads, open_picture = torch.get_num_threads(), Image.open
     with tempfile.TemporaryDirectory(prefix="cardiqc-yolo-") as folder:
         os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=folder)
         import ultralytics.cfg
         import ultralytics.nn.tasks
 
     torch.set_num_threads(threads)
+    Image.open = open_picture  # Its own goes looking for a plug-in whenever a picture is corrupt.
     return ultralytics
 
 
