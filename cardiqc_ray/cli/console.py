@@ -119,13 +119,16 @@ def show_evaluation(evaluation: "Evaluation") -> None:
 
 def show_demo(demo: "Demo") -> None:
     table = Table(
-        "EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", box=box.SIMPLE_HEAD, show_edge=False
+        "EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", "Flag", box=box.SIMPLE_HEAD, show_edge=False
     )
     for heart in demo.hearts:
         table.add_row(
             *(f"{heart[n]:.0f} ({heart[f'true_{n}']:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),
             f"{heart['damaged_slice']}: {heart['damage'].replace('_', ' ')}" if heart["damage"] else "none",
             ", ".join(map(str, heart["rejected_slices"])) or "none",
+            "gap" if heart["gap"] else "",
         )
     out.print("\nThe phantoms as measured, with their true values in brackets:", table, sep="\n")
+    if any(heart["gap"] for heart in demo.hearts):
+        out.print("Where damage hid the ventricle, the slice is empty and the volumes too small: the flag says so.")
     show_run(demo.summary)

@@ -97,6 +97,8 @@ class Session(ExitStack):
     def start(self) -> None:
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             return
+        # Ray's core logs an error for every Ray Data actor pool, about a danger that Ray Data itself guards against.
+        self.enter_context(_environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}))
         if self._address == "local":
             home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
             self.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))

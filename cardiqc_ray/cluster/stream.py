@@ -21,11 +21,8 @@ _SECONDS_BETWEEN_TICKS = 1
 class _Actor:
     """A row that met a fault passes the later stages untouched. `stage` says where it did."""
 
-    def __init__(self, stored_stage: Any, position: int) -> None:
-        import ray
-
-        self._stage: Isolated = ray.get(stored_stage)
-        self._position = position
+    def __init__(self, stage: Isolated, position: int) -> None:
+        self._stage, self._position = stage, position
         with suppress(CardiqcError):  # The first row meets it again, and carries it to the driver.
             self._stage.start()
 
@@ -116,7 +113,7 @@ def _dataset(items: Mapping[int, Any], stages: Sequence[tuple[Pool, Isolated]], 
             warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
             rows = rows.map(
                 _Actor,
-                fn_constructor_args=(ray.put(stage), position),  # It holds the weights.
+                fn_constructor_args=(stage, position),
                 compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=queued),
                 num_cpus=pool.cpus,
                 num_gpus=pool.gpus,

@@ -35,7 +35,7 @@ def demo(out: Path, patients: int = 5, *, progress: Progress = SILENT) -> Demo:
         rejected = slices[(slices["stack_id"] == stack_id) & ~slices["keep"]]
         hearts.append(
             {"stack_id": stack_id, "damage": truth.damage, "damaged_slice": truth.damaged_slice}
-            | {"rejected_slices": sorted(set(rejected["slice_index"]))}
+            | {"rejected_slices": sorted(set(rejected["slice_index"])), "gap": "gap" in stacks.loc[stack_id, "flags"]}
             | {f"true_{name}": value for name, value in truth.measures.items()}
             | {name: stacks.loc[stack_id, name] for name in truth.measures}
         )
