@@ -90,7 +90,13 @@ def test_a_mixed_archive(source, run, heart, rendered):
     assert slices["risk"].between(0, 1).all()
     assert (slices["keep"] == slices["reason"].isna()).all()
     assert (slices["keep"] == (slices["quality"] != "low")).all()
-    assert slices[slices["stack_id"] == patient["stack_id"]].drop(columns="reason").notna().all().all()
+    assert (
+        slices[slices["stack_id"] == patient["stack_id"]]
+        .drop(columns=["reason", "model_reason", "review", "comment"])
+        .notna()
+        .all()
+        .all()
+    )
     masks = {f"{row.stack_id}_{row.phase}.nii.gz" for row in slices.itertuples()}
     assert {path.name for path in (run / "masks").iterdir()} == masks
     mask = nibabel.load(run / "masks" / f"{patient['stack_id']}_ED.nii.gz")

@@ -102,7 +102,7 @@ def test_a_cine_keeps_its_frames_apart_from_its_slices(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "reason"), [(b"", "empty"), (b"text" * 200, "corrupt"), (gzip.compress(b"short"), "corrupt")]
+    ("content", "reason"), [(b"", "empty"), (b"text" * 200, "corrupt"), (gzip.compress(b"short", mtime=0), "corrupt")]
 )
 def test_a_broken_header_fails_with_its_cause(tmp_path, content, reason):
     (tmp_path / "a.nii.gz").write_bytes(content)

@@ -19,6 +19,7 @@ from cardiqc_ray.io.decisions import LOG, append_decision, read_decisions
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.io.tables import STACKS_FILE, read_table, write_table
 from cardiqc_ray.models.bundle import DERIVED_NOTE
+from cardiqc_ray.pipelines.audit import AUDIT, AUDIT_FILE
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.report.evaluation import write_evaluation_page
 from cardiqc_ray.training.scoring import MEASURES, summarise
@@ -139,7 +140,7 @@ def test_the_report_shows_decisions_and_users_text_stays_text(page, run):
     suspects = [(1, 0.2, None), (4, 0.9, MARKUP), (3, 0.0, None)]
     audit = {"stack_id": ids[0], "image_id": ids[1], "phase": "ES", "cavity_dice": 0.5, "myocardium_dice": None}
     rows = [audit | dict(zip(("slice_index", "suspicion", "finding"), one, strict=True)) for one in suspects]
-    write_table(run / "tables/audit/part-0.parquet", rows)
+    write_table(run / AUDIT_FILE, rows, AUDIT)
 
     page.get(write_report(run).as_uri())
     for selector in ("#rates", "#list", "#review", "#audit"):

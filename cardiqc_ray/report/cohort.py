@@ -11,6 +11,7 @@ from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action, Array, Decision, Row
 from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.methods.review import applying
+from cardiqc_ray.pipelines.audit import AUDIT_FILE
 from cardiqc_ray.pipelines.curated import Curated
 from cardiqc_ray.report.charts import against, histogram
 from cardiqc_ray.report.flow import flow
@@ -18,7 +19,6 @@ from cardiqc_ray.report.pages import render
 from cardiqc_ray.report.rates import rejection_rates, tv_shifts
 from cardiqc_ray.report.wording import FLAGS, MEASURES, METRICS, WORDS
 
-_AUDIT_FILE = "tables/audit/part-0.parquet"
 _SUSPECTS_SHOWN = 20
 _SLICE_COLUMNS = [
     *("stack_id", "phase", "position", "segmented", "risk", "keep", "model_keep", "reason", "review"),
@@ -113,7 +113,7 @@ def _review(stacks: pd.DataFrame, slices: pd.DataFrame, decisions: Mapping[str, 
 
 def _audit(run: Curated) -> Row | None:
     # An audit sets its entry in run.json to null while it replaces the table.
-    if run.description.get("audit", True) is None or not (path := run.path / _AUDIT_FILE).exists():
+    if run.description.get("audit", True) is None or not (path := run.path / AUDIT_FILE).exists():
         return None
     table = read_table(path).join(
         run.stacks.select(["stack_id", "image_id"]), ["stack_id", "image_id"], join_type="left semi", use_threads=False
