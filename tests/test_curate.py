@@ -271,7 +271,7 @@ def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(tmp_path):
     assert "Curating stacks: 3 of 3" in output
     assert "Stacks:  3 ok" in output
     assert "Warning" not in output
-    assert "core_worker" not in output
+    assert ".cc:" not in output
     run = tmp_path / "demo/run"
     assert set(table(run, "files")["path"]) == {
         str(path.relative_to(tmp_path / "demo/input"))

@@ -97,8 +97,6 @@ class Session(ExitStack):
     def start(self) -> None:
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             return
-        # Ray's core logs an error for every Ray Data actor pool, about a danger that Ray Data itself guards against.
-        self.enter_context(_environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}))
         if self._address == "local":
             home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
             self.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))
@@ -120,16 +118,39 @@ def _start() -> None:
     from ray._private import ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # For a caller who imported Ray first.
-    ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    with _core_silenced():
+        ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        with _core_silenced():
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise CardiqcError(f"Can't join the Ray cluster at {address}: {error}") from error
+
+
+@contextmanager
+def _core_silenced() -> Iterator[None]:
+    """Ray's core prints an error for every Ray Data actor pool, about a danger that Ray Data itself guards against.
+
+    Told to keep quiet, it announces that instead. Set RAY_BACKEND_LOG_LEVEL to hear it.
+    """
+    if "RAY_BACKEND_LOG_LEVEL" in os.environ:
+        yield
+        return
+    with (
+        _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}),
+        os.fdopen(os.dup(2)) as stderr,
+        Path(os.devnull).open("w") as null,
+    ):
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from cardiqc_ray.core.types import Row
 
 _BYTES_WAITING_PER_ACTOR = 2**27
 _SECONDS_BETWEEN_TICKS = 1
+_SECONDS_TO_CLOSE = 10
 
 
 class _Actor:
@@ -46,6 +47,7 @@ def stream(
 
     A row whose actor died under it twice never comes, nor may the `queued` - 1 behind it at that actor.
     """
+    import ray
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
     earlier, closed = set(threading.enumerate()), threading.Event()
@@ -65,14 +67,16 @@ def stream(
     def fetch() -> None:
         """In a thread, since Ray would wait here for ever for a node that has gone."""
         try:
-            for batch in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                if not all(map(hand, batch.to_pylist())):
+            # Not iter_batches, which keeps sending statistics on every row, and so slows as the archive grows.
+            for bundle in rows.iter_internal_ref_bundles():
+                if not all(hand(row) for block in ray.get(list(bundle.block_refs)) for row in block.to_pylist()):
                     return
             hand(StopIteration())
         except BaseException as error:
             hand(error)
 
-    threading.Thread(target=fetch, daemon=True).start()
+    fetcher = threading.Thread(target=fetch, daemon=True)
+    fetcher.start()
     try:
         while True:
             try:
@@ -91,6 +95,7 @@ def stream(
         for thread in set(threading.enumerate()) - earlier:
             if isinstance(thread, StreamingExecutor):
                 thread.shutdown(force=True)
+        fetcher.join(_SECONDS_TO_CLOSE)  # Ray aborts the process if it is shut down under this thread.
         log.setLevel(level)
 
 
