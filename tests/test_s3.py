@@ -70,6 +70,8 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
     write_small_stacks(source / "a b+c/é", 1)
     save_pictures(source / "pictures", pixels[0, 1:4])
     save_dicom(tmp_path / "dump", [im for k in (1, 2, 3) for im in exam.slice(pixels[:, k], k, heart.spacing, 1)])
+    for path in sorted((tmp_path / "dump").iterdir())[:3]:  # Half of the exam lies loose, and half in a zip file.
+        path.rename(source / path.name)
     shutil.make_archive(source / "exam", "zip", tmp_path / "dump")
     (source / "empty.nii").touch()
     (key := tmp_path / "key").write_text("0123456789abcdef")

@@ -145,6 +145,8 @@ class S3Path:
 
 
 class _Ranges(io.RawIOBase):
+    name = ""  # pydicom takes every buffered reader to have one.
+
     def __init__(self, path: S3Path, file: Any) -> None:
         self._path, self._file, self._position = path, file, 0
 
