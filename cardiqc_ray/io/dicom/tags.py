@@ -6,7 +6,8 @@ pydicom's own conversion of a value takes most of a scan's time, and its warning
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from typing import IO, Any
 
 from pydicom import Dataset, config
@@ -34,14 +35,15 @@ _KEYWORDS = """
     ImageOrientationPatient ImagePositionPatient PixelSpacing Rows Columns NumberOfFrames BitsAllocated
     SamplesPerPixel PhotometricInterpretation RescaleSlope RescaleIntercept LossyImageCompression
 """
-_WANTED = {Tag(keyword): (keyword, dictionary_VR(keyword) in STR_VR) for keyword in _KEYWORDS.split()}
+_WANTED = {int(Tag(keyword)): (keyword, dictionary_VR(keyword) in STR_VR) for keyword in _KEYWORDS.split()}
 _GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence", "FrameContentSequence"),
     *("CardiacSynchronizationSequence", "PixelValueTransformationSequence", "MRImageFrameTypeSequence"),
     *("MRModifierSequence", "MRImagingModifierSequence", "MRTimingAndRelatedParametersSequence"),
     *("UnassignedSharedConvertedAttributesSequence", "UnassignedPerFrameConvertedAttributesSequence"),
 )
-_READ = [*_WANTED, Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")]
+_READ = list(map(int, [*_WANTED, Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")]))
+_USUAL_HEADER_BYTES = 2**17
 _PIXEL_DATA = 0x7FE00008
 
 
@@ -58,6 +60,18 @@ def quietly() -> Iterator[None]:
 def read_header(stream: IO[bytes]) -> tuple[Dataset, bool]:
     """The attributes before the pixels, and whether any pixels follow. The stream is left at them."""
     _check_deflated(stream)
+    # pydicom asks where it is after every element, which on a file is a system call. Most headers fit in this copy.
+    head = BytesIO(stream.read(_USUAL_HEADER_BYTES))
+    with suppress(Exception):  # Whatever is wrong beyond being cut short is met again below.
+        dataset, has_pixels = _up_to_pixels(head)
+        if has_pixels:
+            stream.seek(head.tell())
+            return dataset, True
+    stream.seek(0)
+    return _up_to_pixels(stream)
+
+
+def _up_to_pixels(stream: IO[bytes]) -> tuple[Dataset, bool]:
     reached = []
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
@@ -83,7 +97,7 @@ def _check_deflated(stream: IO[bytes]) -> None:
 def own_tags(dataset: Dataset) -> Tags:
     tags = {}
     for tag, element in dataset.items():
-        if (wanted := _WANTED.get(tag)) and element.value is not None:
+        if (wanted := _WANTED.get(int(tag))) and element.value is not None:
             keyword, is_text = wanted
             if is_text and isinstance(element.value, bytes):
                 text = element.value.decode(errors="backslashreplace").strip(" \0")
