@@ -112,3 +112,12 @@ def test_a_phase_that_lost_half_of_its_slices_is_flagged(rendered):
     values = rendered[1].values.copy()
     values[1, :4] = 0
     assert "uneven_phases" in flags_of(LabelMap(values))
+
+
+def test_a_slice_that_was_mostly_missed_is_a_gap():
+    def flags(radii):
+        masks = {Phase.SINGLE: LabelMap(np.concatenate([cylinder(radius, slices=1).values for radius in radii]))}
+        return stack_flags(masks, SPACING, measure(masks, SPACING))
+
+    assert "gap" in flags([24, 24, 8, 20, 10])
+    assert "gap" not in flags([24, 22, 24, 20, 10])

@@ -130,5 +130,5 @@ def show_demo(demo: "Demo") -> None:
         )
     out.print("\nThe phantoms as measured, with their true values in brackets:", table, sep="\n")
     if any(heart["gap"] for heart in demo.hearts):
-        out.print("Where damage hid the ventricle, the slice is empty and the volumes too small: the flag says so.")
+        out.print("Where damage hid the ventricle, the volumes are too small: the flag says so.")
     show_run(demo.summary)

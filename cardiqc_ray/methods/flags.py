@@ -15,6 +15,8 @@ _APEX_SHARE = 0.5
 _BASE_SHARE = 0.85
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
+# A cavity that falls short of both its neighbours' by this share of the largest was mostly missed.
+_GAP_SHARE = 0.3
 # A ventricle shortens by about a sixth as it empties.
 _SHORTEST_PHASE = 0.65
 
@@ -41,7 +43,10 @@ def stack_flags(masks: Mapping[Phase, LabelMap], spacing: Spacing | None, measur
 
 
 def _has_gap(labels: LabelMap) -> bool:
-    return bool((np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any())
+    empty = (np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any()
+    areas = labels.cavity.sum((1, 2))
+    shortfall = np.minimum(areas[:-2], areas[2:]) - areas[1:-1]
+    return bool(empty or (shortfall > _GAP_SHARE * areas.max()).any())
 
 
 def _has_shifted_slice(labels: LabelMap) -> bool:

@@ -33,7 +33,7 @@ FLAGS = {
     "too_few_slices": "Too few slices, or too far apart, for volumes, mass or EF",
     "base_not_covered": "The ventricle seems to go on beyond the first slice",
     "apex_not_covered": "The ventricle seems to go on beyond the last slice",
-    "gap": "A slice with no ventricle lies between segmented ones, so the volumes are too small",
+    "gap": "A slice inside the ventricle was missed, or most of it, so the volumes are too small",
     "phase_not_segmented": "One phase has no cavity at all",
     "uneven_phases": "One phase has far fewer segmented slices than the other, so EF is doubtful",
     "shifted_slices": "A slice lies off the line through its neighbours",
