@@ -135,7 +135,7 @@ def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, wi
     save_nifti(source / "changes.nii", np.zeros((4, 64, 64)))
     shutil.copy(source / "secret_one.nii.gz", source / "new.nii.gz")
     assert curate(source, run).counts.stacks == {"ok": 2, "failed": 1}
-    assert without_ray[2:] == ["changes.nii", "new.nii.gz"]
+    assert sorted(without_ray[2:]) == ["changes.nii", "new.nii.gz"]
     assert len(list((run / "masks").iterdir())) == 2
     assert "repeated_images" in by_path(run).loc["new.nii.gz", "flags"]
     curate(source, run, retry_failed=True)
