@@ -3,11 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.io.folders import is_claimed
 from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.run_folder import description_of
+from cardiqc_ray.io.run_folder import check_run
 from cardiqc_ray.io.run_progress import Tally, read_tally
 
 
@@ -23,8 +22,7 @@ class RunStatus:
 
 def status(run: Location | str) -> RunStatus:
     run = locate(run)
-    if not description_of(run):
-        raise UsageError(f"{run} isn't a run: it has no run.json. Give the folder that was curate's --out.")
+    check_run(run)
     tally = read_tally(run)
     at_work = tally.stage != "ended" and is_claimed(run, "run")
     tally = read_tally(run)  # It may have ended meanwhile.

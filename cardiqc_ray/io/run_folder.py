@@ -182,6 +182,13 @@ def description_of(run: Location) -> dict[str, Any]:
     return stored
 
 
+def check_run(path: Location) -> dict[str, Any]:
+    """The content of run.json, if `path` is a run."""
+    if not (description := description_of(path)):
+        raise UsageError(f"{path} isn't a run: it has no run.json. Give the folder that was curate's --out.")
+    return description
+
+
 def claim_run(path: Location) -> AbstractContextManager[None]:
     return claim(path, "run", known_by="run.json")
 
@@ -194,15 +201,19 @@ def open_run(path: Location, key_file: Path | None = None) -> Iterator[RunFolder
         own = private_folder(path) / "key"
         if supplied is None and not own.exists() and not (path / "run.json").exists():
             write_bytes(own, secrets.token_hex(32).encode())
-        run = read_run(path, key_file)
+        run = _keyed(path, supplied)
         run.describe(key_check=run.pseudonym("k", ""))
         yield run
 
 
 def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
     """The run with its key, for a command that changes nothing in it."""
+    return _keyed(path, _read_key(key_file))
+
+
+def _keyed(path: Location, supplied: bytes | None) -> RunFolder:
     own = path / "private" / "key"
-    run = RunFolder(path, _read_key(key_file) or (own.read_bytes().strip() if own.exists() else b""))
+    run = RunFolder(path, supplied or (own.read_bytes().strip() if own.exists() else b""))
     check = run.pseudonym("k", "")
     if description_of(path).get("key_check", check) != check:
         raise UsageError(

@@ -15,7 +15,7 @@ from cardiqc_ray.core.types import Decision, Outlines, Row
 from cardiqc_ray.io.atomic import write_json
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.run_folder import description_of, outlines_name
+from cardiqc_ray.io.run_folder import check_run, outlines_name
 from cardiqc_ray.io.tables import SLICES_FILE, STACKS_FILE, read_table, write_table
 from cardiqc_ray.methods.review import READ_BY_REVIEW, SET_BY_REVIEW, reviewed, standing
 
@@ -94,8 +94,7 @@ class Curated:
 
 def check_curated(path: Location) -> dict[str, Any]:
     """The content of run.json, if `path` is a run with tables."""
-    if not (description := description_of(path)):
-        raise UsageError(f"{path} isn't a run: it has no run.json. Give the folder that was curate's --out.")
+    description = check_run(path)
     if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
         raise UsageError(f"{path} has no tables yet. Let cardiqc curate finish, or run it again.")
     return description
