@@ -10,7 +10,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.phantom.heart import Heart
-from tests.support import save_nifti, save_patient, save_pictures
+from tests.support import lacking, save_nifti, save_patient, save_pictures
 
 MARKUP = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>"
 _FLAGS = (
@@ -23,8 +23,7 @@ _FLAGS = (
 def chromium():
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (browser and driver):
-        stop = pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip
-        stop("no chromium and chromedriver on PATH: Debian has them as chromium and chromium-driver")
+        lacking("no chromium and chromedriver on PATH: Debian has them as chromium and chromium-driver")
     options = webdriver.ChromeOptions()
     options.binary_location = browser
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})

@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cardiqc_ray.cli.app import main
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.models.bundle import open_bundle
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.pipelines.read import Read
 from cardiqc_ray.pipelines.stages import build_analyser
-from tests.support import ROOT, inventory
+from tests.support import ROOT, in_process, inventory, lacking
 
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -22,8 +23,7 @@ settings.load_profile("quick")
 def real_data():
     path = Path(os.environ.get("CARDIQC_DATA", ROOT.parent / "shared" / "data"))
     if not path.is_dir():
-        stop = pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip
-        stop(f"no real data at {path}: CARDIQC_DATA names another folder")
+        lacking(f"no real data at {path}: CARDIQC_DATA names another folder")
     return path
 
 
@@ -61,10 +61,23 @@ def without_ray(monkeypatch):
 
     def through_models(session, items, read, build, resources):
         asked.extend(ref.name for _, ref in items)
-        return map(build(False, 1), map(read, items)) if items else []
+        return in_process(session, items, read, build, resources) if items else []
 
     monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
     return asked
+
+
+@pytest.fixture
+def cardiqc(monkeypatch, capsys):
+    """Runs the command line in this process, and gives its exit status and all that it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cardiqc", *map(str, arguments)])
+        with pytest.raises(SystemExit) as raised:
+            main()
+        return raised.value.code, "".join(capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 
 from cardiqc_ray.io.inventory import take_inventory
 from cardiqc_ray.io.reading import read_stack
@@ -89,6 +90,16 @@ def table(run, name):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 4000, shape).astype(np.uint16)
+
+
+def in_process(session, items, read, build, resources):
+    """Stands in for `through_models`, without Ray."""
+    return map(build(False, 1), map(read, items))
+
+
+def lacking(what):
+    """Skips the test, or fails it where everything should be at hand."""
+    (pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip)(what)
 
 
 def free_port():

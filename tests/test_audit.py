@@ -18,7 +18,7 @@ from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.audit import audit_slice
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.pipelines.audit import audited_legend
-from tests.support import AFFINE, inventory, noise, save_nifti, save_pictures, table
+from tests.support import AFFINE, in_process, inventory, noise, save_nifti, save_pictures, table
 
 BOTH = {Label.CAVITY, Label.COMPACT}
 IMAGE = noise(4, 40, 48)
@@ -150,10 +150,7 @@ def curated(tmp_path_factory):
     root, stack = tmp_path_factory.mktemp("audit"), Heart(slices=6, shape=(144, 160)).render()[0]
     save_nifti(root / "input/secret.nii.gz", stack.pixels[0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "cardiqc_ray.commands.stacks.through_models",
-            lambda session, items, read, build, resources: map(build(False, 1), map(read, items)),
-        )
+        patch.setattr("cardiqc_ray.commands.stacks.through_models", in_process)
         curate(root / "input", root / "run")
     return root
 

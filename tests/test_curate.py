@@ -6,13 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 
-from cardiqc_ray.cli.app import main
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
@@ -198,6 +198,14 @@ def test_ids_repeat_only_under_the_same_key(source, tmp_path):
         ids("a")
 
 
+def test_the_key_may_come_through_a_pipe(source, run):
+    reading, writing = os.pipe()
+    os.write(writing, b"0123456789abcdef")
+    os.close(writing)
+    assert scan(source, run, key_file=Path(f"/dev/fd/{reading}")).counts.stacks == {"pending": 1}
+    os.close(reading)
+
+
 def test_spacing_fills_in_only_where_there_is_none(source, run, rendered):
     save_pictures(source / "pictures", rendered[0].pixels[0, 1:4])
     curate(source, run, spacing="1.5,1.5,5")
@@ -237,14 +245,12 @@ def test_an_unforeseen_error_fails_one_stack_and_keeps_its_text_private(source, 
         ("train input --labels acdc --out bundle", 1, "no labelled patients"),
     ],
 )
-def test_exit_status_and_message(source, monkeypatch, capsys, arguments, status, message):
+def test_exit_status_and_message(source, monkeypatch, cardiqc, arguments, status, message):
     monkeypatch.chdir(source.parent)
     (source.parent / "empty").mkdir()
-    monkeypatch.setattr(sys, "argv", ["cardiqc", *arguments.split()])
-    with pytest.raises(SystemExit) as raised:
-        main()
-    assert raised.value.code == status
-    assert message in "".join(capsys.readouterr())
+    code, shown = cardiqc(*arguments.split())
+    assert code == status
+    assert message in shown
 
 
 def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(tmp_path):

@@ -4,7 +4,6 @@ import csv
 import gzip
 import json
 import shutil
-import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,6 @@ import pytest
 import yaml
 from pydicom.uid import EnhancedMRImageStorage
 
-from cardiqc_ray.cli.app import main
 from cardiqc_ray.commands.audit import audit
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
@@ -43,6 +41,7 @@ from cardiqc_ray.models.detector import _ultralytics
 from cardiqc_ray.phantom.dicom import Exam, encode
 from cardiqc_ray.phantom.heart import Heart
 from tests.support import (
+    in_process,
     inventory,
     load_mask,
     noise,
@@ -81,10 +80,7 @@ class Study:
 def in_this_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cardiqc_ray.commands.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
-        patch.setattr(
-            "cardiqc_ray.commands.stacks.through_models",
-            lambda session, items, read, build, resources: map(build(False, 1), map(read, items)),
-        )
+        patch.setattr("cardiqc_ray.commands.stacks.through_models", in_process)
         yield
 
 
@@ -610,13 +606,11 @@ def test_a_wrong_filter(expression, message):
         ("{source} --format png --out {out}", 2, "isn't a run"),
     ],
 )
-def test_exit_status_and_message(study, out, monkeypatch, capsys, arguments, status, message):
+def test_exit_status_and_message(study, out, cardiqc, arguments, status, message):
     words = [word.format(out=out, **vars(study)) for word in arguments.split()]
-    monkeypatch.setattr(sys, "argv", ["cardiqc", "export", *words])
-    with pytest.raises(SystemExit) as stopped:
-        main()
-    assert stopped.value.code == status
-    assert message in "".join(capsys.readouterr())
+    code, shown = cardiqc("export", *words)
+    assert code == status
+    assert message in shown
 
 
 def test_a_file_corrected_by_hand_isnt_replaced(out):

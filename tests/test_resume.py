@@ -4,7 +4,6 @@ import errno
 import os
 import random
 import signal
-import sys
 from contextlib import suppress
 
 import psutil
@@ -12,22 +11,14 @@ import pytest
 
 from benchmarks.kills import Run, check_equal, check_gone, strike
 from benchmarks.small_stacks import write_small_stacks
-from cardiqc_ray.cli.app import main
 from cardiqc_ray.cluster.dataflow import Lost
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.errors import CardiqcError, StorageError
-from tests.support import table
+from tests.support import in_process, table
 
 
-def cardiqc(monkeypatch, capsys, *arguments):
-    monkeypatch.setattr(sys, "argv", ["cardiqc", *map(str, arguments)])
-    with pytest.raises(SystemExit) as raised:
-        main()
-    return raised.value.code, "".join(capsys.readouterr())
-
-
-def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
+def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
     write_small_stacks(tmp_path / "input", 60)
     run, rng = Run(tmp_path, "killed"), random.Random(1)
     try:
@@ -35,7 +26,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
             strike(run, victim, rng)
         goal = run.records() + 1
         run.wait_until(lambda: run.records() > goal and status(run.path).seconds_left)
-        _, shown = cardiqc(monkeypatch, capsys, "status", run.path)
+        _, shown = cardiqc("status", run.path)
         assert all(word in shown for word in ("curating", "waiting", "stacks a minute", "Left:"))
         family = run.family()
         os.killpg(run.process.pid, signal.SIGINT)
@@ -50,10 +41,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
     stopped = status(run.path)
     assert (stopped.state, stopped.tally.stacks["ok"]) == ("unfinished", run.records())
 
-    def through_models(session, items, read, build, resources):
-        return map(build(False, 1), map(read, items))
-
-    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", through_models)
+    monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", in_process)
     for out in (run.path, tmp_path / "undisturbed"):
         assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 60}
     run.check_whole()
@@ -62,7 +50,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.usefixtures("without_ray")
-def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch, capsys, without_ray):
+def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch, cardiqc, without_ray):
     write_small_stacks(tmp_path / "input", 3)
     run, sync = tmp_path / "run", os.fsync
 
@@ -73,7 +61,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch, capsys,
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        code, shown = cardiqc(patch, capsys, "curate", tmp_path / "input", "--out", run)
+        code, shown = cardiqc("curate", tmp_path / "input", "--out", run)
     assert (code, "The disk is full" in shown) == (1, True)
     assert status(run).state == "unfinished"
     assert curate(tmp_path / "input", run).counts.stacks == {"ok": 3}
@@ -95,7 +83,7 @@ def test_a_finished_run_isnt_scanned_again_until_something_changes(tmp_path, mon
     assert len(without_ray) == 3
 
 
-def test_a_broken_machine_stops_the_run_and_status_groups_its_failures(tmp_path, monkeypatch, capsys):
+def test_a_broken_machine_stops_the_run_and_status_groups_its_failures(tmp_path, monkeypatch, cardiqc):
     def through_models(session, items, read, build, resources):
         return [Lost(item, "ran out of memory") for item in items]
 
@@ -104,9 +92,9 @@ def test_a_broken_machine_stops_the_run_and_status_groups_its_failures(tmp_path,
     with pytest.raises(CardiqcError, match="10 stacks in a row"):
         curate(tmp_path / "input", tmp_path / "run")
     assert curate(tmp_path / "input", tmp_path / "run", retry_failed=True).counts.files == {"failed": 12}
-    code, shown = cardiqc(monkeypatch, capsys, "status", tmp_path / "run")
+    code, shown = cardiqc("status", tmp_path / "run")
     assert (code, "State:   finished" in shown, "12 failed: the stack ran out of memory" in shown) == (0, True, True)
-    assert cardiqc(monkeypatch, capsys, "status", tmp_path / "input")[0] == 2
+    assert cardiqc("status", tmp_path / "input")[0] == 2
 
 
 def test_a_mount_that_drops_fails_no_stack(tmp_path, monkeypatch):

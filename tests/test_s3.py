@@ -22,7 +22,7 @@ from cardiqc_ray.io.locations import locate, names_in
 from cardiqc_ray.io.run_folder import read_run
 from cardiqc_ray.models.bundle import open_bundle
 from cardiqc_ray.phantom.dicom import Exam
-from tests.support import ROOT, free_port, save_dicom, save_pictures, table, wait_for
+from tests.support import ROOT, free_port, lacking, save_dicom, save_pictures, table, wait_for
 
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 
@@ -31,7 +31,7 @@ _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") f
 def bucket(tmp_path_factory):
     weed = shutil.which("weed", path=f"{ROOT / '.venv/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
     if not weed:
-        (pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip)("SeaweedFS isn't installed")
+        lacking("SeaweedFS isn't installed")
     folder, ports = tmp_path_factory.mktemp("weed"), {name: free_port() for name in _PORTS}
     options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3", "-s3.port.iceberg=0"]
     options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-master.peers=none", "-volume.max=20"]

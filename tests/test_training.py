@@ -24,7 +24,7 @@ from cardiqc_ray.training.networks import plan_trials
 from cardiqc_ray.training.samples import Samples
 from cardiqc_ray.training.scoring import auroc
 from cardiqc_ray.training.split import split_patients
-from tests.support import BIN, ROOT, run_watched, save_nifti, save_patient
+from tests.support import BIN, ROOT, in_process, run_watched, save_nifti, save_patient
 
 SMOKE = ROOT / "configs/smoke.yaml"
 
@@ -178,11 +178,8 @@ def test_no_model_or_gate_sees_a_patient_that_it_is_scored_on(data, tmp_path, mo
 
         monkeypatch.setattr(train_command, name, call)
 
-    def through_models(session, items, read, build, gpus):
-        return map(build(False, 1), map(read, items))
-
     monkeypatch.setattr(train_command, "run_trials", run_trials)
-    monkeypatch.setattr("cardiqc_ray.commands.evaluate.through_models", through_models)
+    monkeypatch.setattr("cardiqc_ray.commands.evaluate.through_models", in_process)
     spy("fit_gate")
     spy("compare")
     train_command.train(data, "lvnc", tmp_path, config=SMOKE)

@@ -9,7 +9,7 @@ import typer
 
 from cardiqc_ray import __version__
 from cardiqc_ray.cli import console, exports, pages
-from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Input, KeyFile, Labels, Run
+from cardiqc_ray.cli.options import Address, Bundle, Config, Curated, Data, Groups, Input, KeyFile, Labels, Run
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def scan(source: Input, out: Run, address: Address = None, groups: Groups = None
 
 
 @app.command()
-def status(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]) -> None:
+def status(run: Curated) -> None:
     """Show how far a run has come, and why stacks failed. Safe while it runs."""
     from cardiqc_ray.commands.status import status
 

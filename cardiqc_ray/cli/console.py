@@ -68,7 +68,7 @@ def show_run(summary: "RunSummary") -> None:
         out.print(f"Slices:  {_tally(counts.slices)}")
     if counts.flags:
         out.print(f"Flags:   {_tally(counts.flags)}")
-    _show_notes(summary.notes)
+    show_notes(summary.notes)
     out.print(f"\nFinished in {summary.seconds:.0f} s. Results are in {summary.run}:")
     if counts.slices:
         out.print("  report/         open index.html in a browser to see the cohort and every stack")
@@ -101,7 +101,7 @@ def show_status(status: "RunStatus") -> None:
         out.print(f"Updated: {timedelta(seconds=round(status.seconds_since_update))} ago")
 
 
-def _show_notes(notes: list[str]) -> None:
+def show_notes(notes: list[str]) -> None:
     for note in notes:
         out.print(f"\nNote: {note}")
 
@@ -113,7 +113,7 @@ def show_evaluation(evaluation: "Evaluation") -> None:
     for row in score_rows(evaluation.scores):
         table.add_row(*row)
     out.print(f"\n{score_basis(evaluation.scores)}", table, sep="\n")
-    _show_notes(evaluation.notes)
+    show_notes(evaluation.notes)
     out.print(f"\nResults are in {evaluation.folder}.")
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray.cli import console
+from cardiqc_ray.cli.options import Curated
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.export import ExportSummary
@@ -32,7 +33,7 @@ _WITHHELD = {Format.NNUNET: "ignored", Format.DICOM_SEG: "marked as not evaluate
 
 @commands.command()
 def export(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")],
+    run: Curated,
     kind: Annotated[Format, typer.Option("--format", help="Only dicom-seg carries identifiers.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="New, empty, or an earlier export to replace.")],
     where: Annotated[
@@ -73,6 +74,5 @@ def _show(summary: "ExportSummary") -> None:
     for reason, count in outcome.left_out.most_common():
         console.out.print(f"  {count:>7,} left out: {reason}")
     console.out.print(f"Slices:  {outcome.slices:,} kept, {outcome.withheld_slices:,} {withheld}")
-    for note in outcome.notes:
-        console.out.print(f"\nNote: {note}")
+    console.show_notes(outcome.notes)
     console.out.print(f"\nThe export is in {summary.out}.")

@@ -7,16 +7,15 @@ from typing import Annotated
 import typer
 
 from cardiqc_ray.cli import console
-from cardiqc_ray.cli.options import Input
+from cardiqc_ray.cli.options import Curated, Input
 
 commands = typer.Typer()
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1; 0 takes any that is free.")]
 
 
 @commands.command()
-def report(run: Run) -> None:
+def report(run: Curated) -> None:
     """Write a run's report again, with its review as it stands."""
     from cardiqc_ray.commands.report import report
 
@@ -25,7 +24,7 @@ def report(run: Run) -> None:
 
 @commands.command()
 def review(
-    run: Run,
+    run: Curated,
     who: Annotated[str | None, typer.Option(metavar="NAME", help="For the log. Without it, your login name.")] = None,
     port: Port = 0,
 ) -> None:

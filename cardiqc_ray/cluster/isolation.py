@@ -59,7 +59,9 @@ class Isolated:
         return answer
 
     def start(self) -> None:
-        for _ in range(0 if self._process else _TRIES):
+        if self._process:
+            return
+        for _ in range(_TRIES):
             ours, theirs = socket.socketpair()
             with theirs:
                 self._process = subprocess.Popen(
@@ -75,10 +77,9 @@ class Isolated:
                 )
             self._line = Connection(ours.detach())
             if isinstance(answer := self._ask(self._build, _SECONDS_TO_BUILD), bytes):
-                break
-        if not self._process:
-            assert isinstance(answer, Casualty)
-            raise CardiqcError(f"A worker couldn't start: loading {answer.cause}.")
+                return
+        assert isinstance(answer, Casualty)
+        raise CardiqcError(f"A worker couldn't start: loading {answer.cause}.")
 
     def close(self) -> None:
         if self._process:
