@@ -52,7 +52,7 @@ def run_trials(
     results = tune.Tuner(
         tune.with_resources(tune.with_parameters(run, data=data), {"cpu": pool.cpus, "gpu": pool.gpus}),
         param_space={"index": tune.grid_search(list(range(len(trials))))},
-        tune_config=tune.TuneConfig(max_concurrent_trials=pool.size),
+        tune_config=tune.TuneConfig(max_concurrent_trials=pool.size, reuse_actors=True),
         run_config=tune.RunConfig(
             storage_path=logs.key if isinstance(logs, S3Path) else str(logs.resolve()),
             storage_filesystem=logs.filesystem if isinstance(logs, S3Path) else None,

@@ -15,7 +15,7 @@ from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.commands.scan import RunSummary, check_folders, conclude, freeze_manifest
 from cardiqc_ray.commands.stacks import curate_stacks
-from cardiqc_ray.core.config import Config, Recipe
+from cardiqc_ray.core.config import Config, Curation, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.io.decisions import read_decisions
@@ -98,6 +98,7 @@ def _listing(source: Location, out: Location) -> str:
 
 def check_agrees(settings: Config, bundle: Bundle) -> None:
     """A config can't change what the bundle was trained with, and mustn't seem to."""
+    bundle.require_gate(settings.curate.gate)
     stated = settings.model_dump(mode="json", include=set(Recipe.model_fields), exclude_unset=True)
     if differences := list(_differences(stated, bundle.index.recipe.model_dump(mode="json"))):
         raise UsageError(
@@ -124,7 +125,7 @@ def _begin(run: RunFolder, bundle: Bundle, settings: Config) -> None:
             {"bundle": bundle.hash[:12], "curate": curation},
             {
                 "bundle": earlier.get("bundle", {}).get("hash", "")[:12],
-                "curate": earlier.get("config", {}).get("curate"),
+                "curate": Curation(**earlier.get("config", {}).get("curate", {})).model_dump(mode="json"),
             },
         )
         if listed := "; ".join(differences):

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 Share = Annotated[float, Field(ge=0, le=1)]
+GateKind = Literal["risk", "published", "cleaning"]
 
 
 class Section(BaseModel):
@@ -23,43 +24,106 @@ class Enhancement(Section):
     sigma_space: PositiveFloat = 75
     clahe_clip: PositiveFloat = 1.0
     clahe_tiles: int = Field(default=2, ge=1, le=16)
+    filters: bool = True
 
 
 class Cropping(Section):
     """A crop's side is margin · box · (1 + doubt · (1 − confidence)), and at least `floor` times the
     stack's largest box."""
 
-    size: int = Field(default=80, ge=16, le=2048)
+    size: int = Field(default=96, ge=16, le=2048)
     margin: float = Field(default=1.5, ge=1)
     doubt: NonNegativeFloat = 0
     floor: NonNegativeFloat = 1.1
 
 
 class Schedule(Section):
+    """`epochs`, where given, takes the place of `steps`.
+
+    The rate rises over the first `warm_up` of the steps, and falls to `final` times itself over the last `decay`.
+    With `patience`, training stops after that many epochs in which the loss on patients set aside hasn't fallen.
+    """
+
     steps: PositiveInt
+    epochs: PositiveInt | None = None
+    patience: PositiveInt | None = None
     batch: int = Field(ge=2)
-    optimiser: Literal["muon", "adamw", "radam"] = "muon"
+    optimiser: Literal["muon", "adamw", "radam", "adam", "sgd"] = "muon"
     rate: PositiveFloat
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 0.05
+    warm_up: Share = 0.03
+    warm_up_momentum: float | None = Field(default=None, ge=0, lt=1)
+    warm_up_bias_rate: NonNegativeFloat = 0
+    decay: Share = 0.7
+    final: Share = 0
+    tenth_every_epochs: PositiveInt | None = None
 
 
 class DetectorSchedule(Schedule):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 1600
     batch: int = Field(default=16, ge=2)
     rate: PositiveFloat = 0.003
 
 
+class CleanerSchedule(DetectorSchedule):
+    steps: PositiveInt = 600
+
+
 class SegmenterSchedule(Schedule):
-    steps: PositiveInt = 6500
+    steps: PositiveInt = 2000
     batch: int = Field(default=12, ge=2)
     rate: PositiveFloat = 0.004
 
 
-class DetectorConfig(Section):
-    scale: Literal["n", "s", "m", "l", "x"] = "n"
+class Yolo(Section):
+    """`t` is `n` at half its width. `weights` is a safetensors file to start from."""
+
+    scale: Literal["t", "n", "s", "m", "l", "x"] = "t"
     size: int = Field(default=160, ge=64, le=2048, multiple_of=32)
+    weights: str | None = None
+
+
+class YoloAugmentation(Section):
+    """Ultralytics' own. `brightness` is the V of its HSV, and mosaics end at `mosaic_until` of the steps."""
+
+    brightness: Share = 0.4
+    translate: Share = 0.1
+    scale: float = Field(default=0.5, ge=0, lt=1)
+    flip_horizontal: Share = 0.5
+    flip_vertical: Share = 0
+    mosaic: Share = 1
+    mosaic_until: Share = 1
+
+
+class DetectorConfig(Yolo):
+    """`folds` further detectors, each without some patients, give those patients' features."""
+
     training_window: int = Field(default=128, ge=64, le=2048, multiple_of=32)
+    slices: Literal["all", "high"] = "all"
+    folds: int = Field(default=2, ge=2)
+    nms_iou: Share | None = None
+    max_detections: PositiveInt = 3
+    published_augmentation: YoloAugmentation | None = None
     schedule: DetectorSchedule = DetectorSchedule()
+
+
+class Cleaning(Yolo):
+    """The valid-cavity and open-ring detector, which looks at the crop, and the rules on what it finds.
+
+    `confidences` are those below which a slice is discarded, from which its area counts, and from which it is
+    kept. Without them, they are fitted.
+    """
+
+    size: int = Field(default=64, ge=64, le=2048, multiple_of=32)
+    confidences: tuple[Share, Share, Share] | None = None
+    schedule: CleanerSchedule = CleanerSchedule()
+
+    @model_validator(mode="after")
+    def _confidences_rise(self) -> Self:
+        if self.confidences and list(self.confidences) != sorted(self.confidences):
+            raise ValueError("the three confidences must rise")
+        return self
 
 
 class Transformer(Section):
@@ -77,11 +141,20 @@ class Transformer(Section):
 
 
 class Network(Section):
-    """ViTUNeT, or with `transformer: null` the U-Net."""
+    """ViTUNeT, or with `transformer: null` the U-Net.
+
+    With `patch` above 1, the first level takes squares of that many pixels a side as its own pixels.
+    """
 
     widths: tuple[PositiveInt, ...] = Field(default=(16, 32, 64, 96, 128), min_length=2)
     norm: Literal["batch", "instance"] = "batch"
     transformer: Transformer | None = Transformer()
+    patch: Literal[1, 2] = 1
+    skips: Literal["concatenate", "add"] = "concatenate"
+
+    @property
+    def stride(self) -> int:
+        return self.patch * 2 ** (len(self.widths) - 1)
 
 
 class Loss(Section):
@@ -100,16 +173,31 @@ class Loss(Section):
         return self
 
 
+_SMALL = Network(widths=(24, 48, 80, 112), patch=2, skips="add", transformer=None)
+
+
 class SegmenterConfig(Section):
-    networks: tuple[Network, ...] = Field(default=(Network(),), min_length=1)
-    views: int = Field(default=4, ge=2, le=8)
+    """Each of `networks` is trained in every fold.
+
+    With `quarter_turns`, the only augmentation is a turn by 90°, 180° or 270°, with that chance.
+    """
+
+    networks: tuple[Network, ...] = Field(
+        default=(_SMALL, _SMALL.model_copy(update={"transformer": Transformer(width=112, mlp=224)})), min_length=1
+    )
+    views: int = Field(default=1, ge=1, le=8)
+    quarter_turns: Share | None = None
     loss: Loss = Loss()
     schedule: SegmenterSchedule = SegmenterSchedule()
 
 
 class GateConfig(Section):
+    """The threshold on `risk` rejects `catch` of the unreliable masks, out of fold."""
+
     unreliable_dice: Share = 0.8
-    damaged_copies: int = Field(default=4, ge=0)
+    catch: float = Field(default=0.9, gt=0, lt=1)
+    damaged_copies: int = Field(default=3, ge=0)
+    grid: Literal["published", "small"] = "published"
 
 
 class DataConfig(Section):
@@ -118,7 +206,7 @@ class DataConfig(Section):
     licence: str = "not stated"
     public: bool = False
     test_share: float = Field(default=0.2, gt=0, lt=1)
-    calibration_share: float = Field(default=0.15, gt=0, lt=1)
+    folds: int = Field(default=5, ge=1, le=20)
     phantoms: int = Field(default=0, ge=0)
 
 
@@ -129,12 +217,13 @@ class Recipe(Section):
     crop: Cropping = Cropping()
     detector: DetectorConfig = DetectorConfig()
     segmenter: SegmenterConfig = SegmenterConfig()
+    cleaning: Cleaning = Cleaning()
     gate: GateConfig = GateConfig()
 
     @model_validator(mode="after")
     def _crop_survives_pooling(self) -> Self:
         for network in self.segmenter.networks:
-            stride = 2 ** (len(network.widths) - 1)
+            stride = network.stride
             if self.crop.size % stride or self.crop.size < 2 * stride:
                 raise ValueError(
                     f"with {len(network.widths)} widths, crop.size must be a multiple of {stride} from {2 * stride} up"
@@ -145,10 +234,27 @@ class Recipe(Section):
 class Curation(Section):
     """`spacing` is in mm across columns, rows and slices, for inputs that carry none."""
 
+    gate: GateKind = "risk"
+    segment_rejected: bool = True
     max_risk: Share | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     phases: Literal["cavity_volume", "cavity_box"] = "cavity_volume"
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="after")
+    def _settings_fit_the_gate(self) -> Self:
+        if not self.segment_rejected and self.gate != "published":
+            raise ValueError("only the published gate judges before segmenting, so segment_rejected needs it")
+        if self.max_risk is not None and self.gate != "risk":
+            raise ValueError(f"max_risk is the threshold of the risk gate, not of the {self.gate} one")
+        return self
+
+
+class Comparison(Section):
+    """Each arm of `cardiqc compare` trains the last of `segmenter.networks`, `repeats` times."""
+
+    repeats: PositiveInt = 2
+    schedule: SegmenterSchedule = SegmenterSchedule()
 
 
 class Resources(Section):
@@ -162,6 +268,7 @@ class Resources(Section):
 
 class Config(Recipe):
     curate: Curation = Curation()
+    compare: Comparison = Comparison()
     resources: Resources = Resources()
 
     @property

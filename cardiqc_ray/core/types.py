@@ -134,6 +134,17 @@ class Detection:
 
 
 @dataclass(frozen=True)
+class Opinion:
+    """What the segmenters make of a crop: their mean probabilities (row, column, label), and how far they agree.
+
+    `agreement` is the mean Dice between two of their masks, for the cavity or the myocardium, whichever is lower.
+    """
+
+    mean: Array
+    agreement: float
+
+
+@dataclass(frozen=True)
 class Verdict:
     quality: str
     risk: float
@@ -143,11 +154,12 @@ class Verdict:
 
 @dataclass(frozen=True)
 class PhaseMask:
-    """One phase on the native grid: its frame in the source, its mask, and a row of features for each slice."""
+    """One phase on the native grid: its frame in the source, its mask, and each slice's features and boxes."""
 
     frame: int
     labels: LabelMap
     features: list[Row]
+    boxes: list[Detection]
 
 
 @dataclass(frozen=True)

@@ -31,14 +31,16 @@ SLICES = pa.schema(
     + _columns(pa.bool_(), "model_keep")
     + _columns(pa.string(), "model_reason review comment")
     + _columns(pa.int32(), "compact_voxels blood_voxels trabeculae_voxels")
-    + _columns(pa.bool_(), "segmented interior")
+    + _columns(pa.bool_(), "segmented screened_out interior")
     + _columns(pa.int32(), "segmented_neighbours")
     + _columns(
         pa.float64(),
         """
         position lv_confidence cavity_confidence lv_area cavity_area lv_area_share cavity_area_share
         expected_cavity_dice expected_myocardium_dice view_agreement peak_probability ring_closure box_agreement
-        blood_contrast relative_size relative_cavity neighbour_agreement
+        roundness wall_share blood_contrast relative_size relative_cavity neighbour_agreement neighbour_size size_jump
+        valid_cavity_confidence open_ring_confidence valid_cavity_area_share
+        entropy_crop rms_contrast_crop sharpness_crop relative_rms_contrast relative_sharpness
         entropy_before entropy_after rms_contrast_before rms_contrast_after sharpness_before sharpness_after
         """,
     )

@@ -41,5 +41,7 @@ def to_bytes(image: Array, shape: tuple[int, int]) -> Array:
 
 def enhance(image: Array, config: Enhancement) -> Array:
     """The bilateral filter, then CLAHE, on an 8-bit slice."""
+    if not config.filters:
+        return image
     smooth = cv2.bilateralFilter(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)
     return cv2.createCLAHE(config.clahe_clip, (config.clahe_tiles, config.clahe_tiles)).apply(smooth)

@@ -4,11 +4,11 @@ No network is exactly symmetric, and one borderline slice can move a volume by a
 transposed copies of a stack all come to the same pixels here, so they get the same mask.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Box
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,15 @@ class Orientation:
 
     def undo(self, array: Array) -> Array:
         return np.ascontiguousarray(self._flip(array.swapaxes(-1, -2) if self.swap else array))
+
+    def undo_box(self, box: Box, shape: tuple[int, ...]) -> Box:
+        """For a box in an image of `shape` that lies in this orientation."""
+        rows, columns = shape
+        if self.swap:
+            box, rows, columns = Box(box.y, box.x, box.height, box.width, box.confidence), columns, rows
+        return replace(
+            box, x=columns - box.x if self.flip_columns else box.x, y=rows - box.y if self.flip_rows else box.y
+        )
 
     def _flip(self, array: Array) -> Array:
         return array[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]

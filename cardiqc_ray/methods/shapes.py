@@ -5,6 +5,9 @@ import numpy as np
 
 from cardiqc_ray.core.types import Array, Box, Label, LabelMap
 
+CLOSED_FROM = 0.95
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+
 
 def dice(one: Array, other: Array) -> float:
     """2 |A ∩ B| / (|A| + |B|). Two empty regions agree, and score 1."""
@@ -37,6 +40,23 @@ def ring_closure(labels: LabelMap) -> float:
     borders = [np.roll(cavity, shift, axis) & ~cavity for axis in (-2, -1) for shift in (-1, 1)]
     length = sum(np.count_nonzero(border) for border in borders)
     return float(sum(np.count_nonzero(border & myocardium) for border in borders) / length) if length else 1.0
+
+
+def is_open(labels: LabelMap) -> bool:
+    return ring_closure(labels) < CLOSED_FROM
+
+
+def opening(labels: LabelMap) -> Array:
+    """The surroundings of the stretch of a slice's cavity that no myocardium borders."""
+    bare = cv2.dilate(labels.cavity.astype(np.uint8), _CROSS) & ~labels.ventricle
+    return cv2.dilate(bare, _CROSS, iterations=3) > 0
+
+
+def roundness(region: Array) -> float:
+    """4π · area / perimeter² of the outer contour: near 0.9 for a disc of pixels, and less for any other shape."""
+    contours, _ = cv2.findContours(region.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    perimeter = sum(cv2.arcLength(contour, True) for contour in contours)
+    return 4 * np.pi * sum(map(cv2.contourArea, contours)) / perimeter**2 if perimeter else 0.0
 
 
 def decode(probabilities: Array) -> LabelMap:

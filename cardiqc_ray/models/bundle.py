@@ -2,22 +2,26 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from cardiqc_ray.core.config import Recipe
+from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.atomic import write_bytes, write_json
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import explain
+from cardiqc_ray.methods.cleaning import CleaningRules
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STARTER = Path(__file__).parent.parent / "starter"
 INDEX, CARD = "bundle.json", "MODEL_CARD.md"
-DETECTOR, GATE = "detector.safetensors", "gate.skops"
+DETECTOR, CLEANER = "detector.safetensors", "cleaner.safetensors"
+GATE, PUBLISHED_GATE = "gate.skops", "published-gate.skops"
 DERIVED_NOTE = (
     "Trabeculae were derived by an intensity rule, not labelled by experts, and include papillary muscle. "
     "TV% can't be compared with the 27.4% cut-off, so no LVNC yes/no is given."
@@ -32,11 +36,32 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+@dataclass(frozen=True)
+class Networks:
+    """Weights that work together: a bundle's, or those of one fold. `segmenters` has a list for each fold."""
+
+    detector: bytes
+    cleaner: bytes | None
+    segmenters: list[list[bytes]]
+
+
+class Baseline(BaseModel):
+    """A logistic regression, and the chance above which it rejects."""
+
+    weights: list[float]
+    intercept: float
+    threshold: float
+
+
 class GateRecord(BaseModel):
+    """Bundles of format 1 have neither cleaning rules nor baselines."""
+
     terms: tuple[str, ...]
     max_risk: float
     high_risk: float
     fitted_for: dict[str, str]
+    cleaning: CleaningRules | None = None
+    baselines: dict[str, Baseline] = {}
 
 
 class Index(BaseModel):
@@ -50,6 +75,12 @@ class Index(BaseModel):
     gate: GateRecord
     seen: list[str]
     scores: dict[str, Any] = {}
+    development: dict[str, Any] = {}
+
+    @property
+    def segmenter_files(self) -> list[list[str]]:
+        kinds = len(self.recipe.segmenter.networks)
+        return [[segmenter_file(fold * kinds + k) for k in range(kinds)] for fold in range(self.recipe.data.folds)]
 
 
 @dataclass(frozen=True)
@@ -58,21 +89,27 @@ class Bundle:
 
     index: Index
     files: dict[str, bytes]
-
-    @property
-    def hash(self) -> str:
-        """Of all that shapes a result. Settings that a later release adds, with defaults, don't change it."""
-        stated = self.index.model_dump(mode="json", exclude={"seen", "scores"}, exclude_unset=True)
-        return sha256(json.dumps(stated, sort_keys=True).encode())
+    hash: str
 
     @property
     def trabeculae_note(self) -> str | None:
         return DERIVED_NOTE if self.index.trabeculae == "derived" else None
 
-    def save(self, folder: Location) -> None:
-        for name, content in self.files.items():
-            write_bytes(folder / name, content)
-        write_json(folder / INDEX, self.index.model_dump(mode="json"))
+    @property
+    def networks(self) -> Networks:
+        segmenters = [[self.files[name] for name in fold] for fold in self.index.segmenter_files]
+        return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters)
+
+    def require_gate(self, kind: GateKind) -> None:
+        if kind != "risk" and not self.index.gate.cleaning:
+            raise UsageError(f"The bundle is of format 1, and has no {kind} gate. Train it again to choose that one.")
+
+
+def save_bundle(folder: Location, index: Index, files: Mapping[str, bytes]) -> None:
+    """The index goes last, so a folder that has one is whole."""
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    write_json(folder / INDEX, index.model_dump(mode="json"))
 
 
 def open_bundle(where: Location | str | None) -> Bundle:
@@ -80,20 +117,34 @@ def open_bundle(where: Location | str | None) -> Bundle:
     folder = locate(where or STARTER)
     try:
         stored = json.loads((folder / INDEX).read_bytes())
-        if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise UsageError(f"{folder} is a bundle of format {stored['format_version']}. Upgrade cardiqc to open it.")
-        index = Index.model_validate(stored)
-        networks = [DETECTOR, *map(segmenter_file, range(len(index.recipe.segmenter.networks)))]
-        files = {name: (folder / name).read_bytes() for name in (*networks, GATE)}
+        index = Index.model_validate(_brought_up_to_date(stored, folder))
+        networks = [DETECTOR, *(name for fold in index.segmenter_files for name in fold)]
+        networks += [CLEANER] if index.gate.cleaning else []
+        gates = [GATE, PUBLISHED_GATE] if index.gate.cleaning else [GATE]
+        files = {name: (folder / name).read_bytes() for name in networks + gates}
     except OSError as error:
         raise UsageError(f"{folder} isn't a whole bundle: {error.filename}: {error.strerror}.") from error
     except ValidationError as error:
         raise UsageError(f"{folder / INDEX} is damaged: {explain(error)}.") from error
-    except ValueError as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{folder / INDEX} is damaged: {error}.") from error
     for name, content in files.items():
         if sha256(content) != index.hashes.get(name):
             raise UsageError(f"{folder / name} isn't the file that {INDEX} lists. Copy the bundle again.")
     if index.gate.fitted_for != {name: index.hashes[name] for name in networks}:
         raise UsageError(f"The gate in {folder} was fitted for other networks. Train the bundle again.")
-    return Bundle(index, files)
+    # Of all that shapes a result, as it was stored: a run knows its bundle by this, in every release.
+    stated = {name: value for name, value in stored.items() if name not in ("seen", "scores", "development")}
+    return Bundle(index, files, sha256(json.dumps(stated, sort_keys=True).encode()))
+
+
+def _brought_up_to_date(stored: dict[str, Any], folder: Location) -> dict[str, Any]:
+    """Format 1 had one set of segmenters, and patients kept apart to fit the gate on."""
+    version = stored.get("format_version", FORMAT_VERSION)
+    if version == 1:
+        stored = deepcopy(stored)
+        stored["recipe"]["data"].pop("calibration_share", None)
+        stored["recipe"]["data"]["folds"] = 1
+    elif version != FORMAT_VERSION:
+        raise UsageError(f"{folder} is a bundle of format {version}. Upgrade cardiqc to open it.")
+    return stored

@@ -34,7 +34,9 @@ _OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
     "empty_beside_ventricle": lambda row: row["segmented_neighbours"],
     "empty_inside_ventricle": lambda row: row["interior"],
 }
-TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
+KNOWN_TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
+# Those that a new gate is fitted on.
+TERMS = KNOWN_TERMS
 
 _CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
     (lambda row: row["relative_cavity"] == 0, "muscle is seen, but no cavity"),
@@ -47,15 +49,12 @@ _CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
 )
 
 
-def terms(features: Sequence[Row]) -> Array:
-    return np.array(
-        [
-            [term(row) if row["segmented"] else 0 for term in _OF_A_MASK.values()]
-            + [0 if row["segmented"] else term(row) for term in _OF_AN_EMPTY_SLICE.values()]
-            for row in features
-        ],
-        float,
-    )
+def terms(features: Sequence[Row], names: Sequence[str]) -> Array:
+    def value(row: Row, name: str) -> float:
+        own = _OF_A_MASK if row["segmented"] else _OF_AN_EMPTY_SLICE
+        return own[name](row) if name in own else 0
+
+    return np.array([[value(row, name) for name in names] for row in features], float)
 
 
 def reason(row: Row) -> str:
@@ -72,11 +71,12 @@ class Gate:
     """A slice is rejected above `max_risk`, and is `high` up to `high_risk`."""
 
     classifier: Any
+    terms: tuple[str, ...]
     max_risk: float
     high_risk: float
 
     def risks(self, features: Sequence[Row]) -> Array:
-        return self.classifier.predict_proba(terms(features))[:, 1]
+        return self.classifier.predict_proba(terms(features, self.terms))[:, 1]
 
     def judge(self, features: Sequence[Row]) -> list[Verdict]:
         return [

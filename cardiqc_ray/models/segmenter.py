@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Label, Opinion
 from cardiqc_ray.methods.crop import z_score
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.models.runtime import Runtime
@@ -21,24 +21,56 @@ def _fold_norms(network: nn.Module) -> nn.Module:
 
 
 class Segmenter:
-    """Shows each crop to the networks in several views. Their mean is the mask, and their spread a warning."""
+    """Shows each crop to the networks of every fold. Their mean is the mask, and their disagreement a warning.
 
-    def __init__(self, networks: Sequence[nn.Module], runtime: Runtime) -> None:
-        self._networks = [runtime.place(_fold_norms(network.eval())) for network in networks]
-        self._runtime = runtime
+    The gate learns from one fold at a time, so agreement counts only such pairs of masks as one fold has too:
+    those of unlike networks or, where a fold has one network, of that network's views.
+    With `pooled`, as in bundles of format 1, it is instead between the views of the networks' mean.
+    """
 
-    def __call__(self, crops: Array, views: int) -> Array:
-        """Probabilities (crop, view, row, column, label), averaged over the networks."""
-        scored = np.stack([z_score(crop) for crop in crops])
-        shown = np.concatenate([view.apply(scored) for view in VIEWS[:views]])
-        seen = np.split(self._forward(shown), views)
-        return np.moveaxis(np.stack([view.undo(part) for view, part in zip(VIEWS, seen, strict=False)], 1), 2, -1)
+    def __init__(
+        self, folds: Sequence[Sequence[nn.Module]], views: int, runtime: Runtime, pooled: bool = False
+    ) -> None:
+        self._networks = [runtime.place(_fold_norms(network.eval())) for fold in folds for network in fold]
+        self._runtime, self._pooled, kinds = runtime, pooled, len(folds[0])
+        self._views = views = max(views, 2) if kinds == 1 else views
+        member = np.repeat(np.arange(len(self._networks)), views)
+        if pooled:
+            rivals = np.ones((views, views), bool)
+        else:
+            rivals = member[:, None] == member if kinds == 1 else member[:, None] % kinds != member % kinds
+        self._rivals = np.nonzero(np.triu(rivals, 1))
+
+    def __call__(self, crops: Array) -> list[Opinion]:
+        scored, passes = np.stack([z_score(crop) for crop in crops]), []
+        for member, network in enumerate(self._networks):
+            # With one view each, the networks take turns through the eight.
+            views = VIEWS[: self._views] if self._views > 1 else [VIEWS[member % len(VIEWS)]]
+            passes += [view.undo(self._forward(network, view.apply(scored))) for view in views]
+        return [self._opinion(own) for own in np.stack(passes, 1)]
+
+    def cavity_areas(self, crops: Array) -> Array:
+        """In pixels, at a glance: by one network in one view."""
+        probabilities = self._forward(self._networks[0], np.stack([z_score(crop) for crop in crops]))
+        return probabilities[:, Label.CAVITY :].sum((1, 2, 3))
+
+    def _opinion(self, passes: Array) -> Opinion:
+        """From probabilities (pass, label, row, column)."""
+        if self._pooled:
+            passes = passes.reshape(-1, self._views, *passes.shape[1:]).mean(0)
+        agreements, (one, other) = [], self._rivals
+        for part in (passes[:, Label.COMPACT], passes[:, Label.CAVITY] + passes[:, Label.TRABECULAE]):
+            masks = (part > 0.5).reshape(len(part), -1).astype(np.float32)
+            shared = (masks @ masks.T).astype(float)
+            total = shared[one, one] + shared[other, other]
+            agreements.append(np.where(total, 2 * shared[one, other] / np.maximum(total, 1), 1).mean())
+        return Opinion(np.ascontiguousarray(np.moveaxis(passes.mean(0), 0, -1)), float(min(agreements)))
 
     @torch.inference_mode()
-    def _forward(self, crops: Array) -> Array:
+    def _forward(self, network: nn.Module, crops: Array) -> Array:
         outputs = []
         for batch in self._runtime.images(crops).split(self._runtime.batch):
             with self._runtime.autocast():
-                logits = torch.stack([network(batch) for network in self._networks])
-            outputs.append(logits.float().softmax(2).mean(0))
+                logits = network(batch)
+            outputs.append(logits.float().contiguous().softmax(1))
         return torch.cat(outputs).cpu().numpy()

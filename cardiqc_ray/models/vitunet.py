@@ -51,26 +51,27 @@ class ViTUNeT(nn.Module):
     def __init__(self, config: Network, size: int) -> None:
         super().__init__()
         widths, norm = config.widths, config.norm
-        self.encoder = nn.ModuleList(_level(a, b, norm) for a, b in pairwise((1, *widths)))
+        self._patch, self._adds = config.patch, config.skips == "add"
+        self.encoder = nn.ModuleList(_level(a, b, norm) for a, b in pairwise((config.patch**2, *widths)))
         bottom = widths[-1]
         self.attention: nn.Module = nn.Identity()
         if config.transformer:
-            self.attention = _Attention(bottom, size >> (len(widths) - 1), config.transformer)
+            self.attention = _Attention(bottom, size // config.stride, config.transformer)
             bottom = config.transformer.width
         self.bridge = _convolution(bottom, widths[-2], norm)
         rising = widths[-2::-1]
         # Each level narrows its input before upsampling it, where that costs a quarter as much.
         self.narrow = nn.ModuleList([nn.Identity(), *(nn.Conv2d(a, b, 1) for a, b in pairwise(rising))])
-        self.decoder = nn.ModuleList(_level(2 * width, width, norm) for width in rising)
-        self.head = nn.Conv2d(widths[0], len(Label), 1)
+        self.decoder = nn.ModuleList(_level(width if self._adds else 2 * width, width, norm) for width in rising)
+        self.head = nn.Conv2d(widths[0], len(Label) * config.patch**2, 1)
 
     def forward(self, crops: Tensor) -> Tensor:
-        skips = [self.encoder[0](crops)]
+        patches = functional.pixel_unshuffle(crops, self._patch).contiguous(memory_format=torch.channels_last)
+        skips = [self.encoder[0](patches)]
         for level in self.encoder[1:]:
             skips.append(level(functional.max_pool2d(skips[-1], 2)))
         features = self.bridge(self.attention(skips.pop()))
         for narrow, level in zip(self.narrow, self.decoder, strict=True):
             features = functional.interpolate(narrow(features), scale_factor=2, mode="bilinear")
-            features = level(torch.cat([features, skips.pop()], dim=1))
-        logits: Tensor = self.head(features)
-        return logits
+            features = level(features + skips.pop() if self._adds else torch.cat([features, skips.pop()], dim=1))
+        return functional.pixel_shuffle(self.head(features), self._patch)

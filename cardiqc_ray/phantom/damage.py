@@ -9,7 +9,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.types import Array, LabelMap
+from cardiqc_ray.core.types import Array, Label, LabelMap
 
 Damage = Callable[[Array, LabelMap, float, np.random.Generator], Array]
 
@@ -45,14 +45,20 @@ def dropout(image: Array, labels: LabelMap, strength: float, rng: np.random.Gene
 
 def open_ring(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
     """Blood in place of a sector of the wall, as where a slice cuts the outflow tract."""
+    return opened(image, labels, strength, rng)[0]
+
+
+def opened(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> tuple[Array, LabelMap]:
+    """As `open_ring`, with the labels that the slice then has."""
     if not labels.cavity.any():
-        return image
+        return image, labels
     x, y, radius = _about_ventricle(labels)
     bearing = np.angle((x + 1j * y) * np.exp(1j * rng.uniform(0, 2 * math.pi)))
     sector = (np.abs(bearing) < 1.3 * strength) & (np.hypot(x, y) < 1.6 * radius)
     blend = cv2.GaussianBlur(sector.astype(np.float32), (0, 0), 1)
     blood = np.percentile(image[labels.cavity], 70) + rng.normal(0, 0.02, image.shape)
-    return (image * (1 - blend) + blood * blend).astype(np.float32)
+    values = np.where(sector & labels.myocardium, Label.BACKGROUND, labels.values).astype(np.uint8)
+    return (image * (1 - blend) + blood * blend).astype(np.float32), LabelMap(values)
 
 
 def _about_ventricle(labels: LabelMap) -> tuple[Array, Array, float]:

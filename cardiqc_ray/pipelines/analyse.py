@@ -1,5 +1,7 @@
 """The second half of `curate`: observe, judge and measure one stack."""
 
+from dataclasses import replace
+
 import torch
 
 from cardiqc_ray.core.config import Config
@@ -11,7 +13,7 @@ from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.methods.flags import stack_flags
 from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, count_voxels, measure
 from cardiqc_ray.models.bundle import Bundle
-from cardiqc_ray.models.gate_file import load_gate
+from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.preview import preview
 from cardiqc_ray.pipelines.read import Parcel, refused
@@ -19,8 +21,11 @@ from cardiqc_ray.pipelines.read import Parcel, refused
 
 class Analyse:
     def __init__(self, bundle: Bundle, config: Config, gpu: bool, threads: int) -> None:
-        self._observe = Observer(bundle.index.recipe, bundle.files, config, gpu, threads)
-        self._gate = load_gate(bundle, config.curate.max_risk)
+        curation, networks = config.curate, bundle.networks
+        self._gates, self._kind = load_gates(bundle, curation.max_risk), curation.gate
+        screen = None if curation.segment_rejected else self._gates.worth_segmenting
+        networks = networks if curation.gate == "cleaning" else replace(networks, cleaner=None)
+        self._observe = Observer(bundle.index.recipe, networks, config, gpu, threads, screen)
         self._diagnoses = bundle.index.trabeculae == "labelled"
 
     def __call__(self, parcel: Parcel | Result) -> Result:
@@ -41,6 +46,10 @@ class Analyse:
         phases, spacing = observation.phases, stack.grid.spacing
         masks = {phase: seen.labels for phase, seen in phases.items()}
         measures = measure(masks, spacing)
+        flags = stack_flags(masks, spacing, measures)
+        if any(row["screened_out"] for seen in phases.values() for row in seen.features):
+            # A sum over some of the slices would pass for a small heart.
+            measures, flags = dict.fromkeys(measures), ["slices_not_segmented", *{"no_spacing"} & {*flags}]
         tv_percent = measures["tv_percent"]
         columns: Row = measures | {
             "n_slices": stack.images.shape[1],
@@ -50,7 +59,7 @@ class Analyse:
             "es_frame": phases[Phase.ES].frame if Phase.ES in phases else None,
             "lvnc": tv_percent >= LVNC_TV_PERCENT if self._diagnoses and tv_percent is not None else None,
             "runtime": str(self._observe.runtime),
-            "flags": [*stack.flags, *stack_flags(masks, spacing, measures)],
+            "flags": [*stack.flags, *flags],
         }
         slices = [
             {"phase": phase, "slice_index": index, "quality": verdict.quality, "risk": verdict.risk}
@@ -58,7 +67,7 @@ class Analyse:
             | count_voxels(seen.labels[index])
             | seen.features[index]
             for phase, seen in phases.items()
-            for index, verdict in enumerate(self._gate.judge(seen.features))
+            for index, verdict in enumerate(self._gates.judge(seen.features, self._kind))
         ]
         return Result(
             Record(parcel.stack_id, Status.OK, None, columns, slices, parcel.masks_among_sources, parcel.digest),

@@ -33,8 +33,11 @@ class Curated:
 
     @property
     def max_risk(self) -> float | None:
-        """The threshold that gave the model's verdicts. A run that was only scanned has none."""
-        chosen = self.description.get("config", {}).get("curate", {}).get("max_risk")
+        """The threshold that gave the model's verdicts. A run that was only scanned has none, nor has another gate."""
+        curation = self.description.get("config", {}).get("curate", {})
+        if curation.get("gate", "risk") != "risk":
+            return None
+        chosen = curation.get("max_risk")
         return self.description.get("bundle", {}).get("max_risk") if chosen is None else chosen
 
     @cached_property

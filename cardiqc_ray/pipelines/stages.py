@@ -1,12 +1,13 @@
 """Builders of the model stages. They import PyTorch only once called, so a process that plans a job is spared it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
-from cardiqc_ray.core.config import Config, Enhancement, Recipe
-from cardiqc_ray.core.types import Observation, Stack
-from cardiqc_ray.models.bundle import Bundle
-from cardiqc_ray.pipelines.prepare import Prepared, prepare
+from cardiqc_ray.core.config import Config, Recipe
+from cardiqc_ray.core.types import Observation
+from cardiqc_ray.models.bundle import Bundle, Networks
+from cardiqc_ray.pipelines.prepare import Prepared
 
 
 def build_analyser(bundle: Bundle, config: Config, gpu: bool, threads: int) -> Callable[[Any], Any]:
@@ -15,14 +16,15 @@ def build_analyser(bundle: Bundle, config: Config, gpu: bool, threads: int) -> C
     return Analyse(bundle, config, gpu, threads)
 
 
-def prepare_numbered(enhancement: Enhancement, item: tuple[int, Stack]) -> tuple[int, Prepared]:
-    return item[0], prepare(item[1], enhancement)
-
-
-def build_numbered_observer(
-    recipe: Recipe, files: Mapping[str, bytes], config: Config, gpu: bool, threads: int
-) -> Callable[[tuple[int, Prepared]], tuple[int, Observation]]:
+def build_observers(
+    recipe: Recipe, teams: Sequence[Networks], config: Config, gpu: bool, threads: int
+) -> Callable[[tuple[int, int, Prepared]], tuple[int, Observation]]:
+    """Takes an item's number, which of the `teams` is to look at it, and its images."""
     from cardiqc_ray.pipelines.observe import Observer
 
-    observe = Observer(recipe, files, config, gpu, threads)
-    return lambda item: (item[0], observe(item[1]))
+    @lru_cache(maxsize=1)
+    def observer(team: int) -> Observer:
+        return Observer(recipe, teams[team], config, gpu, threads)
+
+    observer(0)
+    return lambda item: (item[0], observer(item[1])(item[2]))

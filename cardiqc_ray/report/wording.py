@@ -34,6 +34,7 @@ FLAGS = {
     "base_not_covered": "The ventricle seems to go on beyond the first slice",
     "apex_not_covered": "The ventricle seems to go on beyond the last slice",
     "gap": "A slice inside the ventricle was missed, or most of it, so the volumes are too small",
+    "slices_not_segmented": "The published gate rejected slices before they were segmented, so there are no volumes",
     "phase_not_segmented": "One phase has no cavity at all",
     "uneven_phases": "One phase has far fewer segmented slices than the other, so EF is doubtful",
     "shifted_slices": "A slice lies off the line through its neighbours",

@@ -4,21 +4,24 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cardiqc_ray.core.types import Array, LabelMap, Phase, Stack
+from cardiqc_ray.core.types import LabelMap, Phase, Stack
 from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.phantom.heart import Heart
 
 
 @dataclass(frozen=True)
 class Case:
-    """`labels` has one map for each frame of `stack`. `damaged` marks (frame, slice) in a copy spoilt on purpose."""
+    """One exam. `name` is its own, and `patient` is shared by the exams of one person.
 
+    `stack.phases` names every frame of `stack`, and `labels` has one map for each.
+    """
+
+    name: str
     patient: str
     group: str | None
     stack: Stack
     labels: tuple[LabelMap, ...]
     synthetic: bool = False
-    damaged: Array | None = None
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:
@@ -29,7 +32,7 @@ class Case:
         areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
         return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
 
-    @property
+    @cached_property
     def content_hash(self) -> str:
         """Changes with anything in the case that training reads."""
         labels = b"".join(mask.values.tobytes() for mask in self.labels)
@@ -45,5 +48,6 @@ def phantom_cases(count: int, seed: int) -> list[Case]:
     for index in range(count):
         stack, labels = Heart.random(1_000_000 + 1000 * seed + index).render()
         stack = replace(stack, phases={Phase.ED: 0, Phase.ES: 1})
-        cases.append(Case(f"phantom{index}", None, stack, (labels[0], labels[1]), synthetic=True))
+        name = f"phantom {index}"
+        cases.append(Case(name, name, None, stack, (labels[0], labels[1]), synthetic=True))
     return cases

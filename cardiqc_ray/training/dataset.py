@@ -1,7 +1,7 @@
 """Labelled scans, read and checked before any training starts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -19,7 +19,7 @@ from cardiqc_ray.methods.shapes import ring_closure
 from cardiqc_ray.training.cases import Case
 
 
-def read_cases(root: Location, legend: Legend) -> list[Case]:
+def read_cases(root: Location, legend: Legend, groups: Mapping[str, str] | None = None) -> list[Case]:
     """Every patient folder in ACDC's layout under `root`. One error names all that are at fault."""
     if not {Label.COMPACT, Label.CAVITY} <= set(legend.meanings.values()):
         raise UsageError(f'The label map "{legend.name}" must give a value for the myocardium and one for the cavity.')
@@ -80,7 +80,7 @@ def _read_case(patient: str, store: Store, files: list[str], legend: Legend) -> 
             labels.append(_checked(read_nifti(store, Source(mask)).pixels, volume, legend))
         except InputError as error:
             raise BadInput(f"{mask}: {error}") from error
-    return Case(patient, info.group, stack, tuple(labels))
+    return Case(patient, patient, info.group, stack, tuple(labels))
 
 
 def _checked(mask: Array, volume: Array, legend: Legend) -> LabelMap:

@@ -1,85 +1,138 @@
-"""Training the detector and the segmenters: one independent trial each."""
+"""Training one network on some patients: an independent trial."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cardiqc_ray.core.config import Recipe
+from cardiqc_ray.core.config import Recipe, Schedule
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.models.detector import build_detector, detection_loss
 from cardiqc_ray.models.runtime import Runtime, use_threads
 from cardiqc_ray.models.vitunet import ViTUNeT
+from cardiqc_ray.models.weights import pack, read_pretrained, start_from
+from cardiqc_ray.training import samples
 from cardiqc_ray.training.cases import Case
-from cardiqc_ray.training.loop import Report, fit
+from cardiqc_ray.training.loop import Lesson, Report, fit, trained_weights
 from cardiqc_ray.training.losses import segmentation_loss
-from cardiqc_ray.training.samples import Samples
+from cardiqc_ray.training.slices import Pool, Selection
+from cardiqc_ray.training.split import shuffled_evenly
+
+# The detector, the cleaning detector, or a segmenter by its place in the recipe.
+Role = Literal["detector", "cleaner"] | int
+# Of a trial's own patients, for a schedule with patience. The fold that it is scored on has no say in when it stops.
+_SHARE_SET_ASIDE = 1 / 8
 
 
 @dataclass(frozen=True)
 class NetworkTrial:
-    """Trains segmenter number `member` of the recipe, or the detector where that is None."""
+    """Learns from the cases whose name is in `taught`, and from no others."""
 
     name: str
     recipe: Recipe
-    member: int | None
+    role: Role
+    taught: frozenset[str]
+    selection: Selection
+    seed: int
+    start: bytes | None
     checkpoint: Location
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
         use_threads(threads)
-        seed = self.recipe.seed + (0 if self.member is None else 1 + self.member)
-        torch.manual_seed(seed)
-        samples, runtime = Samples(cases, self.recipe), Runtime.choose(gpu)
-        if self.member is None:
-            self._detector(samples, runtime, seed, report)
+        torch.manual_seed(self.seed)
+        runtime, schedule = Runtime.choose(gpu), _schedule(self.recipe, self.role)
+        network, loss_on = self._segmenter(runtime) if isinstance(self.role, int) else self._detector(runtime)
+        own = [case for case in cases if case.name in self.taught]
+        patients = shuffled_evenly({case.patient: case.group for case in own if not case.synthetic}, self.seed)
+        aside = (
+            patients[: max(1, round(_SHARE_SET_ASIDE * len(patients)))] if schedule.patience and patients[1:] else []
+        )
+        pool = self._pool([case for case in own if case.patient not in aside])
+        held_loss = loss_on(self._pool([case for case in own if case.patient in aside])) if aside else None
+        fit(network, Lesson(loss_on(pool), len(pool), held_loss), schedule, self.seed, self.checkpoint, report)
+
+    def weights(self) -> bytes:
+        return pack(trained_weights(self.checkpoint))
+
+    def _pool(self, cases: Sequence[Case]) -> Pool:
+        if isinstance(self.role, int):
+            as_published = self.recipe.segmenter.quarter_turns is not None
         else:
-            self._segmenter(self.member, samples, runtime, seed, report)
+            as_published = self.recipe.detector.published_augmentation is not None
+        return Pool(cases, self.recipe.enhancement, self.selection, evenly=as_published)
 
-    def _detector(self, samples: Samples, runtime: Runtime, seed: int, report: Report) -> None:
-        config = self.recipe.detector
-        network = runtime.place(build_detector(config))
-        loss = detection_loss(network)
+    def _detector(self, runtime: Runtime) -> tuple[nn.Module, "_LossOn"]:
+        recipe, batch = self.recipe, _schedule(self.recipe, self.role).batch
+        network = build_detector(recipe.detector if self.role == "detector" else recipe.cleaning)
+        draw = samples.for_detector if self.role == "detector" else samples.for_cleaner
+        if self.start:
+            start_from(network, self.start)
+        criterion = detection_loss(runtime.place(network))
 
-        def batch_loss(rng: np.random.Generator) -> Tensor:
-            images, boxes = samples.for_detector(config.schedule.batch, rng)
+        def loss(pool: Pool, rng: np.random.Generator, progress: float) -> Tensor:
+            images, boxes = draw(pool, recipe, batch, rng, progress)
             with runtime.autocast():
                 output = network(runtime.images(images))
-            return loss(output, torch.from_numpy(boxes))
+            return criterion(output, torch.from_numpy(boxes))
 
-        fit(network, batch_loss, config.schedule, seed, self.checkpoint, report)
+        return network, lambda pool: lambda rng, progress: loss(pool, rng, progress)
 
-    def _segmenter(self, member: int, samples: Samples, runtime: Runtime, seed: int, report: Report) -> None:
-        config = self.recipe.segmenter
-        network = runtime.place(ViTUNeT(config.networks[member], self.recipe.crop.size))
+    def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, "_LossOn"]:
+        recipe, config = self.recipe, self.recipe.segmenter
+        network = runtime.place(ViTUNeT(config.networks[int(self.role)], recipe.crop.size))
 
-        def batch_loss(rng: np.random.Generator) -> Tensor:
-            crops, shares = samples.for_segmenter(config.schedule.batch, rng)
+        def loss(pool: Pool, rng: np.random.Generator) -> Tensor:
+            crops, shares = samples.for_segmenter(pool, recipe, config.schedule.batch, rng)
             with runtime.autocast():
                 logits = network(runtime.images(crops))
             return segmentation_loss(logits, torch.from_numpy(shares).to(logits.device).movedim(3, 1), config.loss)
 
-        fit(network, batch_loss, config.schedule, seed, self.checkpoint, report)
+        return network, lambda pool: lambda rng, progress: loss(pool, rng)
 
 
-def plan_trials(recipe: Recipe, cases: Sequence[Case], folder: Location) -> list[NetworkTrial]:
-    """The detector, then the segmenters.
+_LossOn = Callable[[Pool], Callable[[np.random.Generator, float], Tensor]]
 
-    A checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one.
-    """
-    common = [recipe.seed, recipe.enhancement, [case.content_hash for case in cases]]
 
-    def trial(name: str, member: int | None, *settings: object) -> NetworkTrial:
-        key = hashlib.sha256(repr([*common, *settings]).encode()).hexdigest()[:12]
-        return NetworkTrial(name, recipe, member, folder / f"{name}-{key}.pt")
+def _schedule(recipe: Recipe, role: Role) -> Schedule:
+    if isinstance(role, int):
+        return recipe.segmenter.schedule
+    return recipe.detector.schedule if role == "detector" else recipe.cleaning.schedule
 
-    segmenter = recipe.segmenter
-    return [
-        trial("detector", None, recipe.detector),
-        *(
-            trial(f"segmenter-{k}", k, recipe.crop, network, segmenter.loss, segmenter.schedule)
-            for k, network in enumerate(segmenter.networks)
-        ),
-    ]
+
+def plan_trial(
+    name: str,
+    recipe: Recipe,
+    role: Role,
+    cases: Sequence[Case],
+    folder: Location,
+    selection: Selection | None = None,
+    seeded_as: str | None = None,
+) -> NetworkTrial:
+    """The checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one."""
+    selection = {case.name: selection[case.name] for case in cases if selection and case.name in selection}
+    seed = int.from_bytes(hashlib.sha256(f"{recipe.seed} {seeded_as or name}".encode()).digest()[:4])
+    start = None
+    if isinstance(role, int):
+        segmenter = recipe.segmenter
+        own: object = [
+            recipe.crop,
+            segmenter.networks[role],
+            segmenter.quarter_turns,
+            segmenter.loss,
+            segmenter.schedule,
+        ]
+    else:
+        config = recipe.detector if role == "detector" else recipe.cleaning
+        start = read_pretrained(Path(config.weights), config) if config.weights else None
+        own = [config, recipe.crop if role == "cleaner" else None]
+    shaped_by = [seed, recipe.enhancement, own, [case.content_hash for case in cases]]
+    key = hashlib.sha256(repr([shaped_by, [part.tolist() for part in selection.values()]]).encode() + (start or b""))
+    taught = frozenset(case.name for case in cases)
+    return NetworkTrial(
+        name, recipe, role, taught, selection, seed, start, folder / f"{name}-{key.hexdigest()[:12]}.pt"
+    )

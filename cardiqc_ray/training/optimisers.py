@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer, RAdam
+from torch.optim import SGD, Adam, AdamW, Optimizer, RAdam
 
 from cardiqc_ray.core.config import Schedule
 
@@ -16,16 +16,16 @@ class Muon(Optimizer):
     PyTorch's own refuses convolution kernels and computes in bf16, which older processors emulate slowly.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": rate, "weight_decay": weight_decay})
+    def __init__(self, parameters: Iterable[Tensor], rate: float, momentum: float, weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": rate, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weights in group["params"]:
                 momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
-                momentum.lerp_(weights.grad, 0.1)
-                direction = _orthogonal(weights.grad.lerp(momentum, 0.9).flatten(1))
+                momentum.lerp_(weights.grad, 1 - group["momentum"])
+                direction = _orthogonal(weights.grad.lerp(momentum, group["momentum"]).flatten(1))
                 weights.mul_(1 - group["lr"] * group["weight_decay"])
                 weights.add_(direction.reshape(weights.shape), alpha=-group["lr"] * 0.2 * max(direction.shape) ** 0.5)
 
@@ -49,15 +49,29 @@ def optimisers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
         wide = [weights for weights in trained if weights.ndim > 1 and min(weights.shape[:2]) >= 8]
         trained = [weights for weights in trained if not any(weights is other for other in wide)]
         if wide:
-            chosen.append(Muon(wide, schedule.rate, schedule.weight_decay))
+            chosen.append(Muon(wide, schedule.rate, schedule.momentum, schedule.weight_decay))
     groups = [
         {"params": [weights for weights in trained if weights.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [weights for weights in trained if weights.ndim <= 1], "weight_decay": 0},
+        {"params": [weights for weights in trained if weights.ndim <= 1], "weight_decay": 0, "biases": True},
     ]
-    return [*chosen, (RAdam if schedule.optimiser == "radam" else AdamW)(groups, schedule.rate)]
+    if schedule.optimiser == "sgd":
+        return [SGD(groups, schedule.rate, schedule.momentum)]
+    kind = {"radam": RAdam, "adam": Adam}.get(schedule.optimiser, AdamW)
+    return [*chosen, kind(groups, schedule.rate, (schedule.momentum, 0.999))]
 
 
-def rate_at(step: int, schedule: Schedule) -> float:
-    """Up over the first 3% of the steps, level, and down to nothing over the last 70%."""
-    progress = (step + 0.5) / schedule.steps
-    return schedule.rate * min(progress / 0.03, 1, (1 - progress) / 0.7)
+def rate_at(progress: float, epoch: int, schedule: Schedule) -> float:
+    """The rate once warm. `progress` runs from 0 to 1."""
+    left = min(1, (1 - progress) / schedule.decay) if schedule.decay else 1
+    tenths = epoch // schedule.tenth_every_epochs if schedule.tenth_every_epochs else 0
+    return schedule.rate * (schedule.final + (1 - schedule.final) * left) / 10**tenths
+
+
+def adjust(optimiser: Optimizer, progress: float, epoch: int, schedule: Schedule) -> None:
+    warm = min(1, progress / schedule.warm_up) if schedule.warm_up else 1
+    cold = schedule.momentum if schedule.warm_up_momentum is None else schedule.warm_up_momentum
+    momentum = cold + warm * (schedule.momentum - cold)
+    for group in optimiser.param_groups:
+        start = schedule.warm_up_bias_rate if group.get("biases") else 0
+        group["lr"] = start + warm * (rate_at(progress, epoch, schedule) - start)
+        group.update({"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum})

@@ -1,4 +1,4 @@
-"""Who is trained on, who calibrates the gate, and who is kept for the final test."""
+"""Who is kept for the final test, and how the others are cut into folds. Patients are never divided."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,35 +6,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cardiqc_ray.core.config import DataConfig
 from cardiqc_ray.core.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Split:
-    train: list[str]
-    calibration: list[str]
+    folds: list[list[str]]
     test: list[str]
 
+    @property
+    def development(self) -> list[str]:
+        return sorted(patient for fold in self.folds for patient in fold)
 
-def split_patients(groups: Mapping[str, str | None], config: DataConfig, seed: int) -> Split:
-    """Share out the patients of each diagnostic group, given as {patient: group}."""
+    def without(self, *folds: int) -> list[str]:
+        return sorted(patient for k, fold in enumerate(self.folds) if k not in folds for patient in fold)
+
+
+def split_patients(
+    groups: Mapping[str, str | None], test_share: float, folds: int, seed: int, strata: Mapping[str, str] | None = None
+) -> Split:
+    """The test patients are drawn from each of `groups`, given as {patient: group}, and the folds from each of
+    `strata`, which are the groups unless given."""
+    if folds < 2:
+        raise UsageError("data.folds must be 2 or more: the gate learns from patients that a fold left out.")
+    queue = shuffled_evenly(groups, seed)
+    held = max(1, round(test_share * len(queue)))
+    if len(queue) - held < folds:
+        raise UsageError(
+            f"{len(queue)} patients are too few for {folds} folds once {held} are kept for the test. "
+            "Add patients, or lower data.folds."
+        )
+    kinds = strata or groups
+    dealt = sorted(queue[held:], key=lambda patient: kinds[patient] or "")
+    return Split([sorted(dealt[k::folds]) for k in range(folds)], sorted(queue[:held]))
+
+
+def shuffled_evenly(groups: Mapping[str, str | None], seed: int) -> list[str]:
+    """The patients in an order of which any stretch holds the groups in proportion."""
     members = defaultdict(list)
     for patient in sorted(groups):
         members[groups[patient] or ""].append(patient)
     rng = np.random.default_rng(seed)
-    # Each group is shuffled and spread evenly over 0..1, so any stretch of the queue holds the groups in proportion.
     places = {
         str(patient): (rank + 0.5) / len(members[group])
         for group in sorted(members)
         for rank, patient in enumerate(rng.permutation(members[group]))
     }
-    queue = sorted(places, key=places.__getitem__)
-    test = max(1, round(config.test_share * len(queue)))
-    held = test + max(2, round(config.calibration_share * len(queue)))
-    if held >= len(queue):
-        raise UsageError(
-            f"{len(queue)} patients leave none to train on once {held} are kept for calibration and test. "
-            "Add patients, or lower data.test_share and data.calibration_share."
-        )
-    return Split(sorted(queue[held:]), sorted(queue[test:held]), sorted(queue[:test]))
+    return sorted(places, key=places.__getitem__)

@@ -3,7 +3,9 @@
 
 let view = null;
 let current = null;
-let threshold = DATA.max_risk;
+// A run that another gate judged has no threshold of its own.
+const FIRST_THRESHOLD = DATA.max_risk ?? 0.5;
+let threshold = FIRST_THRESHOLD;
 let editor = null;
 // A failed save stays on the screen until another succeeds.
 let unsaved = null;
@@ -141,7 +143,7 @@ const BUTTONS = {
   undo: () => undo(view.last),
   skip: () => move(() => ({ rank: view.rank + 1, undecided: true })),
   jump: () => move(() => ({ risk: threshold })),
-  reset: () => setThreshold(DATA.max_risk),
+  reset: () => setThreshold(FIRST_THRESHOLD),
 };
 // Shift is read from the key itself: Caps Lock mustn't turn a slice into a stack.
 const PRESSES = { k: "keep", r: "reject", c: "remark" };
@@ -187,4 +189,4 @@ addEventListener("keydown", (event) => {
 });
 
 move(() => ({ undecided: true }));
-setThreshold(DATA.max_risk);
+setThreshold(FIRST_THRESHOLD);

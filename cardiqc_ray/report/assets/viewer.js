@@ -86,7 +86,7 @@ function drawSlice(view, row) {
     html("h3", {}, `${PHASE_TITLES[row.phase]}, slice ${row.slice_index}`),
     html("span", { class: row.keep ? "badge" : "badge rejected" }, verdict),
     html("p", {}, row.model_keep ? `The model kept it, as ${row.quality} quality.` : `The model rejected it: ${row.model_reason}.`),
-    html("p", { class: "muted" }, `Risk ${number(row.risk, 3)}; the threshold is ${number(DATA.max_risk, 3)}.`, !row.segmented && " The mask is empty."),
+    html("p", { class: "muted" }, `Risk ${number(row.risk, 3)}; ${DATA.max_risk === null ? "another gate decided" : `the threshold is ${number(DATA.max_risk, 3)}`}.`, !row.segmented && " The mask is empty."),
     row.comment && html("p", { class: "comment" }, row.comment),
   );
 }

@@ -1,0 +1,43 @@
+"""The cleaning rules: a verdict from the confidences in a valid cavity and in an open ring, and the cavity's area."""
+
+from dataclasses import dataclass
+
+from cardiqc_ray.core.types import Row
+
+# (a, b, c) stands for a · x + b · y + c.
+Line = tuple[float, float, float]
+
+
+def side_of(line: Line, x: float, y: float) -> float:
+    return line[0] * x + line[1] * y + line[2]
+
+
+@dataclass(frozen=True)
+class CleaningRules:
+    """`open_line` is above 0 for an open ring, in the plane of the two confidences.
+
+    Of the three `confidences` in a valid cavity, a slice is discarded below the first and kept from the last.
+    From the second, it is kept where `area_line` is above 0, in the plane of that confidence and the area.
+    """
+
+    open_line: Line
+    confidences: tuple[float, float, float]
+    area_line: Line
+
+    def is_open(self, row: Row) -> bool:
+        return side_of(self.open_line, row["valid_cavity_confidence"], row["open_ring_confidence"]) > 0
+
+    def judge(self, row: Row) -> tuple[str, str | None]:
+        """The slice's quality, and why it is discarded, if it is."""
+        valid, (floor, doubtful, sure) = row["valid_cavity_confidence"], self.confidences
+        if self.is_open(row):
+            return "low", "the myocardium doesn't seem to close around the cavity, as at the outflow tract"
+        if valid < floor:
+            return "low", "no clear cavity was detected"
+        if valid >= sure:
+            return "high", None
+        if valid < doubtful:
+            return "low", "the detector is unsure of the cavity"
+        if side_of(self.area_line, valid, row["valid_cavity_area_share"]) > 0:
+            return "medium", None
+        return "low", "the cavity is small, and the detector is unsure of it"
