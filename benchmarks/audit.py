@@ -20,7 +20,7 @@ from cardiqc_ray.models.gate_file import load_gate
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.training.dataset import read_cases
-from cardiqc_ray.training.scoring import auroc
+from cardiqc_ray.training.gate_figures import auroc
 
 _SHARE, _DRAWS = 0.1, 50
 _LABELLED = (Label.CAVITY, Label.COMPACT)

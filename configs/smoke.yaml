@@ -1,5 +1,6 @@
-# Runs every step of `cardiqc train` in a minute, to check data and installation. Its bundle is useless.
-data: {phantoms: 1}
+# Runs every step of `cardiqc train` or `cardiqc compare` in about a minute, to check data and installation.
+# Its bundle is useless.
+data: {phantoms: 1, folds: 2}
 enhancement: {size: 96}
 crop: {size: 32}
 detector:
@@ -9,7 +10,12 @@ detector:
 segmenter:
   networks:
     - widths: [8, 16]
+      transformer: null
+    - widths: [8, 16]
       transformer: {layers: 1, heads: 2, width: 16, mlp: 16}
-  views: 2
   schedule: {steps: 3, batch: 4}
-gate: {damaged_copies: 1}
+cleaning:
+  schedule: {steps: 3, batch: 4}
+gate: {damaged_copies: 1, grid: small}
+compare:
+  schedule: {steps: 3, batch: 4}

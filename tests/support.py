@@ -97,6 +97,12 @@ def in_process(session, items, read, build, resources):
     return map(build(False, 1), map(read, items))
 
 
+def trials_in_process(session, trials, data, *rest):
+    """Stands in for `run_trials`, without Ray."""
+    for trial in trials:
+        trial(data, False, 1, lambda metrics: None)
+
+
 def lacking(what):
     """Skips the test, or fails it where everything should be at hand."""
     (pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip)(what)

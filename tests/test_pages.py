@@ -22,7 +22,9 @@ from cardiqc_ray.models.bundle import DERIVED_NOTE
 from cardiqc_ray.pipelines.audit import AUDIT, AUDIT_FILE
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.report.evaluation import write_evaluation_page
-from cardiqc_ray.training.scoring import MEASURES, summarise
+from cardiqc_ray.training.baselines import with_baselines
+from cardiqc_ray.training.scoring import MEASURES
+from cardiqc_ray.training.summary import summarise
 from tests import browser
 from tests.browser import MARKUP, texts, wait
 from tests.support import only_stack, save_nifti, table
@@ -273,14 +275,16 @@ def test_the_evaluation_page(page, tmp_path):
             [(MARKUP, 0.9, 100), (MARKUP, 0.7, 102), ("NOR", 1, 104), (None, 0, None)]
         )
     ]
-    common = {"both_empty": False, "position": 0.5, "relative_size": 1, "lv_confidence": 1, "cavity_confidence": 1}
+    common = {"both_empty": False, "position": 0.5, "relative_size": 1, "third": "apex", "trabeculae_dice": 1}
+    common |= {f"{box}_{name}": 1 for box in ("lv", "cavity") for name in ("confidence", "area_share", "iou")}
     slices = [
         common
-        | {"patient": k, "unreliable": bad, "keep": not bad or k == 0, "risk": bad / 2}
-        | {"cavity_dice": 0.9 - bad / 2, "myocardium_dice": 0.9}
+        | {"patient": k, "unreliable": bad, "keep": not bad or k == 0, "risk_keep": not bad, "risk": bad / 2}
+        | {"cavity_dice": 0.9 - bad / 2, "myocardium_dice": 0.9, "view_agreement": 1 - bad}
         for k in range(4)
         for bad in (False, True)
     ]
+    slices = with_baselines(slices, {})
     notes = ["A note."]
     path = write_evaluation_page(tmp_path, summarise(patients, slices), patients, slices, notes)
     page.get(path.as_uri())
@@ -289,3 +293,10 @@ def test_the_evaluation_page(page, tmp_path):
     assert texts(page, "#groups td")[:3] == [MARKUP, "2", "0.800 (0.70–0.90)"]
     assert texts(page, "#agreement figcaption") == ["EDV. Bias +2.0 mL, limits −1.9 to +5.9; n = 3."]
     assert texts(page, "#verdicts tbody tr") == ["Reliable 4 0", "Unreliable 1 3"]
+    assert texts(page, "#thirds tbody tr")[2].startswith("Apex 0.650 (0.650 to 0.650) 0.900")
+    assert [row.split()[:3] for row in texts(page, "#gates > table tbody tr")][::2] == [
+        ["risk", "1.000", "1.000"],
+        ["position", "alone", "0.500"],
+        ["detector", "confidence", "alone"],
+    ]
+    assert texts(page, "#correlations tbody tr")[6].endswith("−1.00 1.00 −1.00 – –")

@@ -16,11 +16,13 @@ from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.models.bundle import STARTER, open_bundle
-from cardiqc_ray.models.gate_file import load_gate
+from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.prepare import prepare
+from cardiqc_ray.training.baselines import with_baselines
 from cardiqc_ray.training.dataset import read_cases
-from cardiqc_ray.training.scoring import compare, summarise
+from cardiqc_ray.training.scoring import compare, judged
+from cardiqc_ray.training.summary import summarise
 from tests.support import load_mask, only_stack, save_nifti
 
 
@@ -35,9 +37,10 @@ def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, split):
     cases = [read_cases(real_data / "acdc" / name, read_legend("acdc"))[0] for name in split["test"]]
     assert Counter(case.group for case in cases) == dict.fromkeys(["DCM", "HCM", "MINF", "NOR", "RV"], 3)
     assert set(bundle.index.seen).isdisjoint(mark for case in cases for mark in case.fingerprints)
-    observe = Observer(recipe, bundle.files, Config(), False, 1)
+    observe = Observer(recipe, bundle.networks, Config(), False, 1)
     observations = [observe(prepare(case.stack, recipe.enhancement)) for case in cases]
-    scores = summarise(*compare(cases, observations, load_gate(bundle), recipe.gate.unreliable_dice))
+    exams, slices = compare(cases, observations, recipe.gate.unreliable_dice)
+    scores = summarise(exams, with_baselines(judged(slices, load_gates(bundle), "risk"), bundle.index.gate.baselines))
     figures = {name: figure["value"] for name, figure in scores["figures"].items()}
     assert scores["patients_without_ef"] == 0
     assert figures["cavity_dice"] >= 0.92

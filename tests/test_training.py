@@ -1,104 +1,95 @@
-import json
+"""The parts of training: splits, batches, losses and the loop."""
+
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 
-from cardiqc_ray.commands import train as train_command
-from cardiqc_ray.core.config import DataConfig, Loss, Recipe, SegmenterSchedule
-from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import LabelMap
-from cardiqc_ray.io.label_maps import read_legend
-from cardiqc_ray.models.bundle import CARD, open_bundle
-from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.training import loop, losses
+from cardiqc_ray.core.config import Loss, Recipe, SegmenterSchedule, Yolo
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.io.settings import read_config
+from cardiqc_ray.models.detector import build_detector
+from cardiqc_ray.models.weights import read_pretrained, start_from
+from cardiqc_ray.training import loop, losses, samples
 from cardiqc_ray.training.cases import phantom_cases
-from cardiqc_ray.training.dataset import read_cases, without_repeats
-from cardiqc_ray.training.networks import plan_trials
-from cardiqc_ray.training.samples import Samples
-from cardiqc_ray.training.scoring import auroc
+from cardiqc_ray.training.gate_figures import auroc
+from cardiqc_ray.training.networks import plan_trial
+from cardiqc_ray.training.optimisers import adjust, optimisers
+from cardiqc_ray.training.slices import Pool
 from cardiqc_ray.training.split import split_patients
-from tests.support import BIN, ROOT, in_process, run_watched, save_nifti, save_patient
-
-SMOKE = ROOT / "configs/smoke.yaml"
+from tests.support import ROOT
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("labelled")
-    for number in range(6):
-        save_patient(root / f"secret{number}", *replace(Heart.random(number), slices=5).render())
-    return root
+def cases():
+    return phantom_cases(2, 0)
 
 
-@given(st.lists(st.sampled_from(["DCM", "NOR", None]), min_size=4, max_size=60), st.integers(0, 99))
+@pytest.fixture(scope="module")
+def pool(cases):
+    return Pool(cases[:1], Recipe().enhancement, {}, evenly=False)
+
+
+@given(st.lists(st.sampled_from(["DCM", "NOR", None]), min_size=7, max_size=60), st.integers(0, 99))
 def test_every_patient_is_in_exactly_one_part_of_a_split(groups, seed):
     patients = {f"p{number}": group for number, group in enumerate(groups)}
-    split = split_patients(patients, DataConfig(), seed)
-    assert sorted(split.train + split.calibration + split.test) == sorted(patients)
-    assert min(map(len, vars(split).values())) >= 1
-    assert split == split_patients(dict(reversed(patients.items())), DataConfig(), seed)
+    split = split_patients(patients, 0.2, 5, seed)
+    assert sorted(split.development + split.test) == sorted(patients)
+    assert np.ptp(list(map(len, split.folds))) <= 1
+    assert split == split_patients(dict(reversed(patients.items())), 0.2, 5, seed)
 
 
-def test_a_split_takes_from_each_group_alike():
+def test_a_split_takes_from_each_group_and_stratum_alike():
     patients = {f"p{number}": "ABCDE"[number // 20] for number in range(100)}
-    assert Counter(patients[name] for name in split_patients(patients, DataConfig(), 0).test) == dict.fromkeys(
-        "ABCDE", 4
+    strata = {name: str(number % 10 == 0) for number, name in enumerate(patients)}
+    split = split_patients(patients, 0.2, 4, 0, strata)
+    assert Counter(patients[name] for name in split.test) == dict.fromkeys("ABCDE", 4)
+    assert np.ptp([sum(strata[name] == "True" for name in fold) for fold in split.folds]) <= 1
+    with pytest.raises(UsageError, match="too few for 5 folds"):
+        split_patients(dict.fromkeys("abcde"), 0.2, 5, 0)
+
+
+@pytest.mark.parametrize("turns", [None, 1])
+def test_augmented_labels_stay_on_their_pixels(pool, turns):
+    crops, shares = samples.for_segmenter(
+        pool, Recipe(segmenter={"quarter_turns": turns}), 40, np.random.default_rng(0)
     )
-    with pytest.raises(UsageError, match="none to train on"):
-        split_patients({"a": None, "b": None}, DataConfig(), 0)
-
-
-def test_the_check_names_every_patient_at_fault(tmp_path, rendered):
-    stack, labels = rendered
-    save_patient(tmp_path / "good", stack, labels)
-    save_patient(tmp_path / "value", stack, LabelMap(labels.values + (labels.values == 3).astype(np.uint8)))
-    save_nifti(save_patient(tmp_path / "shape", stack, labels) / "shape_frame12_gt.nii.gz", labels.values[0, :5])
-    (save_patient(tmp_path / "unlabelled", stack, labels) / "unlabelled_frame01_gt.nii.gz").unlink()
-    with pytest.raises(CardiqcError) as raised:
-        read_cases(tmp_path, read_legend("lvnc"))
-    shape, unlabelled, value = str(raised.value).splitlines()
-    assert shape.startswith("shape: shape_frame12_gt.nii.gz: the mask's shape")
-    assert "has no mask" in unlabelled
-    assert 'the value 4, which the label map "lvnc" doesn\'t define' in value
-
-
-@pytest.mark.parametrize("wrong", ["acdc", "mnms"])
-def test_the_wrong_label_map_is_noticed(data, wrong):
-    with pytest.raises(CardiqcError, match="doesn't surround a brighter cavity"):
-        read_cases(data, read_legend(wrong))
-
-
-def test_one_exam_under_two_names_is_used_once(tmp_path, rendered):
-    stack, labels = rendered
-    save_patient(tmp_path / "a", stack, labels)
-    save_patient(tmp_path / "b", stack, LabelMap(labels.values[[0, 0]]))
-    save_patient(tmp_path / "c", replace(stack, pixels=2 * stack.pixels[..., ::-1]), LabelMap(labels.values[..., ::-1]))
-    distinct, repeats = without_repeats(read_cases(tmp_path, read_legend("lvnc")))
-    assert ([case.patient for case in distinct], repeats) == (["a"], {"b": "a", "c": "a"})
-
-
-def test_a_map_with_trabeculae_needs_masks_with_them(tmp_path, rendered):
-    save_patient(tmp_path / "a", rendered[0], LabelMap(np.minimum(rendered[1].values, 2)))
-    with pytest.raises(UsageError, match="no mask does"):
-        read_cases(tmp_path, read_legend("lvnc"))
-
-
-def test_augmented_labels_stay_on_their_pixels():
-    samples, rng = Samples(phantom_cases(1, 0), Recipe()), np.random.default_rng(0)
-    crops, shares = samples.for_segmenter(40, rng)
     np.testing.assert_allclose(shares.sum(-1), 1, atol=0.02)
     assert not shares[..., 1:].any((1, 2, 3)).all()
     assert auroc(crops[(shares[..., 1:3] > 0.9).any(-1)], shares[(shares[..., 1:3] > 0.9).any(-1)][:, 2] > 0.9) > 0.98
-    images, boxes = samples.for_detector(40, rng)
-    centres = [images[int(n), int(128 * y), int(128 * x)] / images[int(n)].max() for n, _, x, y, _, _ in boxes]
-    assert np.percentile(centres, 15) > 0.4
+
+
+def brightness_at(images, boxes):
+    side = images.shape[1]
+    return [images[int(n), int(side * y), int(side * x)] / images[int(n)].max() for n, _, x, y, _, _ in boxes]
+
+
+@pytest.mark.parametrize("published", [None, {"mosaic_until": 0.5}])
+def test_augmented_boxes_stay_on_the_blood(pool, published):
+    recipe, rng = Recipe(detector={"published_augmentation": published}), np.random.default_rng(0)
+    early, late = (samples.for_detector(pool, recipe, 30, rng, progress) for progress in (0, 0.9))
+    assert np.percentile(brightness_at(*early), 30) > 0.4
+    assert (np.bincount(early[1][:, 0].astype(int)).max() > 2) == bool(published)
+    assert np.bincount(late[1][:, 0].astype(int)).max() == 2
+
+
+def test_a_ring_is_taught_as_open_or_as_valid_but_never_both(pool):
+    images, boxes = samples.for_cleaner(pool, Recipe(), 80, np.random.default_rng(0), 0)
+    assert len(set(boxes[:, 0])) == len(boxes)
+    openings = boxes[boxes[:, 1] == 1]
+    assert 5 < len(openings) < len(boxes) / 2
+    assert np.median(brightness_at(images, openings)) > 0.6
+
+
+def test_a_selection_leaves_the_other_slices_out(cases):
+    chosen = np.zeros(cases[0].stack.pixels.shape[:2], bool)
+    chosen[1, 3] = True
+    drawn = Pool(cases[:1], Recipe().enhancement, {cases[0].name: chosen}, False).draw(9, np.random.default_rng(0))
+    assert all(np.array_equal(item.labels.values, cases[0].labels[1].values[3]) for item in drawn)
 
 
 def test_lovasz_of_a_hard_prediction_is_one_minus_iou():
@@ -116,12 +107,6 @@ def test_each_loss_is_zero_only_for_the_right_answer(term):
     assert losses.segmentation_loss(30 * target.roll(1, 1), target, config) > 0.4
 
 
-@given(st.integers(0, 99))
-def test_auroc_agrees_with_scikit_learn(seed):
-    scores, positive = np.random.default_rng(seed).integers(0, 5, 30), np.arange(30) % 3 == 0
-    assert auroc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
-
-
 def test_interrupted_training_ends_on_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
 
@@ -129,7 +114,7 @@ def test_interrupted_training_ends_on_the_same_weights(tmp_path, monkeypatch):
         torch.manual_seed(0)
         network, history = torch.nn.Linear(8, 8), []
 
-        def batch_loss(rng):
+        def batch_loss(rng, progress):
             points = torch.as_tensor(rng.normal(size=(16, 8))).float()
             return (network(points) - points).square().mean()
 
@@ -138,7 +123,9 @@ def test_interrupted_training_ends_on_the_same_weights(tmp_path, monkeypatch):
             if metrics["step"] == stop_at:
                 raise KeyboardInterrupt
 
-        loop.fit(network, batch_loss, SegmenterSchedule(steps=60, rate=0.1), 0, tmp_path / name, report)
+        loop.fit(
+            network, loop.Lesson(batch_loss, 100), SegmenterSchedule(steps=60, rate=0.1), 0, tmp_path / name, report
+        )
         return network.weight, history
 
     whole, history = fit("whole")
@@ -150,56 +137,56 @@ def test_interrupted_training_ends_on_the_same_weights(tmp_path, monkeypatch):
     assert history[-1] < history[0] / 20
 
 
-def test_other_data_or_settings_dont_resume_from_a_checkpoint(tmp_path):
-    def paths(recipe, cases):
-        return [trial.checkpoint for trial in plan_trials(recipe, cases, tmp_path)]
+def test_patience_ends_training_on_the_best_epochs_weights(tmp_path):
+    network, held, seen, reports = torch.nn.Linear(1, 1), iter([3, 1, 2, 2, 0]), [], []
 
-    cases = phantom_cases(2, 0)
-    detector, segmenter = paths(Recipe(), cases)
+    def held_loss(rng, progress):
+        seen.append(network.bias.item())
+        return torch.tensor(next(held))
+
+    lesson = loop.Lesson(lambda rng, progress: network(torch.ones(1)).sum(), 8, held_loss)
+    schedule = SegmenterSchedule(epochs=9, patience=2, batch=2, optimiser="sgd")
+    loop.fit(network, lesson, schedule, 0, tmp_path / "a", reports.append)
+    assert (reports[-1]["step"], reports[-1]["steps"]) == (16, 36)
+    assert loop.trained_weights(tmp_path / "a")["bias"].item() == seen[1] != seen[3]
+    assert loop.is_finished(tmp_path / "a")
+
+
+def test_the_published_detector_warms_up_and_slows_down_as_stated():
+    schedule = read_config(ROOT / "configs/paper.yaml").detector.schedule
+    (optimiser,) = optimisers(torch.nn.Linear(2, 2), schedule)
+
+    def at(progress):
+        adjust(optimiser, progress, 0, schedule)
+        return [*(group["lr"] for group in optimiser.param_groups), optimiser.param_groups[0]["betas"][0]]
+
+    assert isinstance(optimiser, torch.optim.RAdam)
+    assert at(0) == pytest.approx([0, 0.1, 0.8])
+    assert at(0.5) == pytest.approx([0.00505, 0.00505, 0.937])
+    assert at(1) == pytest.approx([0.0001, 0.0001, 0.937])
+
+
+def test_other_data_or_settings_dont_resume_from_a_checkpoint(cases, tmp_path):
+    def paths(recipe, cases, selection=None):
+        return [plan_trial("a", recipe, role, cases, tmp_path, selection).checkpoint for role in ("detector", 0)]
+
+    own = paths(Recipe(), cases)
     for other in (cases[:1], [case.with_derived_trabeculae() for case in cases]):
-        assert not {detector, segmenter} & set(paths(Recipe(), other))
-    assert [path in (detector, segmenter) for path in paths(Recipe(crop={"size": 96}), cases)] == [True, False]
+        assert not {*own} & {*paths(Recipe(), other)}
+    assert not {*own} & {*paths(Recipe(), cases, {cases[0].name: np.eye(2, dtype=bool)})}
+    assert [path in own for path in paths(Recipe(crop={"size": 64}), cases)] == [True, False]
 
 
-def test_no_model_or_gate_sees_a_patient_that_it_is_scored_on(data, tmp_path, monkeypatch):
-    seen = {}
-
-    def run_trials(session, trials, cases, gpus, logs, report):
-        seen["networks"] = {case.patient for case in cases if not case.synthetic}
-        for trial in trials:
-            trial(cases, False, 1, lambda metrics: None)
-
-    def spy(name):
-        real = getattr(train_command, name)
-
-        def call(cases, *rest):
-            seen[name] = {case.patient for case in cases}
-            return real(cases, *rest)
-
-        monkeypatch.setattr(train_command, name, call)
-
-    monkeypatch.setattr(train_command, "run_trials", run_trials)
-    monkeypatch.setattr("cardiqc_ray.commands.evaluate.through_models", in_process)
-    spy("fit_gate")
-    spy("compare")
-    train_command.train(data, "lvnc", tmp_path, config=SMOKE)
-    assert sorted(name for part in seen.values() for name in part) == [f"secret{number}" for number in range(6)]
-    with pytest.raises(UsageError, match="finished bundle"):
-        train_command.train(data, "lvnc", tmp_path, config=SMOKE)
-
-
-def test_train_and_evaluate_on_ray_stay_on_this_machine(data, tmp_path):
-    arguments = [data, "--labels", "lvnc", "--out"]
-    output = run_watched([BIN / "cardiqc", "train", *arguments, "bundle", "--config", SMOKE], tmp_path)
-    assert "detector: step 3 of 3" in output
-    bundle = open_bundle(tmp_path / "bundle")
-    assert bundle.index.trabeculae == "labelled"
-    assert "1 unseen patients" in (tmp_path / "bundle" / CARD).read_text()
-    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "bundle").iterdir() if path.is_file())
-
-    output = run_watched([BIN / "cardiqc", "evaluate", *arguments, "scores", "--bundle", "bundle"], tmp_path)
-    assert "5 patients that the bundle was trained or calibrated on were left out" in output
-    assert "secret" not in (tmp_path / "scores/index.html").read_text()
-    split = json.loads((tmp_path / "bundle/private/split.json").read_text())
-    assert list(pd.read_parquet(tmp_path / "scores/private/names.parquet")["name"]) == split["test"]
-    assert json.loads((tmp_path / "scores/scores.json").read_text())["figures"] == bundle.index.scores["figures"]
+def test_a_detector_starts_from_colour_weights_of_its_own_scale(tmp_path):
+    weights = {name: value.contiguous() for name, value in build_detector(Yolo()).state_dict().items()}
+    first = next(iter(weights))
+    weights[first] = torch.ones(len(weights[first]), 3, 3, 3)
+    safetensors.torch.save_file(weights, tmp_path / "colour")
+    network = build_detector(Yolo())
+    assert start_from(network, read_pretrained(tmp_path / "colour", Yolo())) == 1
+    assert network.state_dict()[first].eq(3).all()
+    with pytest.raises(UsageError, match="Name weights of that scale"):
+        read_pretrained(tmp_path / "colour", Yolo(scale="n"))
+    torch.save(weights, tmp_path / "a.pt")
+    with pytest.raises(UsageError, match="is a pickle"):
+        read_pretrained(tmp_path / "a.pt", Yolo())

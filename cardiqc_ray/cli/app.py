@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray import __version__
-from cardiqc_ray.cli import console, exports, pages
-from cardiqc_ray.cli.options import Address, Bundle, Config, Curated, Data, Groups, Input, KeyFile, Labels, Run
+from cardiqc_ray.cli import check, console, exports, pages, training
+from cardiqc_ray.cli.options import Address, Bundle, Config, Curated, Groups, Input, KeyFile, Run
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
@@ -107,39 +107,8 @@ def demo(
     console.show_demo(result)
 
 
-@app.command()
-def train(
-    data: Data,
-    labels: Labels,
-    out: Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
-    config: Config = None,
-    address: Address = None,
-) -> None:
-    """Train a bundle on labelled scans."""
-    from cardiqc_ray.commands.train import train
-
-    with console.progress() as progress:
-        evaluation = train(data, labels, out, config=config, address=address, progress=progress)
-    console.show_evaluation(evaluation)
-
-
-@app.command()
-def evaluate(
-    data: Data,
-    labels: Labels,
-    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")],
-    bundle: Bundle = None,
-    config: Config = None,
-    address: Address = None,
-) -> None:
-    """Score a bundle on labelled patients that it never saw."""
-    from cardiqc_ray.commands.evaluate import evaluate
-
-    with console.progress() as progress:
-        evaluation = evaluate(data, labels, out, bundle=bundle, config=config, address=address, progress=progress)
-    console.show_evaluation(evaluation)
-
-
+app.add_typer(training.commands)
+app.add_typer(check.commands)
 app.add_typer(pages.commands)
 app.add_typer(exports.commands)
 

@@ -18,7 +18,6 @@ from cardiqc_ray.commands.progress import Progress
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.demo import Demo
-    from cardiqc_ray.commands.evaluate import Evaluation
     from cardiqc_ray.commands.scan import RunSummary
     from cardiqc_ray.commands.status import RunStatus
 
@@ -104,17 +103,6 @@ def show_status(status: "RunStatus") -> None:
 def show_notes(notes: list[str]) -> None:
     for note in notes:
         out.print(f"\nNote: {note}")
-
-
-def show_evaluation(evaluation: "Evaluation") -> None:
-    from cardiqc_ray.training.card import score_basis, score_rows
-
-    table = Table("Figure", "Value", "95% interval", box=box.SIMPLE_HEAD, show_edge=False)
-    for row in score_rows(evaluation.scores):
-        table.add_row(*row)
-    out.print(f"\n{score_basis(evaluation.scores)}", table, sep="\n")
-    show_notes(evaluation.notes)
-    out.print(f"\nResults are in {evaluation.folder}.")
 
 
 def show_demo(demo: "Demo") -> None:

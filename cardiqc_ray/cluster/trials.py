@@ -28,6 +28,7 @@ def run_trials(
     gpus: int | None,
     logs: Location,
     progress: Callable[[str, Metrics], None],
+    finished: Callable[[], None] = lambda: None,
 ) -> None:
     """Run every trial on `data`, which is shipped once. A trial keeps its own results."""
     session.start()
@@ -44,6 +45,9 @@ def run_trials(
         def on_trial_result(self, trial: Any, result: Any, **info: Any) -> None:
             if "step" in result:
                 progress(trials[trial.config["index"]].name, result)
+
+        def on_trial_complete(self, **info: Any) -> None:
+            finished()
 
         def __reduce__(self) -> tuple[Any, tuple[()]]:
             """Tune pickles its callbacks, and a terminal can't be pickled."""

@@ -57,6 +57,8 @@ def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -
     if rows:
         stack |= measure_kept(rows)
         low = ["low_coverage"] if (stack["coverage"] or 0) < _LOW_COVERAGE else []
+        if "slices_not_segmented" in stack["flags"]:  # How much ventricle they hold isn't known.
+            stack["coverage"], low = None, []
         stack["flags"] = sorted({*stack["flags"]} - {"low_coverage"} | {*low})
     return stack, rows
 

@@ -79,9 +79,12 @@ class Gate:
         return self.classifier.predict_proba(terms(features, self.terms))[:, 1]
 
     def judge(self, features: Sequence[Row]) -> list[Verdict]:
+        return self.verdicts(features, self.risks(features))
+
+    def verdicts(self, features: Sequence[Row], risks: Array) -> list[Verdict]:
         return [
             Verdict("low", risk, False, reason(row))
             if risk > self.max_risk
             else Verdict("medium" if risk > self.high_risk else "high", risk, True, None)
-            for row, risk in zip(features, self.risks(features).tolist(), strict=True)
+            for row, risk in zip(features, risks.tolist(), strict=True)
         ]

@@ -20,7 +20,7 @@ class Gates:
     cleaning: CleaningRules | None
 
     def judge(self, rows: Sequence[Row], kind: GateKind) -> list[Verdict]:
-        """Of one stack's slices. `risk` means the same whichever gate decides, and is 1 where no mask was tried."""
+        """`risk` means the same whichever gate decides, and is 1 where no mask was tried."""
         verdicts = self.risk.judge(rows)
         if kind == "risk":
             return verdicts

@@ -27,9 +27,11 @@ class PublishedGate:
     in_shares: Any
 
     def qualities(self, rows: Sequence[Row]) -> list[str]:
-        if self.in_mm2 is not None and all(row["lv_area"] is not None for row in rows):
-            return self.in_mm2.predict(table_of(rows, IN_MM2)).tolist()
-        return self.in_shares.predict(table_of(rows, IN_SHARES)).tolist()
+        qualities = self.in_shares.predict(table_of(rows, IN_SHARES)).astype(object)
+        in_mm2 = table_of(rows, IN_MM2)
+        if self.in_mm2 is not None and (known := np.isfinite(in_mm2).all(1)).any():
+            qualities[known] = self.in_mm2.predict(in_mm2[known]).tolist()
+        return qualities.tolist()
 
 
 def reason(row: Row) -> str:

@@ -88,5 +88,13 @@ def levelled(x_title: str, xs: Array, y_title: str, ys: Array, levels: Mapping[s
     return Chart(x, y, paths, _points(x, xs, y, ys))
 
 
+def curves(x_title: str, y_title: str, series: Mapping[str, tuple[Array, Array]]) -> Chart:
+    """A line through each series of (xs, ys), by style. Both axes start at 0."""
+    xs, ys = (np.concatenate([[0], *own]) for own in zip(*series.values(), strict=True))
+    x, y = Axis.over(x_title, xs, _LEFT, _RIGHT), Axis.over(y_title, ys, _BOTTOM, _TOP)
+    lines = {style: _points(x, own[0], y, own[1]) for style, own in series.items()}
+    return Chart(x, y, {style: "M" + "L".join(f"{a} {b}" for a, b in points) for style, points in lines.items()})
+
+
 def _points(x: Axis, xs: Array, y: Axis, ys: Array) -> list[tuple[float, float]]:
     return list(zip(map(x.at, xs), map(y.at, ys), strict=True))

@@ -8,14 +8,15 @@ import pandas as pd
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.report.charts import histogram, levelled
+from cardiqc_ray.report.charts import curves, histogram, levelled
 from cardiqc_ray.report.pages import render
 from cardiqc_ray.report.rates import categories
 from cardiqc_ray.report.wording import MEASURES
-from cardiqc_ray.training import scoring
-from cardiqc_ray.training.card import score_basis, score_rows
+from cardiqc_ray.training import gate_figures, scoring
+from cardiqc_ray.training.score_text import GATE_FIGURES, GATES, figure_text, gate_rows, score_basis, score_rows
+from cardiqc_ray.training.summary import score_columns
 
-_STRUCTURES = ("cavity", "myocardium", "trabeculae")
+_POINTS_ON_A_CURVE = 100
 _FEWEST_FOR_LIMITS = 3
 
 
@@ -31,8 +32,15 @@ def write_evaluation_page(
         basis=score_basis(scores),
         figures=score_rows(scores),
         notes=notes,
-        structures=_STRUCTURES,
+        structures=scoring.STRUCTURES,
         groups=[_dice(name, part) for name, part in [*groups, ("All patients", table)]],
+        thirds={
+            third: [figure_text(own.get(f"{name}_dice"), 3) for name in scoring.STRUCTURES]
+            for third, own in scores["thirds"].items()
+        },
+        gate_names=GATES,
+        gate_figures=[title for title, _ in GATE_FIGURES.values()],
+        gates=gate_rows(scores),
         agreements=[figure for name in scoring.MEASURES if (figure := _bland_altman(table, name))],
         verdicts=_verdicts([row for row in slices if not row["both_empty"]]),
     )
@@ -41,7 +49,7 @@ def write_evaluation_page(
 
 
 def _dice(name: str, patients: pd.DataFrame) -> Row:
-    columns = [patients[f"{structure}_dice"] for structure in _STRUCTURES]
+    columns = [patients[f"{structure}_dice"] for structure in scoring.STRUCTURES]
     return {"name": name, "n": len(patients), "dice": [(one.mean(), one.min(), one.max()) for one in columns]}
 
 
@@ -68,12 +76,26 @@ def _verdicts(slices: Sequence[Row]) -> Row | None:
         return None
     worse = np.array([min(row["cavity_dice"], row["myocardium_dice"]) for row in slices])
     keep, unreliable = (np.array([row[name] for row in slices], bool) for name in ("keep", "unreliable"))
+    columns = score_columns(slices[0])
+    ranked = {gate: np.array([row[column] for row in slices]) for gate, column in columns.items()}
+    shown = np.unique(np.linspace(0, len(slices) - 1, _POINTS_ON_A_CURVE + 1)[1:].round().astype(int))
+    coverage = {
+        f"curve by-{gate}": ((shown + 1) / len(slices), gate_figures.risk_coverage(own, unreliable)[shown])
+        for gate, own in reversed(ranked.items())
+    }
+    calibration = {
+        f"curve by-{gate}": gate_figures.calibration(own, unreliable)[1:]
+        for gate, own in reversed(ranked.items())
+        if columns[gate].endswith("risk")
+    }
     return {
         "chart": histogram(
             "The lower Dice of cavity and myocardium", "Slices", {"first": worse[keep], "warning": worse[~keep]}
         ),
-        "rows": [
-            (name, int((own & keep).sum()), int((own & ~keep).sum()))
-            for name, own in (("Reliable", ~unreliable), ("Unreliable", unreliable))
-        ],
+        "rows": zip(("Reliable", "Unreliable"), gate_figures.confusion(keep, unreliable), strict=True),
+        "ranked": list(ranked),
+        "coverage": curves("Share of the slices kept", "Share of those that are unreliable", coverage),
+        "calibration": curves(
+            "Mean chance given", "Share that is unreliable", {"guide": (np.arange(2),) * 2} | calibration
+        ),
     }

@@ -85,6 +85,10 @@ def _held_loss(
     return float(np.mean([loss(rng, 1).item() for _ in range(batches)]))
 
 
+def is_finished(checkpoint: Location) -> bool:
+    return checkpoint.exists() and _load(checkpoint)["finished"]
+
+
 def trained_weights(checkpoint: Location) -> dict[str, Tensor]:
     """Those of the best epoch, where the schedule had patience."""
     state = _load(checkpoint)

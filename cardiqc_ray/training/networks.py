@@ -18,7 +18,7 @@ from cardiqc_ray.models.vitunet import ViTUNeT
 from cardiqc_ray.models.weights import pack, read_pretrained, start_from
 from cardiqc_ray.training import samples
 from cardiqc_ray.training.cases import Case
-from cardiqc_ray.training.loop import Lesson, Report, fit, trained_weights
+from cardiqc_ray.training.loop import Lesson, Report, fit, is_finished, trained_weights
 from cardiqc_ray.training.losses import segmentation_loss
 from cardiqc_ray.training.slices import Pool, Selection
 from cardiqc_ray.training.split import shuffled_evenly
@@ -55,6 +55,10 @@ class NetworkTrial:
         pool = self._pool([case for case in own if case.patient not in aside])
         held_loss = loss_on(self._pool([case for case in own if case.patient in aside])) if aside else None
         fit(network, Lesson(loss_on(pool), len(pool), held_loss), schedule, self.seed, self.checkpoint, report)
+
+    @property
+    def done(self) -> bool:
+        return is_finished(self.checkpoint)
 
     def weights(self) -> bytes:
         return pack(trained_weights(self.checkpoint))

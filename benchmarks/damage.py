@@ -1,0 +1,92 @@
+"""Does the gate reject a mid-ventricular slice that is damaged until its mask fails?
+
+    python -m benchmarks.damage ACDC [BUNDLE]
+
+In each phase of each patient that the bundle never saw, the middle slice is damaged more and more. Its verdict is
+taken at the first strength at which its mask is unreliable, which is when the damage is hardest to see.
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.types import Array, LabelMap
+from cardiqc_ray.io.label_maps import read_legend
+from cardiqc_ray.models.bundle import open_bundle
+from cardiqc_ray.models.gate_file import load_gates
+from cardiqc_ray.phantom.damage import DAMAGES, Damage
+from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.prepare import prepare
+from cardiqc_ray.training.dataset import read_cases
+from cardiqc_ray.training.exposures import Exposure
+from cardiqc_ray.training.protocol import damaged_slices
+
+STRENGTHS = (0.2, 0.35, 0.5, 0.7, 1, 1.5)
+
+
+def stripes(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
+    """A spike in k-space."""
+    phase = np.tensordot(rng.uniform(0.2, 0.7, 2), np.indices(image.shape), 1)
+    return np.abs(image + strength * np.sin(phase)).astype(np.float32)
+
+
+def wrap_around(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
+    """Too small a field of view: another part of the body lies over the heart."""
+    axis = int(rng.integers(2))
+    return image + 2 * strength * np.roll(image, image.shape[axis] // 4, axis)
+
+
+def smear(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
+    """Steady motion along one axis."""
+    return cv2.blur(image, tuple(rng.permutation([1, 1 + round(0.2 * len(image) * strength)]).tolist()))
+
+
+def dark_band(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
+    """An off-resonance band through the ventricle."""
+    rows = np.flatnonzero(labels.ventricle.any(1))
+    distance = (np.arange(len(image)) - rng.choice(rows)) / (0.4 * len(rows) * strength + 1e-3)
+    return (image * (1 - np.exp(-(distance**2)))[:, None]).astype(np.float32)
+
+
+UNTAUGHT: dict[str, Damage] = {kind.__name__: kind for kind in (stripes, wrap_around, smear, dark_band)}
+
+
+def main(data: Path, folder: str | None = None) -> None:
+    bundle = open_bundle(folder)
+    recipe, gate = bundle.index.recipe, load_gates(bundle).risk
+    observe = Observer(recipe, bundle.networks, Config(), False, 1)
+    cases = [c for c in read_cases(data, read_legend("acdc")) if set(bundle.index.seen).isdisjoint(c.fingerprints)]
+
+    def verdicts(exposure: Exposure) -> dict[int, tuple[bool, bool]]:
+        """For each frame, whether its damaged slice is unreliable, and whether it is rejected."""
+        seen = observe(prepare(exposure.stack(), recipe.enhancement))
+        rows = damaged_slices(exposure, seen, recipe.gate.unreliable_dice)
+        frames = (exposure.case.stack.phases[row["phase"]] for row in rows)
+        return {f: (row["unreliable"], not v.keep) for f, row, v in zip(frames, rows, gate.judge(rows), strict=True)}
+
+    kinds = {name: kind for name, kind in DAMAGES.items() if name != "open_ring"} | UNTAUGHT
+    counts = Counter[tuple[str, str]]()
+    for seed, case in enumerate(cases):
+        middles = {f: int(np.median(np.flatnonzero(one.ventricle.any((1, 2))))) for f, one in enumerate(case.labels)}
+        clean = verdicts(Exposure(case, {place: (UNTAUGHT["smear"], 0) for place in middles.items()}))
+        sound = {frame: k for frame, k in middles.items() if not clean[frame][0]}
+        counts.update({("none", "slices"): len(sound), ("none", "rejected"): sum(clean[frame][1] for frame in sound)})
+        for name, kind in kinds.items():
+            waiting = dict(sound)
+            for strength in STRENGTHS:
+                exposure = Exposure(case, dict.fromkeys(waiting.items(), (kind, strength)), seed)
+                for frame, (failed, rejected) in verdicts(exposure).items() if waiting else ():
+                    if failed:
+                        del waiting[frame]
+                        counts.update({(name, "slices"): 1, (name, "rejected"): rejected})
+    for name in ("none", *kinds):
+        taught = "" if name == "none" else " (not in training)" if name in UNTAUGHT else " (in training)"
+        print(f"{name}{taught}: {counts[name, 'rejected']} of {counts[name, 'slices']} rejected")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -1,0 +1,123 @@
+"""The commands that train a bundle and weigh the evidence for it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+from cardiqc_ray.cli import console
+from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels
+
+if TYPE_CHECKING:
+    from cardiqc_ray.commands.evaluate import Evaluation
+
+commands = typer.Typer()
+Scores = Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")]
+_GATE_FIGURES_SHOWN = 4
+
+
+@commands.command()
+def train(
+    data: Data,
+    labels: Labels,
+    out: Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
+    config: Config = None,
+    groups: Groups = None,
+    address: Address = None,
+) -> None:
+    """Train a bundle on labelled scans."""
+    from cardiqc_ray.commands.train import train
+
+    with console.progress() as progress:
+        evaluation = train(data, labels, out, config=config, groups=groups, address=address, progress=progress)
+    _show(evaluation)
+
+
+@commands.command()
+def evaluate(
+    data: Data,
+    labels: Labels,
+    out: Scores,
+    bundle: Bundle = None,
+    config: Config = None,
+    groups: Groups = None,
+    address: Address = None,
+) -> None:
+    """Score a bundle on labelled patients that it never saw."""
+    from cardiqc_ray.commands.evaluate import evaluate
+
+    with console.progress() as progress:
+        evaluation = evaluate(
+            data, labels, out, bundle=bundle, config=config, groups=groups, address=address, progress=progress
+        )
+    _show(evaluation)
+
+
+@commands.command()
+def compare(
+    data: Data,
+    labels: Labels,
+    out: Scores,
+    bundle: Annotated[
+        str | None, typer.Option(help="What cardiqc train made of DATA, for its verdicts. Without it, one is trained.")
+    ] = None,
+    config: Config = None,
+    groups: Groups = None,
+    address: Address = None,
+) -> None:
+    """Train on raw, enhanced and filtered slices, and compare the segmenters."""
+    from cardiqc_ray.commands.compare import compare
+    from cardiqc_ray.training.score_text import ARMS, finding
+
+    with console.progress() as progress:
+        result = compare(
+            data, labels, out, bundle=bundle, config=config, groups=groups, address=address, progress=progress
+        )
+    table = _table("Dice of", "Arms", "Difference", "95% interval", "Finding")
+    for pair in (pair for pair in result.pairs if pair["group"] is None):
+        interval = "" if pair["low"] is None else f"{pair['low']:+.3f} to {pair['high']:+.3f}"
+        arms = f"{ARMS[pair['arm']]} − {ARMS[pair['against']]}"
+        table.add_row(pair["structure"], arms, f"{pair['difference']:+.3f}", interval, finding(pair))
+    console.out.print(f"\n{result.basis}", table, f"\nResults are in {result.folder}: open index.html.", sep="\n")
+
+
+@commands.command("fit-gate")
+def fit_gate(
+    train: Annotated[Path, typer.Argument(metavar="TRAIN", help="Features and quality labels, as CSV or Parquet.")],
+    test: Annotated[Path, typer.Option("--test", metavar="TEST", help="The same, of other patients.")],
+    out: Scores,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Search the published grid of classifiers on a table of features."""
+    from cardiqc_ray.commands.fit_gate import fit_gate
+
+    with console.progress() as progress:
+        search = fit_gate(train, test, out, config=config, address=address, progress=progress)
+    table = _table("Model", "Macro-F1, cross-validated", "Macro-F1, test", "")
+    for row in search.scores:
+        scores = (f"{row[name]:.4f}" for name in ("cv_macro_f1", "test_macro_f1"))
+        table.add_row(row["model"], *scores, "chosen" if row["chosen"] else "")
+    console.out.print("", table, sep="\n")
+    console.show_notes(search.notes)
+    console.out.print(f"\nResults are in {search.folder}.")
+
+
+def _table(*header: str) -> Table:
+    return Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def _show(evaluation: "Evaluation") -> None:
+    from cardiqc_ray.training.score_text import GATE_FIGURES, gate_rows, score_basis, score_rows
+
+    figures = _table("Figure", "Value", "95% interval")
+    for row in score_rows(evaluation.scores):
+        figures.add_row(*row)
+    gates = _table("Finding unreliable masks by", *[title for title, _ in GATE_FIGURES.values()][:_GATE_FIGURES_SHOWN])
+    for title, own in gate_rows(evaluation.scores):
+        gates.add_row(title, *(value for value, _ in own[:_GATE_FIGURES_SHOWN]))
+    console.out.print(f"\n{score_basis(evaluation.scores)}", figures, "", gates, sep="\n")
+    console.show_notes(evaluation.notes)
+    console.out.print(f"\nResults are in {evaluation.folder}.")

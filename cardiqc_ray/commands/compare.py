@@ -1,0 +1,92 @@
+"""`cardiqc compare`: segmenters trained on raw, enhanced, and filtered slices, and on as many drawn at random."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.evaluate import distinct_cases
+from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
+from cardiqc_ray.commands.workers import RayWorkers
+from cardiqc_ray.core.config import GateKind
+from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.io.folders import claim, marker, private_folder
+from cardiqc_ray.io.label_maps import read_legend
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.settings import read_config
+from cardiqc_ray.io.tables import read_table, write_table
+from cardiqc_ray.models.bundle import INDEX
+from cardiqc_ray.report.comparison import write_comparison_page
+from cardiqc_ray.training.cases import Case
+from cardiqc_ray.training.experiment import pair_up, run_arms
+
+
+@dataclass(frozen=True)
+class Comparison:
+    folder: Location
+    basis: str
+    pairs: list[Row]
+
+
+def compare(
+    data: Location | str,
+    labels: str,
+    out: Location | str,
+    *,
+    bundle: Location | str | None = None,
+    config: Path | None = None,
+    groups: Path | None = None,
+    address: str | None = None,
+    progress: Progress = SILENT,
+) -> Comparison:
+    """The split and the verdicts are those of a bundle trained on `data`. Without one, it is trained first."""
+    settings, legend, out = read_config(config), read_legend(labels), locate(out)
+    with claim(out, "comparison"), Session(address) as session:
+        session.require("DIR", marker(out.absolute(), "comparison").exists)
+        cases, _ = distinct_cases(locate(data), legend, groups, progress)
+        private = private_folder(out).resolve()
+        trained = locate(bundle) if bundle else private / "bundle"
+        if not bundle and not (trained / INDEX).exists():
+            session.start()
+            train(data, labels, trained, config=config, groups=groups, address=address, progress=progress)
+        (taught, kept), (test, retained) = (
+            _verdicts(trained, name, cases, settings.curate.gate) for name in (OUT_OF_FOLD, TEST)
+        )
+        shown = [
+            retained[c.name][frame] & own.ventricle.any((1, 2)) for c in test for frame, own in enumerate(c.labels)
+        ]
+        if not any(own.any() for own in kept.values()) or sum(own.sum() for own in shown) < 2:
+            raise CardiqcError(f"The {settings.curate.gate} gate keeps too few slices to train and to compare on.")
+        workers = RayWorkers(session, settings.recipe, settings, private / "tune", progress)
+        rows = run_arms(taught, test, kept | retained, settings, private / "checkpoints", workers)
+        pairs = pair_up(rows)
+        verdicts = np.concatenate([own.ravel() for own in kept.values()])
+        basis = (
+            f"Each arm was trained {settings.compare.repeats} times on {len({case.patient for case in taught})} "
+            f"patients. The {settings.curate.gate} gate, out of fold, rejected {(~verdicts).sum():,} of their "
+            f"{len(verdicts):,} slices, and the control dropped as many at random. Dice is compared on the slices "
+            f"with a ventricle that the gate keeps in {len({case.patient for case in test})} other patients."
+        )
+        write_table(out / "slices.parquet", rows)
+        write_table(out / "pairs.parquet", pairs)
+        write_comparison_page(out, basis, pairs, rows)
+    return Comparison(out, basis, pairs)
+
+
+def _verdicts(
+    bundle: Location, name: str, cases: Sequence[Case], gate: GateKind
+) -> tuple[list[Case], dict[str, Array]]:
+    """The cases that one of the bundle's tables holds, and which of their (frame, slice) the gate keeps."""
+    if not (bundle / name).exists():
+        raise UsageError(f"{bundle} has no {name}. Give the folder that cardiqc train wrote, or leave out --bundle.")
+    by_content, kept = {case.content_hash: case for case in cases}, dict[str, Array]()
+    for row in read_table(bundle / name).to_pylist():
+        if not (case := by_content.get(row["content"])):
+            raise UsageError(f"{bundle} was trained on other scans or labels: DATA has no such {row['exam']}.")
+        own = kept.setdefault(case.name, np.zeros(case.stack.pixels.shape[:2], bool))
+        own[case.stack.phases[row["phase"]], row["slice_index"]] = row[f"{gate}_keep"]
+    return [case for case in cases if case.name in kept], kept

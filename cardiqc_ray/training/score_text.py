@@ -1,0 +1,83 @@
+"""Scores as text, for the console, the pages and the model card."""
+
+from cardiqc_ray.core.types import Row
+
+_FIGURES = {
+    "cavity_dice": ("Dice, cavity", 3),
+    "myocardium_dice": ("Dice, myocardium", 3),
+    "trabeculae_dice": ("Dice, trabeculae", 3),
+    "ef_percent_error": ("Mean absolute error, EF (points)", 1),
+    "edv_ml_error": ("Mean absolute error, EDV (mL)", 1),
+    "esv_ml_error": ("Mean absolute error, ESV (mL)", 1),
+    "mass_g_error": ("Mean absolute error, mass (g)", 1),
+    "tv_percent_error": ("Mean absolute error, TV% (points)", 1),
+    "detector_map50": ("Detector, mAP50", 3),
+    "detector_map50_95": ("Detector, mAP50-95", 3),
+    "quality_macro_f1": ("Published gate, macro-F1 of its three labels", 2),
+    "quality_macro_f1_random": ("  baseline: the labels shuffled", 2),
+}
+GATES = {
+    "risk": "risk",
+    "random": "random",
+    "position": "position alone",
+    "size": "size alone",
+    "detector": "detector confidence alone",
+    "published_features": "the published features",
+    "published": "the published gate",
+    "cleaning": "the cleaning rules",
+}
+GATE_FIGURES = {
+    "auroc": ("AUROC", 3),
+    "unreliable_rejected": ("Unreliable rejected", 2),
+    "reliable_kept": ("Reliable kept", 2),
+    "macro_f1": ("Macro-F1", 2),
+    "aurc": ("Area under risk–coverage", 3),
+    "brier": ("Brier score", 3),
+    "calibration_error": ("Calibration error", 3),
+}
+ARMS = {"raw": "raw", "enhanced": "enhanced", "filtered": "filtered", "random": "dropped at random"}
+
+
+def figure_text(figure: Row | None, digits: int) -> tuple[str, str]:
+    """Its value and its interval."""
+    if not figure:
+        return "–", ""
+    return f"{figure['value']:.{digits}f}", " to ".join(f"{end:.{digits}f}" for end in figure["interval"])
+
+
+def score_rows(scores: Row) -> list[tuple[str, str, str]]:
+    """Each figure's name, value and interval."""
+    figures = scores["figures"]
+    return [
+        (title, *figure_text(figures[name], digits)) for name, (title, digits) in _FIGURES.items() if name in figures
+    ]
+
+
+def gate_rows(scores: Row) -> list[tuple[str, list[tuple[str, str]]]]:
+    """`risk` and each baseline, with the value and interval of each of GATE_FIGURES."""
+    figures = scores["figures"]
+    return [
+        (title, [figure_text(figures.get(f"{name}_{gate}"), digits) for name, (_, digits) in GATE_FIGURES.items()])
+        for gate, title in GATES.items()
+        if any(f"{name}_{gate}" in figures for name in GATE_FIGURES)
+    ]
+
+
+def score_basis(scores: Row) -> str:
+    text = (
+        f"{scores['patients']} unseen patients. Of their {scores['slices']:,} slices with a ventricle in either mask, "
+        f"{scores['slices_unreliable']:,} were unreliable; {scores['slices_empty_in_both']:,} more were empty in both."
+    )
+    if scores["hearts_missed"] or scores["patients_without_ef"]:
+        text += (
+            f" No heart was found in {scores['hearts_missed']} exams, which score a Dice of 0, and "
+            f"{scores['patients_without_ef']} got no EF. The errors cover only what was measured."
+        )
+    return text
+
+
+def finding(pair: Row) -> str:
+    """What a difference between two arms shows, by its interval over patients."""
+    if pair["low"] is None:
+        return "too few patients"
+    return "better" if pair["low"] > 0 else "worse" if pair["high"] < 0 else "no clear effect"

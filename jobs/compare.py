@@ -1,0 +1,6 @@
+"""ray job submit -- python jobs/compare.py DATA --labels MAP --out DIR"""
+
+from cardiqc_ray.cli.app import main
+
+if __name__ == "__main__":
+    main("compare")

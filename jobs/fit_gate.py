@@ -1,0 +1,6 @@
+"""ray job submit -- python jobs/fit_gate.py TRAIN --test TEST --out DIR"""
+
+from cardiqc_ray.cli.app import main
+
+if __name__ == "__main__":
+    main("fit-gate")

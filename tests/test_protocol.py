@@ -1,0 +1,209 @@
+"""`train`, `evaluate` and `compare` from end to end, at a size that learns nothing."""
+
+import json
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+from cardiqc_ray.commands import train as train_command
+from cardiqc_ray.commands.compare import compare
+from cardiqc_ray.commands.fit_gate import fit_gate
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.io.settings import read_config
+from cardiqc_ray.models.bundle import CARD, open_bundle
+from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.training import networks
+from cardiqc_ray.training.slice_dice import DiceTrial
+from tests.browser import MARKUP
+from tests.support import BIN, ROOT, in_process, run_watched, save_patient, trials_in_process
+
+SMOKE = ROOT / "configs/smoke.yaml"
+PATIENTS = [f"secret{number}" for number in range(6)]
+
+
+def save(root, name, seed):
+    save_patient(root / name, *replace(Heart.random(seed), slices=5).render(), group=MARKUP)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("labelled")
+    for seed, name in enumerate(PATIENTS):
+        save(root, name, seed)
+    return root
+
+
+def leave_ray_out(monkeypatch):
+    monkeypatch.setattr("cardiqc_ray.commands.workers.run_trials", trials_in_process)
+    monkeypatch.setattr("cardiqc_ray.commands.workers.through_models", in_process)
+
+
+@pytest.fixture(scope="module")
+def watched(data, tmp_path_factory):
+    """A bundle whose detector waits for the labels, and whose segmenters stop early.
+
+    With it come the patients whose pixels each set of weights was given, and those that it was run on.
+    """
+    folder, given, run_on, lessons = tmp_path_factory.mktemp("watched"), {}, defaultdict(set), []
+    config = SMOKE.read_text().replace("detector:", "detector:\n  slices: high")
+    (folder / "config.yaml").write_text(config.replace("16}\n  schedule: {", "16}\n  schedule: {patience: 1, "))
+    pool, learn, score = networks.Pool, networks.NetworkTrial.__call__, DiceTrial._case
+
+    def noting_pool(cases, *rest, **named):
+        lessons.extend(case.patient for case in cases if not case.synthetic)
+        return pool(cases, *rest, **named)
+
+    def noting_trial(trial, *rest):
+        lessons.clear()
+        learn(trial, *rest)
+        given[trial.weights()] = set(lessons)
+
+    def noting_dice(trial, case, segment):
+        for source in trial.sources:
+            run_on[source.weights()].add(case.patient)
+        return score(trial, case, segment)
+
+    def noting_models(session, items, read, build, resources):
+        for _, team, exposure in items:
+            own = build.args[1][team]
+            for weights in (own.detector, own.cleaner, *(one for fold in own.segmenters for one in fold)):
+                run_on[weights].add(exposure.case.patient)
+        return in_process(session, items, read, build, resources)
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        leave_ray_out(monkeypatch)
+        monkeypatch.setattr(networks, "Pool", noting_pool)
+        monkeypatch.setattr(networks.NetworkTrial, "__call__", noting_trial)
+        monkeypatch.setattr(DiceTrial, "_case", noting_dice)
+        monkeypatch.setattr("cardiqc_ray.commands.workers.through_models", noting_models)
+        train_command.train(data, "lvnc", folder / "bundle", config=folder / "config.yaml")
+    return folder, given, run_on
+
+
+def split_of(bundle):
+    return json.loads((bundle / "private/split.json").read_text())
+
+
+def test_no_network_is_run_on_a_patient_that_it_learnt_from(watched):
+    _, given, run_on = watched
+    assert len(given) == 2 * 2 + 3 + 3
+    assert run_on.keys() == given.keys()
+    assert set().union(*run_on.values()) == set(PATIENTS)
+    for weights, patients in given.items():
+        assert patients
+        assert not patients & run_on[weights]
+
+
+def test_nothing_in_a_bundle_but_its_scores_depends_on_a_test_patient(watched, data, tmp_path, monkeypatch):
+    """Training again from the same checkpoints also shows that no finished trial runs twice."""
+    first, again = watched[0] / "bundle", tmp_path / "bundle"
+    other = shutil.copytree(data, tmp_path / "data")
+    save(other, *split_of(first)["test"], seed=77)
+    shutil.copytree(first, again, ignore=shutil.ignore_patterns("bundle.json", "*.safetensors", "*.skops"))
+    leave_ray_out(monkeypatch)
+    monkeypatch.setattr(networks, "fit", None)
+    train_command.train(other, "lvnc", again, config=watched[0] / "config.yaml")
+    before, after = (open_bundle(folder).index for folder in (first, again))
+    assert (before.gate, before.development) == (after.gate, after.development)
+    assert before.scores != after.scores
+    tables = [pd.read_parquet(folder / train_command.OUT_OF_FOLD) for folder in (first, again)]
+    pd.testing.assert_frame_equal(*tables)
+    with pytest.raises(UsageError, match="finished bundle"):
+        train_command.train(other, "lvnc", again, config=SMOKE)
+
+
+def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypatch):
+    """Each patient has an area of their own, so the scaler's input says whose rows it got."""
+    rng, calls = np.random.default_rng(0), []
+    for name, patients in (("train", range(10)), ("test", range(10, 13))):
+        rows = pd.DataFrame({"patient": np.repeat(patients, 6)}).assign(lv_area=lambda own: own["patient"])
+        for column in ("position", "lv_confidence", "cavity_confidence", "cavity_area"):
+            rows[column] = rng.random(len(rows))
+        rows.assign(quality=np.where(rows["position"] > 0.5, "low", "high")).to_parquet(tmp_path / f"{name}.parquet")
+    transform = StandardScaler.transform
+
+    def fitting(scaler, features, *rest, **named):
+        scaler.taught = set(features[:, 2])
+        return transform(scaler.fit(features), features)
+
+    def scoring(scaler, features, *rest):
+        calls.append((scaler.taught, set(features[:, 2])))
+        return transform(scaler, features)
+
+    leave_ray_out(monkeypatch)
+    monkeypatch.setattr(StandardScaler, "fit_transform", fitting)
+    monkeypatch.setattr(StandardScaler, "transform", scoring)
+    search = fit_gate(tmp_path / "train.parquet", tmp_path / "test.parquet", tmp_path / "out", config=SMOKE)
+    assert len(calls) == 4 * (5 + 1)
+    assert not any(taught & scored for taught, scored in calls)
+    scores = pd.read_parquet(tmp_path / "out/scores.parquet")
+    assert scores["chosen"].tolist() == [True, False, False, False]
+    assert scores["cv_macro_f1"].is_monotonic_decreasing
+    assert scores["test_macro_f1"][0] > 0.85
+    assert not search.notes
+    with pytest.raises(UsageError, match="in both TRAIN and TEST"):
+        fit_gate(tmp_path / "train.parquet", tmp_path / "train.parquet", tmp_path / "out")
+
+
+def test_compare_trains_each_arm_on_its_own_slices(watched, data, tmp_path, monkeypatch):
+    bundle, pools, pool = shutil.copytree(watched[0] / "bundle", tmp_path / "bundle"), [], networks.Pool
+    for name in (train_command.OUT_OF_FOLD, train_command.TEST):
+        table = pd.read_parquet(bundle / name)
+        table.assign(risk_keep=table["slice_index"] < 3).to_parquet(bundle / name)
+
+    def noting_pool(cases, enhancement, selection, evenly):
+        pools.append(({case.patient for case in cases}, enhancement.filters, np.array(list(selection.values()))))
+        return pool(cases, enhancement, selection, evenly)
+
+    leave_ray_out(monkeypatch)
+    monkeypatch.setattr(networks, "Pool", noting_pool)
+    result = compare(data, "lvnc", tmp_path / "out", bundle=bundle, config=SMOKE)
+    patients, filters, (raw, enhanced, filtered, random, *_) = zip(*pools, strict=True)
+    assert set().union(*patients) == set(PATIENTS) - set(split_of(bundle)["test"])
+    assert filters == (False, True, True, True) * 2
+    assert raw.size == enhanced.size == 0
+    assert filtered.sum((0, 1)).tolist() == [10, 10, 10, 0, 0]
+    assert random.sum() == 30
+    assert random[..., 3:].any()
+    assert "rejected 20 of their 50 slices" in result.basis
+    assert set(pd.read_parquet(tmp_path / "out/slices.parquet")["slice_index"]) == {1, 2}
+    assert {pair["slices"] for pair in result.pairs if pair["structure"] == "myocardium"} == {4}
+    page = (tmp_path / "out/index.html").read_text()
+    assert "secret" not in page
+    assert MARKUP not in page
+    assert "&lt;script" in page
+
+    other = shutil.copytree(data, tmp_path / "data")
+    save(other, PATIENTS[0], seed=77)
+    with pytest.raises(UsageError, match="trained on other scans"):
+        compare(other, "lvnc", tmp_path / "out", bundle=bundle, config=SMOKE)
+
+
+def test_train_and_evaluate_on_ray_stay_on_this_machine(data, tmp_path):
+    (tmp_path / "groups.csv").write_text("patient,group\n" + "".join(f"{name},LVNC\n" for name in PATIENTS))
+    arguments = [data, "--labels", "lvnc", "--groups", "groups.csv", "--out"]
+    output = run_watched([BIN / "cardiqc", "train", *arguments, "bundle", "--config", SMOKE], tmp_path)
+    assert "detector: step 3 of 3" in output
+    bundle = open_bundle(tmp_path / "bundle")
+    assert (bundle.index.trabeculae, bundle.index.recipe) == ("labelled", read_config(SMOKE).recipe)
+    assert "1 unseen patients" in (tmp_path / "bundle" / CARD).read_text()
+    assert list(bundle.index.scores["groups"]) == ["LVNC"]
+    shared = [path for path in (tmp_path / "bundle").rglob("*") if path.is_file() and "private" not in path.parts]
+    assert not any(b"secret" in path.read_bytes() for path in shared)
+
+    output = run_watched([BIN / "cardiqc", "evaluate", *arguments, "scores", "--bundle", "bundle"], tmp_path)
+    assert "5 patients that the bundle was trained or calibrated on were left out" in output
+    assert "secret" not in (tmp_path / "scores/index.html").read_text()
+    assert (
+        list(pd.read_parquet(tmp_path / "scores/private/names.parquet")["name"])
+        == split_of(tmp_path / "bundle")["test"]
+    )
+    assert (
+        json.loads((tmp_path / "scores/scores.json").read_text())["figures"].items()
+        <= bundle.index.scores["figures"].items()
+    )
