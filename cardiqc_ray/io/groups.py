@@ -1,29 +1,39 @@
 """The table that gives each patient a diagnostic group."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 
 from cardiqc_ray.core.errors import UsageError
 
-_KEY_COLUMNS = ("patient", "patientid", "folder", "id")
+# After our own names come those in the tables of M&Ms and M&Ms-2.
+_KEY_COLUMNS = ("patient", "patient id", "folder", "id", "external code", "subject code")
+_GROUP_COLUMNS = ("group", "pathology", "disease")
 
 
 def read_groups(path: Path) -> dict[str, str]:
     """{folder or patient ID: group}, from a CSV file with a column `group` and one of `patient`, `folder` or `id`."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"--groups {path}: {error.strerror}.") from error
+    return read_columns(content, str(path), _KEY_COLUMNS, _GROUP_COLUMNS)
+
+
+def read_columns(content: bytes, path: str, keys: Sequence[str], values: Sequence[str]) -> dict[str, str]:
+    """One column of a CSV file by another. Each is the first of these names that the header has."""
+    try:
+        lines = content.decode("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError as error:
         raise UsageError(f'{path} isn\'t UTF-8 text. Save it as "CSV UTF-8".') from error
     try:
-        start, delimiter, key, group = _find_header(lines, path)
+        start, delimiter, key, value = _find_header(lines, path, keys, values)
         reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
         width = len(next(reader))
         rows = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise UsageError(f"{path} isn't valid CSV: {error}.") from error
-    groups: dict[str, str] = {}
+    table: dict[str, str] = {}
     for line, cells in rows:
         if any(cells[width:]):
             raise UsageError(
@@ -31,21 +41,23 @@ def read_groups(path: Path) -> dict[str, str]:
             )
         cells += [""] * width
         name = cells[key].replace("\\", "/").strip("/")
-        if name and cells[group] and groups.setdefault(name, cells[group]) != cells[group]:
-            raise UsageError(f"{path}, line {line}: this patient was given another group above.")
-    if not groups:
-        raise UsageError(f"{path} gives no patient a group.")
-    return groups
+        if name and cells[value] and table.setdefault(name, cells[value]) != cells[value]:
+            raise UsageError(f"{path}, line {line}: this {keys[0]} was given another {values[0]} above.")
+    if not table:
+        raise UsageError(f"{path} gives no {keys[0]} a {values[0]}.")
+    return table
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str, int, int]:
+def _find_header(lines: list[str], path: str, keys: Sequence[str], values: Sequence[str]) -> tuple[int, str, int, int]:
     """The header's line, which may lie below a title; its delimiter; and the places of its two columns."""
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
-            names = [
-                "".join(filter(str.isalpha, cell.lower())) for cell in next(csv.reader([line], delimiter=delimiter), [])
-            ]
-            keys = [names.index(name) for name in _KEY_COLUMNS if name in names]
-            if keys and names.count("group") == 1:
-                return number, delimiter, keys[0], names.index("group")
-    raise UsageError(f'{path} needs a header with one column "group", and one named "patient", "folder" or "id".')
+            names = list(map(_letters, next(csv.reader([line], delimiter=delimiter), [])))
+            key, value = ([name for name in map(_letters, column) if name in names] for column in (keys, values))
+            if key and value and names.count(value[0]) == 1:
+                return number, delimiter, names.index(key[0]), names.index(value[0])
+    raise UsageError(f'{path} needs a header with one column "{values[0]}", and one named "{keys[0]}".')
+
+
+def _letters(cell: str) -> str:
+    return "".join(filter(str.isalpha, cell.lower()))

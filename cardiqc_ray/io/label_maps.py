@@ -28,8 +28,8 @@ class Legend:
 
     def translate(self, mask: Array) -> LabelMap:
         meanings = {0: Label.BACKGROUND, **self.meanings}
-        values = np.zeros(mask.shape, np.uint8)
-        for value in np.unique(mask).tolist():
+        values = np.full(mask.shape, meanings[0], np.uint8)
+        for value in np.unique(mask[mask != 0]).tolist():
             if value not in meanings:
                 raise BadInput(
                     f'the mask has the value {value:g}, which the label map "{self.name}" doesn\'t define. '

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -15,7 +15,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs
 from cardiqc_ray.core.manifest import Manifest, Source, StackRef
-from cardiqc_ray.core.types import Array, Grid
+from cardiqc_ray.core.types import Array, Grid, Stack
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.masks import named_like_mask
 from cardiqc_ray.io.nifti import nifti_stem, read_header, read_nifti
@@ -46,17 +46,43 @@ class Reference:
         return hashlib.sha256(self.values.astype(np.float32).tobytes() + self.labelled.tobytes()).hexdigest()[:16]
 
 
-class References:
+class Pairing:
     """A mask belongs to the image whose path it has, once words such as `gt`, `labels` and `images` are taken out."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._store, self._masks = store, defaultdict[_Key, list[tuple[int, Source]]](list)
-        for source in filter(_may_pair, manifest.stamps):
+    def __init__(self, files: Collection[Source], images: Iterable[Source] | None = None) -> None:
+        """Without `images`, they are all the files that aren't another's mask."""
+        files = list(filter(_may_pair, files))
+        self._masks = defaultdict[_Key, list[tuple[int, Source]]](list)
+        for source in files:
             key, mask_words = _parse(_stem(source), is_nifti(source))
             if mask_words:
                 self._masks[key].append((mask_words, source))
-        images = {source for ref in manifest.stacks for source in ref.sources if _may_pair(source)}
-        self._claims = Counter(mask for image in images for mask in self._candidates(image))
+        if images is None:
+            images = set(files).difference(*map(self._candidates, files))
+        self.images = set(filter(_may_pair, images))
+        self._claims = Counter(mask for image in self.images for mask in self._candidates(image))
+
+    def mask_of(self, image: Source) -> Source | None:
+        masks = self._candidates(image)
+        if len(masks) > 1:
+            raise BadInput(f"ambiguous: {len(masks)} files are named like its reference mask. Keep one")
+        if any(self._claims[mask] > 1 for mask in masks):
+            raise BadInput("ambiguous: its reference mask is named like that of another image too")
+        return next(iter(masks), None)
+
+    def _candidates(self, image: Source) -> set[Source]:
+        stem = _stem(image)
+        channel = _FIRST_CHANNEL.fullmatch(stem)
+        named = (_parse(name, is_nifti(image)) for name in ([stem, channel[1]] if channel else [stem]))
+        return {mask for key, own in named for mask_words, mask in self._masks.get(key, ()) if mask_words > own}
+
+
+class References:
+    """The masks of a manifest's stacks."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        images = (source for ref in manifest.stacks for source in ref.sources)
+        self._store, self._mask_of = store, Pairing(manifest.stamps, images).mask_of
 
     def read(self, ref: StackRef, frame: int, not_slices: Collection[int] = ()) -> Reference:
         """The mask of the source's `frame`. `not_slices` are the stack's sources that turned out to be masks."""
@@ -70,20 +96,6 @@ class References:
             raise NotOurs("the reference mask is blank in every slice")
         return reference
 
-    def _candidates(self, image: Source) -> set[Source]:
-        stem = _stem(image)
-        channel = _FIRST_CHANNEL.fullmatch(stem)
-        named = (_parse(name, is_nifti(image)) for name in ([stem, channel[1]] if channel else [stem]))
-        return {mask for key, own in named for mask_words, mask in self._masks.get(key, ()) if mask_words > own}
-
-    def _mask_of(self, image: Source) -> Source | None:
-        masks = self._candidates(image)
-        if len(masks) > 1:
-            raise BadInput(f"ambiguous: {len(masks)} files are named like its reference mask. Keep one")
-        if any(self._claims[mask] > 1 for mask in masks):
-            raise BadInput("ambiguous: its reference mask is named like that of another image too")
-        return next(iter(masks), None)
-
     def _of_nifti(self, ref: StackRef, frame: int) -> Reference:
         images = ref.sources[:-1] if ref.ed_es else ref.sources
         image = next((one for one in images if len(images) == 1 or acdc.frame_of(one.name) == frame), None)
@@ -96,13 +108,8 @@ class References:
             raise NotOurs(_NO_MASK)
         with _in_mask():
             mask = read_nifti(self._store, source)
-        if len(mask.pixels) != frames:
-            raise BadInput(f"the reference mask has {len(mask.pixels)} frames and its image {frames}")
-        # A mask that states no spacing may have been given another slice axis than its image.
-        in_file = np.moveaxis(mask.pixels, 1, 3 - mask.grid.slice_axis)
-        values = np.moveaxis(in_file, 3 - header.grid.slice_axis, 1)
-        check_shape(values.shape[1:], header.shape[1:])
-        _check_place(mask.grid, header.grid)
+        values = laid_over(mask, (frames, *header.shape[1:]), header.grid)
+        check_place(mask.grid, header.grid)
         drawn = [k for k, volume in enumerate(values) if volume.min() != volume.max()]
         if frames > 1 and drawn and frame not in drawn:
             raise NotOurs(f"the reference mask labels other frames than frame {frame}, which was segmented")
@@ -123,6 +130,24 @@ class References:
         blank = np.zeros(shapes.pop(), np.uint8)
         values = np.concatenate([found[source] if source else blank for source in sources])
         return Reference(values, np.repeat([source is not None for source in sources], pages), tuple(found))
+
+
+def laid_over(mask: Stack, shape: tuple[int, ...], grid: Grid) -> Array:
+    """A NIfTI mask's values on the axes of an image of this `shape` and `grid`, if its size and spacing are those."""
+    if len(mask.pixels) != shape[0]:
+        raise BadInput(f"the reference mask has {len(mask.pixels)} frames and its image {shape[0]}")
+    # A mask that states no spacing may have been given another slice axis than its image.
+    in_file = np.moveaxis(mask.pixels, 1, 3 - mask.grid.slice_axis)
+    values = np.moveaxis(in_file, 3 - grid.slice_axis, 1)
+    check_shape(values.shape[1:], shape[1:])
+    if mask.grid.spacing and grid.spacing and not np.allclose(mask.grid.spacing, grid.spacing, rtol=0.01):
+        raise BadInput("the reference mask has another spacing than its image")
+    return values
+
+
+def is_role(word: str) -> bool:
+    """Whether it says only what a file is, an image or a mask, and not whose."""
+    return not _parse(word.casefold(), True)[0][1]
 
 
 def check_shape(mask: tuple[int, ...], image: tuple[int, ...]) -> None:
@@ -155,10 +180,8 @@ def _in_mask() -> Iterator[None]:
         raise BadInput(f"the reference mask can't be used: {error}") from None
 
 
-def _check_place(mask: Grid, image: Grid) -> None:
+def check_place(mask: Grid, image: Grid) -> None:
     """Scripts often save a mask with no geometry, so only what both files state is compared."""
-    if mask.spacing and image.spacing and not np.allclose(mask.spacing, image.spacing, rtol=0.01):
-        raise BadInput("the reference mask has another spacing than its image")
     own, theirs = _placements(mask), _placements(image)
     if own and theirs and not any(_alike(one, other) for one in own for other in theirs):
         raise BadInput("the reference mask has another orientation or origin than its image")

@@ -1,96 +1,145 @@
 """Labelled scans, read and checked before any training starts."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
-from cardiqc_ray.core.manifest import Source
-from cardiqc_ray.core.types import Array, Label, LabelMap
-from cardiqc_ray.io import acdc
+from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
+from cardiqc_ray.core.types import Label, Phase, Stack
 from cardiqc_ray.io.label_maps import Legend
+from cardiqc_ray.io.labelled.frames import Frame, FrameReader
+from cardiqc_ray.io.labelled.layouts import ACDC, Exam, Findings, find_exams
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.nifti import nifti_stem, read_nifti
+from cardiqc_ray.io.nifti import affine_of, nifti_stem
 from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.walk import natural
-from cardiqc_ray.methods.shapes import ring_closure
 from cardiqc_ray.training.cases import Case
+from cardiqc_ray.training.data_check import cavity_size, check_frame, check_phases, has_ventricle
+from cardiqc_ray.training.repeats import without_repeats
+
+__all__ = ["PARTLY_LABELLED", "Dataset", "read_cases", "read_dataset", "without_repeats"]
+
+# The flag of a stack that lacks slices, so that its volumes aren't the heart's.
+PARTLY_LABELLED = "partly_labelled"
+_SLICES_FOR_AN_EF = 3
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The cases with their masks as drawn, the layouts that they came in, and what else was there."""
+
+    cases: list[Case]
+    layouts: list[str]
+    left_aside: Counter[str]
 
 
 def read_cases(root: Location, legend: Legend, groups: Mapping[str, str] | None = None) -> list[Case]:
-    """Every patient folder in ACDC's layout under `root`. One error names all that are at fault."""
+    """Every labelled exam under `root`, with trabeculae derived where `legend` has none."""
+    cases = read_dataset(root, legend, groups).cases
+    return cases if legend.has_trabeculae else [case.with_derived_trabeculae() for case in cases]
+
+
+def read_dataset(root: Location, legend: Legend, groups: Mapping[str, str] | None = None) -> Dataset:
+    """One error names every file that is at fault."""
     if not {Label.COMPACT, Label.CAVITY} <= set(legend.meanings.values()):
         raise UsageError(f'The label map "{legend.name}" must give a value for the myocardium and one for the cavity.')
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
-    cases, faults, folders = [], [], defaultdict[str, list[str]](list)
-    for source, _ in Store(root).files():
-        path = PurePosixPath(source.path)
-        folders[str(path.parent)].append(path.name)
-    for folder, names in sorted(folders.items(), key=lambda entry: natural(entry[0])):
-        if acdc.INFO in names:
-            patient, place = (root.resolve().name, root) if folder == "." else (folder, root / folder)
-            try:
-                cases.append(_read_case(patient, Store(place), names, legend))
-            except InputError as error:
-                faults.append(f"{patient}: {error}.")
-    if faults:
-        raise CardiqcError("\n".join(faults))
+    store, findings = Store(root), Findings()
+    exams = find_exams(store, findings)
+    if groups and exams:
+        exams = _with_groups(exams, groups)
+    cases = [case for exam in exams for case in _cases(exam, FrameReader(store, legend, findings))]
+    if findings.faults:
+        raise CardiqcError("\n".join(findings.faults))
     if not cases:
         raise CardiqcError(
-            f"{root} holds no labelled patients. Each needs a folder with {acdc.INFO}, "
-            "and NAME_frameNN.nii.gz with NAME_frameNN_gt.nii.gz for ED and for ES."
+            f"{root} holds no labelled patients. It needs NIfTI images or pictures with masks named like them: "
+            "a.nii.gz and a_gt.nii.gz, say, or images/patient1/7.png and masks/patient1/7.png."
         )
-    if not legend.has_trabeculae:
-        return [case.with_derived_trabeculae() for case in cases]
-    if not any(labels.count(Label.TRABECULAE) for case in cases for labels in case.labels):
+    if legend.has_trabeculae and not any(labels.count(Label.TRABECULAE) for case in cases for labels in case.labels):
         raise UsageError(f'The label map "{legend.name}" has trabeculae, but no mask does. Pass a map without them.')
-    return cases
+    return Dataset(list(_named_apart(cases)), sorted({exam.layout for exam in exams}), findings.left_aside)
 
 
-def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
-    """Each exam once, and {repeat: the patient whose images it repeats}.
-
-    One exam under two names, as ACDC's patient074 and patient076 are, could fall on both sides of a split.
-    """
-    owners: dict[str, str] = {}
-    repeats = {}
-    for case in cases:
-        if original := next((owners[mark] for mark in case.fingerprints if mark in owners), None):
-            repeats[case.patient] = original
-        owners |= dict.fromkeys(case.fingerprints, original or case.patient)
-    return [case for case in cases if case.patient not in repeats], repeats
-
-
-def _read_case(patient: str, store: Store, files: list[str], legend: Legend) -> Case:
-    info = acdc.read_info(store, Source(acdc.INFO))
-    names = [name for name in files if not name.startswith(".") and not acdc.is_cine(name)]
-    images = acdc.choose_images(info, [Source(name) for name in names])
-    stack = acdc.read_patient(store, images, info.ed_es)
-    by_stem = {nifti_stem(name): name for name in names}
-    labels = []
-    for (name, _), volume in zip(images, stack.pixels, strict=True):
-        if not np.isfinite(volume).all() or volume.min() == volume.max():
-            raise BadInput(f"{name} is constant, or has pixels that aren't numbers")
-        if (mask := by_stem.get(f"{nifti_stem(name)}_gt")) is None:
-            raise BadInput(f"{name} has no mask named {nifti_stem(name)}_gt.nii.gz")
-        try:
-            labels.append(_checked(read_nifti(store, Source(mask)).pixels, volume, legend))
-        except InputError as error:
-            raise BadInput(f"{mask}: {error}") from error
-    return Case(patient, patient, info.group, stack, tuple(labels))
-
-
-def _checked(mask: Array, volume: Array, legend: Legend) -> LabelMap:
-    if mask.shape != (1, *volume.shape):
-        raise BadInput(f"the mask's shape {mask.shape[:0:-1]} isn't its image's {volume.shape[::-1]}")
-    labels = legend.translate(mask[0])
-    if not labels.cavity.any() or not labels.myocardium.any():
-        raise BadInput(f'under the label map "{legend.name}", the mask lacks a cavity or a myocardium')
-    if ring_closure(labels) < 0.6 or volume[labels.cavity].mean() <= volume[labels.myocardium].mean():
-        raise BadInput(
-            f'under the label map "{legend.name}", the myocardium doesn\'t surround a brighter cavity. Check --labels'
+def _with_groups(exams: Sequence[Exam], groups: Mapping[str, str]) -> list[Exam]:
+    """A group given for one exam holds for the patient's others."""
+    given = [next((groups[alias] for alias in _aliases(exam) if alias in groups), None) for exam in exams]
+    if not any(given):
+        raise UsageError(
+            f'The table of groups matches no patient. It has names such as "{next(iter(groups))}", '
+            f'and the data such as "{exams[0].patient}".'
         )
-    return labels
+    of_patient = {exam.patient: group for exam, group in zip(exams, given, strict=True) if group}
+    return [
+        replace(exam, group=group or of_patient.get(exam.patient, exam.group))
+        for exam, group in zip(exams, given, strict=True)
+    ]
+
+
+def _aliases(exam: Exam) -> Iterator[str]:
+    """The most particular first. Spreadsheets drop the zeros that a number begins with."""
+    files = [PurePosixPath(volume.pairs[0].image.path) for volume in exam.volumes]
+    for path in (*files, *map(PurePosixPath, (*(volume.name for volume in exam.volumes), exam.name, exam.patient))):
+        yield from (str(path), path.name, nifti_stem(path.name) or path.name)
+    if exam.patient.isdecimal():
+        yield str(int(exam.patient))
+    yield from (name for path in files for folder in path.parents for name in (str(folder), folder.name))
+
+
+def _cases(exam: Exam, read: FrameReader) -> list[Case]:
+    frames, findings = [], read.findings
+    for frame in (frame for volume in exam.volumes for frame in read(exam, volume)):
+        if not has_ventricle(frame) and (exam.exported or not frame.whole or len(frame.labels) == 1):
+            findings.left_aside["frames with no ventricle in their labelled slices"] += 1
+            continue
+        with findings.about(frame.files):
+            check_frame(frame, read.legend)
+            frames.append(frame)
+    if len(frames) == 2:
+        # Where the files don't name the phases, ED is the fuller.
+        ed, es = sorted(frames, key=lambda one: (one.phase != Phase.ED, one.phase == Phase.ES, -cavity_size(one)))
+        with findings.about(f"{ed.files} and {es.files}"):
+            if _are_phases(ed, es):
+                check_phases(ed, es)
+                return [_case(exam, exam.name, {Phase.ED: ed, Phase.ES: es})]
+            if exam.layout == ACDC and ed.whole and es.whole and not _on_one_grid(ed, es):
+                raise BadInput("their images differ in size, spacing or position")
+    return [_case(exam, frame.name or exam.name, {Phase.SINGLE: frame}) for frame in frames]
+
+
+def _are_phases(ed: Frame, es: Frame) -> bool:
+    """Of one beat, and each with all its slices: an EF from part of a ventricle would look like any other."""
+    numbered = None not in (ed.number, es.number) and not (ed.phase or es.phase)
+    told_apart = (ed.phase, es.phase) == (Phase.ED, Phase.ES) or numbered
+    return told_apart and ed.whole and es.whole and len(ed.labels) >= _SLICES_FOR_AN_EF and _on_one_grid(ed, es)
+
+
+def _on_one_grid(one: Frame, other: Frame) -> bool:
+    return (
+        (one.pixels.shape, one.places) == (other.pixels.shape, other.places)
+        and np.allclose(one.grid.spacing or 0, other.grid.spacing or 0, rtol=1e-3)
+        and np.allclose(affine_of(one.grid), affine_of(other.grid), atol=0.01)
+    )
+
+
+def _case(exam: Exam, name: str, phases: Mapping[Phase, Frame]) -> Case:
+    frames = list(phases.values())
+    stack = Stack(
+        np.stack([frame.pixels for frame in frames]),
+        frames[0].grid,
+        tuple(k if frame.number is None else frame.number for k, frame in enumerate(frames)),
+        {phase: k for k, phase in enumerate(phases)},
+        () if frames[0].whole else (PARTLY_LABELLED,),
+    )
+    return Case(name, exam.patient, exam.group, stack, tuple(frame.labels for frame in frames))
+
+
+def _named_apart(cases: Sequence[Case]) -> Iterator[Case]:
+    """Files may differ only in what a name leaves out, such as their format."""
+    uses = Counter[str]()
+    for case in cases:
+        uses[case.name] += 1
+        yield case if uses[case.name] == 1 else replace(case, name=f"{case.name} #{uses[case.name]}")

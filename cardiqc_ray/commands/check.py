@@ -1,0 +1,47 @@
+"""`cardiqc check`: what `train` does to the data first, and nothing else. It needs neither Ray nor a model."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.io.groups import read_groups
+from cardiqc_ray.io.label_maps import read_legend
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.training.dataset import read_dataset, without_repeats
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """What training would use: repeats are in none of the counts. `patients` has the names of each one's exams."""
+
+    layouts: list[str]
+    patients: dict[str, list[str]]
+    exams_with_both_phases: int
+    exams_without_spacing: int
+    slices: int
+    slices_with_ventricle: int
+    groups: Counter[str | None]
+    repeats: dict[str, str]
+    left_aside: Counter[str]
+
+
+def check(data: Location | str, labels: str, *, groups: Path | None = None) -> DataSummary:
+    """Raises one error that names every file at fault."""
+    dataset = read_dataset(locate(data), read_legend(labels), read_groups(groups) if groups else None)
+    cases, repeats = without_repeats(dataset.cases)
+    patients: dict[str, list[str]] = {}
+    for case in cases:
+        patients.setdefault(case.patient, []).append(case.name)
+    masks = [mask for case in cases for mask in case.labels]
+    return DataSummary(
+        dataset.layouts,
+        patients,
+        sum(Phase.ED in case.stack.phases for case in cases),
+        sum(case.stack.grid.spacing is None for case in cases),
+        sum(map(len, masks)),
+        sum(int(mask.ventricle.any((1, 2)).sum()) for mask in masks),
+        Counter({case.patient: case.group for case in cases}.values()),
+        repeats,
+        dataset.left_aside,
+    )

@@ -1,0 +1,1 @@
+"""Images with their reference masks, in the layouts that data sets come in."""

@@ -1,0 +1,147 @@
+"""Whether a reference mask was drawn on its image, judged with no model.
+
+The limits lie well below the least that sound masks reach: docs/labelled-data.md has both.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.types import Array, Label, LabelMap
+from cardiqc_ray.methods.shapes import ring_closure
+
+# Slices are resampled so that the ventricle is this wide at its widest, whatever the pixel size.
+_WIDTH, _SIDE, _REACH = 48, 92, 10
+_MIN_CLOSURE, _MIN_CONTRAST, _MIN_EDGE, _MAX_GAIN = 0.75, 0.3, 0.25, 1.12
+_PINCHED, _PINCHED_CONTRAST = 0.12, 0.6
+# A slice or two may be the base or the apex, where rings are open and edges faint.
+_ENOUGH_SLICES, _MIN_CLOSURE_OF_FEW = 3, 0.5
+# Flips are tried only below this, since each costs as much as the rest of the check.
+_DOUBTFUL_EDGE = 0.4
+_MOVES: dict[str, Callable[[Array], Array]] = {
+    "with its slices in reverse order": lambda values: values[::-1],
+    "flipped top to bottom": lambda values: values[:, ::-1],
+    "flipped left to right": lambda values: values[:, :, ::-1],
+    "turned by 180°": lambda values: values[:, ::-1, ::-1],
+    "with rows and columns swapped": lambda values: values.swapaxes(1, 2),
+}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Means over the slices that have both a cavity and a wall, weighted by the cavity's area.
+
+    `contrast` is the correlation, within the ventricle, of brightness with being cavity. `edge` is the image's
+    gradient across the cavity's contour, inwards, from −1 to 1; `best_edge` is that after moving the whole mask by
+    `shift` pixels. `evenness` is the wall's thickness where it is thinnest over that where it is thickest.
+    """
+
+    slices: int
+    contrast: float
+    edge: float
+    best_edge: float
+    shift: float
+    evenness: float
+
+
+def misfit(volume: Array, labels: LabelMap) -> str | None:
+    """What is wrong with a mask that has a cavity and a myocardium, if anything."""
+    fit, closure = measure_fit(volume, labels), ring_closure(labels[np.flatnonzero(labels.cavity.any((1, 2)))])
+    few = fit.slices < _ENOUGH_SLICES
+    if closure < (_MIN_CLOSURE_OF_FEW if few else _MIN_CLOSURE):
+        return (
+            f"the myocardium borders only {closure:.0%} of the cavity. "
+            "Check --labels, and that both contours were drawn on this image"
+        )
+    # A cavity that is clearly the darker shows a wrong label map, which no move would mend.
+    if not few and fit.contrast > -_MIN_CONTRAST:
+        if move := _better_move(volume, labels, fit):
+            return f"the mask would fit its image better {move}"
+        if fit.evenness < _PINCHED and fit.contrast < _PINCHED_CONTRAST:
+            return "the inner and outer contours cross, and the myocardium takes in blood"
+    if fit.contrast < (0 if few else _MIN_CONTRAST):
+        return (
+            "the cavity isn't clearly brighter than the myocardium. Check --labels, and that this is the image's mask"
+        )
+    if not few and fit.edge < _MIN_EDGE:
+        return "the cavity's contour doesn't follow the image's edges. Check that this is the image's mask"
+    return None
+
+
+def _better_move(volume: Array, labels: LabelMap, fit: Fit) -> str | None:
+    moved = {name: LabelMap(move(labels.values)) for name, move in _MOVES.items() if fit.edge < _DOUBTFUL_EDGE}
+    edges = {name: measure_fit(volume, one).edge for name, one in moved.items() if one.values.shape == volume.shape}
+    # A shift can mimic the true move, a little less well or a little better.
+    edges[f"moved by about {fit.shift:.0f} pixels"] = fit.best_edge - 0.01
+    best = max(edges, key=edges.__getitem__)
+    return best if edges[best] > max(_MAX_GAIN * fit.edge, _MIN_EDGE) else None
+
+
+def measure_fit(volume: Array, labels: LabelMap) -> Fit:
+    scale = _WIDTH / (2 * np.sqrt(np.count_nonzero(labels.values, (1, 2)).max() / np.pi))
+    rows = [
+        (
+            np.sum(cavity),
+            _contrast(image, cavity, ventricle),
+            _edges(image, cavity, ventricle),
+            _evenness(cavity, ventricle),
+        )
+        for image, cavity, ventricle in _crops(volume, labels, scale)
+    ]
+    if not rows:
+        return Fit(0, 0, 0, 0, 0, 0)
+    areas, *columns = zip(*rows, strict=True)
+    contrast, edges, evenness = (np.average(column, 0, areas) for column in columns)
+    # Contours are drawn, and turned into pixels, to about a pixel.
+    near = edges[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2].max()
+    shift = np.linalg.norm(np.subtract(np.unravel_index(edges.argmax(), edges.shape), _REACH)) / scale
+    return Fit(len(rows), float(contrast), float(near), float(edges.max()), float(shift), float(evenness))
+
+
+def _crops(volume: Array, labels: LabelMap, scale: float) -> Iterator[tuple[Array, Array, Array]]:
+    """The image, clipped at the brightness of blood; the share of each pixel that is cavity; and the ventricle."""
+    for pixels, values in zip(volume, labels.values, strict=True):
+        rows, columns = np.nonzero(values >= Label.CAVITY)
+        if not len(rows):
+            continue
+        matrix = np.array([[scale, 0, _SIDE / 2 - scale * columns.mean()], [0, scale, _SIDE / 2 - scale * rows.mean()]])
+        image, cavity, ventricle = (
+            cv2.warpAffine(one.astype(np.float32), matrix, (_SIDE, _SIDE), borderMode=cv2.BORDER_REPLICATE)
+            for one in (pixels, values >= Label.CAVITY, values > 0)
+        )
+        if 0 < np.count_nonzero(cavity > 0.5) < np.count_nonzero(ventricle > 0.5):
+            yield np.minimum(image, _ranked(image[cavity > 0.5], 0.75)), cavity, ventricle > 0.5
+
+
+def _contrast(image: Array, cavity: Array, ventricle: Array) -> float:
+    return float(np.corrcoef(image[ventricle], cavity[ventricle] > 0.5)[0, 1]) if np.ptp(image[ventricle]) else 0.0
+
+
+def _edges(image: Array, cavity: Array, ventricle: Array) -> Array:
+    """For every shift within reach. Strong gradients are levelled, or the edge of any fat would win."""
+    gradient, normals = _gradient(image), _gradient(cavity)[_REACH:-_REACH, _REACH:-_REACH]
+    strength = _length(gradient)
+    levelled = gradient / (strength + strength[ventricle].mean() + 1e-12)[..., None]
+    return cv2.matchTemplate(levelled, normals, cv2.TM_CCORR) / (_length(normals).sum() + 1e-12)
+
+
+def _gradient(image: Array) -> Array:
+    smooth = cv2.GaussianBlur(image, (0, 0), 1)
+    return np.dstack([cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)])
+
+
+def _length(vectors: Array) -> Array:
+    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2)
+
+
+def _evenness(cavity: Array, ventricle: Array) -> float:
+    rim = ventricle & ~cv2.erode(ventricle.astype(np.uint8), np.ones((3, 3), np.uint8), borderValue=0).astype(bool)
+    thickness = cv2.distanceTransform((cavity <= 0.5).astype(np.uint8), cv2.DIST_L2, 5)[rim]
+    return _ranked(thickness, 0.05) / max(_ranked(thickness, 0.95), 1)
+
+
+def _ranked(values: Array, share: float) -> float:
+    """A quantile. For so few values, NumPy's own is mostly overhead."""
+    return float(np.sort(values)[int(share * len(values))])
