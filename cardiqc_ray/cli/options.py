@@ -8,7 +8,7 @@ import typer
 Input = Annotated[
     str, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, one file, or s3://BUCKET/FOLDER.")
 ]
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder of labelled patients in ACDC's layout.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="Images with masks: ACDC, M&Ms, nnU-Net, NIfTI or PNG.")]
 Run = Annotated[str, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
 Labels = Annotated[
     str, typer.Option(metavar="MAP", help="What the masks' values mean: acdc, mnms, lvnc or a YAML file.")
