@@ -86,6 +86,12 @@ def test_the_stomach_loses_to_the_column_of_the_ventricle():
     ]
 
 
+def test_a_leaning_ventricle_is_followed_past_a_stomach_beneath_its_base():
+    column = [Detection(Box(100, 100 - 8 * k, 60 - 6 * k, 60 - 6 * k, 0.9 - k / 20)) for k in range(7)]
+    stomach = Detection(Box(100, 110, 50, 50, 0.7))
+    assert follow([[one] for one in column[:5]] + [[stomach, one] for one in column[5:]]) == column
+
+
 def test_a_slice_without_a_box_borrows_its_neighbours():
     crops = place_crops([Detection(), Detection(Box(10, 20, 40, 30)), Detection(Box(12, 22, 10, 10))], Cropping())
     assert [(crop.x, crop.side) for crop in crops] == [(10, 60), (10, 60), (12, pytest.approx(44))]

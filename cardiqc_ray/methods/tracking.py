@@ -8,33 +8,41 @@ from cardiqc_ray.core.types import Box, Detection
 from cardiqc_ray.methods.crop import Crop
 
 _PLAUSIBLE = 0.25
-# A box is in line with another if their centres are closer than this share of the other's side.
-_IN_LINE = 0.7
+# A box is in line with its neighbour if their centres are closer than this share of the ventricle's width.
+_IN_LINE = 0.45
 
 
 def follow(candidates: Sequence[Sequence[Detection]]) -> list[Detection]:
     """Choose among each slice's candidates, which come most confident first.
 
     In one slice the stomach or an atrium can look the better ventricle. The true one is the column
-    with the most confidence through the whole stack, and only boxes in line with it are taken.
+    with the most confidence through the whole stack, and it is followed from slice to slice.
     """
 
-    def in_line_with(anchor: Box) -> list[Detection]:
-        def near(box: Box | None) -> bool:
-            return box is not None and math.dist((box.x, box.y), (anchor.x, anchor.y)) < _IN_LINE * anchor.side
-
-        return [next((one for one in found if near(one.ventricle)), Detection()) for found in candidates]
+    def column_through(start: int, anchor: Box) -> list[Detection]:
+        column = [Detection()] * len(candidates)
+        for order in (range(start, len(candidates)), range(start, -1, -1)):
+            last = anchor
+            for k in order:
+                column[k] = next((one for one in candidates[k] if _near(one.ventricle, last, anchor.side)), Detection())
+                if (box := column[k].ventricle) and box.confidence >= _PLAUSIBLE:
+                    last = box
+        return column
 
     def support(column: list[Detection]) -> float:
         return sum(one.ventricle.confidence**2 for one in column if one.ventricle)
 
-    boxes = [one.ventricle for found in candidates for one in found if one.ventricle]
+    boxes = [(k, one.ventricle) for k, found in enumerate(candidates) for one in found if one.ventricle]
     if not boxes:
         return [Detection()] * len(candidates)
-    # The strongest column is drawn again about its own surest, largest box, in case a stray one led to it.
-    strongest = max(map(in_line_with, sorted(boxes, key=lambda box: -box.confidence)), key=support)
-    members = [one.ventricle for one in strongest if one.ventricle]
-    return in_line_with(max(members, key=lambda box: box.confidence**2 * box.side))
+    # The strongest column is drawn again from its own surest, largest box, in case a stray one led to it.
+    strongest = max((column_through(*one) for one in sorted(boxes, key=lambda one: -one[1].confidence)), key=support)
+    members = [(k, one.ventricle) for k, one in enumerate(strongest) if one.ventricle]
+    return column_through(*max(members, key=lambda one: one[1].confidence ** 2 * one[1].side))
+
+
+def _near(box: Box | None, other: Box, width: float) -> bool:
+    return box is not None and math.dist((box.x, box.y), (other.x, other.y)) < _IN_LINE * width
 
 
 def place_crops(detections: Sequence[Detection], config: Cropping) -> list[Crop] | None:
