@@ -11,7 +11,7 @@ from cardiqc_ray.core.types import Box, Detection, Label, LabelMap
 from cardiqc_ray.methods import image_metrics
 from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_shape
-from cardiqc_ray.methods.features import base_comes_first, stack_features
+from cardiqc_ray.methods.features import NOTHING_SEGMENTED, base_comes_first, stack_features
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.methods.phases import cavity_curve, find_phases
 from cardiqc_ray.methods.shapes import bounds, box_iou, decode, dice, ring_closure
@@ -141,7 +141,8 @@ def test_the_intensity_rule_finds_a_phantoms_trabeculae(rendered):
 def test_position_counts_from_the_base_in_either_order(rendered):
     labels = rendered[1][0]
     turned = LabelMap(labels.values[::-1])
-    forwards, backwards = (stack_features(one, base_comes_first([one])) for one in (labels, turned))
+    own = [NOTHING_SEGMENTED] * len(labels)
+    forwards, backwards = (stack_features(one, own, base_comes_first([one])) for one in (labels, turned))
     assert [row["position"] for row in forwards] == [k / 8 for k in range(8)]
     assert forwards == backwards[::-1]
     assert math.isclose(forwards[1]["relative_size"], 1)

@@ -45,12 +45,15 @@ class Spacing(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelMap:
-    """`Label` values on an image's grid. It is a type apart, so that nobody interpolates it."""
+    """`Label` values on an image's grid. It is a type apart, so that nobody interpolates it.
+
+    It compares with a label's plain value: NumPy would widen every byte to 64 bits to compare it with the enum.
+    """
 
     values: Array
 
     def count(self, *labels: Label) -> int:
-        return int(np.isin(self.values, labels).sum())
+        return sum(int(np.count_nonzero(self.values == label.value)) for label in labels)
 
     def __getitem__(self, slices: int | Array) -> "LabelMap":
         return LabelMap(self.values[slices])
@@ -60,16 +63,16 @@ class LabelMap:
 
     @property
     def ventricle(self) -> Array:
-        return self.values != Label.BACKGROUND
+        return self.values != Label.BACKGROUND.value
 
     @property
     def myocardium(self) -> Array:
-        return self.values == Label.COMPACT
+        return self.values == Label.COMPACT.value
 
     @property
     def cavity(self) -> Array:
         """All that the compact myocardium encloses: blood and trabeculae."""
-        return self.values >= Label.CAVITY
+        return self.values >= Label.CAVITY.value
 
 
 @dataclass(frozen=True)

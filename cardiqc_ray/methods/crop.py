@@ -9,6 +9,7 @@ import numpy as np
 from cardiqc_ray.core.config import Cropping
 from cardiqc_ray.core.types import Array, Box
 
+Window = tuple[slice, slice]
 # Points are (x, y, 1), measured from the image's corner. OpenCV measures from the first pixel's centre.
 _FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_CENTRES = np.linalg.inv(_FROM_CENTRES)
@@ -56,6 +57,20 @@ class Crop:
     def cut(self, image: Array) -> Array:
         return sample(image, self.to_image, (self.size, self.size), cv2.INTER_CUBIC)
 
-    def paste(self, values: Array, image_shape: tuple[int, ...], native_shape: tuple[int, ...]) -> Array:
-        """`values` (size, size, channels) on the native grid that the cropped image was resized from."""
-        return sample(values, np.linalg.inv(self.to_image) @ scaling(native_shape, image_shape), native_shape)
+    def paste(
+        self, values: Array, image_shape: tuple[int, ...], native_shape: tuple[int, ...], within: Window | None = None
+    ) -> Array:
+        """`values` (size, size, channels) on the native grid that the crop's image was resized from, or part of it."""
+        rows, columns = within or (slice(0, native_shape[0]), slice(0, native_shape[1]))
+        shift = np.array([[1, 0, columns.start], [0, 1, rows.start], [0, 0, 1]])
+        to_crop = np.linalg.inv(self.to_image) @ scaling(native_shape, image_shape) @ shift
+        return sample(values, to_crop, (rows.stop - rows.start, columns.stop - columns.start))
+
+    def footprint(self, box: Box, image_shape: tuple[int, ...], native_shape: tuple[int, ...]) -> Window:
+        """The native pixels that `paste` fills in part from a box of the crop. There is always one at least."""
+        to_native = scaling(image_shape, native_shape) @ self.to_image
+        centre, reach = to_native @ (box.x, box.y, 1), to_native @ (box.width / 2 + 1, box.height / 2 + 1, 0)
+        ends = np.array(native_shape[::-1])
+        start = np.clip(np.floor(centre - reach)[:2], 0, ends - 1).astype(int)
+        stop = np.clip(np.ceil(centre + reach)[:2], start + 1, ends).astype(int)
+        return slice(start[1], stop[1]), slice(start[0], stop[0])

@@ -5,6 +5,11 @@ import numpy as np
 
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.methods.bilateral import bilateral
+from cardiqc_ray.methods.clahe import clahe
+
+# Up to this diameter, OpenCV's own filter is as fast as ours.
+_QUICK_IN_OPENCV = 3
 
 
 def window(volume: Array, percentile: float) -> Array:
@@ -12,10 +17,20 @@ def window(volume: Array, percentile: float) -> Array:
 
     This is what makes a heart look the same in 8 bits, in 16 bits with bright fat, and in floats.
     """
-    low, high = np.percentile(volume, [100 - percentile, percentile])
+    values = volume.astype(np.result_type(volume.dtype, np.float32))
+    low, high = (_percentile(values, rank) for rank in (100 - percentile, percentile))
     if high <= low:
-        low, high = float(volume.min()), float(volume.max())
-    return np.clip((volume - low) / ((high - low) or 1), 0, 1).astype(np.float32)
+        low, high = float(values.min()), float(values.max())
+    values -= low
+    values /= (high - low) or 1
+    return values.clip(0, 1, out=values).astype(np.float32, copy=False)
+
+
+def _percentile(values: Array, rank: float) -> float:
+    """As NumPy's, which looks for several places at once, and so does without vector instructions."""
+    place, share = divmod(rank / 100 * (values.size - 1), 1)
+    upper = np.partition(values.ravel("K"), int(place))[int(place) :]
+    return float(upper[0]) + (share * (float(upper[1:].min()) - float(upper[0])) if share else 0)
 
 
 def working_shape(shape: tuple[int, ...], aspect: float, size: int) -> tuple[int, int]:
@@ -43,5 +58,14 @@ def enhance(image: Array, config: Enhancement) -> Array:
     """The bilateral filter, then CLAHE, on an 8-bit slice."""
     if not config.filters:
         return image
-    smooth = cv2.bilateralFilter(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)
-    return cv2.createCLAHE(config.clahe_clip, (config.clahe_tiles, config.clahe_tiles)).apply(smooth)
+    smooth = cv2.bilateralFilter if config.bilateral_diameter <= _QUICK_IN_OPENCV else bilateral
+    smoothed = smooth(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)
+    return clahe(smoothed, config.clahe_clip, config.clahe_tiles)
+
+
+def enhance_plainly(image: Array, config: Enhancement) -> Array:
+    """The same by OpenCV alone: what `enhance` is timed and tested against."""
+    if not config.filters:
+        return image
+    smoothed = cv2.bilateralFilter(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)
+    return cv2.createCLAHE(config.clahe_clip, (config.clahe_tiles, config.clahe_tiles)).apply(smoothed)

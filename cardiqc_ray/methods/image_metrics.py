@@ -22,7 +22,8 @@ def sharpness(image: Array) -> float:
     """The mean of √(Gx² + Gy²), with 3 × 3 Sobel gradients."""
     across, down = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
     # Not cv2.magnitude, whose last digit changes from call to call: a resumed run must equal an undisturbed one.
-    return float(np.sqrt(across**2 + down**2).mean(dtype=np.float64))
+    squares = np.add(np.square(across, across), np.square(down, down), across)
+    return float(np.sqrt(squares, squares).mean(dtype=np.float64))
 
 
 METRICS = {metric.__name__: metric for metric in (entropy, rms_contrast, sharpness)}

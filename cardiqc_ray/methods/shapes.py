@@ -37,7 +37,8 @@ def box_iou(one: Box | None, other: Box | None) -> float:
 def ring_closure(labels: LabelMap) -> float:
     """The share of the cavity's border that is myocardium: 1 for a closed ring, and where there is no cavity."""
     cavity, myocardium = labels.cavity, labels.myocardium
-    borders = [np.roll(cavity, shift, axis) & ~cavity for axis in (-2, -1) for shift in (-1, 1)]
+    outside = ~cavity
+    borders = [np.roll(cavity, shift, axis) & outside for axis in (-2, -1) for shift in (-1, 1)]
     length = sum(np.count_nonzero(border) for border in borders)
     return float(sum(np.count_nonzero(border & myocardium) for border in borders) / length) if length else 1.0
 
@@ -66,7 +67,10 @@ def decode(probabilities: Array) -> LabelMap:
     """
     compact, blood, trabeculae = (probabilities[..., label] for label in list(Label)[1:])
     inside = blood + trabeculae
-    values = np.where(compact > inside, Label.COMPACT, np.where(trabeculae > blood, Label.TRABECULAE, Label.CAVITY))
-    count, pieces, sizes, _ = cv2.connectedComponentsWithStats((compact + inside > 0.5).astype(np.uint8))
-    largest = 1 + sizes[1:, cv2.CC_STAT_AREA].argmax() if count > 1 else -1
-    return LabelMap(np.where(pieces == largest, values, Label.BACKGROUND).astype(np.uint8))
+    values = np.uint8(Label.CAVITY) + (trabeculae > blood)
+    values[compact > inside] = Label.COMPACT
+    ventricle = compact + inside > 0.5
+    count, pieces = cv2.connectedComponents(ventricle.view(np.uint8))
+    if count > 2:
+        ventricle = pieces == np.bincount(pieces[ventricle]).argmax()
+    return LabelMap(values * ventricle)
