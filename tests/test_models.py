@@ -14,7 +14,7 @@ from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.models import runtime
 from cardiqc_ray.models.bundle import CARD, GATE, INDEX, STARTER, Bundle, open_bundle, sha256
 from cardiqc_ray.models.detector import build_detector, detection_loss
-from cardiqc_ray.models.gate_file import load_gate
+from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.models.runtime import Runtime
 from cardiqc_ray.models.segmenter import Segmenter
 from cardiqc_ray.models.vitunet import ViTUNeT
@@ -55,17 +55,17 @@ def test_the_published_size_takes_a_training_step():
 
 
 def test_views_return_to_the_crops_own_orientation():
-    pointwise = torch.nn.Conv2d(1, 4, 1)
-    probabilities = Segmenter([pointwise], Runtime())(noise(3, 16, 16), views=len(VIEWS))
-    assert probabilities.std((2, 3)).min() > 0
-    np.testing.assert_allclose(probabilities, probabilities[:, :1].repeat(8, 1), atol=1e-6)
+    pointwise, crops = torch.nn.Conv2d(1, 4, 1), noise(3, 16, 16).astype(np.uint8)
+    for all_views, few in zip(*(Segmenter([[pointwise]], n, Runtime())(crops) for n in (len(VIEWS), 2)), strict=True):
+        assert few.mean.std((0, 1)).min() > 0
+        np.testing.assert_allclose(all_views.mean, few.mean, atol=1e-6)
 
 
 def test_a_slices_boxes_dont_depend_on_its_batch(rendered):
     bundle = open_bundle(None)
-    images = prepare(rendered[0], bundle.index.recipe.enhancement).images[0]
-    detect = load_detector(bundle.index.recipe, bundle.files, Runtime())
-    together, alone = detect(images)[3][0].ventricle, detect(images[3:4])[0][0].ventricle
+    images, config = prepare(rendered[0], bundle.index.recipe.enhancement).images[0], bundle.index.recipe.detector
+    detect = load_detector(config, bundle.networks.detector, Runtime()).candidates
+    together, alone = detect(images, config)[3][0].ventricle, detect(images[3:4], config)[0][0].ventricle
     assert vars(together) == pytest.approx(vars(alone), abs=1e-3)
 
 
@@ -82,7 +82,7 @@ def test_bf16_gives_nearly_the_mask_of_fp32(rendered):
     stack = type(rendered[0])(rendered[0].pixels[:1, 2:4], rendered[0].grid, (0,))
     prepared = prepare(stack, bundle.index.recipe.enhancement)
     full, half = (
-        Observer(bundle.index.recipe, bundle.files, Config(curate={"precision": precision}), False, 1)(prepared)
+        Observer(bundle.index.recipe, bundle.networks, Config(curate={"precision": precision}), False, 1)(prepared)
         .phases["single"]
         .labels
         for precision in ("fp32", "bf16")
@@ -95,7 +95,7 @@ def test_boxes_are_decoded_and_learnt_in_fp32_under_bf16():
     with bf16.autocast():
         trained, inferred = network.train()(torch.rand(2, 1, 64, 64)), network.eval()(torch.rand(1, 1, 64, 64))[0]
     assert {tensor.dtype for tensor in (inferred, trained["boxes"], trained["feats"][0])} == {torch.float32}
-    assert detection_loss(network)(trained, torch.zeros(0, 6)) > 0
+    assert detection_loss(network.train())(trained, torch.zeros(0, 6)) > 0
 
 
 def test_the_starter_bundle_is_small_honest_and_made_by_its_config():
@@ -124,12 +124,12 @@ def test_a_damaged_or_newer_bundle_is_refused(copied):
     edit_index(copied, lambda index: index["hashes"].update({"detector.safetensors": sha256(b"other")}))
     with pytest.raises(UsageError, match="fitted for other networks"):
         open_bundle(copied)
-    edit_index(copied, lambda index: index.update(format_version=2))
-    with pytest.raises(UsageError, match="format 2"):
+    edit_index(copied, lambda index: index.update(format_version=3))
+    with pytest.raises(UsageError, match="format 3"):
         open_bundle(copied)
 
 
 def test_a_gate_holding_anything_but_a_model_isnt_loaded():
     bundle = open_bundle(None)
     with pytest.raises(UsageError, match="aren't safe"):
-        load_gate(Bundle(bundle.index, {GATE: skops.io.dumps(Fraction)}))
+        load_gates(Bundle(bundle.index, {GATE: skops.io.dumps(Fraction)}, ""))

@@ -232,11 +232,15 @@ class Recipe(Section):
 
 
 class Curation(Section):
-    """`spacing` is in mm across columns, rows and slices, for inputs that carry none."""
+    """`spacing` is in mm across columns, rows and slices, for inputs that carry none.
+
+    With `folds`, only the first so many of the bundle's folds segment.
+    """
 
     gate: GateKind = "risk"
     segment_rejected: bool = True
     max_risk: Share | None = None
+    folds: PositiveInt | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     phases: Literal["cavity_volume", "cavity_box"] = "cavity_volume"
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
@@ -261,7 +265,11 @@ class Resources(Section):
     """These change a run's speed, and its results no more than other hardware would. A resumed run may change them."""
 
     gpus: int | None = Field(default=None, ge=0)
+    actors_per_gpu: int | None = Field(default=None, ge=1, le=32)
     batch: PositiveInt = 32
+    gpu_batch: PositiveInt = 256
+    compiled: bool = True
+    enhance_on_gpu: bool = False
     seconds_per_stack: PositiveFloat = 600
     gb_per_stack: PositiveFloat | None = None
 

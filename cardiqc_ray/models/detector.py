@@ -7,7 +7,7 @@ and store pickles, and the predictor pads by batch, so a slice's confidence woul
 import functools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from cardiqc_ray.core.config import DetectorConfig, Yolo
 from cardiqc_ray.core.types import Array, Box, Detection
 from cardiqc_ray.methods.enhancement import resize, working_shape
 from cardiqc_ray.methods.shapes import box_iou
+from cardiqc_ray.models.batches import Batches
 from cardiqc_ray.models.runtime import Runtime
 
 _MISSED_BELOW = 0.02
@@ -75,37 +76,32 @@ def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
 
 
 class Detector:
-    def __init__(self, network: Any, size: int, runtime: Runtime) -> None:
-        self._network = runtime.place(network.eval().fuse(verbose=False))
-        self._size, self._runtime = size, runtime
+    """Takes 8-bit images of any shapes."""
 
-    def candidates(self, images: Array, config: DetectorConfig) -> list[list[Detection]]:
+    def __init__(self, network: Any, size: int, runtime: Runtime) -> None:
+        network = runtime.for_inference(network.eval().fuse(verbose=False))
+        self._size, self._forward = size, Batches(lambda images: network(images / 255)[:1], runtime)
+
+    def candidates(self, images: Sequence[Array] | Array, config: DetectorConfig) -> list[list[Detection]]:
         """A few ventricles for each image, apart from one another and most confident first."""
         return [_candidates(anchors, config) for anchors in self._anchors(images)]
 
-    def best_of_each(self, images: Array) -> list[tuple[Box | None, Box | None]]:
+    def best_of_each(self, images: Sequence[Array] | Array) -> list[tuple[Box | None, Box | None]]:
         """The most confident box of either class."""
         return [(_best(anchors, 0), _best(anchors, 1)) for anchors in self._anchors(images)]
 
-    def _anchors(self, images: Array) -> Array:
+    def _anchors(self, images: Sequence[Array] | Array) -> Iterator[Array]:
         """For each image, rows of (x, y, width, height, confidence in the first class, and in the second)."""
-        rows, columns = working_shape(images.shape, 1, self._size)
-        top, left = (self._size - rows) // 2, (self._size - columns) // 2
-        padded = np.zeros((len(images), self._size, self._size), np.uint8)
-        padded[:, top : top + rows, left : left + columns] = [resize(image, (rows, columns)) for image in images]
-        across, down = images.shape[2] / columns, images.shape[1] / rows
-
-        outputs = self._forward(padded).transpose(0, 2, 1).astype(float)
-        outputs[..., :4] = (outputs[..., :4] - (left, top, 0, 0)) * (across, down, across, down)
-        return outputs
-
-    @torch.inference_mode()
-    def _forward(self, images: Array) -> Array:
-        outputs = []
-        for batch in self._runtime.images(images).split(self._runtime.batch):
-            with self._runtime.autocast():
-                outputs.append(self._network(batch / 255)[0])
-        return torch.cat(outputs).cpu().numpy()
+        padded, placings = np.zeros((len(images), self._size, self._size), np.uint8), []
+        for image, square in zip(images, padded, strict=True):
+            rows, columns = working_shape(image.shape, 1, self._size)
+            top, left = (self._size - rows) // 2, (self._size - columns) // 2
+            square[top : top + rows, left : left + columns] = resize(image, (rows, columns))
+            placings.append(((left, top, 0, 0), (image.shape[1] / columns, image.shape[0] / rows) * 2))
+        for output, (corner, scale) in zip(self._forward(padded)[0], placings, strict=True):
+            anchors = output.T[output[4:].max(0) >= _MISSED_BELOW].astype(float)
+            anchors[:, :4] = (anchors[:, :4] - corner) * scale
+            yield anchors
 
 
 def _best(anchors: Array, kind: int) -> Box | None:
@@ -116,7 +112,7 @@ def _best(anchors: Array, kind: int) -> Box | None:
 
 def _candidates(anchors: Array, config: DetectorConfig) -> list[Detection]:
     """A ventricle suppresses the boxes whose centre it holds or, with `nms_iou`, those that overlap it by more."""
-    anchors = rivals = anchors[anchors[:, 4:].max(1) >= _MISSED_BELOW]
+    rivals = anchors
     found: list[Detection] = []
     while len(found) < config.max_detections and (ventricle := _best(rivals, 0)):
         inside = (np.abs(anchors[:, :2] - (ventricle.x, ventricle.y)) <= ventricle.side / 2).all(1)

@@ -1,14 +1,16 @@
 """Where and in what precision the networks run."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import cv2
 import torch
 from torch import Tensor, nn
 
+from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.models.winograd import compile_convolutions
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -29,17 +31,35 @@ def has_bf16(device: str) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
+    """`compiled` lets fp32 on a CPU use our own convolutions. `fp16` is half precision for a GPU without bf16."""
+
     device: str = "cpu"
     bf16: bool = False
     batch: int = 32
+    fp16: bool = False
+    compiled: bool = True
 
     @classmethod
     def choose(cls, gpu: bool, precision: str = "auto", batch: int = 32) -> "Runtime":
         device = "cuda" if gpu else "cpu"
         return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16", batch)
 
+    @classmethod
+    def for_curation(cls, gpu: bool, precision: str, resources: Resources) -> "Runtime":
+        """Compiled fp32 saves more products than bf16 speeds up, and moves no verdict. So a CPU prefers it."""
+        if precision == "auto" and not gpu and resources.compiled:
+            precision = "fp32"
+        chosen = cls.choose(gpu, precision, resources.gpu_batch if gpu else resources.batch)
+        return replace(chosen, fp16=gpu and precision == "auto" and not chosen.bf16, compiled=resources.compiled)
+
     def __str__(self) -> str:
-        return f"{self.device} {'bf16' if self.bf16 else 'fp32'}"
+        return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'fp32'}"
+
+    def for_inference(self, network: Module) -> Module:
+        """Of a network whose norms have been folded."""
+        if self.compiled and str(self) == "cpu fp32":
+            compile_convolutions(network)
+        return self.place(network)
 
     def place(self, network: Module) -> Module:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -50,4 +70,4 @@ class Runtime:
         return torch.as_tensor(images, device=self.device).float().unsqueeze(-1).permute(0, 3, 1, 2)
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device, torch.bfloat16, enabled=self.bf16)
+        return torch.autocast(self.device, torch.float16 if self.fp16 else torch.bfloat16, self.bf16 or self.fp16)

@@ -1,15 +1,17 @@
 """Running the segmentation networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cardiqc_ray.core.types import Array, Label, Opinion
-from cardiqc_ray.methods.crop import z_score
-from cardiqc_ray.methods.orientation import VIEWS
+from cardiqc_ray.methods.orientation import VIEWS, Orientation
+from cardiqc_ray.models.batches import Batches
+from cardiqc_ray.models.fused import can_fuse, fused_probabilities
 from cardiqc_ray.models.runtime import Runtime
 
 
@@ -31,46 +33,67 @@ class Segmenter:
     def __init__(
         self, folds: Sequence[Sequence[nn.Module]], views: int, runtime: Runtime, pooled: bool = False
     ) -> None:
-        self._networks = [runtime.place(_fold_norms(network.eval())) for fold in folds for network in fold]
-        self._runtime, self._pooled, kinds = runtime, pooled, len(folds[0])
-        self._views = views = max(views, 2) if kinds == 1 else views
-        member = np.repeat(np.arange(len(self._networks)), views)
+        networks = [runtime.for_inference(_fold_norms(network.eval())) for fold in folds for network in fold]
+        kinds = len(folds[0])
+        views = max(views, 2) if kinds == 1 or pooled else views
+        # A voter is the passes whose mean makes one mask. With one view each, networks take turns through the eight.
         if pooled:
+            self._voters = [[_pass(network, view) for network in networks] for view in VIEWS[:views]]
             rivals = np.ones((views, views), bool)
         else:
+            self._voters = [
+                [_pass(network, view)]
+                for member, network in enumerate(networks)
+                for view in (VIEWS[:views] if views > 1 else [VIEWS[member % len(VIEWS)]])
+            ]
+            member = np.repeat(np.arange(len(networks)), views)
             rivals = member[:, None] == member if kinds == 1 else member[:, None] % kinds != member % kinds
         self._rivals = np.nonzero(np.triu(rivals, 1))
+        self._poll, self._glance = Batches(self._votes, runtime), Batches(self._cavities, runtime)
 
     def __call__(self, crops: Array) -> list[Opinion]:
-        scored, passes = np.stack([z_score(crop) for crop in crops]), []
-        for member, network in enumerate(self._networks):
-            # With one view each, the networks take turns through the eight.
-            views = VIEWS[: self._views] if self._views > 1 else [VIEWS[member % len(VIEWS)]]
-            passes += [view.undo(self._forward(network, view.apply(scored))) for view in views]
-        return [self._opinion(own) for own in np.stack(passes, 1)]
+        (means, shared), (one, other) = self._poll(crops), self._rivals
+        total = (shared[..., one, one] + shared[..., other, other]).astype(float)
+        agreements = np.where(total, 2 * shared[..., one, other] / np.maximum(total, 1), 1).mean(2).min(1)
+        return list(map(Opinion, means, agreements.tolist()))
 
     def cavity_areas(self, crops: Array) -> Array:
         """In pixels, at a glance: by one network in one view."""
-        probabilities = self._forward(self._networks[0], np.stack([z_score(crop) for crop in crops]))
-        return probabilities[:, Label.CAVITY :].sum((1, 2, 3))
+        return self._glance(crops)[0]
 
-    def _opinion(self, passes: Array) -> Opinion:
-        """From probabilities (pass, label, row, column)."""
-        if self._pooled:
-            passes = passes.reshape(-1, self._views, *passes.shape[1:]).mean(0)
-        agreements, (one, other) = [], self._rivals
-        for part in (passes[:, Label.COMPACT], passes[:, Label.CAVITY] + passes[:, Label.TRABECULAE]):
-            masks = (part > 0.5).reshape(len(part), -1).astype(np.float32)
-            shared = (masks @ masks.T).astype(float)
-            total = shared[one, one] + shared[other, other]
-            agreements.append(np.where(total, 2 * shared[one, other] / np.maximum(total, 1), 1).mean())
-        return Opinion(np.ascontiguousarray(np.moveaxis(passes.mean(0), 0, -1)), float(min(agreements)))
+    def _cavities(self, crops: Tensor) -> list[Tensor]:
+        return [self._voters[0][0](_z_score(crops))[:, Label.CAVITY :].sum((1, 2, 3))]
 
-    @torch.inference_mode()
-    def _forward(self, network: nn.Module, crops: Array) -> Array:
-        outputs = []
-        for batch in self._runtime.images(crops).split(self._runtime.batch):
-            with self._runtime.autocast():
-                logits = network(batch)
-            outputs.append(logits.float().contiguous().softmax(1))
-        return torch.cat(outputs).cpu().numpy()
+    def _votes(self, crops: Tensor) -> list[Tensor]:
+        """The mean (n, row, column, label), and for wall and cavity the pixels that each two voters' masks share."""
+        scored = _z_score(crops)
+        total = crops.new_zeros(len(crops), len(Label), *crops.shape[2:])
+        masks = crops.new_empty(len(crops), 2, len(self._voters), *crops.shape[2:])
+        for number, passes in enumerate(self._voters):
+            own, *more = (one(scored) for one in passes)
+            own = sum(more, own) / len(passes) if more else own
+            total += own
+            torch.gt(own[:, Label.COMPACT], 0.5, out=masks[:, 0, number])
+            torch.gt(own[:, Label.CAVITY] + own[:, Label.TRABECULAE], 0.5, out=masks[:, 1, number])
+        with torch.autocast(crops.device.type, enabled=False):  # Half precision can't count pixels.
+            shared = masks.flatten(3) @ masks.flatten(3).mT
+        return [torch.stack((total / len(self._voters)).unbind(1), -1), shared]
+
+
+def _z_score(crops: Tensor) -> Tensor:
+    """As `methods.crop.z_score`, on the device."""
+    centred = crops - crops.mean((2, 3), keepdim=True)
+    return centred / centred.square().mean((2, 3), keepdim=True).sqrt().clamp(min=1)
+
+
+def _pass(network: nn.Module, view: Orientation) -> Callable[[Tensor], Tensor]:
+    return partial(fused_probabilities if can_fuse(network) else _probabilities, network, view)
+
+
+def _probabilities(network: nn.Module, view: Orientation, scored: Tensor) -> Tensor:
+    """(n, label, row, column), as the crops lie."""
+    flipped = [axis for axis, flip in ((2, view.flip_rows), (3, view.flip_columns)) if flip]
+    shown = scored.flip(flipped)
+    logits = network(shown.mT.contiguous() if view.swap else shown).float()
+    probabilities = (logits.mT if view.swap else logits).contiguous().softmax(1)
+    return probabilities.flip(flipped) if flipped else probabilities

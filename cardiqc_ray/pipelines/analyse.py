@@ -1,5 +1,7 @@
 """The second half of `curate`: observe, judge and measure one stack."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -7,7 +9,7 @@ import torch
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.core.types import Observation, Phase, Row
 from cardiqc_ray.io.nifti import encode_nifti
 from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.methods.flags import stack_flags
@@ -15,6 +17,7 @@ from cardiqc_ray.methods.measures import LVNC_TV_PERCENT, count_voxels, measure
 from cardiqc_ray.models.bundle import Bundle
 from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.prepare import Prepared
 from cardiqc_ray.pipelines.preview import preview
 from cardiqc_ray.pipelines.read import Parcel, refused
 
@@ -25,22 +28,36 @@ class Analyse:
         self._gates, self._kind = load_gates(bundle, curation.max_risk), curation.gate
         screen = None if curation.segment_rejected else self._gates.worth_segmenting
         networks = networks if curation.gate == "cleaning" else replace(networks, cleaner=None)
-        self._observe = Observer(bundle.index.recipe, networks, config, gpu, threads, screen)
+        self.observer = Observer(bundle.index.recipe, networks, config, gpu, threads, screen)
         self._diagnoses = bundle.index.trabeculae == "labelled"
 
     def __call__(self, parcel: Parcel | Result) -> Result:
+        return self._settle(parcel, None)
+
+    def together(self, parcels: Sequence[Parcel | Result]) -> list[Result]:
+        """On a GPU the stacks share batches. A CPU gains nothing by that, and its last digits would depend on it."""
+        seen: dict[int, tuple[Prepared, Observation]] = {}
+        if self.observer.runtime.device != "cpu":
+            with suppress(Exception):  # Each is then observed alone, and the culprit meets its error again.
+                stacks = {
+                    k: self.observer.enhanced(one.stack) for k, one in enumerate(parcels) if isinstance(one, Parcel)
+                }
+                observations = self.observer.together(list(stacks.values()))
+                seen = dict(zip(stacks, zip(stacks.values(), observations, strict=True), strict=True))
+        return [self._settle(parcel, seen.get(k)) for k, parcel in enumerate(parcels)]
+
+    def _settle(self, parcel: Parcel | Result, seen: tuple[Prepared, Observation] | None) -> Result:
         if isinstance(parcel, Result):
             return parcel
         try:
-            return self._analyse(parcel)
+            stack, observation = seen or (enhanced := self.observer.enhanced(parcel.stack), self.observer(enhanced))
+            return self._analyse(parcel, stack, observation)
         except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise  # The process may be spoilt for the next stack, so whoever runs it tries again in a new one.
         except Exception as error:
             return refused(parcel.stack_id, error)
 
-    def _analyse(self, parcel: Parcel) -> Result:
-        stack = parcel.stack
-        observation = self._observe(stack)
+    def _analyse(self, parcel: Parcel, stack: Prepared, observation: Observation) -> Result:
         if not observation.has_heart:
             raise NotOurs("no left ventricle in short axis was found")
         phases, spacing = observation.phases, stack.grid.spacing
@@ -58,7 +75,7 @@ class Analyse:
             "ed_frame": phases[Phase.ED].frame if Phase.ED in phases else None,
             "es_frame": phases[Phase.ES].frame if Phase.ES in phases else None,
             "lvnc": tv_percent >= LVNC_TV_PERCENT if self._diagnoses and tv_percent is not None else None,
-            "runtime": str(self._observe.runtime),
+            "runtime": str(self.observer.runtime),
             "flags": [*stack.flags, *flags],
         }
         slices = [

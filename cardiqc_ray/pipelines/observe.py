@@ -1,18 +1,20 @@
 """Detect, crop and segment: the work of the model actors, up to the verdict."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from cardiqc_ray.core.config import Config, Recipe
-from cardiqc_ray.core.types import Array, Box, Detection, LabelMap, Observation, Phase, PhaseMask, Row
+from cardiqc_ray.core.types import Array, Box, Detection, Label, LabelMap, Observation, Opinion, Phase, PhaseMask, Row
 from cardiqc_ray.methods import features
 from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.phases import cavity_curve, find_phases
-from cardiqc_ray.methods.shapes import decode
+from cardiqc_ray.methods.shapes import bounds, decode
 from cardiqc_ray.methods.tracking import follow, place_crops
 from cardiqc_ray.models.bundle import Networks
+from cardiqc_ray.models.enhancer import Enhancer
 from cardiqc_ray.models.runtime import Runtime, use_threads
 from cardiqc_ray.models.weights import load_detector, load_segmenter
 from cardiqc_ray.pipelines.prepare import Prepared
@@ -22,12 +24,25 @@ Screen = Callable[[Sequence[Row]], Sequence[bool]]
 # ED and ES of a cine are found on this many slices, those with the largest cavity.
 _SLICES_FOR_PHASES = 7
 _SURE = 0.6
+# Between pixels that are all this likely to be background, no resampling finds a ventricle.
+_SURELY_BACKGROUND = 0.51
 
 
 @dataclass(frozen=True)
 class _Frame:
-    labels: LabelMap
-    features: list[Row]
+    """A phase between the detector and the segmenter. `pixels` has the crop of each slice that is to be segmented."""
+
+    index: int
+    found: list[Detection]
+    crops: list[Crop] | None
+    rows: list[Row]
+    pixels: dict[int, Array]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    frames: dict[Phase, _Frame]
+    base_first: bool
 
 
 class Observer:
@@ -37,38 +52,35 @@ class Observer:
         self, recipe: Recipe, networks: Networks, config: Config, gpu: bool, threads: int, screen: Screen | None = None
     ) -> None:
         use_threads(threads)
-        self.runtime = runtime = Runtime.choose(gpu, config.curate.precision, config.resources.batch)
+        self.runtime = runtime = Runtime.for_curation(gpu, config.curate.precision, config.resources)
         self._recipe, self._phase_rule, self._screen = recipe, config.curate.phases, screen
-        self._detector = load_detector(recipe.detector, networks.detector, runtime)
+        self.enhancer = Enhancer(recipe.enhancement, runtime)
+        self.detector = load_detector(recipe.detector, networks.detector, runtime)
         self._cleaner = load_detector(recipe.cleaning, networks.cleaner, runtime) if networks.cleaner else None
-        self._segment = load_segmenter(recipe, networks.segmenters, runtime)
+        self.segmenter = load_segmenter(recipe, networks.segmenters[: config.curate.folds], runtime)
 
     def __call__(self, stack: Prepared) -> Observation:
-        phases, curve = (stack.phases, None) if stack.phases else self._find_phases(stack.images)
-        found = self._detect_frames(stack.images[list(phases.values())])
-        crops = [place_crops(detections, self._recipe.crop) for detections in found]
-        any_crops = next(filter(None, crops), None)
-        # The published gate judges before there is a mask, so the boxes say which end is the base.
-        base_first = features.bulk_comes_first(np.sum([list(map(_ventricle_evidence, one)) for one in found], axis=0))
-        frames = [
-            self._segment_frame(stack, index, detections, own or any_crops, base_first)
-            for index, detections, own in zip(phases.values(), found, crops, strict=True)
-        ]
-        if not self._screen:
-            base_first = features.base_comes_first([frame.labels for frame in frames])
-        masks = {}
-        for (phase, index), frame, detections in zip(phases.items(), frames, found, strict=True):
-            among = features.stack_features(frame.labels, frame.features, base_first)
-            parts = zip(frame.features, among, stack.metrics[index], strict=True)
-            rows = [own | others | metrics for own, others, metrics in parts]
-            boxes = [Detection(_in_source(one.ventricle, stack), _in_source(one.cavity, stack)) for one in detections]
-            masks[phase] = PhaseMask(stack.frame_numbers[index], frame.labels, rows, boxes)
-        return Observation(masks, any(_shows_heart(mask.features) for mask in masks.values()), curve)
+        return self.together([self.enhanced(stack)])[0]
 
-    def _detect_frames(self, frames: Array) -> list[list[Detection]]:
-        found = self._detector.candidates(frames.reshape(-1, *frames.shape[2:]), self._recipe.detector)
-        slices = frames.shape[1]
-        return [follow(found[start : start + slices]) for start in range(0, len(found), slices)]
+    def enhanced(self, stack: Prepared) -> Prepared:
+        return replace(stack, images=self.enhancer(stack.plain), to_enhance=False) if stack.to_enhance else stack
+
+    def together(self, stacks: Sequence[Prepared]) -> list[Observation]:
+        """Enhanced stacks, whose slices share the networks' batches."""
+        timed = [(stack.phases, None) if stack.phases else self._find_phases(stack.images) for stack in stacks]
+        chosen = [(stack, phases) for stack, (phases, _) in zip(stacks, timed, strict=True)]
+        found = iter(self._detect_frames([stack.images[k] for stack, phases in chosen for k in phases.values()]))
+        plans = [self._plan(stack, phases, list(islice(found, len(phases)))) for stack, phases in chosen]
+        pixels = [crop for plan in plans for frame in plan.frames.values() for crop in frame.pixels.values()]
+        opinions = iter(self.segmenter(np.stack(pixels)) if pixels else [])
+        return [
+            self._conclude(stack, plan, opinions, curve)
+            for stack, plan, (_, curve) in zip(stacks, plans, timed, strict=True)
+        ]
+
+    def _detect_frames(self, frames: Sequence[Array] | Array) -> list[list[Detection]]:
+        found = iter(self.detector.candidates([image for frame in frames for image in frame], self._recipe.detector))
+        return [follow(list(islice(found, len(frame)))) for frame in frames]
 
     def _find_phases(self, cine: Array) -> tuple[dict[Phase, int], list[float] | None]:
         if len(cine) == 1:
@@ -87,12 +99,24 @@ class Observer:
         found = max(sampled, key=lambda detections: sum(map(_cavity_evidence, detections)))
         crops, areas = place_crops(found, self._recipe.crop), np.zeros(cine.shape[:2])
         if crops:
-            for k in np.argsort([-_cavity_evidence(one) for one in found])[:_SLICES_FOR_PHASES]:
-                pixels = np.stack([crops[k].cut(image) for image in cine[:, k]])
-                areas[:, k] = self._segment.cavity_areas(pixels) * crops[k].side ** 2
+            largest = np.argsort([-_cavity_evidence(one) for one in found])[:_SLICES_FOR_PHASES]
+            pixels = np.stack([crops[k].cut(frame[k]) for frame in cine for k in largest])
+            areas[:, largest] = self.segmenter.cavity_areas(pixels).reshape(len(cine), -1)
+            areas *= [crop.side**2 for crop in crops]
         return areas
 
-    def _segment_frame(
+    def _plan(self, stack: Prepared, phases: dict[Phase, int], found: list[list[Detection]]) -> _Plan:
+        crops = [place_crops(detections, self._recipe.crop) for detections in found]
+        any_crops = next(filter(None, crops), None)
+        # The published gate judges before there is a mask, so the boxes say which end is the base.
+        base_first = features.bulk_comes_first(np.sum([list(map(_ventricle_evidence, one)) for one in found], axis=0))
+        frames = {
+            phase: self._crop_frame(stack, index, detections, own or any_crops, base_first)
+            for (phase, index), detections, own in zip(phases.items(), found, crops, strict=True)
+        }
+        return _Plan(frames, base_first)
+
+    def _crop_frame(
         self, stack: Prepared, index: int, found: list[Detection], crops: list[Crop] | None, base_first: bool
     ) -> _Frame:
         images, spacing = stack.images[index], stack.grid.spacing
@@ -105,17 +129,38 @@ class Observer:
         ]
         for row, wanted in zip(rows, self._screen(rows) if self._screen else [True] * len(rows), strict=True):
             row["screened_out"] = not wanted
-        values = np.zeros((len(images), *stack.native_shape), np.uint8)
-        chosen = [k for k, row in enumerate(rows) if not row["screened_out"]]
-        if crops and chosen:
-            pixels = np.stack([crops[k].cut(images[k]) for k in chosen])
-            for k, crop, opinion in zip(chosen, pixels, self._segment(pixels), strict=True):
-                rows[k] |= features.crop_features(crop, opinion, decode(opinion.mean), crops[k], found[k].ventricle)
-                values[k] = decode(crops[k].paste(opinion.mean, images[k].shape, stack.native_shape)).values
+        pixels = {k: crop.cut(images[k]) for k, crop in enumerate(crops or []) if not rows[k]["screened_out"]}
+        return _Frame(index, found, crops, rows, pixels)
+
+    def _conclude(
+        self, stack: Prepared, plan: _Plan, opinions: Iterator[Opinion], curve: list[float] | None
+    ) -> Observation:
+        labelled = [self._label_frame(stack, frame, opinions) for frame in plan.frames.values()]
+        base_first = plan.base_first if self._screen else features.base_comes_first(labelled)
+        masks = {}
+        for (phase, frame), labels in zip(plan.frames.items(), labelled, strict=True):
+            among = features.stack_features(labels, frame.rows, base_first)
+            parts = zip(frame.rows, among, stack.metrics_of(frame.index), strict=True)
+            rows = [own | others | metrics for own, others, metrics in parts]
+            boxes = [Detection(_in_source(one.ventricle, stack), _in_source(one.cavity, stack)) for one in frame.found]
+            masks[phase] = PhaseMask(stack.frame_numbers[frame.index], labels, rows, boxes)
+        return Observation(masks, any(_shows_heart(mask.features) for mask in masks.values()), curve)
+
+    def _label_frame(self, stack: Prepared, frame: _Frame, opinions: Iterator[Opinion]) -> LabelMap:
+        """Takes the frame's own `opinions`, and completes its rows."""
+        images, rows = stack.images[frame.index], frame.rows
+        values, shapes = np.zeros((len(images), *stack.native_shape), np.uint8), (images.shape[1:], stack.native_shape)
+        for k, crop in enumerate(frame.crops or []):
+            if k in frame.pixels:
+                opinion, box = next(opinions), frame.found[k].ventricle
+                rows[k] |= features.crop_features(frame.pixels[k], opinion, decode(opinion.mean), crop, box)
+                if likely := bounds(opinion.mean[..., Label.BACKGROUND] < _SURELY_BACKGROUND):
+                    within = crop.footprint(likely, *shapes)
+                    values[k][within] = decode(crop.paste(opinion.mean, *shapes, within)).values
         if self._cleaner:
-            for row, own in zip(rows, self._cleaning_features(images, crops), strict=True):
+            for row, own in zip(rows, self._cleaning_features(images, frame.crops), strict=True):
                 row |= own
-        return _Frame(LabelMap(stack.orientation.undo(values)), rows)
+        return LabelMap(stack.orientation.undo(values))
 
     def _cleaning_features(self, images: Array, crops: list[Crop] | None) -> list[Row]:
         if not (crops and self._cleaner):

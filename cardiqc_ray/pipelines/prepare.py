@@ -1,5 +1,6 @@
 """Read and enhance: the work of the CPU actors. It needs no model, and imports none."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,40 +12,52 @@ from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_s
 from cardiqc_ray.methods.image_metrics import METRICS
 from cardiqc_ray.methods.orientation import Orientation
 
+Filters = Callable[[Array, Enhancement], Array]
+
 
 @dataclass(frozen=True)
 class Prepared:
     """Enhanced 8-bit images (frame, slice, row, column) on the working grid, in the standard orientation.
 
     `plain` is the same before enhancement. `native_shape` is a source slice's shape in that orientation.
-    `metrics` has a row for each image.
+    `metrics` has a row for each image of the frames that are sure to be measured. A cine's ED and ES are found later.
+    With `to_enhance`, enhancing was left to the model's device, and `images` is `plain` until then.
     """
 
     images: Array
     plain: Array
-    metrics: list[list[Row]]
+    metrics: dict[int, list[Row]]
     orientation: Orientation
     native_shape: tuple[int, ...]
     grid: Grid
     frame_numbers: tuple[int, ...]
     phases: dict[Phase, int]
     flags: tuple[str, ...]
+    to_enhance: bool = False
+
+    def metrics_of(self, frame: int) -> list[Row]:
+        return self.metrics.get(frame) or list(map(_image_metrics, self.plain[frame], self.images[frame]))
 
 
-def prepare(stack: Stack, config: Enhancement) -> Prepared:
+def prepare(stack: Stack, config: Enhancement, filters: Filters | None = enhance) -> Prepared:
     stack = usable_pixels(stack)
-    orientation = Orientation.standard_for(window(stack.pixels[0], config.clip_percentile).mean(0))
+    first = window(stack.pixels[0], config.clip_percentile)
+    orientation = Orientation.standard_for(first.mean(0))
     native_shape = orientation.apply(stack.pixels[0, 0]).shape
     aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
     shape = working_shape(native_shape, aspect, config.size)
-    (images, plain), metrics = np.empty((2, *stack.pixels.shape[:2], *shape), np.uint8), []
+    plain = np.empty((*stack.pixels.shape[:2], *shape), np.uint8)
     for frame, volume in enumerate(stack.pixels):
-        plain[frame] = [to_bytes(image, shape) for image in orientation.apply(window(volume, config.clip_percentile))]
-        images[frame] = [enhance(image, config) for image in plain[frame]]
-        metrics.append(list(map(_image_metrics, plain[frame], images[frame])))
-    return Prepared(
-        images, plain, metrics, orientation, native_shape, stack.grid, stack.frame_numbers, stack.phases, stack.flags
+        windowed = window(volume, config.clip_percentile) if frame else first
+        plain[frame] = [to_bytes(orientation.apply(image), shape) for image in windowed]
+    prepared = Prepared(
+        plain, plain, {}, orientation, native_shape, stack.grid, stack.frame_numbers, stack.phases, stack.flags
     )
+    if not filters:
+        return replace(prepared, to_enhance=config.filters)
+    prepared = replace(prepared, images=np.array([[filters(image, config) for image in frame] for frame in plain]))
+    measured = stack.phases.values() if len(plain) > 1 else [0]
+    return replace(prepared, metrics={frame: prepared.metrics_of(frame) for frame in measured})
 
 
 def usable_pixels(stack: Stack) -> Stack:

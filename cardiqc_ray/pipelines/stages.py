@@ -1,4 +1,4 @@
-"""Builders of the model stages. They import PyTorch only once called, so a process that plans a job is spared it."""
+"""Builders of the stages. They import PyTorch only once called, so a process that plans a job is spared it."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -6,8 +6,16 @@ from typing import Any
 
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.types import Observation
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.methods.enhancement import enhance
 from cardiqc_ray.models.bundle import Bundle, Networks
 from cardiqc_ray.pipelines.prepare import Prepared
+from cardiqc_ray.pipelines.read import Read
+
+
+def build_reader(source: Location, bundle: Bundle, config: Config) -> Read:
+    filters = None if config.resources.enhance_on_gpu else enhance
+    return Read(source.absolute(), bundle.index.recipe.enhancement, config.curate, filters)
 
 
 def build_analyser(bundle: Bundle, config: Config, gpu: bool, threads: int) -> Callable[[Any], Any]:

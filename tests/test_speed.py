@@ -1,0 +1,257 @@
+"""Each fast path gives what the plain one does. How fast it is, `cardiqc bench` shows."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from cardiqc_ray.commands.curate import check_agrees
+from cardiqc_ray.core.config import Config, Enhancement, Network, Recipe, Resources
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.io.records import Record, Result
+from cardiqc_ray.methods.bilateral import bilateral
+from cardiqc_ray.methods.clahe import clahe
+from cardiqc_ray.methods.crop import Crop, z_score
+from cardiqc_ray.methods.enhancement import enhance, window
+from cardiqc_ray.methods.orientation import VIEWS
+from cardiqc_ray.methods.shapes import bounds
+from cardiqc_ray.models import runtime
+from cardiqc_ray.models.batches import Batches
+from cardiqc_ray.models.bundle import open_bundle
+from cardiqc_ray.models.enhancer import Enhancer
+from cardiqc_ray.models.fused import can_fuse
+from cardiqc_ray.models.runtime import Runtime
+from cardiqc_ray.models.segmenter import Segmenter
+from cardiqc_ray.models.vitunet import ViTUNeT
+from cardiqc_ray.models.winograd import Winograd
+from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.pipelines.observe import Observer
+from cardiqc_ray.pipelines.prepare import prepare
+from cardiqc_ray.pipelines.read import Parcel
+from tests.support import noise
+
+shapes = st.tuples(st.integers(1, 70), st.integers(1, 70))
+
+
+def picture(shape, levels=256):
+    """Noise over blocks, so that it has both edges and flat parts."""
+    rng = np.random.default_rng(shape)
+    blocks = cv2.resize(rng.integers(0, levels, (5, 5), np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST)
+    return np.where(rng.random(shape) < 0.3, rng.integers(0, levels, shape), blocks).astype(np.uint8)
+
+
+@given(shapes, st.integers(4, 31), st.sampled_from([1, 20, 75, 1000]), st.sampled_from([0.5, 3, 75]))
+@example((800, 800), 7, 75, 75)
+def test_the_bilateral_filter_is_within_a_level_of_opencvs_and_repeats(shape, diameter, colour, space):
+    image = picture(shape)
+    ours = bilateral(image, diameter, colour, space)
+    assert cv2.absdiff(ours, cv2.bilateralFilter(image, diameter, colour, space)).max() <= 1
+    np.testing.assert_array_equal(ours, bilateral(image.copy(), diameter, colour, space))
+
+
+def test_extreme_sigmas_leave_the_image_or_average_it():
+    image = picture((40, 40))
+    np.testing.assert_array_equal(bilateral(image, 7, 1e-30, 75), image)
+    np.testing.assert_array_equal(bilateral(image, 7, 75, 1e-30), image)
+    disc = (np.hypot(*np.indices((7, 7)) - 3) <= 3) / 29
+    assert cv2.absdiff(bilateral(image, 7, 1e30, 1e30), cv2.filter2D(image, -1, disc)).max() <= 1
+
+
+@given(shapes, st.sampled_from([0.01, 1, 2.3, 40]), st.integers(1, 16), st.sampled_from([3, 256]))
+@example((800, 800), 1, 2, 256)
+def test_clahe_is_opencvs_but_for_ties(shape, clip, tiles, levels):
+    image = picture(shape, levels)
+    difference = cv2.absdiff(clahe(image, clip, tiles), cv2.createCLAHE(clip, (tiles, tiles)).apply(image))
+    assert difference.max() <= 1
+    assert np.count_nonzero(difference) <= 1 + 0.02 * image.size
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64, np.float32])
+@pytest.mark.parametrize("percentile", [100, 99, 73.3])
+def test_the_window_clips_at_numpys_percentiles(dtype, percentile):
+    volume = noise(3, 7, 11).astype(dtype).T
+    low, high = np.percentile(volume, [100 - percentile, percentile])
+    np.testing.assert_allclose(window(volume, percentile), np.clip((volume - low) / (high - low), 0, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "tiles"), [((64, 48), 2), ((37, 50), 3), ((2, 40), 4)])
+def test_the_gpus_enhancement_is_the_cpus(shape, tiles):
+    config = Enhancement(bilateral_diameter=7, sigma_colour=75, sigma_space=2, clahe_tiles=tiles, clahe_clip=2)
+    images = np.stack([picture(shape), 255 - picture(shape), picture(shape, 40)])
+    enhancer = Enhancer(config, Runtime(batch=2))
+    smoothed = enhancer._smoothed(torch.from_numpy(images).float()).byte().numpy()
+    assert cv2.absdiff(smoothed, np.stack([cv2.bilateralFilter(image, 7, 75, 2) for image in images])).max() <= 1
+    assert cv2.absdiff(enhancer(images), np.stack([clahe(image, 2, tiles) for image in smoothed])).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "rows", "columns"), [(1, 16, 1, 1), (4, 24, 8, 12), (20, 32, 5, 19), (48, 112, 6, 6)]
+)
+@torch.inference_mode()
+def test_a_compiled_convolution_is_pytorchs_whatever_its_batch(inputs, outputs, rows, columns):
+    layer, images = torch.nn.Conv2d(inputs, outputs, 3, padding=1), torch.randn(7, inputs, rows, columns)
+    compiled = Winograd(layer, 0.1)
+    torch.testing.assert_close(compiled(images), torch.nn.functional.leaky_relu(layer(images), 0.1), atol=1e-4, rtol=0)
+    assert compiled(images)[3:4].equal(compiled(images[3:4]))
+
+
+def opinionated(config, size):
+    """Random weights whose norms have seen data, so that their masks are neither empty nor alike."""
+    network = ViTUNeT(config, size)
+    with torch.no_grad():
+        network.head.weight *= 20
+        for _ in range(12):
+            network(torch.randn(2, 1, size, size))
+    return network.eval()
+
+
+@pytest.mark.parametrize(
+    ("kinds", "fused"),
+    [
+        (Recipe().segmenter.networks, True),
+        ([Network(widths=(16, 24)), Network(widths=(4, 16), norm="instance", transformer=None)], False),
+    ],
+)
+def test_an_ensemble_gives_the_mean_and_agreement_of_its_networks_views(kinds, fused):
+    torch.manual_seed(0)
+    pair, crops = [opinionated(kind, 32) for kind in kinds], np.stack([picture((32, 32)), picture((32, 32), 99)])
+    folds, passes = [deepcopy(pair) for _ in range(4)], []
+    for network, view in zip(pair * 4, VIEWS, strict=True):
+        with torch.no_grad():
+            logits = network(Runtime().images(view.apply(np.stack(list(map(z_score, crops))))))
+        passes.append(view.undo(logits.softmax(1).numpy()))
+    opinions = Segmenter(folds, 1, Runtime())(crops)
+    assert can_fuse(folds[0][1]) == fused
+    for opinion, own in zip(opinions, np.stack(passes, 1), strict=True):
+        np.testing.assert_allclose(opinion.mean, np.moveaxis(own.mean(0), 0, -1), atol=1e-3)
+        agreements = [
+            np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a in masks[::2] for b in masks[1::2]])
+            for masks in (own[:, 1] > 0.5, own[:, 2:].sum(1) > 0.5)
+        ]
+        assert 0 < opinion.agreement == pytest.approx(min(agreements), abs=2e-3)
+
+
+@pytest.mark.parametrize("half", [Runtime(bf16=True), Runtime(fp16=True)])
+def test_half_precision_gives_nearly_the_same_and_counts_pixels_exactly(half):
+    torch.manual_seed(0)
+    networks, crops = [torch.nn.Conv2d(1, 4, 1), torch.nn.Conv2d(1, 4, 1)], picture((96, 96))[None]
+    for network, cut in zip(networks, (0, 1), strict=True):
+        network.weight.data[:, 0, 0, 0], network.bias.data[:] = (
+            torch.tensor([0, -9, 9, 0]),
+            torch.tensor([-99, 0, cut, -99]),
+        )
+    (ours,), (full,) = (Segmenter([networks], 1, one)(crops) for one in (half, Runtime()))
+    assert 0 < np.abs(ours.mean - full.mean).max() < 0.02
+    assert 0.9 < ours.agreement == pytest.approx(full.agreement, abs=5e-3)
+
+
+def test_the_segmenters_votes_stay_on_their_device():
+    """PyTorch's `meta` device, like a GPU, refuses to mix with the CPU."""
+    segmenter = Segmenter([[ViTUNeT(kind, 32) for kind in Recipe().segmenter.networks]], 1, Runtime("meta"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
+        mean, shared = segmenter._votes(torch.empty(3, 1, 32, 32, device="meta"))
+    assert (mean.shape, shared.shape, mean.is_meta) == ((3, 32, 32, 4), (3, 2, 2, 2), True)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "has_bf16", "precision", "compiled", "expected"),
+    [
+        (False, True, "auto", True, "cpu fp32"),
+        (False, True, "auto", False, "cpu bf16"),
+        (False, False, "auto", False, "cpu fp32"),
+        (False, True, "bf16", True, "cpu bf16"),
+        (True, True, "auto", True, "cuda bf16"),
+        (True, False, "auto", True, "cuda fp16"),
+        (True, False, "fp32", True, "cuda fp32"),
+    ],
+)
+def test_the_precision_follows_the_hardware(monkeypatch, gpu, has_bf16, precision, compiled, expected):
+    monkeypatch.setattr(runtime, "has_bf16", lambda device: has_bf16)
+    chosen = Runtime.for_curation(gpu, precision, Resources(batch=3, gpu_batch=50, compiled=compiled))
+    assert (str(chosen), chosen.batch) == (expected, 50 if gpu else 3)
+
+
+def test_batches_shrink_for_good_when_memory_runs_out():
+    sizes, room = [], 5
+
+    def forward(batch):
+        sizes.append(len(batch))
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return [batch[:, 0, 0, 0]]
+
+    batches, images = Batches(forward, Runtime(batch=16)), np.arange(18, dtype=np.uint8).reshape(-1, 1, 1)
+    assert batches(images)[0].tolist() == batches(images)[0].tolist() == list(range(18))
+    assert sizes == [16, 8, *[4, 4, 4, 4, 2] * 2]
+    room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        batches(images)
+
+
+@given(st.integers(-30, 150), st.integers(-30, 150), st.integers(20, 200))
+def test_a_crops_footprint_holds_all_that_it_pastes(x, y, side):
+    values, crop, grids = np.zeros((32, 32), np.float32), Crop(x, y, side, 32), ((144, 120), (100, 90))
+    values[:9, 20:27] = 1
+    within, pasted = crop.footprint(bounds(values > 0), *grids), np.zeros(grids[1], np.float32)
+    pasted[within] = crop.paste(values, *grids, within)
+    np.testing.assert_allclose(pasted, crop.paste(values, *grids), atol=0.04)
+
+
+@pytest.fixture(scope="module")
+def parcels():
+    """A cine and a single frame, of different sizes."""
+    enhancement = open_bundle(None).index.recipe.enhancement
+    hearts = Heart(slices=4, frames=4), Heart(slices=5, frames=1, shape=(150, 224))
+    return [Parcel(f"s{k}", prepare(heart.render()[0], enhancement), (), "") for k, heart in enumerate(hearts)]
+
+
+def test_a_cines_metrics_wait_until_its_phases_are_known(parcels, analyse):
+    cine = parcels[0].stack
+    assert (list(cine.metrics), list(parcels[1].stack.metrics)) == ([], [0])
+    record = analyse(parcels[0]).record
+    assert record.slices[-1]["rms_contrast_after"] == pytest.approx(cine.images[record.columns["es_frame"], -1].std())
+
+
+def test_on_a_cpu_a_stack_is_exactly_the_same_in_company(parcels, analyse):
+    assert analyse.together(parcels) == list(map(analyse, parcels))
+
+
+def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(parcels, analyse, monkeypatch):
+    monkeypatch.setattr(analyse.observer, "runtime", Runtime("cuda"))
+    alone, batches, segmenter = list(map(analyse, parcels)), [], analyse.observer.segmenter
+    poll = segmenter._poll
+    monkeypatch.setattr(segmenter, "_poll", lambda crops: batches.append(len(crops)) or poll(crops))
+    refused = Result(Record("r", Status.SKIPPED, "not ours"))
+    first, between, last = analyse.together([parcels[0], refused, parcels[1]])
+    assert (batches, between) == ([2 * 4 + 5], refused)
+    for shared, own in zip((first, last), alone, strict=True):
+        for column in ("blood_voxels", "lv_confidence", "sharpness_after", "sharpness_crop"):
+            ours, expected = ([row[column] for row in one.record.slices] for one in (shared, own))
+            assert ours == pytest.approx(expected, rel=0.01)
+    broken = replace(parcels[0], stack=replace(parcels[0].stack, phases={"ED": 99}))
+    assert [one.record.status for one in analyse.together([broken, parcels[1]])] == ["failed", "ok"]
+
+
+def test_enhancing_can_be_left_to_the_models_device(analyse):
+    stack, enhancement = Heart(slices=5, frames=1).render()[0], open_bundle(None).index.recipe.enhancement
+    early, late = (
+        analyse(Parcel("s", prepare(stack, enhancement, filters), (), "")).record for filters in (enhance, None)
+    )
+    assert late.columns["mass_g"] == pytest.approx(early.columns["mass_g"], rel=0.03)
+    for column in ("sharpness_before", "sharpness_after"):
+        assert late.slices[2][column] == pytest.approx(early.slices[2][column], rel=0.02)
+
+
+def test_only_the_first_folds_are_loaded_and_no_more_than_there_are():
+    bundle = open_bundle(None)
+    networks = replace(bundle.networks, segmenters=[bundle.networks.segmenters[0], [b"never read"]])
+    Observer(bundle.index.recipe, networks, Config(curate={"folds": 1}), False, 1)
+    with pytest.raises(UsageError, match=r"curate\.folds is 21, but the bundle has"):
+        check_agrees(Config(curate={"folds": 21}), bundle)
