@@ -53,3 +53,13 @@ def build_model(gpu, threads):
 
 def build_obedient(gpu, threads):
     return obey
+
+
+class Together:
+    """Says how many items came at once."""
+
+    def __call__(self, order):
+        return obey(order), 1
+
+    def together(self, orders):
+        return [(obey(order), len(orders)) for order in orders]

@@ -16,7 +16,7 @@ from typing import Any
 
 from cardiqc_ray.cluster.isolation import Casualty, Isolated, Stage, ready_made
 from cardiqc_ray.cluster.nodes import asking_for, free_nodes, live_nodes
-from cardiqc_ray.cluster.resources import Node, Pool, plan_growth, plan_pools, plan_scanners
+from cardiqc_ray.cluster.resources import Node, Pool, plan_blocks, plan_growth, plan_pools, plan_scanners
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.cluster.stream import stream
 from cardiqc_ray.core.config import Resources
@@ -45,7 +45,10 @@ class Lost:
 def through_models(
     session: Session, items: Sequence[Any], read: Stage, build_model: Callable[[bool, int], Stage], resources: Resources
 ) -> Iterator[Any]:
-    """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes."""
+    """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes.
+
+    That stage takes one item. If it has a method `together` too, that is given lists of them.
+    """
     on_gpus: bool | None = None
 
     def plan(count: int) -> tuple[Stages, list[Node]]:
@@ -57,7 +60,7 @@ def through_models(
             nodes = free_nodes(_SECONDS_FOR_A_NODE, gpu=on_gpus)
             free = sum(node.gpus for node in nodes)
             gpus = min(free, resources.gpus or free) if on_gpus else 0
-        readers, models = plan_pools(nodes, gpus, count)
+        readers, models = plan_pools(nodes, gpus, count, resources.actors_per_gpu)
         on_gpus = models.gpus > 0
         return [
             (readers, Isolated(partial(ready_made, read), resources)),
@@ -94,7 +97,7 @@ class _Job:
     ) -> None:
         self._session, self._plan, self._waiting = session, plan, dict(enumerate(items))
         self._missed = Counter[int]()
-        self._patience = _SECONDS_FOR_A_NODE + 2 * limits.seconds_per_stack
+        self._seconds_per_stack = limits.seconds_per_stack
 
     def outcomes(self) -> Iterator[Any]:
         if not self._waiting:
@@ -121,19 +124,23 @@ class _Job:
         fresh = [number for number in self._waiting if not self._missed[number]]
         items = {number: self._waiting[number] for number in islice(fresh or self._waiting, _ITEMS_PER_PASS)}
         stages, wanted = self._plan(len(fresh or self._waiting))
+        sizes, rest = list(plan_blocks(stages[-1][0], len(items))) if fresh else [1] * len(items), iter(items.items())
+        blocks = [list(islice(rest, size)) for size in sizes]
+        # At worst, a block is tried as a whole, and then each of its items twice.
+        patience = _SECONDS_FOR_A_NODE + (2 * sizes[0] + 1) * self._seconds_per_stack
         nodes = live_nodes()
         self._session.check_workers()
         began = looked = heard = time.monotonic()
         with ExitStack() as held:
-            for row in held.enter_context(closing(stream(items, stages, queued=2 if fresh else 1))):
-                if row:
+            for row in held.enter_context(closing(stream(blocks, stages, queued=2 if fresh else 1))):
+                if row and row["number"] in self._waiting:
                     # Asked for only now, or they would take the place of our own actors.
                     held.enter_context(asking_for(wanted))
                     wanted = []
                     yield self._settle(row["number"], pickle.loads(row["item"]), row["stage"])
                     heard = time.monotonic()
                 now = time.monotonic()
-                if now - heard > self._patience:
+                if now - heard > patience:
                     raise CardiqcError("Ray's workers stopped answering, or never started. Finished work is kept.")
                 if now - looked > _SECONDS_BETWEEN_LOOKS:
                     looked, live = now, live_nodes()

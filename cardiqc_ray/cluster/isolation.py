@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -54,9 +54,17 @@ class Isolated:
     def __call__(self, item: bytes) -> bytes | Casualty:
         for _ in range(_TRIES):
             self.start()
-            if isinstance(answer := self._ask(item, self._seconds), bytes):
-                break
+            if isinstance(answer := self._ask([item], self._seconds), list):
+                return answer[0]
         return answer
+
+    def each(self, items: Sequence[bytes]) -> Iterator[bytes | Casualty]:
+        """A stage with a method `together` gets all at once. If that fails, it gets them one by one, as others do."""
+        if items[1:]:
+            self.start()
+            if self._takes_several and isinstance(answers := self._ask(items, self._seconds), list):
+                return iter(answers)
+        return map(self, items)
 
     def start(self) -> None:
         if self._process:
@@ -76,7 +84,8 @@ class Isolated:
                     env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 )
             self._line = Connection(ours.detach())
-            if isinstance(answer := self._ask(self._build, _SECONDS_TO_BUILD), bytes):
+            if isinstance(answer := self._ask([self._build], _SECONDS_TO_BUILD), list):
+                self._takes_several = pickle.loads(answer[0])
                 return
         assert isinstance(answer, Casualty)
         raise CardiqcError(f"A worker couldn't start: loading {answer.cause}.")
@@ -88,15 +97,17 @@ class Isolated:
             self._line.close()
             self._process = None
 
-    def _ask(self, request: bytes, seconds: float) -> bytes | Casualty:
+    def _ask(self, requests: Sequence[bytes], seconds: float) -> list[bytes] | Casualty:
         try:
-            self._line.send_bytes(request)
-            answer = self._wait(seconds) or self._line.recv() or self._line.recv_bytes()
+            self._line.send(len(requests))
+            for request in requests:
+                self._line.send_bytes(request)
+            answer = self._wait(seconds) or self._line.recv() or [self._line.recv_bytes() for _ in requests]
         except (EOFError, OSError, psutil.Error):
             assert self._process
             status = self._process.wait()
             answer = Casualty(f"crashed its process ({signal.strsignal(-status) if status < 0 else f'exit {status}'})")
-        if not isinstance(answer, bytes):
+        if not isinstance(answer, list):
             self.close()
         if isinstance(answer, CardiqcError):
             raise answer
@@ -115,26 +126,29 @@ class Isolated:
 
 
 def serve(descriptor: int, seconds: float) -> None:
-    """The other process. Its first request is the stage's builder. Each answer is a fault, or None and a pickle."""
+    """The other process. Its first request is the stage's builder. Each answer is a fault, or None and pickles."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_holder, daemon=True).start()
     line, stage = Connection(descriptor), None
     with suppress(EOFError, OSError):
         while True:
-            request = line.recv_bytes()
+            requests = [line.recv_bytes() for _ in range(line.recv())]
             try:
                 if stage is None:
-                    stage, answer = pickle.loads(request)(), b"ready"
+                    stage = pickle.loads(requests[0])()
+                    answers = [pickle.dumps(hasattr(stage, "together"))]
                 else:
                     # This timer needs no interpreter, so it ends even a hung library whose holder has been killed.
                     faulthandler.dump_traceback_later(seconds + 60, exit=True)
-                    answer = pickle.dumps(stage(pickle.loads(request)))
+                    items = list(map(pickle.loads, requests))
+                    answers = list(map(pickle.dumps, stage.together(items) if items[1:] else [stage(items[0])]))
                     faulthandler.cancel_dump_traceback_later()
             except Exception as error:
                 line.send(_fault(error, building=stage is None))
             else:
                 line.send(None)
-                line.send_bytes(answer)
+                for answer in answers:
+                    line.send_bytes(answer)
 
 
 def _fault(error: Exception, building: bool) -> Casualty | CardiqcError:

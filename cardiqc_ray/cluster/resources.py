@@ -1,17 +1,19 @@
 """How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
-# Two actors keep a GPU busy while each of them crops and pastes on its CPU.
-_ACTORS_PER_GPU = 2
+# A model actor spends far longer on its core, cropping and measuring, than on its GPU. Half of the cores get one.
+_ACTORS_PER_GPU = range(2, 9)
 _CPUS_PER_READER = 8
 _READERS_PER_GPU_ACTOR = 4
 _MEMORY_PER_ACTOR = 1.25 * 2**30
 # With less work waiting than this for each model actor, the job would end before a new node was ready.
 _STACKS_WORTH_A_NODE = 300
+_BLOCK_ON_CPUS, _BLOCK_ON_GPUS = 4, 8
+_BLOCKS_LEFT_PER_ACTOR = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
     return cpus, gpus if wanted_gpus is None else wanted_gpus
 
 
-def plan_pools(nodes: Sequence[Node], wanted_gpus: int | None, stacks: int) -> tuple[Pool, Pool]:
+def plan_pools(
+    nodes: Sequence[Node], wanted_gpus: int | None, stacks: int, actors_per_gpu: int | None = None
+) -> tuple[Pool, Pool]:
     """The readers and the model actors.
 
     Every actor keeps one core busy but reserves less, so that readers, models and Ray's own tasks all
@@ -50,11 +54,22 @@ def plan_pools(nodes: Sequence[Node], wanted_gpus: int | None, stacks: int) -> t
     """
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
-        models = Pool(min(stacks, gpus * _ACTORS_PER_GPU), cpus=0, gpus=1 / _ACTORS_PER_GPU)
+        room = min(min(node.cpus, node.memory / _MEMORY_PER_ACTOR) // (2 * node.gpus) for node in nodes if node.gpus)
+        sharing = actors_per_gpu or int(min(max(room, _ACTORS_PER_GPU[0]), _ACTORS_PER_GPU[-1]))
+        # Ray counts in ten thousandths, and the shares must not add up to more than one.
+        models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=10_000 // sharing / 10_000)
         return Pool(min(stacks, max(1, cpus - models.size), _READERS_PER_GPU_ACTOR * models.size), cpus=0.5), models
     fitting = sum(int(min(node.cpus, max(1, node.memory / _MEMORY_PER_ACTOR))) for node in nodes)
     size = min(stacks, fitting)
     return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // fitting)))
+
+
+def plan_blocks(pool: Pool, items: int) -> Iterator[int]:
+    """How many items go to an actor at once. Towards the end they go singly, so that all actors finish together."""
+    most = _BLOCK_ON_GPUS if pool.gpus else _BLOCK_ON_CPUS
+    while items:
+        yield (size := max(1, min(most, items // (_BLOCKS_LEFT_PER_ACTOR * pool.size))))
+        items -= size
 
 
 def plan_growth(nodes: Sequence[Node], readers: Pool, models: Pool, wanted_gpus: int | None, stacks: int) -> list[Node]:

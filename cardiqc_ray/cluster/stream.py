@@ -1,20 +1,30 @@
-"""One pass of Ray Data over some items, with pools of fixed sizes. One row is one item, pickled."""
+"""One pass of Ray Data over some items, with pools of fixed sizes. One row is one item, pickled.
+
+A block is a few rows, which share a task and, in a stage that can, their batches.
+"""
 
 import logging
 import pickle
 import threading
 import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat, starmap
 from queue import Empty, Full, Queue
 from typing import Any
+
+import pyarrow as pa
 
 from cardiqc_ray.cluster.isolation import Casualty, Isolated
 from cardiqc_ray.cluster.resources import Pool
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.types import Row
 
+Blocks = Sequence[Sequence[tuple[int, Any]]]
+_SCHEMA = pa.schema({"number": pa.int64(), "item": pa.large_binary(), "fault": pa.bool_(), "stage": pa.int64()})
 _BYTES_WAITING_PER_ACTOR = 2**27
+# A block of cines, once read, is passed on in parts.
+_BYTES_IN_A_BLOCK = 2**25
 _SECONDS_BETWEEN_TICKS = 1
 _SECONDS_TO_CLOSE = 10
 
@@ -27,25 +37,30 @@ class _Actor:
         with suppress(CardiqcError):  # The first row meets it again, and carries it to the driver.
             self._stage.start()
 
-    def __call__(self, row: Row) -> Row:
-        if row["fault"]:
-            return row
-        answer: bytes | Casualty | CardiqcError
+    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
+        rows = block.to_pylist()
+        answers = self._answers([row["item"] for row in rows if not row["fault"]])
+        for row in rows:
+            if not row["fault"]:
+                answer = next(answers)
+                if isinstance(answer, bytes):
+                    row["item"] = answer
+                else:
+                    row |= {"item": pickle.dumps(answer), "fault": True, "stage": self._position}
+            yield pa.Table.from_pylist([row], _SCHEMA)
+
+    def _answers(self, items: list[bytes]) -> Iterator[bytes | Casualty | CardiqcError]:
         try:
-            answer = self._stage(row["item"])
+            yield from self._stage.each(items)
         except CardiqcError as error:
-            answer = error
-        if isinstance(answer, bytes):
-            return row | {"item": answer}
-        return row | {"item": pickle.dumps(answer), "fault": True, "stage": self._position}
+            yield from repeat(error)
 
 
-def stream(
-    items: Mapping[int, Any], stages: Sequence[tuple[Pool, Isolated]], queued: int
-) -> Generator[Row | None, None, None]:
+def stream(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Generator[Row | None, None, None]:
     """Rows in any order, and None for each second without one. Closing this ends the actors.
 
-    A row whose actor died under it twice never comes, nor may the `queued` - 1 behind it at that actor.
+    A block whose actor died under it twice never comes, nor may the `queued` - 1 behind it at that actor.
+    A row of one that came in parts may come twice.
     """
     import ray
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
@@ -55,7 +70,7 @@ def stream(
     log = logging.getLogger("ray.data")
     level = log.level
     log.setLevel(logging.CRITICAL)
-    rows = _dataset(items, stages, queued)
+    rows = _dataset(blocks, stages, queued)
 
     def hand(what: Row | BaseException) -> bool:
         while not closed.is_set():
@@ -99,16 +114,16 @@ def stream(
         log.setLevel(level)
 
 
-def _dataset(items: Mapping[int, Any], stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Any:
+def _dataset(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Any:
     import ray.data
 
-    rows = ray.data.from_items(
-        [{"number": number, "item": pickle.dumps(item), "fault": False, "stage": 0} for number, item in items.items()],
-        override_num_blocks=len(items),
-    )
+    def row(number: int, item: Any) -> Row:
+        return {"number": number, "item": pickle.dumps(item), "fault": False, "stage": 0}
+
+    rows = ray.data.from_blocks([pa.Table.from_pylist(list(starmap(row, block)), _SCHEMA) for block in blocks])
     context = rows.context
     context.enable_progress_bars = context.print_on_execution_start = False
-    context.max_errored_blocks = -1
+    context.max_errored_blocks, context.target_max_block_size = -1, _BYTES_IN_A_BLOCK
     # Readers outrun the models, and would fill the object store with an archive's worth of images.
     waiting = _BYTES_WAITING_PER_ACTOR * sum(pool.size for pool, _ in stages)
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=waiting)
@@ -116,8 +131,10 @@ def _dataset(items: Mapping[int, Any], stages: Sequence[tuple[Pool, Isolated]], 
         # Left alone, Ray retries for ever an input that kills its actor. It has no other way to bound that yet.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-            rows = rows.map(
+            rows = rows.map_batches(
                 _Actor,
+                batch_size=len(blocks[0]) if pool.gpus else None,  # Ray wants a number for a GPU.
+                batch_format="pyarrow",
                 fn_constructor_args=(stage, position),
                 compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=queued),
                 num_cpus=pool.cpus,
