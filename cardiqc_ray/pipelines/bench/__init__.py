@@ -1,0 +1,1 @@
+"""What `cardiqc bench` times. Only `loops` and `published` import PyTorch, and only in a worker."""
