@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray import __version__
-from cardiqc_ray.cli import check, console, exports, pages, training
-from cardiqc_ray.cli.options import Address, Bundle, Config, Curated, Groups, Input, KeyFile, Run
+from cardiqc_ray.cli import bench, check, console, exports, infarct, pages, training
+from cardiqc_ray.cli.options import Address, Bundle, Config, Curated, Groups, Input, KeyFile, RetryFailed, Run, Spacing
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
@@ -43,12 +43,9 @@ def curate(
         str | None,
         typer.Option(metavar="MAP", help="Audit the reference masks under INPUT: acdc, mnms, lvnc or a YAML file."),
     ] = None,
-    spacing: Annotated[
-        str | None,
-        typer.Option(metavar="X,Y,Z", help="Millimetres between columns, rows and slices, for inputs that carry none."),
-    ] = None,
+    spacing: Spacing = None,
     key_file: KeyFile = None,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try the stacks that failed once more.")] = False,
+    retry_failed: RetryFailed = False,
 ) -> None:
     """Segment and measure every stack, and judge every slice."""
     from cardiqc_ray.commands.curate import curate
@@ -111,12 +108,14 @@ app.add_typer(training.commands)
 app.add_typer(check.commands)
 app.add_typer(pages.commands)
 app.add_typer(exports.commands)
+app.add_typer(bench.commands)
+app.add_typer(infarct.commands, name="infarct")
 
 
 def main(command: str | None = None) -> None:
     """Run the command line, or only the given subcommand of it."""
     try:
-        app([command, *sys.argv[1:]] if command else None, prog_name="cardiqc")
+        app([*command.split(), *sys.argv[1:]] if command else None, prog_name="cardiqc")
     except CardiqcError as error:
         console.err.print(f"Error: {error}")
         sys.exit(error.exit_status)

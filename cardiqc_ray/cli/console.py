@@ -58,7 +58,9 @@ def _tally(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "none"
 
 
-def show_run(summary: "RunSummary") -> None:
+def show_run(
+    summary: "RunSummary", of_a_stack: str = "volumes, EF, mass, TV% and flags", of_a_slice: str = "its verdict, and why"
+) -> None:
     counts = summary.counts
     out.print(f"\nFiles:   {_tally(counts.files)}")
     _show_reasons(counts.reasons, _REASONS_SHOWN)
@@ -71,9 +73,9 @@ def show_run(summary: "RunSummary") -> None:
     out.print(f"\nFinished in {summary.seconds:.0f} s. Results are in {summary.run}:")
     if counts.slices:
         out.print("  report/         open index.html in a browser to see the cohort and every stack")
-    out.print("  tables/stacks   a row for each stack: volumes, EF, mass, TV% and flags")
+    out.print(f"  tables/stacks   a row for each stack: {of_a_stack}")
     if counts.slices:
-        out.print("  tables/slices   a row for each slice: its verdict, and why")
+        out.print(f"  tables/slices   a row for each slice: {of_a_slice}")
         out.print("  masks/          NIfTI masks on the source's grid")
     out.print("  private/files   which file went where. private/ identifies patients: don't share it")
 
@@ -87,7 +89,7 @@ def _show_reasons(by_status: dict[str, Counter[str]], most: int) -> None:
 
 
 def show_status(status: "RunStatus") -> None:
-    tally, advice = status.tally, ": nothing is at work on it. The same curate command goes on with it"
+    tally, advice = status.tally, ": nothing is at work on it. The same command goes on with it"
     out.print(f"State:   {status.state}{advice if status.state == 'unfinished' else ''}")
     waiting = tally.stacks["pending"]
     done = +Counter({name: count for name, count in tally.stacks.items() if name != "pending"})

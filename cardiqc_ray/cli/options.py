@@ -19,3 +19,8 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Withou
 Groups = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV file with the columns patient and group.")]
 KeyFile = Annotated[Path | None, typer.Option(help="A secret that makes the pseudonyms the same in every run.")]
 Curated = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]
+Spacing = Annotated[
+    str | None,
+    typer.Option(metavar="X,Y,Z", help="Millimetres between columns, rows and slices, for inputs that carry none."),
+]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Try the stacks that failed once more.")]

@@ -12,7 +12,8 @@ from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.report import write_report
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.manifest import Manifest, Refusal, Source, Status
+from cardiqc_ray.core.manifest import Kind, Manifest, Refusal, Source, Status
+from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.groups import read_groups
 from cardiqc_ray.io.inventory import Findings, take_inventory
@@ -106,16 +107,20 @@ def take_manifest(
                 found = {found.item[0]: Refusal(Status.FAILED, f"reading its header {found.cause}")}
             yield from found.items()
 
-    return take_inventory(survey.root, run.path, examine)
+    return take_inventory(survey.root, run.path, examine, run.kind)
 
 
 def conclude(run: RunFolder, manifest: Manifest, groups: Mapping[str, str] | None) -> tuple[Counts, list[str]]:
     """Write the tables and the counts. Groups given once hold until others are given."""
     groups = run.remember_groups(groups)
     decisions = standing(log := read_decisions(run.path))
-    counts = write_tables(
-        run, manifest, groups, lambda stack, slices: reviewed(stack, slices, decisions.get(stack["stack_id"], []))
-    )
+
+    def final(stack: Row, slices: Sequence[Row]) -> tuple[Row, list[Row]]:
+        if run.kind == Kind.INFARCT:
+            return stack, list(slices)
+        return reviewed(stack, slices, decisions.get(stack["stack_id"], []))
+
+    counts = write_tables(run, manifest, groups, final)
     run.describe(counts=vars(counts))
     notes = lapsed_notes(read_table(run.path / STACKS_FILE).to_pylist(), log) if log else []
     if gone := len(run.recorded_ids() - set(map(run.stack_id, manifest.stacks))):

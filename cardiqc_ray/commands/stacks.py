@@ -1,31 +1,28 @@
-"""The heart of `curate`: the stacks that are due go through the cluster, and each is committed as it comes back."""
+"""The heart of a run: the stacks that are due go through the cluster, and each is committed as it comes back."""
 
-from functools import partial
+from collections.abc import Callable
 
 from cardiqc_ray.cluster.dataflow import Lost, through_models
+from cardiqc_ray.cluster.isolation import Stage
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.progress import Progress
-from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.core.manifest import Manifest, StackRef, Status
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.core.manifest import Kind, Manifest, StackRef, Status
 from cardiqc_ray.io.records import Record, Result
 from cardiqc_ray.io.run_folder import RunFolder
 from cardiqc_ray.io.run_progress import Meter, Tally
-from cardiqc_ray.models.bundle import Bundle
-from cardiqc_ray.pipelines.read import Read
-from cardiqc_ray.pipelines.stages import build_analyser
 
 _FAULTS_IN_A_ROW = 10
 
 
 def curate_stacks(
-    source: Location,
     run: RunFolder,
     manifest: Manifest,
     session: Session,
-    bundle: Bundle,
-    settings: Config,
+    read: Stage,
+    build: Callable[[bool, int], Stage],
+    resources: Resources,
     retry_failed: bool,
     progress: Progress,
 ) -> None:
@@ -54,10 +51,9 @@ def curate_stacks(
             outcome = Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.cause}"))
         return outcome, run.signature(waiting[outcome.record.stack_id], manifest)
 
-    read = Read(source.absolute(), bundle.index.recipe.enhancement, settings.curate)
-    build = partial(build_analyser, bundle, settings)
-    progress.count("Curating stacks", 0, len(waiting))
-    outcomes = through_models(session, list(waiting.items()), read, build, settings.resources)
+    task = "Curating stacks" if run.kind == Kind.CINE else "Measuring stacks"
+    progress.count(task, 0, len(waiting))
+    outcomes = through_models(session, list(waiting.items()), read, build, resources)
     for done, record in enumerate(run.commit_all(map(signed, outcomes)), 1):
         meter.committed(record)
-        progress.count("Curating stacks", done, len(waiting))
+        progress.count(task, done, len(waiting))

@@ -42,5 +42,10 @@ class ReferenceMask(NotOurs):
         super().__init__(message)
 
 
+class NotLate(NotOurs):
+    def __init__(self, because: str = "it has several frames") -> None:
+        super().__init__(f"a cine, not late enhancement: {because}. cardiqc curate is for cine")
+
+
 class StorageError(CardiqcError):
     """A store or a mount doesn't answer. That is no input's fault, so the job stops."""

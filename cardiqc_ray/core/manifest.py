@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cardiqc_ray.core.types import Grid, Row
+if TYPE_CHECKING:  # The command line imports this module, and --help does without NumPy.
+    from cardiqc_ray.core.types import Grid, Row
 
 
 class Status(StrEnum):
@@ -15,6 +16,13 @@ class Status(StrEnum):
     PENDING = "pending"
     SKIPPED = "skipped"
     FAILED = "failed"
+
+
+class Kind(StrEnum):
+    """Which pipeline a run or a bundle belongs to, and so which stacks a scan looks for."""
+
+    CINE = "cine"
+    INFARCT = "infarct"
 
 
 class Source(NamedTuple):
@@ -59,10 +67,10 @@ class StackRef:
     subject: str
     sources: tuple[Source, ...]
     aliases: tuple[str, ...] = ()
-    facts: Row = field(default_factory=dict)
+    facts: "Row" = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     layout: tuple[tuple[Place, ...], ...] = ()
-    grid: Grid | None = None
+    grid: "Grid | None" = None
     ed_es: tuple[int, int] | None = None
     refusal: Refusal | None = None
 

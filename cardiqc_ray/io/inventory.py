@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import cast
 
 from cardiqc_ray.core.errors import BadInput, InputError
-from cardiqc_ray.core.manifest import Manifest, Refusal, Source, StackRef, Status
+from cardiqc_ray.core.manifest import Kind, Manifest, Refusal, Source, StackRef, Status
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io import acdc
 from cardiqc_ray.io.dicom.exams import assemble_dicom
@@ -21,7 +21,10 @@ Findings = dict[Source, Finding]
 
 
 def take_inventory(
-    root: Location, leave_out: Location | None, survey: Callable[[Sequence[Source]], Iterable[Findings]]
+    root: Location,
+    leave_out: Location | None,
+    survey: Callable[[Sequence[Source]], Iterable[Findings]],
+    kind: Kind = Kind.CINE,
 ) -> Manifest:
     """`survey` examines sources, in whatever order and on whatever machines it likes."""
     manifest = Manifest()
@@ -47,7 +50,8 @@ def take_inventory(
     for folder, found in folders.items():
         named = folder if folder.name else PurePosixPath((root if root.is_dir() else root.parent).resolve().name)
         manifest.stacks += _nifti_stacks(named, found, manifest) + _picture_stacks(named, found, manifest)
-    assemble_dicom([image for found in findings.values() if isinstance(found, list) for image in found], manifest)
+    images = [image for found in findings.values() if isinstance(found, list) for image in found]
+    assemble_dicom(images, manifest, kind)
     for ref in manifest.stacks:
         for source in ref.sources:
             manifest.left_out.pop(source, None)

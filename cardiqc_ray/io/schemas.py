@@ -45,3 +45,17 @@ SLICES = pa.schema(
         """,
     )
 )
+INFARCT_STACKS = pa.schema(
+    list(STACKS)[: STACKS.get_field_index("slice_spacing_mm") + 1]
+    + _columns(pa.bool_(), "abnormal")
+    + _columns(pa.float64(), "abnormal_probability infarct_percent no_reflow_percent infarct_ml no_reflow_ml")
+    + _columns(pa.float64(), "cavity_ml mass_g agreement attention_in_heart attention_by_chance")
+    + _columns(pa.list_(pa.string()), "flags")
+)
+INFARCT_SLICES = pa.schema(
+    _columns(pa.string(), "stack_id phase")
+    + _columns(pa.int32(), "slice_index")
+    + _columns(pa.bool_(), "has_infarct")
+    + _columns(pa.float64(), "infarct_percent no_reflow_percent agreement")
+    + _columns(pa.int32(), "cavity_voxels myocardium_voxels infarct_voxels no_reflow_voxels")
+)

@@ -1,13 +1,15 @@
 """The YAML files that users write: configs and label maps."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from cardiqc_ray.core.config import Config, Curation
+from cardiqc_ray.core.config import Config, Curation, Section
 from cardiqc_ray.core.errors import UsageError
+
+Settings = TypeVar("Settings", bound=Section)
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,8 +44,12 @@ def explain(error: ValidationError) -> str:
 
 
 def read_config(path: Path | None) -> Config:
+    return read_settings(path, Config)
+
+
+def read_settings(path: Path | None, kind: type[Settings]) -> Settings:
     try:
-        return Config.model_validate(read_mapping(path) if path else {})
+        return kind.model_validate(read_mapping(path) if path else {})
     except ValidationError as error:
         raise UsageError(f"{path}: {explain(error)}.") from error
 

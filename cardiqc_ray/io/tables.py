@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cardiqc_ray.core.errors import ReferenceMask
-from cardiqc_ray.core.manifest import Manifest, Source, StackRef, Status
+from cardiqc_ray.core.manifest import Kind, Manifest, Source, StackRef, Status
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io import schemas
 from cardiqc_ray.io.atomic import replacing
@@ -20,6 +20,11 @@ from cardiqc_ray.io.run_progress import Tally
 STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
 Review = Callable[[Row, Sequence[Row]], tuple[Row, list[Row]]]
 _ROWS_PER_GROUP = 10_000
+# The two schemas, the column by which slices are counted, and the names of its false and true.
+_LAYOUTS = {
+    Kind.CINE: (schemas.STACKS, schemas.SLICES, "keep", ("rejected", "kept")),
+    Kind.INFARCT: (schemas.INFARCT_STACKS, schemas.INFARCT_SLICES, "has_infarct", ("without infarct", "with infarct")),
+}
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
 _PRECEDENCE = (Status.USED, Status.FAILED, Status.SKIPPED)
 
@@ -51,12 +56,12 @@ def read_table(path: Location) -> pa.Table:
 
 def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str], review: Review) -> Counts:
     """`review` gives a stack's row and its slices' their final verdicts."""
-    tally = Tally("ended")
+    tally, (stack_schema, slice_schema, verdict, names) = Tally("ended"), _LAYOUTS[run.kind]
     counts, stacks, waiting = Counts(), list[Row](), list[Row]()
     fates: dict[Source, Row] = {s: _fate(None, *refusal) for s, refusal in manifest.left_out.items()}
     with (
         replacing(run.path / SLICES_FILE) as draft,
-        pq.ParquetWriter(draft, schemas.SLICES) as slices,
+        pq.ParquetWriter(draft, slice_schema) as slices,
     ):
         for ref, record in run.records(manifest):
             tally.add(record)
@@ -64,19 +69,19 @@ def write_tables(run: RunFolder, manifest: Manifest, groups: Mapping[str, str], 
             stack, rows = review(_stack_row(run, ref, record, groups), record.slices)
             if record.is_stack:
                 stacks.append(stack)
-            counts.slices.update("kept" if row["keep"] else "rejected" for row in rows)
+            counts.slices.update(names[row[verdict]] for row in rows)
             waiting += [{"stack_id": record.stack_id} | row for row in rows]
             if len(waiting) >= _ROWS_PER_GROUP:
-                slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
+                slices.write_table(pa.Table.from_pylist(waiting, slice_schema))
                 waiting = []
-        slices.write_table(pa.Table.from_pylist(waiting, schemas.SLICES))
+        slices.write_table(pa.Table.from_pylist(waiting, slice_schema))
     digests = Counter(row["image_id"] for row in stacks if row["image_id"])
     for row in stacks:
         if digests[row["image_id"]] > 1:
             row["flags"] = sorted([*row["flags"], "repeated_images"])
         counts.stacks[row["status"]] += 1
         counts.flags.update(row["flags"])
-    write_table(run.path / STACKS_FILE, stacks, schemas.STACKS)
+    write_table(run.path / STACKS_FILE, stacks, stack_schema)
     _write_files(run, fates, counts)
     tally.save(run.path)
     return counts

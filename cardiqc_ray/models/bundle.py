@@ -2,18 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import Kind
 from cardiqc_ray.io.atomic import write_bytes, write_json
 from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.run_folder import kind_of
 from cardiqc_ray.io.settings import explain
 from cardiqc_ray.methods.cleaning import CleaningRules
 
@@ -26,6 +28,17 @@ DERIVED_NOTE = (
     "Trabeculae were derived by an intensity rule, not labelled by experts, and include papillary muscle. "
     "TV% can't be compared with the 27.4% cut-off, so no LVNC yes/no is given."
 )
+_USES = {Kind.CINE: "cine", Kind.INFARCT: "infarcts"}
+
+
+class _Listing(Protocol):
+    hashes: dict[str, str]
+
+    @property
+    def file_names(self) -> list[str]: ...
+
+
+AnyIndex = TypeVar("AnyIndex", bound=_Listing)
 
 
 def segmenter_file(member: int) -> str:
@@ -82,6 +95,15 @@ class Index(BaseModel):
         kinds = len(self.recipe.segmenter.networks)
         return [[segmenter_file(fold * kinds + k) for k in range(kinds)] for fold in range(self.recipe.data.folds)]
 
+    @property
+    def network_files(self) -> list[str]:
+        cleaner = [CLEANER] if self.gate.cleaning else []
+        return [DETECTOR, *(name for fold in self.segmenter_files for name in fold), *cleaner]
+
+    @property
+    def file_names(self) -> list[str]:
+        return [*self.network_files, GATE, *([PUBLISHED_GATE] if self.gate.cleaning else [])]
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -105,23 +127,25 @@ class Bundle:
             raise UsageError(f"The bundle is of format 1, and has no {kind} gate. Train it again to choose that one.")
 
 
-def save_bundle(folder: Location, index: Index, files: Mapping[str, bytes]) -> None:
+def save_bundle(folder: Location, index: BaseModel, files: Mapping[str, bytes]) -> None:
     """The index goes last, so a folder that has one is whole."""
     for name, content in files.items():
         write_bytes(folder / name, content)
     write_json(folder / INDEX, index.model_dump(mode="json"))
 
 
-def open_bundle(where: Location | str | None) -> Bundle:
-    """The bundle in a folder, or the starter bundle."""
-    folder = locate(where or STARTER)
+def read_bundle(
+    folder: Location, kind: Kind, parse: Callable[[dict[str, Any], Location], AnyIndex]
+) -> tuple[AnyIndex, dict[str, bytes], str]:
+    """A bundle's index, its files, each checked against the index, and its hash."""
     try:
         stored = json.loads((folder / INDEX).read_bytes())
-        index = Index.model_validate(_brought_up_to_date(stored, folder))
-        networks = [DETECTOR, *(name for fold in index.segmenter_files for name in fold)]
-        networks += [CLEANER] if index.gate.cleaning else []
-        gates = [GATE, PUBLISHED_GATE] if index.gate.cleaning else [GATE]
-        files = {name: (folder / name).read_bytes() for name in networks + gates}
+        if kind_of(stored) != kind:
+            raise UsageError(
+                f"{folder} is a bundle for {_USES[kind_of(stored)]}, and this command needs one for {_USES[kind]}."
+            )
+        index = parse(stored, folder)
+        files = {name: (folder / name).read_bytes() for name in index.file_names}
     except OSError as error:
         raise UsageError(f"{folder} isn't a whole bundle: {error.filename}: {error.strerror}.") from error
     except ValidationError as error:
@@ -131,11 +155,22 @@ def open_bundle(where: Location | str | None) -> Bundle:
     for name, content in files.items():
         if sha256(content) != index.hashes.get(name):
             raise UsageError(f"{folder / name} isn't the file that {INDEX} lists. Copy the bundle again.")
-    if index.gate.fitted_for != {name: index.hashes[name] for name in networks}:
-        raise UsageError(f"The gate in {folder} was fitted for other networks. Train the bundle again.")
     # Of all that shapes a result, as it was stored: a run knows its bundle by this, in every release.
     stated = {name: value for name, value in stored.items() if name not in ("seen", "scores", "development")}
-    return Bundle(index, files, sha256(json.dumps(stated, sort_keys=True).encode()))
+    return index, files, sha256(json.dumps(stated, sort_keys=True).encode())
+
+
+def open_bundle(where: Location | str | None) -> Bundle:
+    """The bundle in a folder, or the starter bundle."""
+    folder = locate(where or STARTER)
+    bundle = Bundle(*read_bundle(folder, Kind.CINE, _parse))
+    if bundle.index.gate.fitted_for != {name: bundle.index.hashes[name] for name in bundle.index.network_files}:
+        raise UsageError(f"The gate in {folder} was fitted for other networks. Train the bundle again.")
+    return bundle
+
+
+def _parse(stored: dict[str, Any], folder: Location) -> Index:
+    return Index.model_validate(_brought_up_to_date(stored, folder))
 
 
 def _brought_up_to_date(stored: dict[str, Any], folder: Location) -> dict[str, Any]:

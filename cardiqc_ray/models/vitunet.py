@@ -18,11 +18,21 @@ def _convolution(inputs: int, outputs: int, norm: str) -> nn.Sequential:
     )
 
 
-def _level(inputs: int, outputs: int, norm: str) -> nn.Sequential:
-    return nn.Sequential(_convolution(inputs, outputs, norm), _convolution(outputs, outputs, norm))
+class _Residual(nn.Module):
+    def __init__(self, body: nn.Module, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.body(features) + self.shortcut(features)
 
 
-class _Attention(nn.Module):
+def _level(inputs: int, outputs: int, norm: str, residual: bool) -> nn.Module:
+    body = nn.Sequential(_convolution(inputs, outputs, norm), _convolution(outputs, outputs, norm))
+    return _Residual(body, inputs, outputs) if residual else body
+
+
+class Attention(nn.Module):
     """A transformer over the pixels of a square feature map, one token each."""
 
     def __init__(self, channels: int, side: int, config: Transformer) -> None:
@@ -46,24 +56,33 @@ class _Attention(nn.Module):
 
 
 class ViTUNeT(nn.Module):
-    """Maps z-scored crops (n, 1, size, size) to one logit a label (n, 4, size, size)."""
+    """Maps z-scored crops (n, channels, size, size) to logits (n, classes, size, size).
 
-    def __init__(self, config: Network, size: int) -> None:
+    With `residual`, each level adds its input to its output, which makes the U-Net a ResU-Net.
+    """
+
+    def __init__(
+        self, config: Network, size: int, classes: int = len(Label), channels: int = 1, residual: bool = False
+    ) -> None:
         super().__init__()
         widths, norm = config.widths, config.norm
         self._patch, self._adds = config.patch, config.skips == "add"
-        self.encoder = nn.ModuleList(_level(a, b, norm) for a, b in pairwise((config.patch**2, *widths)))
+        self.encoder = nn.ModuleList(
+            _level(a, b, norm, residual) for a, b in pairwise((channels * config.patch**2, *widths))
+        )
         bottom = widths[-1]
         self.attention: nn.Module = nn.Identity()
         if config.transformer:
-            self.attention = _Attention(bottom, size // config.stride, config.transformer)
+            self.attention = Attention(bottom, size // config.stride, config.transformer)
             bottom = config.transformer.width
         self.bridge = _convolution(bottom, widths[-2], norm)
         rising = widths[-2::-1]
         # Each level narrows its input before upsampling it, where that costs a quarter as much.
         self.narrow = nn.ModuleList([nn.Identity(), *(nn.Conv2d(a, b, 1) for a, b in pairwise(rising))])
-        self.decoder = nn.ModuleList(_level(width if self._adds else 2 * width, width, norm) for width in rising)
-        self.head = nn.Conv2d(widths[0], len(Label) * config.patch**2, 1)
+        self.decoder = nn.ModuleList(
+            _level(width if self._adds else 2 * width, width, norm, residual) for width in rising
+        )
+        self.head = nn.Conv2d(widths[0], classes * config.patch**2, 1)
 
     def forward(self, crops: Tensor) -> Tensor:
         patches = functional.pixel_unshuffle(crops, self._patch).contiguous(memory_format=torch.channels_last)

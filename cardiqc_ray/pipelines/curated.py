@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import Kind
 from cardiqc_ray.core.types import Decision, Outlines, Row
 from cardiqc_ray.io.atomic import write_json
 from cardiqc_ray.io.decisions import read_decisions
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.run_folder import check_run, outlines_name
+from cardiqc_ray.io.run_folder import check_run, kind_of, outlines_name
 from cardiqc_ray.io.tables import SLICES_FILE, STACKS_FILE, read_table, write_table
 from cardiqc_ray.methods.review import READ_BY_REVIEW, SET_BY_REVIEW, reviewed, standing
 
@@ -30,6 +31,10 @@ class Curated:
     description: dict[str, Any]
     stacks: pa.Table
     slices: pa.Table
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.description)
 
     @property
     def max_risk(self) -> float | None:
@@ -95,14 +100,26 @@ class Curated:
         write_json(self.path / "run.json", self.description | {"counts": counts})
 
 
-def check_curated(path: Location) -> dict[str, Any]:
+def check_tabled(path: Location) -> dict[str, Any]:
     """The content of run.json, if `path` is a run with tables."""
     description = check_run(path)
     if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
-        raise UsageError(f"{path} has no tables yet. Let cardiqc curate finish, or run it again.")
+        raise UsageError(f"{path} has no tables yet. Let the command that makes it finish, or run it again.")
     return description
 
 
+def check_curated(path: Location) -> None:
+    if kind_of(check_tabled(path)) != Kind.CINE:
+        raise UsageError(f"{path} is an infarct run, and only runs of curate can be reviewed or exported.")
+
+
+def open_tables(path: Location) -> Curated:
+    """A run of either kind."""
+    description, slices = check_tabled(path), read_table(path / SLICES_FILE).sort_by(_SLICE_ORDER)
+    run = Curated(path, description, read_table(path / STACKS_FILE), slices)
+    return run.under_review() if run.kind == Kind.CINE else run
+
+
 def open_curated(path: Location) -> Curated:
-    description, slices = check_curated(path), read_table(path / SLICES_FILE).sort_by(_SLICE_ORDER)
-    return Curated(path, description, read_table(path / STACKS_FILE), slices).under_review()
+    check_curated(path)
+    return open_tables(path)

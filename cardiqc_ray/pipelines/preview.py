@@ -23,23 +23,36 @@ def preview(stack: Prepared, observation: Observation) -> Preview:
     """Slices lie as they do in the source, with square pixels, all under one crop."""
     undo, phases = stack.orientation.undo, observation.phases
     shape = undo(stack.images[0, 0]).shape
-    ventricle = np.any([seen.labels.ventricle.any(0) for seen in phases.values()], axis=0)
-    box = bounds(cv2.resize(ventricle.astype(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST))
-    assert box, "only a stack with a heart gets a preview"
-    crop = Crop(box.x, box.y, _MARGIN * box.side, _TILE)
-    to_native = scaling(shape, ventricle.shape) @ Crop(crop.x, crop.y, crop.side, _FINE * _TILE).to_image
+    crop, to_native = framing(np.any([seen.labels.ventricle.any(0) for seen in phases.values()], axis=0), shape)
     rows, paths = [], {}
     for phase, seen in phases.items():
         index = stack.frame_numbers.index(seen.frame)
         rows += [np.hstack(list(map(crop.cut, undo(images[index])))) for images in (stack.plain, stack.images)]
         regions = {"epicardium": seen.labels.ventricle, "endocardium": seen.labels.cavity}
         regions["trabeculae"] = seen.labels.values == Label.TRABECULAE
-        paths[phase.value] = [
-            {name: _path(region[k], to_native) for name, region in regions.items()} for k in range(len(seen.labels))
-        ]
-    sheet = cv2.imencode(".jpg", np.vstack(rows), [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
+        paths[phase.value] = traced(regions, to_native)
     base_first = bool(base_comes_first([seen.labels for seen in phases.values()]))
-    return Preview(sheet, Outlines(_TILE, _FINE * _TILE, base_first, paths, observation.cavity_curve))
+    return packed(rows, paths, base_first, observation.cavity_curve)
+
+
+def framing(ventricle: Array, shape: tuple[int, ...]) -> tuple[Crop, Array]:
+    """The crop of slices resized to `shape` that holds `ventricle`, and the matrix from outlines to the native grid."""
+    box = bounds(cv2.resize(ventricle.astype(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST))
+    assert box, "only a stack with a heart gets a preview"
+    crop = Crop(box.x, box.y, _MARGIN * box.side, _TILE)
+    return crop, scaling(shape, ventricle.shape) @ Crop(crop.x, crop.y, crop.side, _FINE * _TILE).to_image
+
+
+def traced(regions: dict[str, Array], to_native: Array) -> list[dict[str, str]]:
+    slices = zip(*regions.values(), strict=True)
+    return [{name: _path(region, to_native) for name, region in zip(regions, own, strict=True)} for own in slices]
+
+
+def packed(
+    rows: list[Array], paths: dict[str, list[dict[str, str]]], base_first: bool, curve: list[float] | None = None
+) -> Preview:
+    sheet = cv2.imencode(".jpg", np.vstack(rows), [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
+    return Preview(sheet, Outlines(_TILE, _FINE * _TILE, base_first, paths, curve))
 
 
 def _path(region: Array, to_native: Array) -> str:

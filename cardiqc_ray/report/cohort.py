@@ -17,7 +17,7 @@ from cardiqc_ray.report.charts import against, histogram
 from cardiqc_ray.report.flow import flow
 from cardiqc_ray.report.pages import render
 from cardiqc_ray.report.rates import rejection_rates, tv_shifts
-from cardiqc_ray.report.wording import FLAGS, MEASURES, METRICS, WORDS
+from cardiqc_ray.report.wording import FLAGS, MEASURES, METRICS, WORDS, Quantity
 
 _SUSPECTS_SHOWN = 20
 _SLICE_COLUMNS = [
@@ -43,11 +43,9 @@ def cohort_page(run: Curated, decisions: Mapping[str, Sequence[Decision]]) -> by
         kept=int(slices["keep"].sum()),
         steps=flow(run.description.get("counts", {}), stacks, slices),
         measured=len(measured),
-        measures=_measures(measured),
+        measures=distributions(measured, MEASURES),
         flagged=sum(len(flags) > 0 for flags in curated["flags"]),
-        flags=[
-            (name, n, FLAGS.get(name, "")) for name, n in Counter(curated["flags"].explode().dropna()).most_common()
-        ],
+        flags=flag_counts(curated, FLAGS),
         rates=rejection_rates(stacks, slices),
         risk=histogram("Risk", "Slices", {"first": _known(slices["risk"])}, run.max_risk) if len(slices) else None,
         tv=_trabeculation(curated),
@@ -61,7 +59,11 @@ def _known(column: pd.Series) -> Array:
     return column.dropna().to_numpy(float)
 
 
-def _measures(stacks: pd.DataFrame) -> list[Row]:
+def flag_counts(stacks: pd.DataFrame, meanings: Mapping[str, str]) -> list[tuple[str, int, str]]:
+    return [(name, n, meanings.get(name, "")) for name, n in Counter(stacks["flags"].explode().dropna()).most_common()]
+
+
+def distributions(stacks: pd.DataFrame, quantities: Mapping[str, Quantity]) -> list[Row]:
     return [
         {
             "quantity": quantity,
@@ -69,7 +71,7 @@ def _measures(stacks: pd.DataFrame) -> list[Row]:
             "quartiles": np.percentile(values, [25, 50, 75]),
             "chart": histogram(quantity.label, "Stacks", {"first": values}),
         }
-        for name, quantity in MEASURES.items()
+        for name, quantity in quantities.items()
         if len(values := _known(stacks[name]))
     ]
 

@@ -26,43 +26,48 @@ class Step:
     losses: list[Loss]
 
 
-def flow(counts: Row, stacks: pd.DataFrame, slices: pd.DataFrame) -> list[Step]:
-    """`counts` is run.json's. Only it knows of the files, whose own table is private."""
+def to_stacks(counts: Row, stacks: pd.DataFrame, done: str) -> list[Step]:
+    """As far as the stacks that were `done`. `counts` is run.json's. Only it knows of the files, which are private."""
     files, reasons = counts.get("files", {}), counts.get("reasons", {})
-    curated = stacks[stacks["status"] == Status.OK]
-    rejected, kept = slices[~slices["keep"]], slices[slices["keep"]]
-    # A slice may have several faults. Counted under its first, the reasons add up to the total.
-    faults = Counter(reason.partition("; ")[0] for reason in rejected.loc[~rejected["model_keep"], "reason"])
+    finished = stacks[stacks["status"] == Status.OK]
+    lost_files = [
+        Loss(title, files.get(status, 0), Counter(reasons.get(status, {})).most_common())
+        for status, title in ((Status.SKIPPED, "Files skipped"), (Status.FAILED, "Files that failed"))
+    ]
     lost_stacks = [
         _loss(title, Counter(stacks.loc[stacks["status"] == status, "reason"].fillna("")))
         for status, title in (
             (Status.SKIPPED, "Stacks skipped"),
             (Status.FAILED, "Stacks that failed"),
-            (Status.PENDING, "Stacks not yet curated"),
+            (Status.PENDING, f"Stacks not yet {done}"),
         )
     ]
-    steps = [
-        Step(
-            f"{counted(sum(files.values()), 'file')} found",
-            f"{files.get(Status.USED, 0):,} in use, in stacks that were neither skipped nor failed.",
-            [
-                Loss(title, files.get(status, 0), Counter(reasons.get(status, {})).most_common())
-                for status, title in ((Status.SKIPPED, "Files skipped"), (Status.FAILED, "Files that failed"))
-            ],
-        ),
-        Step(f"{counted(len(stacks), 'stack')} found", _patients(stacks), lost_stacks),
-        Step(f"{counted(len(curated), 'stack')} curated", _patients(curated), []),
-        Step(
+    in_use = f"{files.get(Status.USED, 0):,} in use, in stacks that were neither skipped nor failed."
+    return [
+        _step(f"{counted(sum(files.values()), 'file')} found", in_use, *lost_files),
+        _step(f"{counted(len(stacks), 'stack')} found", _patients(stacks), *lost_stacks),
+        _step(f"{counted(len(finished), 'stack')} {done}", _patients(finished)),
+    ]
+
+
+def flow(counts: Row, stacks: pd.DataFrame, slices: pd.DataFrame) -> list[Step]:
+    rejected, kept = slices[~slices["keep"]], slices[slices["keep"]]
+    # A slice may have several faults. Counted under its first, the reasons add up to the total.
+    faults = Counter(reason.partition("; ")[0] for reason in rejected.loc[~rejected["model_keep"], "reason"])
+    return [
+        *to_stacks(counts, stacks, "curated"),
+        _step(
             f"{counted(len(slices), 'slice')} judged",
             "A slice counts once in each phase.",
-            [
-                _loss("Slices rejected by the model", faults),
-                Loss("Slices that the model kept, rejected in review", int(rejected["model_keep"].sum()), []),
-            ],
+            _loss("Slices rejected by the model", faults),
+            Loss("Slices that the model kept, rejected in review", int(rejected["model_keep"].sum()), []),
         ),
-        Step(f"{counted(len(kept), 'slice')} kept", _of_the_kept(kept), []),
+        _step(f"{counted(len(kept), 'slice')} kept", _of_the_kept(kept)),
     ]
-    return [Step(step.title, step.detail, [loss for loss in step.losses if loss.count]) for step in steps]
+
+
+def _step(title: str, detail: str, *losses: Loss) -> Step:
+    return Step(title, detail, [loss for loss in losses if loss.count])
 
 
 def _loss(title: str, reasons: Counter[str]) -> Loss:

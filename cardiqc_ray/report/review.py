@@ -30,7 +30,7 @@ def review_routes(desk: Desk, warning: Callable[[], str | None]) -> Routes:
     run = desk.run
     page = render(
         "review.html",
-        ["dom.js", "client.js", "viewer.js", "review.js"],
+        ["dom.js", "client.js", "tiles.js", "viewer.js", "review.js"],
         SERVED,
         data=WORDS | {"max_risk": run.max_risk},
         bundle=run.description.get("bundle"),

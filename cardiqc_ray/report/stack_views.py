@@ -6,8 +6,9 @@ its content: one listing of the folder tells which are up to date, wherever an e
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow.compute as pc
@@ -24,10 +25,35 @@ from cardiqc_ray.report.pages import render
 from cardiqc_ray.report.wording import MEASURES, WORDS
 
 SHOWN_OF_A_SLICE = ("phase", "slice_index", "risk", "quality", "segmented", "model_keep", "model_reason")
-_LISTED = ("stack_id", "group", "vendor", *MEASURES, "coverage", "flags", "review")
 # An object store answers slowly, but many requests at once.
 _THREADS = 8
 _STACKS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the pages show of one kind of run. `counted` gives further columns of the list, from a stack's view."""
+
+    template: str
+    scripts: tuple[str, ...]
+    words: Row
+    of_a_slice: tuple[str, ...]
+    listed: tuple[str, ...]
+    counted: Mapping[str, Callable[[Row], int]]
+
+
+CINE_LAYOUT = Layout(
+    "stack.html",
+    ("viewer.js", "cine-stack.js"),
+    WORDS,
+    (*SHOWN_OF_A_SLICE, *SET_BY_REVIEW),
+    ("stack_id", "group", "vendor", *MEASURES, "coverage", "flags", "review"),
+    {
+        "slices": lambda view: len(view["slices"]),
+        "rejected": lambda view: sum(not row["keep"] for row in view["slices"]),
+        "decisions": lambda view: len(view["decisions"]),
+    },
+)
 
 
 def stack_view(stack: Row, slices: list[Row], decisions: Sequence[Decision]) -> Row:
@@ -43,7 +69,9 @@ def outlines_of(run: Curated, stack_id: str) -> Row | None:
     return vars(outlines) | {"phases": list(outlines.paths)}
 
 
-def write_stack_views(run: Curated, decisions: Mapping[str, Sequence[Decision]], report: Location) -> None:
+def write_stack_views(
+    run: Curated, decisions: Mapping[str, Sequence[Decision]], report: Location, layout: Layout = CINE_LAYOUT
+) -> None:
     """stack.html, the list stacks.js, and those files under stacks/ that aren't there yet."""
     folder = report / "stacks"
     present = set(names_in(folder))
@@ -60,32 +88,28 @@ def write_stack_views(run: Curated, decisions: Mapping[str, Sequence[Decision]],
         write_bytes(folder / name, _script("VIEW", view | {"outlines": outlines}))
         return name
 
-    views, names, listed = _views(run, decisions), list[str](), list[list[object]]()
+    views, names, listed = _views(run, decisions, layout), list[str](), list[list[object]]()
     with ThreadPoolExecutor(_THREADS) as pool:
         while batch := list(islice(views, _STACKS_AT_ONCE)):
             names += pool.map(written, batch)
-            listed += map(_listed, batch)
+            listed += (_listed(view, layout) for view in batch)
         rows = [[name, *row] for name, row in zip(names, listed, strict=True)]
-        columns = ["file", *_LISTED, "slices", "rejected", "decisions"]
+        columns = ["file", *layout.listed, *layout.counted]
         write_bytes(report / "stacks.js", _script("STACKS", {"columns": columns, "rows": rows}))
-        data = WORDS | {"max_risk": run.max_risk}
-        page = render(
-            "stack.html", ["dom.js", "viewer.js", "stack.js"], data=data, bundle=run.description.get("bundle")
-        )
+        data, scripts = layout.words | {"max_risk": run.max_risk}, ["dom.js", "tiles.js", *layout.scripts, "stack.js"]
+        page = render(layout.template, scripts, data=data, bundle=run.description.get("bundle"))
         write_bytes(report / "stack.html", page)
         list(pool.map(lambda name: (folder / name).unlink(missing_ok=True), present - set(names)))
 
 
-def _views(run: Curated, decisions: Mapping[str, Sequence[Decision]]) -> Iterator[Row]:
+def _views(run: Curated, decisions: Mapping[str, Sequence[Decision]], layout: Layout) -> Iterator[Row]:
     for stack in run.stacks.filter(pc.field("status") == Status.OK.value).to_pylist():
-        slices = run.slices_of(stack["stack_id"], (*SHOWN_OF_A_SLICE, *SET_BY_REVIEW))
+        slices = run.slices_of(stack["stack_id"], layout.of_a_slice)
         yield stack_view(stack, slices, decisions.get(stack["stack_id"], []))
 
 
-def _listed(view: Row) -> list[object]:
-    slices = view["slices"]
-    counts = len(slices), sum(not row["keep"] for row in slices), len(view["decisions"])
-    return [*(view["stack"][name] for name in _LISTED), *counts]
+def _listed(view: Row, layout: Layout) -> list[object]:
+    return [*(view["stack"][name] for name in layout.listed), *(count(view) for count in layout.counted.values())]
 
 
 def _script(name: str, content: Row) -> bytes:

@@ -61,4 +61,7 @@ WORDS = {
     "measures": [[name, *quantity] for name, quantity in MEASURES.items()],
     "metrics": [[name, *quantity] for name, quantity in METRICS.items()],
     "flags": FLAGS,
+    "order": "share",
+    "tiles": ["raw", "enhanced"],
+    "outlines": ["trabeculae", "epicardium", "endocardium"],
 }

@@ -8,11 +8,11 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from cardiqc_ray.core.errors import InputError
-from cardiqc_ray.core.manifest import Manifest, Place, Refusal, Source, StackRef, Status
+from cardiqc_ray.core.errors import InputError, NotLate
+from cardiqc_ray.core.manifest import Kind, Manifest, Place, Refusal, Source, StackRef, Status
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.io.dicom.header import DicomImage, Exam
-from cardiqc_ray.io.dicom.kinds import FLOW, LOCALISER
+from cardiqc_ray.io.dicom.kinds import FLOW, LATE, LOCALISER
 from cardiqc_ray.io.dicom.rivals import MIN_PLANES, by_plane, separate
 from cardiqc_ray.io.dicom.slices import Slice, gather_slices, in_order_acquired
 from cardiqc_ray.io.dicom.stacks import assemble
@@ -22,21 +22,19 @@ from cardiqc_ray.io.dicom.subjects import identify, unify
 _USUAL_AXIS = np.array([0.57, -0.67, -0.47]) / math.hypot(0.57, 0.67, 0.47)
 _USUAL_DEGREES = 40
 _ACROSS_DEGREES = 60
+_OTHER_INVERSION = "an inversion-recovery image, but not late enhancement: dark-blood, a scout or a phase map"
 
 
-def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest) -> None:
-    """Add the stacks to `manifest`, and the reasons for the other files."""
+def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest, kind: Kind) -> None:
+    """Add the stacks of this `kind` to `manifest`, and the reasons for the other files."""
     spelling, exams = unify({image.series.exam for image in images}), defaultdict[Exam, list[DicomImage]](list)
     for image in images:
         exams[spelling[image.series.exam]].append(image)
     for exam, subject in sorted(identify(exams).items()):
-        reasons = {image: image.series.foreign for image in exams[exam] if image.series.foreign}
+        reasons = _not_late(exams[exam]) if kind == Kind.INFARCT else _not_cine(exams[exam])
         faulty = [image for image in exams[exam] if image.fault and image not in reasons]
-        slices, copies = gather_slices([image for image in exams[exam] if not (image.fault or image in reasons)])
-        reasons |= dict.fromkeys(copies, "a duplicate of another file")
-        stacks = _find_stacks(slices, reasons)
-        unused = set(slices).difference(*stacks)
-        remains = [one for one in unused if len(one.frames) > 1 or one.series.frames_planned > 1]
+        sound = [image for image in exams[exam] if not (image.fault or image in reasons)]
+        stacks, remains = (_late_stacks if kind == Kind.INFARCT else _cine_stacks)(sound, reasons)
         remains += gather_slices(faulty)[0]
         for stack in stacks:
             ref = _reference(stack, exam, subject, remains, reasons)
@@ -44,6 +42,60 @@ def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest) -> None:
             manifest.stacks.append(replace(ref, flags=(*ref.flags, "unplaced_images")) if unplaced else ref)
         manifest.left_out |= {image.source: Refusal(Status.SKIPPED, reason) for image, reason in reasons.items()}
         manifest.left_out |= {image.source: Refusal(Status.FAILED, image.fault) for image in faulty if image.fault}
+
+
+def _not_cine(images: Sequence[DicomImage]) -> dict[DicomImage, str]:
+    return {image: image.series.foreign for image in images if image.series.foreign}
+
+
+def _not_late(images: Sequence[DicomImage]) -> dict[DicomImage, str]:
+    others = [image for image in images if not image.series.late]
+    reasons = {image: image.series.described_as or "not late enhancement, by its header" for image in others}
+    moving = (one for one in gather_slices(others)[0] if len(one.frames) > 1)
+    reasons |= {image: NotLate().refusal.reason for one in moving for image in one.frames}
+    return reasons | {image: _OTHER_INVERSION if why == LATE else why for image, why in _not_cine(others).items()}
+
+
+def _slices(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -> list[Slice]:
+    slices, copies = gather_slices(images)
+    reasons |= dict.fromkeys(copies, "a duplicate of another file")
+    return slices
+
+
+def _cine_stacks(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -> tuple[list[list[Slice]], list[Slice]]:
+    """The stacks, and the slices beside them that one may have lost."""
+    slices = _slices(images, reasons)
+    stacks = _find_stacks(slices, reasons)
+    unused = set(slices).difference(*stacks)
+    return stacks, [one for one in unused if len(one.frames) > 1 or one.series.frames_planned > 1]
+
+
+def _late_stacks(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -> tuple[list[list[Slice]], list[Slice]]:
+    """As `_cine_stacks`. Of two reconstructions of the same planes, the phase-sensitive one is taken."""
+    groups: list[list[Slice]] = []
+    for reconstruction in ("phase-sensitive", "magnitude"):
+        taken, still = [one for group in groups if len(by_plane(group)) >= MIN_PLANES for one in group], []
+        for one in _slices([image for image in images if image.series.late == reconstruction], reasons):
+            if len(one.frames) > 1:
+                reasons |= dict.fromkeys(one.frames, "several frames of one plane: a TI scout, a map or perfusion")
+            elif any(one.parallel_to(other) and np.allclose(one.centre, other.centre, atol=1) for other in taken):
+                reasons |= dict.fromkeys(one.frames, "a magnitude image, whose phase-sensitive twin is used")
+            else:
+                still.append(one)
+        groups += [stack for group in _parallel_groups(still) for stack in separate(group)]
+    stacks, axis = _short_axis([group for group in groups if len(by_plane(group)) >= MIN_PLANES])
+    others = [group for group in groups if group not in stacks]
+    for group in others:
+        reasons |= {image: _why_not_short_axis(group, axis) for one in group for image in one.frames}
+    return stacks, [one for group in others if len(by_plane(group)) < MIN_PLANES for one in group]
+
+
+def _short_axis(candidates: list[list[Slice]]) -> tuple[list[list[Slice]], Array]:
+    """Those of the stacks that lie across the ventricle, and its long axis."""
+    usual = [group for group in candidates if _degrees(group[0].normal, _USUAL_AXIS) <= _USUAL_DEGREES]
+    axis = max(usual or candidates, key=len)[0].normal if candidates else _USUAL_AXIS
+    near = [group for group in candidates if _degrees(group[0].normal, axis) <= _USUAL_DEGREES / 2 or group in usual]
+    return near, axis
 
 
 def _degrees(one: Array, other: Array) -> float:
@@ -62,9 +114,7 @@ def _find_stacks(slices: list[Slice], reasons: dict[DicomImage, str]) -> list[li
     candidates = list(filter(_is_cine, candidates)) or [
         group for group in candidates if not group[0].series.described_as and not _changes_direction(group[0], slices)
     ]
-    usual = [group for group in candidates if _degrees(group[0].normal, _USUAL_AXIS) <= _USUAL_DEGREES]
-    axis = max(usual or candidates, key=len)[0].normal if candidates else _USUAL_AXIS
-    stacks = [group for group in candidates if _degrees(group[0].normal, axis) <= _USUAL_DEGREES / 2 or group in usual]
+    stacks, axis = _short_axis(candidates)
     for group in groups:
         if group not in stacks:
             for one in group:
@@ -99,7 +149,11 @@ def _why_not(group: list[Slice], axis: Array, axis_is_known: bool) -> str:
         return "an axial, coronal or sagittal stack: a long-axis or oblique view of the ventricle, not its short axis"
     if not axis_is_known and group[0].series.described_as:
         return group[0].series.described_as
-    if _degrees(normal, axis) >= _ACROSS_DEGREES:
+    return _why_not_short_axis(group, axis)
+
+
+def _why_not_short_axis(group: list[Slice], axis: Array) -> str:
+    if _degrees(group[0].normal, axis) >= _ACROSS_DEGREES:
         return "a long-axis view"
     if len(by_plane(group)) >= MIN_PLANES:
         return "a stack at an angle to the short axis"

@@ -58,7 +58,10 @@ class PulseSequence(NamedTuple):
 
 
 class Series(NamedTuple):
-    """What images share when they come from one run of one sequence. `foreign` says why it isn't ours."""
+    """What images share when they come from one run of one sequence. `foreign` says why it is no cine.
+
+    `late` names the reconstruction, where it is late enhancement.
+    """
 
     exam: Exam
     uid: str
@@ -70,6 +73,7 @@ class Series(NamedTuple):
     field_strength: float | None
     frames_planned: int
     thickness: float
+    late: str | None
 
 
 class Plane(NamedTuple):
@@ -211,6 +215,7 @@ def _series(values: tuple[str | None, ...]) -> Series:
         _nominal_tesla(field) if 0 < field < math.inf else None,
         int(float(tags.get("CardiacNumberOfImages", 0))),
         float(tags.get("SliceThickness", 0)),
+        kinds.late_enhancement(tags),
     )
 
 

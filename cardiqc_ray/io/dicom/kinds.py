@@ -1,13 +1,14 @@
 """Naming the DICOM files that can't belong to a short-axis stack."""
 
 import re
+from typing import Literal
 
 from cardiqc_ray.io.dicom.tags import Tags
 
 FLOW = "a flow or phase image"
 LOCALISER = "a localiser or other still image"
 _MAP = "a parametric map, or one of its source images"
-_LATE = "late enhancement, or another inversion-recovery image"
+LATE = "late enhancement, or another inversion-recovery image"
 
 _SOP = "1.2.840.10008."
 _CLASSES = (
@@ -30,7 +31,7 @@ _TAGGED = re.compile(r"(?<![a-z])(tag(s|ged|ging)?|c?spamm)(?![a-z])", re.I)
 _DESCRIBED = (
     (re.compile(r"locali[sz]|scout|survey|(?<![a-z])loc(?![a-z])", re.I), LOCALISER),
     (re.compile(r"map|molli|sasha", re.I), _MAP),
-    (re.compile(r"(?<![a-z])(lge|mde|de|late)(?![a-z])|psir|delayed|viab|scar", re.I), _LATE),
+    (re.compile(r"(?<![a-z])(lge|mde|de|late)(?![a-z])|psir|delayed|viab|scar", re.I), LATE),
 )
 
 
@@ -48,16 +49,13 @@ def foreign_object(sop_class: str, tags: Tags) -> str | None:
 
 def foreign_contrast(tags: Tags) -> str | None:
     """Why an MR image is no bright-blood magnitude image, by what the scanner recorded of it."""
-    image_type = (tags.get("FrameType") or tags.get("ImageType", "")).upper()
-    words = set(re.split(r"[\\_ ]+", image_type))
-    sequences = set(tags.get("ScanningSequence", "").split("\\"))
-    described = described_as(tags)
+    words, sequences, described = _type_words(tags), _sequences(tags), described_as(tags)
     if {"SCREEN", "SCREENSHOT"} & words:
         return "a screen capture"
     if {"MAP", "T1MAP", "T2MAP", "ADC"} & words:
         return _MAP
     if "IR" in sequences or "PSIR" in words or tags.get("InversionRecovery") == "YES" or _has_inversion_time(tags):
-        return _MAP if described == _MAP else _LATE
+        return _MAP if described == _MAP else LATE
     if (
         {"P", "PHASE", "VELOCITY", "FLOW", "PCA"} & words
         or tags.get("ComplexImageComponent", "MAGNITUDE") not in ("MAGNITUDE", "MIXED")
@@ -74,9 +72,41 @@ def foreign_contrast(tags: Tags) -> str | None:
         return LOCALISER
     if "MOSAIC" in words or ("EP" in sequences and "GR" not in sequences):
         return "an echo-planar image (diffusion or functional), not a cine of the heart"
-    if "SE" in sequences or tags.get("EchoPulseSequence") == "SPIN":
+    if _is_spin_echo(tags):
         return described if described and "body part" in described else "a spin-echo (dark-blood) image"
     return None
+
+
+def late_enhancement(tags: Tags) -> Literal["magnitude", "phase-sensitive"] | None:
+    """Which reconstruction of late enhancement an image is, if any. Dark-blood oedema imaging inverts too."""
+    words, described = _type_words(tags), described_as(tags)
+    component = tags.get("ComplexImageComponent", "MAGNITUDE")
+    real = bool({"R", "REAL", "CR"} & words) or component == "REAL"
+    # A real part is foreign to a cine as a flow image is, but is just what a described PSIR holds.
+    foreign = foreign_contrast(tags)
+    if not (foreign == LATE or (described == LATE and (foreign is None or (foreign == FLOW and real)))):
+        return None
+    if described not in (None, LATE) or _is_spin_echo(tags) or "EP" in _sequences(tags) or "LOCALIZER" in words:
+        return None
+    if real:
+        return "phase-sensitive"
+    if {"P", "PHASE", "I", "IMAGINARY"} & words or component not in ("MAGNITUDE", "MIXED"):
+        return None
+    # Siemens names both after the protocol, and ends the name with the reconstruction.
+    signed = "PSIR" in words or tags.get("SeriesDescription", "").upper().endswith("PSIR")
+    return "phase-sensitive" if signed else "magnitude"
+
+
+def _type_words(tags: Tags) -> set[str]:
+    return set(re.split(r"[\\_ ]+", (tags.get("FrameType") or tags.get("ImageType", "")).upper()))
+
+
+def _sequences(tags: Tags) -> set[str]:
+    return set(tags.get("ScanningSequence", "").split("\\"))
+
+
+def _is_spin_echo(tags: Tags) -> bool:
+    return "SE" in _sequences(tags) or tags.get("EchoPulseSequence") == "SPIN"
 
 
 def described_as(tags: Tags) -> str | None:

@@ -5,7 +5,7 @@ const PAGE = 25;
 
 function listStacks(stacks) {
   for (const stack of stacks) {
-    stack.share = stack.rejected / stack.slices;
+    stack.share = "rejected" in stack ? stack.rejected / stack.slices : null;
     stack.flags = stack.flags.join(", ") || null;
     stack.words = [stack.stack_id, stack.group, stack.vendor, stack.flags].join("\n").toLowerCase();
   }
@@ -14,6 +14,7 @@ function listStacks(stacks) {
     { name: "stack_id", title: "Stack", show: (stack) => html("a", { class: "id", href: `stack.html#${stack.stack_id}` }, stack.stack_id) },
     { name: "group", title: "Group" },
     { name: "vendor", title: "Vendor" },
+    { name: "abnormal", title: "Finding", show: (stack) => (stack.abnormal ? "abnormal" : "normal") },
     { name: "share", title: "Rejected", numeric: true, show: (stack) => `${stack.rejected} of ${stack.slices}` },
     { name: "coverage", title: "Coverage", numeric: true, show: (stack) => percent(stack.coverage) },
     ...DATA.measures.map(([name, title, unit, digits]) => (
@@ -21,8 +22,8 @@ function listStacks(stacks) {
     )),
     { name: "decisions", title: "Decisions", numeric: true, show: (stack) => stack.decisions > 0 && reviewText(stack) },
     { name: "flags", title: "Flags" },
-  ].filter(({ name }) => stacks.some((stack) => (name === "decisions" ? stack.decisions : stack[name] !== null)));
-  let order = { name: "share", descending: true };
+  ].filter(({ name }) => stacks.some((stack) => (name === "decisions" ? stack.decisions : (stack[name] ?? null) !== null)));
+  let order = { name: DATA.order, descending: true };
   let start = 0;
 
   function compare(one, other) {
@@ -42,7 +43,7 @@ function listStacks(stacks) {
 
   function draw(from) {
     const sought = byId("search").value.trim().toLowerCase();
-    const onlyReviewed = byId("reviewed").checked;
+    const onlyReviewed = byId("reviewed")?.checked;
     const found = stacks.filter((stack) => stack.words.includes(sought) && (!onlyReviewed || stack.decisions)).sort(compare);
     const shown = found.slice((start = from), from + PAGE);
     const cell = (stack, { name, numeric, show }) => html("td", { class: numeric ? "n" : null }, show ? show(stack) : stack[name]);
@@ -56,7 +57,7 @@ function listStacks(stacks) {
     byId("next").disabled = from + PAGE >= found.length;
   }
 
-  for (const id of ["search", "reviewed"]) byId(id).addEventListener("input", () => draw(0));
+  for (const id of ["search", "reviewed"]) byId(id)?.addEventListener("input", () => draw(0));
   byId("previous").addEventListener("click", () => draw(start - PAGE));
   byId("next").addEventListener("click", () => draw(start + PAGE));
   draw(0);

@@ -1,66 +1,15 @@
 "use strict";
-// A stack's pictures and verdicts, as the report and the review page both draw them.
-// A `view` has the stack's row, its slices' rows, its decisions, its outlines, and `sheet`, the address of its pictures.
+// A curated stack's verdicts, as the report and the review page both draw them.
 
 const PHASE_TITLES = { ED: "End-diastole", ES: "End-systole", single: "Single frame" };
-const MOST_ACROSS = 14;
-const NO_PICTURES = "This stack's pictures are missing from the run's folder previews/.";
-
-const phasesOf = (view) => [...new Set(view.slices.map((row) => row.phase))];
-const sliceName = (row) => `${row.phase === "single" ? "" : `${row.phase} `}slice ${row.slice_index}`;
-
-function fromBase(view, phase) {
-  const rows = view.slices.filter((row) => row.phase === phase);
-  return view.outlines?.base_first === false ? rows.reverse() : rows;
-}
-
-function beside(view, row, step) {
-  const rows = fromBase(view, row.phase);
-  return rows[rows.indexOf(row) + step] ?? row;
-}
-
-const inOtherPhase = (view, row) =>
-  view.slices.find((other) => other.slice_index === row.slice_index && other.phase !== row.phase) ?? row;
-
-async function hasPictures(view) {
-  const loaded = new Promise((resolve) => html("img", { load: () => resolve(true), error: () => resolve(false), src: view.sheet }));
-  return view.outlines !== null && loaded;
-}
-
-function tile(view, row, enhanced) {
-  const label = `${sliceName(row)}, ${enhanced ? "enhanced" : "raw"}`;
-  if (!view.outlines) return svg("svg", { class: "tile", role: "img", "aria-label": label });
-  const { view: side, phases, paths } = view.outlines;
-  const image = svg("image", {
-    href: view.sheet,
-    x: -side * row.slice_index,
-    y: -side * (2 * phases.indexOf(row.phase) + enhanced),
-    width: side * paths[row.phase].length,
-    height: side * 2 * phases.length,
-  });
-  // Outlines were traced through the centres of pixels.
-  const outlines = ["trabeculae", "epicardium", "endocardium"].map((name) =>
-    svg("path", { class: name, d: paths[row.phase][row.slice_index][name], transform: "translate(.5 .5)" }),
-  );
-  // The margin hides what smoothing draws in from the neighbouring tiles.
-  const viewBox = `2 2 ${side - 4} ${side - 4}`;
-  return svg("svg", { class: "tile", viewBox, role: "img", "aria-label": label }, image, enhanced && outlines);
-}
 
 function drawSummary(view) {
   const { stack } = view;
   const single = phasesOf(view).includes("single");
   const applies = (name) => (name === "cavity_ml" ? single : !single || name === "mass_g" || name === "tv_percent");
-  const facts = [
-    stack.group && `Group ${stack.group}`,
-    stack.vendor,
-    stack.field_strength_t && `${number(stack.field_strength_t, 1)} T`,
-    `${stack.n_slices} slices${stack.slice_spacing_mm ? `, ${number(stack.slice_spacing_mm, 1)} mm apart` : ""}`,
-    `${stack.n_frames} ${stack.n_frames === 1 ? "frame" : "frames"}`,
-  ];
   fill(
     "summary",
-    html("p", {}, html("b", {}, stack.stack_id), html("span", { class: "muted" }, ` · patient ${stack.subject_id} · ${present(facts).join(" · ")}`)),
+    identity(stack),
     html(
       "dl",
       { class: "figures" },
@@ -74,7 +23,7 @@ function drawSummary(view) {
     ),
     stack.review && html("p", { class: "note" }, `The whole stack was ${stack.review === "keep" ? "kept" : "rejected"} in review.`),
     stack.comment && html("p", { class: "comment" }, stack.comment),
-    stack.flags.map((name) => html("p", {}, "⚑ ", html("code", {}, name), " ", html("span", { class: "muted" }, DATA.flags[name]))),
+    flagsOf(stack),
   );
 }
 
@@ -105,8 +54,6 @@ function drawStrips(view, current, choose, withRaw) {
     "strips",
     phasesOf(view).map((phase) => {
       const rows = fromBase(view, phase);
-      const strip = html("div", { class: "strip" }, rows.map(card));
-      strip.style.setProperty("--across", Math.ceil(rows.length / Math.ceil(rows.length / MOST_ACROSS)));
       const frame = { ED: view.stack.ed_frame, ES: view.stack.es_frame }[phase] ?? null;
       const notes = [
         frame !== null && `frame ${frame}`,
@@ -114,7 +61,7 @@ function drawStrips(view, current, choose, withRaw) {
         withRaw && "raw above, enhanced below",
         rows.some((row) => row.review) && "• decided in review",
       ];
-      return [html("h3", {}, PHASE_TITLES[phase], " ", html("span", { class: "muted" }, present(notes).join("; "))), strip];
+      return [html("h3", {}, PHASE_TITLES[phase], " ", html("span", { class: "muted" }, present(notes).join("; "))), strip(rows.map(card))];
     }),
   );
 }
@@ -134,10 +81,4 @@ function tableOf(titles, rows) {
 function drawHistory(view, control = () => null) {
   const rows = view.decisions.map((one) => [one.when.replace("T", " "), one.who, describe(one), one.comment, control(one)]);
   fill("history", rows.length > 0 && [html("h2", {}, "Decisions in review"), tableOf(["When", "Who", "What", "Comment", ""], rows)]);
-}
-
-// The key's name, unless it belongs to the browser or to a field that is being used.
-function shortcut(event) {
-  const taken = event.target.matches("input[type=text]") || (event.target.matches("input[type=range]") && event.key.startsWith("Arrow"));
-  return taken || event.ctrlKey || event.metaKey || event.altKey ? null : event.key.toLowerCase();
 }

@@ -1,0 +1,100 @@
+"""`cardiqc infarct`: the commands for late enhancement."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+from cardiqc_ray.cli import console
+from cardiqc_ray.cli.options import Address, Bundle, Config, Groups, Input, KeyFile, RetryFailed, Run, Spacing
+from cardiqc_ray.core.errors import CardiqcError
+
+if TYPE_CHECKING:
+    from cardiqc_ray.commands.evaluate import Evaluation
+
+commands = typer.Typer(no_args_is_help=True, help="Find and measure infarcts in late-enhancement MRI.")
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="Late enhancement with masks in EMIDEC's labels: NIfTI or PNG.")
+]
+_COLUMNS = "its probability, the infarct's size and flags", "its share of infarct"
+
+
+@commands.command()
+def predict(
+    source: Input,
+    out: Run,
+    bundle: Bundle = None,
+    config: Config = None,
+    address: Address = None,
+    groups: Groups = None,
+    spacing: Spacing = None,
+    key_file: KeyFile = None,
+    retry_failed: RetryFailed = False,
+) -> None:
+    """Segment and measure every stack, and say how likely it is to have an infarct."""
+    from cardiqc_ray.commands.infarct.predict import predict
+
+    with console.progress() as progress:
+        summary = predict(
+            source,
+            out,
+            bundle=bundle,
+            config=config,
+            address=address,
+            groups=groups,
+            spacing=spacing,
+            key_file=key_file,
+            retry_failed=retry_failed,
+            progress=progress,
+        )
+    console.show_run(summary, *_COLUMNS)
+    if summary.found_nothing:
+        raise CardiqcError("INPUT holds no short-axis late enhancement that could be used. The reasons are above.")
+
+
+@commands.command()
+def train(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")],
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Train segmenters and classifiers, and keep what wins the cross-validation."""
+    from cardiqc_ray.commands.infarct.train import train
+
+    with console.progress() as progress:
+        evaluation = train(data, out, config=config, address=address, progress=progress)
+    _show(evaluation, "MODEL_CARD.md")
+
+
+@commands.command()
+def evaluate(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")],
+    bundle: Bundle = None,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Score a bundle on labelled patients that it never saw."""
+    from cardiqc_ray.commands.infarct.evaluate import evaluate
+
+    with console.progress() as progress:
+        evaluation = evaluate(data, out, bundle=bundle, config=config, address=address, progress=progress)
+    _show(evaluation, "index.html")
+
+
+def _show(evaluation: "Evaluation", page: str) -> None:
+    from cardiqc_ray.training.infarct.tables import main_tables
+
+    segmentation, (caption, header, rows) = main_tables(evaluation.scores)
+    # Turned on its side, to fit a terminal.
+    turned = [list(column) for column in zip(header, *rows, strict=True)]
+    for title, names, lines in (segmentation, (caption, turned[0], turned[1:])):
+        table = Table(*names, box=box.SIMPLE_HEAD, show_edge=False)
+        for line in lines:
+            table.add_row(*line)
+        console.out.print(f"\n{title}", table, sep="\n")
+    console.show_notes(evaluation.notes)
+    console.out.print(f"\nResults are in {evaluation.folder}. {page} there has all the tables.")

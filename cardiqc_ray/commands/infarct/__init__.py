@@ -1,0 +1,1 @@
+"""`cardiqc infarct`: one function for each subcommand."""

@@ -1,0 +1,59 @@
+"""`cardiqc infarct train`: check the data, run the protocol, and write the bundle with its evidence."""
+
+from itertools import chain
+from pathlib import Path
+
+from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.evaluate import Evaluation
+from cardiqc_ray.commands.infarct.evaluate import Examiner, distinct_exams, write_page
+from cardiqc_ray.commands.progress import SILENT, Progress
+from cardiqc_ray.commands.workers import RayWorkers
+from cardiqc_ray.core.config import Config
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.infarct_config import InfarctConfig
+from cardiqc_ray.io.atomic import write_bytes, write_json
+from cardiqc_ray.io.folders import claim, marker, private_folder
+from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.io.settings import read_settings
+from cardiqc_ray.io.tables import write_table
+from cardiqc_ray.models.bundle import CARD, INDEX, save_bundle
+from cardiqc_ray.models.infarct.backbones import fetch_weights
+from cardiqc_ray.training.infarct.card import model_card
+from cardiqc_ray.training.infarct.protocol import split_exams, train_bundle
+
+
+def train(
+    data: Location | str,
+    out: Location | str,
+    *,
+    config: Path | None = None,
+    address: str | None = None,
+    progress: Progress = SILENT,
+) -> Evaluation:
+    """Make the bundle `out` from labelled scans. Stopped, the same call goes on from its checkpoints."""
+    settings, data, out = read_settings(config, InfarctConfig), locate(data), locate(out)
+    recipe, named = settings.recipe, settings.classifiers.weights
+    with claim(out, "bundle"), Session(address) as session:
+        if (out / INDEX).exists():
+            raise UsageError(f"{out} already holds a finished bundle. Choose another folder for --out.")
+        session.require("BUNDLE", marker(out.absolute(), "bundle").exists)
+        exams, notes = distinct_exams(data, progress)
+        split, private = split_exams(exams, recipe), private_folder(out).resolve()
+        weights = {one: fetch_weights(one, named[one]) for one in recipe.classifiers.backbones if one in named}
+        *folds, test = ([exams[key].name for key in keys] for keys in (*split.folds, split.test))
+        write_json(private / "split.json", {"folds": folds, "test": test})
+        progress.say(f"Patients: {len(split.development)} in {len(folds)} folds, and {len(test)} to test.")
+
+        limits = Config(resources=settings.resources)
+        run = RayWorkers(session, limits.recipe, limits, private / "tune", progress).run
+        examine = Examiner(session, recipe, settings.resources, progress)
+        index, files, validated, tested = train_bundle(
+            exams, split, recipe, weights, private / "checkpoints", run, examine
+        )
+
+        for file, scored, names in (("out_of_fold", validated, list(chain(*folds))), ("test", tested, test)):
+            write_table(private / f"{file}.parquet", [row | {"name": names[row["patient"]]} for row in scored.patients])
+        write_page(out / "evidence", index, index.scores, tested, notes)
+        write_bytes(out / CARD, model_card(index).encode())
+        save_bundle(out, index, files)
+    return Evaluation(out, index.scores, [*notes, index.decision_rule])

@@ -1,0 +1,1 @@
+"""Method C: late enhancement, as pure functions on arrays."""

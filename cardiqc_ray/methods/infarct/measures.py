@@ -1,0 +1,53 @@
+"""An infarct's size, summed on the native grid, and what may make it misleading. What can't be known is None."""
+
+import numpy as np
+
+from cardiqc_ray.core.infarct import Findings, TissueMap
+from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Row, Spacing
+from cardiqc_ray.methods.flags import PLAUSIBLE
+from cardiqc_ray.methods.measures import is_sparse
+
+REGIONS = ("cavity", "myocardium", "infarct", "no_reflow")
+# Agreements. Below the first there is no ventricle to measure, and below the others a mask wants looking at.
+_FOUND_FROM, _SURE_FROM, _SLICE_SURE_FROM = 0.6, 0.85, 0.7
+_BORDERLINE = (0.2, 0.8)
+
+
+def percent_of_myocardium(region: Array, tissues: TissueMap) -> float | None:
+    """The myocardium includes the infarct, and the infarct its no-reflow."""
+    wall = np.count_nonzero(tissues.myocardium)
+    return 100 * np.count_nonzero(region) / wall if wall else None
+
+
+def shares(tissues: TissueMap) -> Row:
+    return {f"{name}_percent": percent_of_myocardium(getattr(tissues, name), tissues) for name in REGIONS[2:]}
+
+
+def count_voxels(tissues: TissueMap) -> dict[str, int]:
+    return {f"{name}_voxels": int(np.count_nonzero(getattr(tissues, name))) for name in REGIONS}
+
+
+def measure(tissues: TissueMap, spacing: Spacing | None) -> Row:
+    voxel_ml = spacing.voxel_ml if spacing and not is_sparse(len(tissues), spacing) else None
+    volumes = {name.replace("voxels", "ml"): voxel_ml and voxel_ml * n for name, n in count_voxels(tissues).items()}
+    muscle = volumes.pop("myocardium_ml")
+    return shares(tissues) | volumes | {"mass_g": muscle and muscle * MUSCLE_G_PER_ML}
+
+
+def has_ventricle(findings: Findings) -> bool:
+    tissues = findings.tissues
+    return bool(tissues.cavity.any() and tissues.myocardium.any() and findings.agreement >= _FOUND_FROM)
+
+
+def stack_flags(findings: Findings, spacing: Spacing | None, measures: Row) -> list[str]:
+    segmented, (_, lightest, heaviest) = findings.tissues.ventricle.any((1, 2)), PLAUSIBLE["mass"]
+    found = {
+        "no_spacing": spacing is None,
+        "too_few_slices": is_sparse(int(segmented.sum()), spacing),
+        "gap": (np.diff(np.flatnonzero(segmented)) > 1).any(),
+        "doubtful_mask": findings.agreement < _SURE_FROM,
+        "doubtful_slices": (findings.slice_agreements[segmented] < _SLICE_SURE_FROM).any(),
+        "borderline": _BORDERLINE[0] < measures["abnormal_probability"] < _BORDERLINE[1],
+        "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,
+    }
+    return [name for name, raised in found.items() if raised]

@@ -1,0 +1,1 @@
+"""The networks that find infarcts, and their bundle."""

@@ -1,0 +1,96 @@
+"""Labelled late enhancement, read and checked before any training starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotLate, NotOurs, ReferenceMask, UsageError
+from cardiqc_ray.core.infarct import Tissue, TissueMap
+from cardiqc_ray.core.manifest import Kind, StackRef, Status
+from cardiqc_ray.core.types import Label, LabelMap
+from cardiqc_ray.io.inventory import take_inventory
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.reading import read_stack
+from cardiqc_ray.io.references import References, check_shape
+from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.methods.infarct.likeness import alike
+from cardiqc_ray.methods.shapes import ring_closure
+from cardiqc_ray.training.infarct.cases import Exam
+
+_LEGEND = "1 cavity, 2 healthy myocardium, 3 infarct and 4 no-reflow"
+_FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`exams` are by key, in its order. `left_out` has a reason for each stack that isn't ours.
+
+    `repeats` has, for each further copy of a scan, the name of the one that is used.
+    """
+
+    exams: dict[str, Exam]
+    left_out: dict[str, str]
+    repeats: dict[str, str]
+
+
+def read_exams(root: Location) -> Dataset:
+    """Every stack under `root` that has a mask, each scan once. One error names those that are at fault."""
+    if not root.is_dir():
+        raise UsageError(f"{root} isn't a folder.")
+    manifest = take_inventory(root, None, lambda sources: [Survey(root)(sources)], Kind.INFARCT)
+    store, exams, left_out, faults = Store(root), list[Exam](), dict[str, str](), list[str]()
+    references = References(store, manifest)
+    for ref in manifest.stacks:
+        name = ref.name.partition("/*.")[0]
+        try:
+            exams.append(_read(name, ref, store, references))
+        except ReferenceMask:
+            continue
+        except InputError as error:
+            if error.status == Status.FAILED:
+                faults.append(f"{name}: {error}.")
+            left_out[name] = str(error)
+    if faults:
+        rest = [f"And {len(faults) - _FAULTS_SHOWN} more."] if faults[_FAULTS_SHOWN:] else []
+        raise CardiqcError("\n".join(faults[:_FAULTS_SHOWN] + rest))
+    if not exams:
+        example = "".join(f" {name}: {reason}." for name, reason in list(left_out.items())[:1])
+        raise CardiqcError(
+            f"{root} holds no labelled late enhancement.{example} Give each patient as Images/NAME.nii.gz with "
+            "Contours/NAME.nii.gz, or as the pictures images/NAME/*.png with masks/NAME/*.png."
+        )
+    return _without_repeats(sorted(exams, key=lambda exam: exam.key), left_out)
+
+
+def _without_repeats(exams: Sequence[Exam], left_out: dict[str, str]) -> Dataset:
+    """One scan under two names, as EMIDEC's Case_P059 and Case_P072 are, could fall on both sides of a split."""
+    distinct, repeats = dict[str, Exam](), dict[str, str]()
+    for exam in exams:
+        if first := next((known for known in distinct.values() if alike(known.likeness, exam.likeness)), None):
+            repeats[exam.name] = first.name
+        else:
+            distinct[exam.key] = exam
+    return Dataset(distinct, left_out, repeats)
+
+
+def _read(name: str, ref: StackRef, store: Store, references: References) -> Exam:
+    if ref.refusal:
+        raise (BadInput if ref.refusal.status == Status.FAILED else NotOurs)(ref.refusal.reason)
+    stack, masks = read_stack(store, ref)
+    if len(stack.pixels) > 1:
+        raise NotLate
+    reference, pixels = references.read(ref, 0, masks), stack.pixels[0]
+    check_shape(reference.values.shape, pixels.shape)
+    if not np.isfinite(pixels).all() or pixels.min() == pixels.max():
+        raise BadInput("the image is constant, or has pixels that aren't numbers")
+    if not reference.labelled.all():
+        raise BadInput(f"picture {reference.labelled.argmin() + 1} of {len(pixels)} has no mask")
+    if strange := set(np.unique(reference.values).tolist()) - set(Tissue):
+        raise BadInput(f"the mask has the value {min(strange):g}, and may have only {_LEGEND}")
+    tissues = TissueMap(reference.values.astype(np.uint8))
+    ring = LabelMap(Label.COMPACT * tissues.myocardium + Label.CAVITY * tissues.cavity)
+    if not tissues.cavity.any() or ring_closure(ring) < 0.6:
+        raise BadInput(f"the mask's myocardium doesn't surround a cavity. Its values must be {_LEGEND}")
+    return Exam.of(name, pixels, stack.grid.aspect, tissues)

@@ -1,0 +1,66 @@
+"""What the networks made of a patient, set against the reference mask: small enough to keep for every patient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardiqc_ray.core.infarct import Findings, Reading, Tissue, TissueMap
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.methods.infarct.attention import share_inside
+from cardiqc_ray.methods.infarct.measures import REGIONS, has_ventricle, shares
+from cardiqc_ray.methods.shapes import dice
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Of one decider. `attention` has Grad-CAM's shares, and `seconds` is the processor's time."""
+
+    score: float
+    slice_scores: list[float]
+    attention: Row
+    seconds: float
+    parameters: int
+
+    @classmethod
+    def of(cls, reading: Reading, reference: TissueMap, seconds: float, parameters: int) -> "Mark":
+        attention: Row = {}
+        for part, region in (("heart", reference.ventricle), ("infarct", reference.infarct)):
+            attention[f"in_{part}"], attention[f"chance_{part}"] = share_inside(reading, region)
+        return cls(reading.score, reading.slice_scores.tolist(), attention, seconds, parameters)
+
+
+@dataclass(frozen=True)
+class Marked:
+    """`patient` and `slices` are rows of the segmentation's scores. `marks` are by decider."""
+
+    tissues: TissueMap
+    patient: Row
+    slices: list[Row]
+    marks: dict[str, Mark]
+
+
+def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
+    """Over the tissues that either mask has."""
+    pairs = [(one.values == tissue, other.values == tissue) for tissue in list(Tissue)[1:]]
+    overlaps = [np.count_nonzero(a & b) / union for a, b in pairs if (union := np.count_nonzero(a | b))]
+    return float(np.mean(overlaps)) if overlaps else None
+
+
+def mark(findings: Findings, reference: TissueMap, parameters: dict[str, int]) -> Marked:
+    """`predict` gives no mask where it finds no ventricle, so that scores as an empty one."""
+    found = has_ventricle(findings)
+    tissues = TissueMap(findings.tissues.values * found)
+    patient = _overlaps(tissues, reference) | {"found": found, "agreement": findings.agreement}
+    patient |= {name: value or 0 for name, value in shares(tissues).items()}
+    patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
+    slices = [{"slice_index": k} | _overlaps(tissues[k], reference[k]) for k in range(len(reference))]
+    marks = {
+        name: Mark.of(reading, reference, findings.seconds[name], parameters[name])
+        for name, reading in findings.readings.items()
+    }
+    return Marked(tissues, patient, slices, marks)
+
+
+def _overlaps(ours: TissueMap, reference: TissueMap) -> Row:
+    overlaps = {f"{name}_dice": dice(getattr(ours, name), getattr(reference, name)) for name in REGIONS}
+    return overlaps | {"mean_iou": mean_iou(ours, reference), "reference_abnormal": bool(reference.infarct.any())}

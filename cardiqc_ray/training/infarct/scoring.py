@@ -1,0 +1,121 @@
+"""From marked patients to calibrations, rows and scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardiqc_ray.core.infarct_config import ALWAYS, Candidate
+from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.methods.infarct.measures import REGIONS
+from cardiqc_ray.models.infarct.calibration import Calibration, Platt
+from cardiqc_ray.training.gate_figures import mean
+from cardiqc_ray.training.infarct.marks import Marked
+from cardiqc_ray.training.infarct.statistics import auc, decision_figures, friedman
+from cardiqc_ray.training.summary import Columns, bootstrap
+
+
+def _column(rows: Sequence[Row], name: str) -> Array:
+    return np.array([row[name] for row in rows])
+
+
+def calibrate(patients: Sequence[Marked]) -> dict[str, Calibration]:
+    ill = _column([one.patient for one in patients], "reference_abnormal")
+    ill_slices = _column([row for one in patients for row in one.slices], "reference_abnormal")
+    return {
+        name: Calibration(
+            patients=Platt.fit(np.array([one.marks[name].score for one in patients]), ill),
+            slices=Platt.fit(np.concatenate([one.marks[name].slice_scores for one in patients]), ill_slices),
+        )
+        for name in patients[0].marks
+    }
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The rows have each decider's probability under its name, and number their `patient`."""
+
+    marked: Sequence[Marked]
+    patients: list[Row]
+    slices: list[Row]
+
+    @classmethod
+    def of(cls, marked: Sequence[Marked], calibrations: Sequence[Mapping[str, Calibration]]) -> "Scored":
+        """Each patient has calibrations of their own, so that none need have been fitted on them."""
+        patients, slices = [], []
+        for number, (one, curves) in enumerate(zip(marked, calibrations, strict=True)):
+            own, marks = {"patient": number, ALWAYS: 1.0}, one.marks.items()
+            patients.append(own | one.patient | {name: float(curves[name].patients(m.score)) for name, m in marks})
+            slices += [
+                own | row | {name: float(curves[name].slices(m.slice_scores[k])) for name, m in marks}
+                for k, row in enumerate(one.slices)
+            ]
+        return cls(marked, patients, slices)
+
+    @property
+    def deciders(self) -> list[str]:
+        return [ALWAYS, *self.marked[0].marks]
+
+    def ranking(self) -> list[str]:
+        """The deciders that look at the images, best first: by AUC for patients, and then by Brier score."""
+        ill = _column(self.patients, "reference_abnormal")
+        chances = {name: _column(self.patients, name) for name in self.deciders[1:]}
+        return sorted(chances, key=lambda name: (-auc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
+
+    def summary(self, decider: str, folds: Sequence[int] | None = None) -> Row:
+        """Friedman's blocks are the patients' `folds`, if they have any, and else the patients."""
+        ill = _column(self.patients, "reference_abnormal")
+        blocks = np.arange(len(ill)) if folds is None else np.array(folds)
+        errors = {name: (_column(self.patients, name) - ill) ** 2 for name in self.deciders}
+        test = friedman({name: np.bincount(blocks, own) for name, own in errors.items()})
+        by_slice = bootstrap(self.slices, lambda columns: {"slice_mean_iou": mean(columns["mean_iou"])})
+        return {
+            "patients": len(ill),
+            "abnormal": int(ill.sum()),
+            "slices": len(self.slices),
+            "missed": sum(not row["found"] for row in self.patients),
+            "decider": decider,
+            "segmentation": bootstrap(self.patients, _of_segmentation) | by_slice,
+            "deciders": {name: self._of_decider(name) for name in self.deciders},
+            "friedman": test and test | {"of": "Brier score", "block": "patients" if folds is None else "folds"},
+        }
+
+    def ablation(self, candidates: Sequence[Candidate]) -> dict[str, Row]:
+        """The AUC for patients with and without CLAHE, and their paired difference."""
+        pairs = {one.model_copy(update={"clahe": True}).name: one.name for one in candidates if not one.clahe}
+
+        def paired(name: str) -> Row:
+            def figures(columns: Columns) -> dict[str, float]:
+                full, bare = (auc(columns[own], columns["reference_abnormal"] == 1) for own in (name, pairs[name]))
+                return {"with": full, "without": bare, "gain": full - bare}
+
+            return bootstrap(self.patients, figures)
+
+        return {name: paired(name) for name in pairs}
+
+    def _of_decider(self, name: str) -> Row:
+        patients, slices = (
+            decision_figures(_column(rows, name), _column(rows, "reference_abnormal"))
+            for rows in (self.patients, self.slices)
+        )
+        marks = [one.marks[name] for one in self.marked if name in one.marks]
+        looks = [{"patient": number} | one.attention for number, one in enumerate(marks)]
+        return {
+            "patients": patients,
+            # Intervals that took slices as independent would be too narrow.
+            "slices": {figure: {"value": own["value"]} for figure, own in slices.items()},
+            "attention": bootstrap(looks, lambda own: {key: mean(own[key]) for key in own if key != "patient"}),
+            "parameters": marks[0].parameters if marks else 0,
+            "ms_per_image": 1000 * sum(one.seconds for one in marks) / len(self.slices),
+        }
+
+
+def _of_segmentation(columns: Columns) -> dict[str, float]:
+    errors = columns["infarct_percent"] - columns["reference_infarct_percent"]
+    return {f"{name}_dice": mean(columns[f"{name}_dice"]) for name in REGIONS} | {
+        "infarct_dice_abnormal": mean(columns["infarct_dice"][columns["reference_abnormal"] == 1]),
+        "no_reflow_dice_present": mean(columns["no_reflow_dice"][columns["reference_no_reflow_percent"] > 0]),
+        "mean_iou": mean(columns["mean_iou"]),
+        "infarct_percent_error": mean(np.abs(errors)),
+        "infarct_percent_bias": mean(errors),
+    }

@@ -1,0 +1,96 @@
+"""Scores as tables of text, for the terminal, the page and the model card alike."""
+
+from typing import NamedTuple
+
+from cardiqc_ray.core.types import Row
+
+_SEGMENTATION = {
+    "myocardium_dice": "3D Dice, myocardium",
+    "cavity_dice": "3D Dice, cavity",
+    "infarct_dice_abnormal": "3D Dice, infarct, over abnormal patients",
+    "infarct_dice": "3D Dice, infarct, over all patients",
+    "no_reflow_dice_present": "3D Dice, no-reflow, over patients with any",
+    "no_reflow_dice": "3D Dice, no-reflow, over all patients",
+    "mean_iou": "Mean IoU of the tissues, by patient",
+    "slice_mean_iou": "Mean IoU of the tissues, by slice",
+    "infarct_percent_error": "Infarct's share: mean error, in points",
+    "infarct_percent_bias": "Infarct's share: bias, in points",
+}
+_VERDICTS = {name.lower(): name for name in ("AUC", "Accuracy", "Sensitivity", "Specificity", "Precision", "F1")}
+
+
+class Table(NamedTuple):
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _shown(figure: Row | None, digits: int = 2) -> str:
+    if not figure:
+        return "–"
+    low, high = figure.get("interval", (0, 0))
+    interval = f" ({low:z.2f} to {high:z.2f})" if low < high else ""
+    return f"{figure['value']:z.{digits}f}{interval}"
+
+
+def basis(scores: Row) -> str:
+    missed = f" No ventricle was found in {scores['missed']}, who score 0." if scores["missed"] else ""
+    return (
+        f"{scores['patients']} patients, {scores['abnormal']} of them abnormal, with {scores['slices']} slices.{missed}"
+    )
+
+
+def main_tables(scores: Row) -> list[Table]:
+    figures = scores["segmentation"]
+    segmentation = Table(
+        f"{basis(scores)} Brackets hold 95% intervals. Two empty masks score 1.",
+        ["Segmentation", "Value"],
+        [[title, _shown(figures[name], 3)] for name, title in _SEGMENTATION.items() if name in figures],
+    )
+    return [segmentation, _verdicts(scores, "patients", _VERDICTS | {"brier": "Brier"})]
+
+
+def _verdicts(scores: Row, unit: str, titles: dict[str, str]) -> Table:
+    caption = f"Normal or abnormal, for {unit}. The bundle decides by: {scores['decider']}."
+    rows = [[name, *(_shown(own[unit].get(figure)) for figure in titles)] for name, own in scores["deciders"].items()]
+    return Table(caption, ["Decided by", *titles.values()], rows)
+
+
+def _looks_and_costs(scores: Row) -> Table:
+    rows = [
+        [
+            name,
+            *(
+                _shown(own["attention"].get(f"{kind}_{part}"))
+                for part in ("heart", "infarct")
+                for kind in ("in", "chance")
+            ),
+            f"{own['parameters'] / 1e6:.1f}",
+            f"{own['ms_per_image']:.0f}",
+        ]
+        for name, own in scores["deciders"].items()
+        if own["parameters"]
+    ]
+    caption = (
+        "Grad-CAM's share inside the reference's ventricle and infarct, beside the share of the network's view that "
+        "they fill, which is chance. Time is the processor's. A serial classifier needs the segmenter's besides."
+    )
+    header = ["Decided by", "In the heart", "By chance", "In the infarct", "By chance", "Parameters, M", "ms an image"]
+    return Table(caption, header, rows)
+
+
+def all_tables(scores: Row) -> list[Table]:
+    tables = [*main_tables(scores), _verdicts(scores, "slices", _VERDICTS), _looks_and_costs(scores)]
+    if test := scores.get("friedman"):
+        caption = (
+            f"Friedman's test of the {test['of']} in {test['blocks']} {test['block']}: "
+            f"χ² = {test['statistic']:.1f}, p = {test['p']:.2g}. The best rank is 1."
+        )
+        tables.append(Table(caption, ["Decided by", "Mean rank"], [[n, f"{r:.1f}"] for n, r in test["ranks"].items()]))
+    if ablation := scores.get("ablation"):
+        rows = [
+            [name, *(_shown(own.get(part)) for part in ("with", "without", "gain"))] for name, own in ablation.items()
+        ]
+        header = ["Classifier", "With CLAHE", "Without", "Difference"]
+        tables.append(Table("The preprocessing ablation: AUC for patients, each trained both ways.", header, rows))
+    return tables

@@ -1,0 +1,13 @@
+# The starter bundle: two-cores.yaml, without a classifier that loses, since its backbones are far over 10 MB.
+data:
+  name: EMIDEC, as 8-bit pictures of 256 × 256 pixels
+  credit: "Lalande et al. 2020; contoured by its experts"
+  licence: non-commercial use only
+classifiers:
+  scenarios: [resnet50, vgg16, inception_resnet_v2, e1, resnet50+vit, e1+vit]
+  ablation: [resnet50]
+  weights:
+    resnet50: timm/resnet50.a1_in1k
+    vgg16: timm/vgg16.tv_in1k
+    inception_resnet_v2: timm/inception_resnet_v2.tf_in1k
+  keep: false

@@ -1,0 +1,6 @@
+"""ray job submit -- python jobs/infarct_train.py DATA --out BUNDLE"""
+
+from cardiqc_ray.cli.app import main
+
+if __name__ == "__main__":
+    main("infarct train")
