@@ -42,7 +42,7 @@ _SLIDERS = {
 
 def slider_routes(samples: Samples, start: Enhancement, save: Callable[[Enhancement], None], name: str) -> Routes:
     """`name` is that of the file which `save` writes."""
-    presets = {"start": start.model_dump(), "published": _PUBLISHED.model_dump()}
+    presets = {key: one.model_dump(include=set(_SLIDERS)) for key, one in (("start", start), ("published", _PUBLISHED))}
     page = render(
         "sliders.html",
         ["dom.js", "client.js", "sliders.js"],
