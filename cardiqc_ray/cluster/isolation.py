@@ -55,8 +55,8 @@ class Isolated:
         for _ in range(_TRIES):
             self.start()
             if isinstance(answer := self._ask([item], self._seconds), list):
-                return answer[0]
-        return answer
+                break
+        return answer[0] if isinstance(answer, list) else answer
 
     def each(self, items: Sequence[bytes]) -> Iterator[bytes | Casualty]:
         """A stage with a method `together` gets all at once. If that fails, it gets them one by one, as others do."""

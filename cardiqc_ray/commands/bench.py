@@ -49,6 +49,7 @@ from cardiqc_ray.pipelines.stages import build_analyser, build_reader
 Items = Sequence[tuple[str, StackRef]]
 _SECONDS_A_STACK = 2
 _SECONDS_TO_LISTEN = 0.5
+_SECONDS_TO_SETTLE = 40
 # More than one model actor gets through in a second, on a CPU and on a GPU. The job must never run dry.
 _STACKS_A_SECOND = {False: 15, True: 100}
 _NO_HEART = "INPUT holds no short-axis stack that could be used."
@@ -157,7 +158,9 @@ def _through_ray(
         nodes, resources = free_nodes(), settings.resources
         gpus = min(1, sum(node.gpus for node in nodes) if resources.gpus is None else resources.gpus)
         pool = plan_pools(nodes, gpus, 2**20, resources.actors_per_gpu)[1]
-        plenty = list(islice(cycle(items), math.ceil((2 * seconds + 10) * _STACKS_A_SECOND[gpus > 0] * pool.size)))
+        plenty = list(
+            islice(cycle(items), math.ceil((2 * seconds + _SECONDS_TO_SETTLE) * _STACKS_A_SECOND[gpus > 0] * pool.size))
+        )
         read, build = (
             Tallied(build_reader(root, bundle, settings), scratch / "read"),
             partial(build_analyser, bundle, settings),

@@ -210,5 +210,7 @@ def _compiled(write: Callable[..., None], signature: str) -> tuple[Any, object]:
     passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    arguments = [np.ctypeslib.ndpointer(dtype, flags="C") if is_array else _SCALARS[dtype] for dtype, is_array in kinds]
+    arguments: list[Any] = [
+        np.ctypeslib.ndpointer(dtype, flags="C") if is_array else _SCALARS[dtype] for dtype, is_array in kinds
+    ]
     return ctypes.CFUNCTYPE(None, *arguments)(engine.get_function_address("kernel")), engine

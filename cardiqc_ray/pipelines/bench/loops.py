@@ -48,7 +48,8 @@ class Loop:
         threads: int,
         plain: bool,
     ) -> None:
-        config, self._threads = (plainly(config), threads) if plain else (config, None)
+        config = plainly(config) if plain else config
+        self._threads = threads if plain else None
         self._items, self._timing, self._samples = items, Timing(), dict[str, Callable[[], object]]()
         timed, read, analyse = (
             self._timing.timed,
