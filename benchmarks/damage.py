@@ -72,7 +72,7 @@ def main(data: Path, folder: str | None = None) -> None:
     counts = Counter[tuple[str, str]]()
     for seed, case in enumerate(cases):
         middles = {f: int(np.median(np.flatnonzero(one.ventricle.any((1, 2))))) for f, one in enumerate(case.labels)}
-        clean = verdicts(Exposure(case, {place: (UNTAUGHT["smear"], 0) for place in middles.items()}))
+        clean = verdicts(Exposure(case, dict.fromkeys(middles.items(), (UNTAUGHT["smear"], 0))))
         sound = {frame: k for frame, k in middles.items() if not clean[frame][0]}
         counts.update({("none", "slices"): len(sound), ("none", "rejected"): sum(clean[frame][1] for frame in sound)})
         for name, kind in kinds.items():

@@ -81,6 +81,8 @@ def faults(root, legend=LVNC):
         ("images/slice3_17_frame01.png images/slice4_17_frame09.png images/17_z1_t05.png", "17 17 17"),
         ("images/3_patient1.png images/4_patient1.png", "patient1 patient1"),
         ("A12_1.nii A12_2.nii A13_1.nii", "? ? A13"),
+        ("smith_visit1.nii smith_visit2.nii jones/20210304.nii jones/20220304.nii", "smith smith jones jones"),
+        ("smith/a.nii smith/b.nii jones/c.nii", "? ? c"),
         ("smith/1.nii jones/1.nii", "? ?"),
         ("images/0001.png images/0002.png", "? ?"),
         ("imagesTr/case_001_0000.png imagesTr/case_002_0000.png", "? ?"),

@@ -17,7 +17,7 @@ from tests.support import ROOT, table
 FORMATS = ROOT / "tests/formats"
 
 
-@pytest.fixture(params=sorted(path.name for path in FORMATS.iterdir()))
+@pytest.fixture(params=sorted(path.name for path in FORMATS.iterdir() if path.name.isdecimal()))
 def stored(request, tmp_path):
     """The original, and a copy whose input has the times that the run noted. Git keeps none."""
     copy = shutil.copytree(FORMATS / request.param, tmp_path / "copy")

@@ -38,6 +38,9 @@ def test_quality_labels_follow_the_published_steps():
     trabeculae = np.array([[0.2, 0.9], [0.3, 0.6], [0.3, 0.7], [0.9, 0.9]])
     assert scale.labels(trabeculae, np.ones((4, 2))) == ["low", "medium", "high", "high"]
     assert scale.labels(trabeculae, np.full((4, 2), 0.1)) == ["low", "low", "medium", "medium"]
+    none = np.full((99, 2), np.nan)
+    assert QualityScale.fit(np.vstack([scores, none]), scores / 2) == scale
+    assert scale.labels(none[:1], np.ones((1, 2))) == ["medium"]
 
 
 def boxes(valid, opened=0.0, area=0.02):

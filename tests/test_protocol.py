@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,14 @@ from sklearn.preprocessing import StandardScaler
 
 from cardiqc_ray.commands import train as train_command
 from cardiqc_ray.commands.compare import compare
+from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.commands.fit_gate import fit_gate
-from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.models.bundle import CARD, open_bundle
+from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.training import networks
+from cardiqc_ray.training import calibration, networks, published_fit
 from cardiqc_ray.training.slice_dice import DiceTrial
 from tests.browser import MARKUP
 from tests.support import BIN, ROOT, in_process, run_watched, save_patient, trials_in_process
@@ -111,10 +114,42 @@ def test_nothing_in_a_bundle_but_its_scores_depends_on_a_test_patient(watched, d
     before, after = (open_bundle(folder).index for folder in (first, again))
     assert (before.gate, before.development) == (after.gate, after.development)
     assert before.scores != after.scores
+    rows = pd.read_parquet(first / train_command.TEST).to_dict("records")
+    ours, theirs = (load_gates(open_bundle(folder)) for folder in (first, again))
+    assert ours.risk.risks(rows).tolist() == theirs.risk.risks(rows).tolist()
+    for name in ("in_mm2", "in_shares"):
+        assert getattr(ours.published, name)[0].mean_.tolist() == getattr(theirs.published, name)[0].mean_.tolist()
     tables = [pd.read_parquet(folder / train_command.OUT_OF_FOLD) for folder in (first, again)]
     pd.testing.assert_frame_equal(*tables)
     with pytest.raises(UsageError, match="finished bundle"):
         train_command.train(other, "lvnc", again, config=SMOKE)
+
+
+def test_a_folds_own_labels_dont_shape_its_risks_or_qualities(watched, tmp_path, monkeypatch):
+    rows = pd.read_parquet(watched[0] / "bundle" / train_command.OUT_OF_FOLD).to_dict("records")
+    own = np.array([row["fold"] == 0 for row in rows])
+    monkeypatch.setattr(published_fit, "grid_scores", lambda trials: None)
+    monkeypatch.setattr(published_fit, "best_of_each", lambda scores: [{"model": "svc", "settings": {}}])
+
+    def out_of_fold(bad):
+        told = [
+            row | {"unreliable": one, "label": "low" if one else "high"} for row, one in zip(rows, bad, strict=True)
+        ]
+        qualities = published_fit.fit_published(told, "small", tmp_path, SimpleNamespace(run=lambda *_, **__: None))[1]
+        return calibration.fit_gate(told, [], 0.9)[1], np.array(qualities)
+
+    for before, after in zip(out_of_fold(own), out_of_fold(own & False), strict=True):
+        assert before[own].tolist() == after[own].tolist()
+        assert before[~own].tolist() != after[~own].tolist()
+
+
+def test_one_phase_of_a_patient_that_was_learnt_from_isnt_scored(watched, data, tmp_path):
+    bundle = watched[0] / "bundle"
+    name = split_of(bundle)["folds"][0][0]
+    for suffix in ("", "_gt"):
+        shutil.copy(data / name / f"{name}_frame12{suffix}.nii.gz", tmp_path / f"new1{suffix}.nii.gz")
+    with pytest.raises(CardiqcError, match="on every patient"):
+        evaluate(tmp_path, "lvnc", tmp_path / "out", bundle=bundle)
 
 
 def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypatch):
@@ -168,7 +203,7 @@ def test_compare_trains_each_arm_on_its_own_slices(watched, data, tmp_path, monk
     assert filters == (False, True, True, True) * 2
     assert raw.size == enhanced.size == 0
     assert filtered.sum((0, 1)).tolist() == [10, 10, 10, 0, 0]
-    assert random.sum() == 30
+    assert (random.sum(), random[..., 1:4].sum()) == (30, 20)
     assert random[..., 3:].any()
     assert "rejected 20 of their 50 slices" in result.basis
     assert set(pd.read_parquet(tmp_path / "out/slices.parquet")["slice_index"]) == {1, 2}

@@ -47,7 +47,7 @@ def through_models(
 ) -> Iterator[Any]:
     """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes.
 
-    That stage takes one item. If it has a method `together` too, that is given lists of them.
+    That stage takes one item. If it has a method `together` too, that is given lists of them on a GPU.
     """
     on_gpus: bool | None = None
 
@@ -64,7 +64,7 @@ def through_models(
         on_gpus = models.gpus > 0
         return [
             (readers, Isolated(partial(ready_made, read), resources)),
-            (models, Isolated(partial(build_model, on_gpus, models.threads), resources)),
+            (models, Isolated(partial(build_model, on_gpus, models.threads), resources, together=on_gpus)),
         ], plan_growth(nodes, readers, models, resources.gpus, count)
 
     return _Job(session, items, plan, resources).outcomes()
@@ -127,7 +127,7 @@ class _Job:
         sizes, rest = list(plan_blocks(stages[-1][0], len(items))) if fresh else [1] * len(items), iter(items.items())
         blocks = [list(islice(rest, size)) for size in sizes]
         # At worst, a block is tried as a whole, and then each of its items twice.
-        patience = _SECONDS_FOR_A_NODE + (2 * sizes[0] + 1) * self._seconds_per_stack
+        patience = _SECONDS_FOR_A_NODE + 3 * sizes[0] * self._seconds_per_stack
         nodes = live_nodes()
         self._session.check_workers()
         began = looked = heard = time.monotonic()

@@ -24,6 +24,8 @@ from cardiqc_ray.core.errors import CardiqcError
 Stage = Callable[[Any], Any]
 _ENVIRONMENT = WORKER_ENVIRONMENT | {"OPENCV_FOR_THREADS_NUM": "1"}
 _TRIES = 2
+# Stacks as large as this fill their batches alone.
+_MOST_BYTES_TOGETHER = 2**28
 _SECONDS_TO_BUILD = 600
 _SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -46,7 +48,8 @@ class Isolated:
     A failed input is tried again in a new process. A `CardiqcError` isn't the input's fault, and is raised here.
     """
 
-    def __init__(self, build: Callable[[], Stage], limits: Resources) -> None:
+    def __init__(self, build: Callable[[], Stage], limits: Resources, together: bool = True) -> None:
+        self._together = together
         self._build, self._seconds = pickle.dumps(build), limits.seconds_per_stack
         self._gb = limits.gb_per_stack
         self._process: subprocess.Popen[bytes] | None = None
@@ -60,9 +63,9 @@ class Isolated:
 
     def each(self, items: Sequence[bytes]) -> Iterator[bytes | Casualty]:
         """A stage with a method `together` gets all at once. If that fails, it gets them one by one, as others do."""
-        if items[1:]:
+        if self._together and items[1:] and sum(map(len, items)) <= _MOST_BYTES_TOGETHER:
             self.start()
-            if self._takes_several and isinstance(answers := self._ask(items, self._seconds), list):
+            if self._takes_several and isinstance(answers := self._ask(items, len(items) * self._seconds), list):
                 return iter(answers)
         return map(self, items)
 
@@ -139,7 +142,7 @@ def serve(descriptor: int, seconds: float) -> None:
                     answers = [pickle.dumps(hasattr(stage, "together"))]
                 else:
                     # This timer needs no interpreter, so it ends even a hung library whose holder has been killed.
-                    faulthandler.dump_traceback_later(seconds + 60, exit=True)
+                    faulthandler.dump_traceback_later(len(requests) * seconds + 60, exit=True)
                     items = list(map(pickle.loads, requests))
                     answers = list(map(pickle.dumps, stage.together(items) if items[1:] else [stage(items[0])]))
                     faulthandler.cancel_dump_traceback_later()

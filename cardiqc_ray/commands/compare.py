@@ -19,7 +19,7 @@ from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.io.tables import read_table, write_table
-from cardiqc_ray.models.bundle import INDEX
+from cardiqc_ray.models.bundle import INDEX, open_bundle
 from cardiqc_ray.report.comparison import write_comparison_page
 from cardiqc_ray.training.cases import Case
 from cardiqc_ray.training.experiment import pair_up, run_arms
@@ -47,12 +47,14 @@ def compare(
     settings, legend, out = read_config(config), read_legend(labels), locate(out)
     with claim(out, "comparison"), Session(address) as session:
         session.require("DIR", marker(out.absolute(), "comparison").exists)
-        cases, _ = distinct_cases(locate(data), legend, groups, progress)
+        cases = distinct_cases(locate(data), legend, groups, progress)[0]
         private = private_folder(out).resolve()
         trained = locate(bundle) if bundle else private / "bundle"
         if not bundle and not (trained / INDEX).exists():
             session.start()
             train(data, labels, trained, config=config, groups=groups, address=address, progress=progress)
+        if not bundle and open_bundle(trained).index.recipe.model_dump() != settings.recipe.model_dump():
+            raise UsageError(f"{out} was begun with other settings. Use the same again, or another --out.")
         (taught, kept), (test, retained) = (
             _verdicts(trained, name, cases, settings.curate.gate) for name in (OUT_OF_FOLD, TEST)
         )
@@ -68,7 +70,8 @@ def compare(
         basis = (
             f"Each arm was trained {settings.compare.repeats} times on {len({case.patient for case in taught})} "
             f"patients. The {settings.curate.gate} gate, out of fold, rejected {(~verdicts).sum():,} of their "
-            f"{len(verdicts):,} slices, and the control dropped as many at random. Dice is compared on the slices "
+            f"{len(verdicts):,} slices, and the control dropped as many at random, among slices with a ventricle and "
+            "among those without. Dice is compared on the slices "
             f"with a ventricle that the gate keeps in {len({case.patient for case in test})} other patients."
         )
         write_table(out / "slices.parquet", rows)

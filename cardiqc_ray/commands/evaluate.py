@@ -1,5 +1,6 @@
 """`cardiqc evaluate`: a bundle against reference masks."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,8 +52,8 @@ def evaluate(
     data, out, index = locate(data), locate(out), models.index
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
-        distinct, repeats = distinct_cases(data, legend, groups, progress)
-        seen = {case.patient for case in distinct if not set(index.seen).isdisjoint(case.fingerprints)}
+        distinct, repeats, marks = distinct_cases(data, legend, groups, progress)
+        seen = {patient for patient, own in marks.items() if not own.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
         if not cases:
             raise CardiqcError(f"The bundle was trained or calibrated on every patient in {data}: none can score it.")
@@ -77,8 +78,16 @@ def evaluate(
 
 def distinct_cases(
     data: Location, legend: Legend, groups: Path | None, progress: Progress
-) -> tuple[list[Case], dict[str, str]]:
-    cases, repeats = without_repeats(read_cases(data, legend, read_groups(groups) if groups else None))
+) -> tuple[list[Case], dict[str, str], dict[str, set[str]]]:
+    """Each exam once; {repeat: the exam that it repeats}; and each patient's marks, with those of their repeats."""
+    every = read_cases(data, legend, read_groups(groups) if groups else None)
+    cases, repeats = without_repeats(every)
     for repeat, first in repeats.items():
         progress.say(f"{repeat} holds the same images as {first}, and was left out.")
-    return cases, repeats
+    patients, marks = {case.name: case.patient for case in cases}, defaultdict[str, set[str]](set)
+    for case in every:
+        name = case.name
+        while name in repeats:
+            name = repeats[name]
+        marks[patients[name]] |= case.marks
+    return cases, repeats, marks

@@ -75,8 +75,9 @@ def fit_gate(
 
 
 def _check(train: pd.DataFrame, test: pd.DataFrame) -> None:
-    if train.columns[0] != test.columns[0]:
-        raise UsageError(f"TRAIN gives a slice's place as {train.columns[0]}, and TEST as {test.columns[0]}.")
+    for own, other in zip(train.columns[:5], test.columns[:5], strict=True):
+        if own != other:
+            raise UsageError(f"TRAIN has {own} where TEST has {other}. Give both the same features.")
     if (train["quality"].value_counts() >= FOLDS).sum() < 2:
         raise UsageError(f"TRAIN needs at least {FOLDS} rows of each of two qualities, for {FOLDS} folds.")
     if "patient" in train and train["patient"].nunique() < 2:

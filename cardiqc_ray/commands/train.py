@@ -8,6 +8,7 @@ from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.evaluate import Evaluation, distinct_cases
 from cardiqc_ray.commands.progress import SILENT, Progress
 from cardiqc_ray.commands.workers import RayWorkers
+from cardiqc_ray.core.config import Curation
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.atomic import write_bytes, write_json
@@ -44,13 +45,15 @@ def train(
         if (out / INDEX).exists():
             raise UsageError(f"{out} already holds a finished bundle. Choose another folder for --out.")
         session.require("BUNDLE", marker(out.absolute(), "bundle").exists)
-        cases, repeats = distinct_cases(data, legend, groups, progress)
+        cases, repeats, marks = distinct_cases(data, legend, groups, progress)
         split, private = split_cases(cases, recipe, legend.has_trabeculae), private_folder(out).resolve()
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": repeats})
         development, test = ([c for c in cases if c.patient in part] for part in (split.development, split.test))
         progress.say(f"Patients: {len(split.development)} in {len(split.folds)} folds, and {len(split.test)} to test.")
 
-        workers = RayWorkers(session, recipe, settings, private / "tune", progress)
+        # The card describes the whole bundle, whatever the same file asks of `curate`.
+        whole = settings.model_copy(update={"curate": Curation()})
+        workers = RayWorkers(session, recipe, whole, private / "tune", progress)
         trained = train_networks(development, split, recipe, private / "checkpoints", workers)
         rows = observe_out_of_fold(development, split, trained, recipe, workers)
         fitted = fit_gates(*rows, recipe, private / "grid", workers)
@@ -72,7 +75,7 @@ def train(
                 cleaning=fitted.gates.cleaning,
                 baselines=fitted.baselines,
             ),
-            seen=sorted(mark for case in development for mark in case.fingerprints),
+            seen=sorted(mark for patient in split.development for mark in marks[patient]),
             scores=tested.scores,
             development=fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)},
         )

@@ -4,9 +4,19 @@ A `Recipe` is what a bundle was trained with, and travels inside it. `Curation` 
 may choose for itself. One YAML file holds either or both.
 """
 
+from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    model_validator,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 GateKind = Literal["risk", "published", "cleaning"]
@@ -82,6 +92,11 @@ class Yolo(Section):
     scale: Literal["t", "n", "s", "m", "l", "x"] = "t"
     size: int = Field(default=160, ge=64, le=2048, multiple_of=32)
     weights: str | None = None
+
+    @field_serializer("weights")
+    def _without_its_folder(self, weights: str | None) -> str | None:
+        """A bundle is shared, and the path may name its maker."""
+        return weights and PurePath(weights).name
 
 
 class YoloAugmentation(Section):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from cardiqc_ray.core.errors import UsageError
 
 _FEATURES = ("lv_confidence", "lv_area", "cavity_confidence", "cavity_area")
+_SHARES = ("lv_area_share", "cavity_area_share")
 _PLACES = ("position", "slice_number")
 _PATIENTS = ("patient", "patient_id", "subject_id", "stack_id")
 _LABELS = ("low", "medium", "high")
@@ -20,6 +21,8 @@ def read_features(path: Path) -> pd.DataFrame:
     table = _read(path).rename(columns=lambda name: "_".join(str(name).lower().split()))
     place, patient = (next((name for name in names if name in table), None) for names in (_PLACES, _PATIENTS))
     features = [place or " or ".join(_PLACES), *_FEATURES]
+    if {*_SHARES} <= {*table} and table.get("lv_area", pd.Series()).isna().any(axis=None):  # Data with no spacing.
+        features[2::2] = _SHARES
     if missing := [name for name in (*features, "quality") if name not in table]:
         raise UsageError(f"{path} needs a header on its first line, with commas, and lacks: {', '.join(missing)}.")
     wanted = [*features, "quality", *filter(None, [patient])]

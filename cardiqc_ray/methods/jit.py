@@ -6,6 +6,7 @@ This takes a fraction of one, so nothing is cached on disk. No index is checked:
 """
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,8 @@ from llvmlite import binding, ir
 from cardiqc_ray.core.types import Array
 
 LANES = 8
+# Two threads would each compile a kernel, and the second would free the code that the first is running.
+_COMPILING = threading.Lock()
 _TYPES = {"uint8": ir.IntType(8), "int32": ir.IntType(32), "int64": ir.IntType(64), "float32": ir.FloatType()}
 _SCALARS = {"int64": ctypes.c_int64, "float32": ctypes.c_float}
 
@@ -181,7 +184,12 @@ def kernel(signature: str) -> Callable[[Callable[..., None]], Callable[..., None
     """Compiles a function at its first call. In `signature`, `uint8[]` is a contiguous array, `int64` a number."""
 
     def decorate(write: Callable[..., None]) -> Callable[..., None]:
-        return lambda *arguments: _compiled(write, signature)[0](*arguments)
+        def call(*arguments: Any) -> None:
+            with _COMPILING:
+                function = _compiled(write, signature)[0]
+            function(*arguments)
+
+        return call
 
     return decorate
 

@@ -1,6 +1,7 @@
 """The published quality labels, from the Dice that several models score on each slice.
 
-Arrays of Dice are (slice, model).
+Arrays of Dice are (slice, model). Trabecular Dice is NaN where neither mask has any: that shapes no threshold, and
+makes a slice neither `low` nor `high`.
 """
 
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ class QualityScale:
 
     @classmethod
     def fit(cls, trabeculae: Array, compact: Array) -> "QualityScale":
+        counted = ~np.isnan(trabeculae).any(1)
+        trabeculae = trabeculae[counted] if counted.any() else np.zeros_like(trabeculae)
         low_below = np.quantile(trabeculae, _LOW_SHARE, axis=0)
         rest = trabeculae[(trabeculae >= low_below).all(1)]
         level = _LOW_SHARE + (1 - float(np.mean([knee(scores) for scores in rest.T]))) * (1 - _LOW_SHARE)
@@ -47,6 +50,6 @@ class QualityScale:
         return cls(low_below.tolist(), np.quantile(trabeculae, level, axis=0).tolist(), level, compact_floor)
 
     def labels(self, trabeculae: Array, compact: Array) -> list[str]:
-        low, medium = (trabeculae < self.low_below).any(1), (trabeculae < self.high_from).all(1)
+        low, medium = (trabeculae < self.low_below).any(1), ~(trabeculae >= self.high_from).any(1)
         levels = np.where(low, 0, np.where(medium, 1, 2)) - (compact.mean(1) < self.compact_floor)
         return [QUALITIES[level] for level in levels.clip(0)]

@@ -25,9 +25,9 @@ class Batches:
 
     @torch.inference_mode()
     def __call__(self, images: Array) -> list[Array]:
-        outputs, done = [], 0
+        outputs, done, most = [], 0, min(self._most, _MOST_PIXELS // images[0].size)
         while done < len(images):
-            batch = images[done : done + max(1, min(self._most, _MOST_PIXELS // images[0].size))]
+            batch = images[done : done + max(1, most)]
             try:
                 with self._runtime.autocast():
                     parts = self._forward(self._upload(batch).float().unsqueeze(-1).permute(0, 3, 1, 2))
@@ -36,7 +36,8 @@ class Batches:
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
-                self._most = len(batch) // 2
+                # A short last batch says little of what fits: another actor may have had a peak.
+                self._most, most = max(1, self._most // 2), len(batch) // 2
         if self._copier:
             torch.cuda.synchronize()
         return [(torch.cat(parts) if parts[1:] else parts[0]).numpy() for parts in zip(*outputs, strict=True)]

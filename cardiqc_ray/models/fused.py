@@ -22,7 +22,12 @@ _PATCH = 4  # pixels
 
 
 def can_fuse(network: nn.Module) -> bool:
-    """One with patches of 2 × 2 and added skips, all of whose 3 × 3 convolutions were compiled."""
+    """One with patches of 2 × 2 and added skips, all of whose 3 × 3 convolutions were compiled.
+
+    An instance norm would hand the kernels its channels first.
+    """
+    if any(isinstance(layer, nn.InstanceNorm2d) for layer in network.modules()):
+        return False
     left = {layer.kernel_size for layer in network.modules() if isinstance(layer, nn.Conv2d)}
     return isinstance(network, ViTUNeT) and network._patch == 2 and network._adds and left == {(1, 1)}
 

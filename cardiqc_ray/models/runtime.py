@@ -49,6 +49,8 @@ class Runtime:
         """Compiled fp32 saves more products than bf16 speeds up, and moves no verdict. So a CPU prefers it."""
         if precision == "auto" and not gpu and resources.compiled:
             precision = "fp32"
+        if gpu:
+            torch.backends.cudnn.allow_tf32 = False  # Or fp32 would have the digits of fp16.
         chosen = cls.choose(gpu, precision, resources.gpu_batch if gpu else resources.batch)
         return replace(chosen, fp16=gpu and precision == "auto" and not chosen.bf16, compiled=resources.compiled)
 

@@ -1,5 +1,6 @@
 """The second half of `curate`: observe, judge and measure one stack."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -55,6 +56,8 @@ class Analyse:
         except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise  # The process may be spoilt for the next stack, so whoever runs it tries again in a new one.
         except Exception as error:
+            if isinstance(error, RuntimeError) and re.search("CUDA|CUBLAS|CUDNN", str(error), re.IGNORECASE):
+                raise  # These libraries have no errors of their own kind.
             return refused(parcel.stack_id, error)
 
     def _analyse(self, parcel: Parcel, stack: Prepared, observation: Observation) -> Result:

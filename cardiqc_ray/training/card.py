@@ -66,7 +66,8 @@ Research software, not a medical device.
 - Default gate: logistic regression. A slice is rejected above a risk of {index.gate.max_risk:.3f}, and is `high` \
 up to {index.gate.high_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
-- Published gate: `{chosen["model"]}`, with a cross-validated macro-F1 of {chosen["cv_macro_f1"]:.2f}. Its labels part
+- Published gate: `{chosen["model"]}`, with a cross-validated macro-F1 of {chosen["cv_macro_f1"]:.2f}. That counts
+  the slices with no ventricle, which are easy, and the final test's doesn't. Its labels part
   `medium` from `high` at the quantile {scale["level"]:.2f} of trabecular Dice.
 
 `bundle.json` has every setting, the cleaning rules, and the scores by group and by third of the ventricle.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cardiqc_ray.core.types import LabelMap, Phase, Stack
+from cardiqc_ray.methods.measures import MIN_SLICES
 from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.phantom.heart import Heart
 
@@ -31,6 +32,17 @@ class Case:
         """
         areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
         return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
+
+    @property
+    def marks(self) -> set[str]:
+        """Its fingerprints and those of each frame alone, by which a bundle knows the patients that it learnt from."""
+        alone = (
+            replace(self, stack=replace(self.stack, pixels=pixels[None]), labels=(labels,))
+            for pixels, labels in zip(self.stack.pixels, self.labels, strict=True)
+        )
+        # The areas of one or two slices could be another patient's by chance.
+        kinds = 2 if len(self.labels[0]) >= MIN_SLICES else 1
+        return {mark for case in (self, *alone) for mark in case.fingerprints[:kinds]}
 
     @cached_property
     def content_hash(self) -> str:

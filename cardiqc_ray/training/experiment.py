@@ -19,10 +19,14 @@ from cardiqc_ray.training.workers import Workers
 PAIRS = (("enhanced", "raw"), ("filtered", "enhanced"), ("filtered", "raw"), ("filtered", "random"))
 
 
-def as_many_at_random(kept: Selection, rng: np.random.Generator) -> Selection:
-    shuffled = rng.permutation(np.concatenate([own.ravel() for own in kept.values()]))
-    parts = np.split(shuffled, np.cumsum([own.size for own in kept.values()])[:-1])
-    return {name: part.reshape(own.shape) for (name, own), part in zip(kept.items(), parts, strict=True)}
+def as_many_at_random(cases: Sequence[Case], kept: Selection, rng: np.random.Generator) -> Selection:
+    """As many with a ventricle, and as many without: a gate mustn't win merely by dropping the empty slices."""
+    verdicts = np.concatenate([kept[case.name].ravel() for case in cases])
+    shown = np.concatenate([labels.ventricle.any((1, 2)) for case in cases for labels in case.labels])
+    for alike in (shown, ~shown):
+        verdicts[alike] = rng.permutation(verdicts[alike])
+    parts = np.split(verdicts, np.cumsum([kept[case.name].size for case in cases])[:-1])
+    return {case.name: part.reshape(kept[case.name].shape) for case, part in zip(cases, parts, strict=True)}
 
 
 def run_arms(
@@ -44,7 +48,7 @@ def run_arms(
     for repeat in range(settings.compare.repeats):
         selections = {
             "filtered": filtered,
-            "random": as_many_at_random(filtered, np.random.default_rng([settings.seed, repeat])),
+            "random": as_many_at_random(taught, kept, np.random.default_rng([settings.seed, repeat])),
         }
         for arm in ARMS:
             name, kind = f"{arm}-{repeat}", len(segmenter.networks) - 1

@@ -52,8 +52,8 @@ class NetworkTrial:
         aside = (
             patients[: max(1, round(_SHARE_SET_ASIDE * len(patients)))] if schedule.patience and patients[1:] else []
         )
-        pool = self._pool([case for case in own if case.patient not in aside])
-        held_loss = loss_on(self._pool([case for case in own if case.patient in aside])) if aside else None
+        pool = self._pool([case for case in own if case.patient not in aside], self.selection)
+        held_loss = loss_on(self._pool([case for case in own if case.patient in aside], {})) if aside else None
         fit(network, Lesson(loss_on(pool), len(pool), held_loss), schedule, self.seed, self.checkpoint, report)
 
     @property
@@ -63,12 +63,12 @@ class NetworkTrial:
     def weights(self) -> bytes:
         return pack(trained_weights(self.checkpoint))
 
-    def _pool(self, cases: Sequence[Case]) -> Pool:
+    def _pool(self, cases: Sequence[Case], selection: Selection) -> Pool:
         if isinstance(self.role, int):
             as_published = self.recipe.segmenter.quarter_turns is not None
         else:
             as_published = self.recipe.detector.published_augmentation is not None
-        return Pool(cases, self.recipe.enhancement, self.selection, evenly=as_published)
+        return Pool(cases, self.recipe.enhancement, selection, evenly=as_published)
 
     def _detector(self, runtime: Runtime) -> tuple[nn.Module, "_LossOn"]:
         recipe, batch = self.recipe, _schedule(self.recipe, self.role).batch

@@ -13,10 +13,10 @@ Scores = Sequence[Mapping[str, Array]]
 
 
 def _of_ventricle(case: Case, scores: Scores) -> tuple[Array, Array, Array]:
-    """Which (frame, slice) hold a ventricle, and their trabecular and compact Dice. Two empty masks score 1."""
+    """Which (frame, slice) hold a ventricle, and their trabecular and compact Dice."""
     shown = np.stack([labels.ventricle.any((1, 2)) for labels in case.labels])
-    dice = np.nan_to_num(np.stack([own[case.name][shown] for own in scores], axis=-1), nan=1)
-    return shown, dice[:, 0], dice[:, 1]
+    dice = np.stack([own[case.name][shown] for own in scores], axis=-1)
+    return shown, dice[:, 0], np.nan_to_num(dice[:, 1], nan=1)
 
 
 def fit_scale(cases: Sequence[Case], scores: Scores) -> QualityScale:

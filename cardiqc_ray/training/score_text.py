@@ -42,7 +42,7 @@ def figure_text(figure: Row | None, digits: int) -> tuple[str, str]:
     """Its value and its interval."""
     if not figure:
         return "–", ""
-    return f"{figure['value']:.{digits}f}", " to ".join(f"{end:.{digits}f}" for end in figure["interval"])
+    return f"{figure['value']:.{digits}f}", " to ".join(f"{end:.{digits}f}" for end in figure["interval"] or ())
 
 
 def score_rows(scores: Row) -> list[tuple[str, str, str]]:

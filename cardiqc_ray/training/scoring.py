@@ -13,6 +13,7 @@ from cardiqc_ray.methods.measures import measure
 from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open
 from cardiqc_ray.models.gates import Gates
 from cardiqc_ray.training.cases import Case
+from cardiqc_ray.training.dataset import PARTLY_LABELLED
 
 MEASURES = ("edv_ml", "esv_ml", "ef_percent", "mass_g", "tv_percent")
 STRUCTURES = ("cavity", "myocardium", "trabeculae")
@@ -35,7 +36,7 @@ def thirds(reference: LabelMap, base_first: bool) -> list[str]:
 
 
 def compare_slices(case: Case, observation: Observation, unreliable_dice: float) -> list[Row]:
-    """A box's IoU is None where the reference has no such structure."""
+    """A box's IoU is None where the reference has no such structure, and trabecular Dice where neither mask has."""
     rows, base_first = [], base_comes_first(case.labels)
     for phase, seen in observation.phases.items():
         reference = case.labels[case.stack.phases[phase]]
@@ -43,6 +44,8 @@ def compare_slices(case: Case, observation: Observation, unreliable_dice: float)
             zip(seen.features, seen.boxes, thirds(reference, base_first), strict=True)
         ):
             overlaps = _overlaps(seen.labels[k], reference[k])
+            if not any(one[k].count(Label.TRABECULAE) for one in (seen.labels, reference)):
+                overlaps["trabeculae_dice"] = None
             ventricle, cavity = bounds(reference[k].ventricle), bounds(reference[k].cavity)
             outcome = {
                 "third": third,
@@ -65,6 +68,8 @@ def compare_exam(case: Case, observation: Observation) -> Row:
     row: Row = {"group": case.group, "heart_found": observation.has_heart}
     row |= {name: float(np.mean([one[name] for one in overlaps])) for name in overlaps[0]}
     ours, theirs = (measure(masks, case.stack.grid.spacing) for masks in (predicted, reference))
+    if PARTLY_LABELLED in case.stack.flags:  # Its slices don't add up to a ventricle.
+        ours = theirs = dict.fromkeys(MEASURES)
     return row | {n: ours[n] for n in MEASURES} | {f"reference_{n}": theirs[n] for n in MEASURES}
 
 

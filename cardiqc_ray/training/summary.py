@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.training import baselines, gate_figures
@@ -24,8 +25,7 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
     seen = [row for row in slices if not row["both_empty"]]
     groups = sorted({row["group"] for row in exams if row["group"]})
     columns = _columns(seen)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        matrix = np.corrcoef([columns[name] for name in CORRELATED]) if seen[1:] else np.empty((0, 0))
+    matrix = pd.DataFrame(columns, columns=CORRELATED).corr().to_numpy()
     return {
         "patients": len({row["patient"] for row in exams}),
         "exams": len(exams),
@@ -36,6 +36,7 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
         "slices": len(seen),
         "slices_unreliable": sum(row["unreliable"] for row in seen),
         "slices_empty_in_both": len(slices) - len(seen),
+        "slices_without_trabeculae": sum(row["trabeculae_dice"] is None for row in seen),
         "figures": bootstrap(exams, _of_exams) | bootstrap(slices, _of_detector) | bootstrap(seen, _of_gates),
         "groups": {name: bootstrap([row for row in exams if row["group"] == name], _of_dice) for name in groups},
         "thirds": {name: bootstrap([row for row in seen if row["third"] == name], _of_dice) for name in THIRDS},
@@ -48,20 +49,24 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
 
 
 def bootstrap(rows: Sequence[Row], figures: Callable[[Columns], dict[str, float]]) -> dict[str, Row]:
-    """Patients are drawn whole, since the slices of one heart are alike. A figure that can't be known is left out."""
+    """Patients are drawn whole, since the slices of one heart are alike.
+
+    A figure that can't be known is left out, and one patient gives no interval.
+    """
     if not rows:
         return {}
     columns = _columns(rows)
     theirs = [np.flatnonzero(columns["patient"] == patient) for patient in np.unique(columns["patient"])]
     resampled = []
-    for draw in np.random.default_rng(0).integers(len(theirs), size=(RESAMPLES if theirs[1:] else 1, len(theirs))):
+    for draw in np.random.default_rng(0).integers(len(theirs), size=(RESAMPLES if theirs[1:] else 0, len(theirs))):
         chosen = np.concatenate([theirs[patient] for patient in draw])
         resampled.append(figures({name: values[chosen] for name, values in columns.items()}))
-    return {
-        name: {"value": value, "interval": np.nanpercentile([one[name] for one in resampled], [2.5, 97.5]).tolist()}
-        for name, value in figures(columns).items()
-        if not np.isnan(value)
-    }
+
+    def interval(name: str) -> list[float] | None:
+        return np.nanpercentile([one[name] for one in resampled], [2.5, 97.5]).tolist() if resampled else None
+
+    known = {name: value for name, value in figures(columns).items() if not np.isnan(value)}
+    return {name: {"value": value, "interval": interval(name)} for name, value in known.items()}
 
 
 def _columns(rows: Sequence[Row]) -> Columns:

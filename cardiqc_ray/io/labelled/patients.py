@@ -1,7 +1,7 @@
 """Which exams are one person's, by their names. Every split is cut on this, so a doubt is never settled by a guess."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from itertools import zip_longest
 
@@ -12,6 +12,8 @@ _VISIT = word(
     r"rest|stress|baseline|pre|post|rescan|retest|follow[ _-]?up\d*|(?:19|20)\d\d-?[01]\d-?[0-3]\d"
     r"|(?:visit|ses|session|scan|exam|study|series|run|acq|time[ _-]?point|slice|v)[ _-]?\d+"
 )
+# Unlike `scan 3`, these never number people.
+_SURELY_A_VISIT = word(r"(?:19|20)\d\d-?[01]\d-?[0-3]\d|(?:visit|ses|session|time[ _-]?point|follow[ _-]?up)[ _-]?\d+")
 _PERSON = word(r"(?:patient|pat|pt|p|subject|subj|sub|case)[ _-]?\d+")
 # A word with a digit in it, unless it numbers a place.
 _ID = word(r"(?:site|cent(?:re|er)|hospital|vendor|scanner|batch|cohort|dataset|task)[ _-]?\d+|([^\W_]*\d[^\W_]*)")
@@ -32,13 +34,18 @@ def identify(exams: Collection[str]) -> dict[str, str | None]:
         spelling.setdefault(patient.casefold(), patient)
         surroundings[patient.casefold()].add(around.casefold())
     sure = {key: name for key, name in spelling.items() if len(surroundings[key]) == 1 and not _NOBODY.fullmatch(key)}
+    # Among several folders of unnumbered names, smith/a and smith/b can't be told from DCM/smith and DCM/jones.
+    homes = Counter(min(surroundings[key]) for key in sure if not re.search(r"\d", key))
+    if len(homes) > 1:
+        sure = {key: name for key, name in sure.items() if re.search(r"\d", key) or homes[min(surroundings[key])] == 1}
     return {exam: sure.get(patient.casefold()) for exam, (patient, _) in found.items()}
 
 
 def without_visit(name: str) -> str:
     """Unless that is all there is to know the patient by, as in scan_001."""
     rest = tidy(_VISIT.sub("", name))
-    return rest if rest and (re.search(r"\d", rest) or not re.search(r"\d", name)) else name
+    numbered = re.search(r"\d", rest) or not re.search(r"\d", _SURELY_A_VISIT.sub("", name))
+    return rest if rest and numbered else name
 
 
 def _split(text: str, shared: int) -> tuple[str, str]:

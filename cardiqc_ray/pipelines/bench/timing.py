@@ -14,6 +14,9 @@ from cardiqc_ray.io.records import Result
 
 READ, ENHANCE, DETECT, SEGMENT, MEASURE, WRITE = STAGES = ("read", "enhance", "detect", "segment", "measure", "write")
 
+# Readers work in bursts too, so a little under one read for each result is chance.
+_READERS_BEHIND = 0.9
+
 
 @dataclass
 class Timing:
@@ -105,10 +108,14 @@ class SteadyState:
         return len(self._arrivals) > self._least and now - self._arrivals[0][0] >= self._seconds
 
     def figures(self) -> dict[str, Any]:
-        """Results come in bursts, so the rate is a fitted slope."""
+        """Results come in bursts, so the rate is a fitted slope.
+
+        Models that outrun the readers live off a backlog, so then the readers' rate is the one that would last.
+        """
         times, slices, read = np.array(self._arrivals, float).T
+        rate, reads = 1 / np.polyfit(slices.cumsum(), times - times[0], 1)[0], (read[-1] - read[0]) / (len(read) - 1)
         return {
-            "slices_per_second": float(1 / np.polyfit(slices.cumsum(), times - times[0], 1)[0]),
+            "slices_per_second": float(rate * reads if reads < _READERS_BEHIND else rate),
             "slices": int(slices.sum()),
-            "reads_per_stack": float((read[-1] - read[0]) / (len(read) - 1)),
+            "reads_per_stack": float(reads),
         }
