@@ -1,0 +1,256 @@
+"""Method C's arithmetic, its networks, and which stacks it takes."""
+
+from functools import cache
+from typing import get_args
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.metrics import f1_score, roc_auc_score
+
+from cardiqc_ray.core.config import Transformer
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.infarct import Reading, TissueMap
+from cardiqc_ray.core.infarct_config import Candidate, Classifiers, InfarctConfig, Scenario
+from cardiqc_ray.core.manifest import Kind
+from cardiqc_ray.core.types import Spacing
+from cardiqc_ray.io.inventory import take_inventory
+from cardiqc_ray.io.settings import read_settings
+from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, may_be_phase_sensitive
+from cardiqc_ray.methods.infarct.attention import share_inside
+from cardiqc_ray.methods.infarct.likeness import alike, likeness
+from cardiqc_ray.methods.infarct.measures import measure
+from cardiqc_ray.methods.infarct.regions import agreement, decode, one_ventricle
+from cardiqc_ray.methods.infarct.window import Window
+from cardiqc_ray.models.infarct import classifiers
+from cardiqc_ray.models.infarct.backbones import Trunk, fetch_weights
+from cardiqc_ray.models.infarct.calibration import Platt
+from cardiqc_ray.models.infarct.gradcam import grad_cam
+from cardiqc_ray.models.infarct.unets import build_unet
+from cardiqc_ray.models.weights import pack
+from cardiqc_ray.phantom.dicom import LONG_AXIS
+from cardiqc_ray.training.infarct.cases import Exam
+from cardiqc_ray.training.infarct.marks import mean_iou
+from cardiqc_ray.training.infarct.samples import Samples
+from cardiqc_ray.training.infarct.statistics import decision_figures, friedman
+from cardiqc_ray.training.infarct.unets import tissue_loss
+from tests.late import PSIR, as_dicom, phantom
+from tests.support import ROOT, inventory, noise, save_dicom
+
+SPACING = Spacing(10, 2, 2)
+PAPER = read_settings(ROOT / "configs/infarct/paper.yaml", InfarctConfig)
+
+
+def test_shares_and_volumes_are_of_nested_regions():
+    tissues = TissueMap(np.tile(np.repeat([0, 1, 2, 3, 4], [5, 25, 70, 20, 10]), (3, 1, 1)))
+    assert measure(tissues, SPACING) == pytest.approx(
+        {"infarct_percent": 30, "no_reflow_percent": 10, "infarct_ml": 3.6, "no_reflow_ml": 1.2}
+        | {"cavity_ml": 3, "mass_g": 12.6}
+    )
+    for unknown in (measure(tissues, None), measure(tissues[np.arange(2)], SPACING)):
+        assert (unknown["infarct_ml"], unknown["mass_g"], unknown["infarct_percent"]) == (None, None, 30)
+    assert measure(TissueMap(tissues.values.clip(0, 2)), SPACING)["infarct_ml"] == 0
+
+
+def test_a_window_shows_a_squeezed_ventricle_round_wherever_it_lies():
+    ventricle = np.zeros((3, 100, 200), np.uint8)
+    for image, x in zip(ventricle, (60, 75, 140), strict=True):
+        cv2.ellipse(image, (x, 30), (40, 16), 0, 0, 360, 255, -1)
+    window = Window.around(ventricle > 0, 2)
+    squares = window.cut(ventricle, 64)
+    disc = np.hypot(*(np.indices((64, 64)) - 31.5)) < 16
+    assert ((squares > 127) != disc).mean() < 0.01
+    assert ((window.paste(squares, (100, 200)) > 127) != (ventricle > 0)).mean() < 0.003
+
+
+def test_the_ventricle_is_what_most_slices_share():
+    probability = np.zeros((4, 40, 40), np.float32)
+    probability[:, 5:12, 5:12] = probability[0, 20:38, 20:38] = 0.9
+    assert one_ventricle(probability).sum((1, 2)).tolist() == [49] * 4
+
+
+def test_the_walls_tissues_vote_together():
+    pixels = np.array([[[[0.4, 0.25, 0.2, 0.15], [0.1, 0.5, 0.3, 0.1], [0, 0.2, 0.3, 0.5], [0.2, 0.2, 0, 0]]]])
+    assert decode(pixels, 0.5).values.ravel().tolist() == [3, 2, 4, 0]
+
+
+def test_overlaps():
+    assert agreement(np.array([[1, 1, 0, 0], [0, 1, 1, 0]], bool)) == 0.5
+    assert mean_iou(TissueMap(np.array([1, 1, 2, 3])), TissueMap(np.array([1, 2, 2, 2]))) == pytest.approx(5 / 18)
+
+
+def test_grad_cam_points_at_the_evidence_and_chance_is_of_the_view():
+    features = torch.zeros(1, 2, 4, 4)
+    features[0, 0, 0, 0] = features[0, 1, 3, 3] = 1
+    attention = grad_cam((features.requires_grad_()[:, 0] - features[:, 1]).sum((1, 2)), features)
+    region, shown = np.zeros((2, 1, 4, 4), bool)
+    region[0, 0, :2] = shown[0, :2] = True
+    assert share_inside(Reading(0, np.zeros(1), attention, shown), region) == (1, 0.25)
+
+
+def test_decision_figures_agree_with_the_libraries():
+    rng = np.random.default_rng(0)
+    ill = rng.random(60) < 0.6
+    chances = (0.3 * ill + 0.7 * rng.random(60)).round(1)
+    figures = decision_figures(chances, ill)
+    assert figures["auc"]["value"] == pytest.approx(roc_auc_score(ill, chances))
+    assert figures["f1"]["value"] == pytest.approx(f1_score(ill, chances >= 0.5))
+    assert figures["specificity"]["value"] == np.mean(chances[~ill] < 0.5)
+    losses = rng.integers(4, size=(3, 12))
+    test, theirs = friedman(dict(zip("abc", losses, strict=True))), stats.friedmanchisquare(*losses)
+    assert (test["statistic"], test["p"]) == pytest.approx(tuple(theirs))
+
+
+def test_a_few_patients_all_decided_rightly_prove_little():
+    ill = np.arange(12) < 8
+    figures = decision_figures(ill * 1.0, ill)
+    assert figures["sensitivity"]["interval"] == pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-3)
+    assert figures["auc"]["interval"][0] < 0.8
+    assert "auc" not in decision_figures(np.ones(3), np.ones(3, bool))
+    assert Platt.fit(ill * 9.0, ill)(np.array([0, 9])) == pytest.approx([1 / 6, 9 / 10], abs=0.01)
+
+
+def test_calibration_recovers_a_known_curve_and_never_runs_backwards():
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(0, 16, 20_000)
+    ill = rng.random(len(scores)) < Platt(slope=2, intercept=-4)(scores)
+    assert Platt.fit(scores, ill).threshold == pytest.approx(4, rel=0.05)
+    assert Platt.fit(scores, ~ill).slope == 0
+
+
+def test_a_copy_in_another_form_is_known_again():
+    one, other = (phantom(seed, 0.2)[0].pixels[0] for seed in (0, 1))
+    copy = np.stack([cv2.resize(cv2.convertScaleAbs(image.T[::-1], alpha=0.06), (256, 256)) for image in one])
+    assert alike(likeness(one), likeness(copy))
+    assert not alike(likeness(one), likeness(other))
+
+
+def test_a_cine_frame_is_told_from_late_enhancement(rendered):
+    cine = rendered[0].pixels[0].astype(float)
+    assert is_plainly_phase_sensitive(phantom(0, 0)[0].pixels[0])
+    assert not may_be_phase_sensitive(cine)
+    for changed in (cine + 5000, np.pad(cine, ((0, 0), (9, 9), (9, 9)), constant_values=-1000)):
+        assert not is_plainly_phase_sensitive(changed)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_the_published_segmenters_learn(residual):
+    narrow = PAPER.segmenter.network.model_copy(update={"widths": (4, 4, 4, 4, 4)})
+    config = PAPER.segmenter.model_copy(update={"residual": residual, "network": narrow})
+    stack, tissues = phantom(0, 0.3)
+    samples = Samples([Exam.of("", stack.pixels[0], 1, tissues)], PAPER, locating=False)
+    images, shares = (torch.from_numpy(part).movedim(3, 1) for part in samples.draw(2, np.random.default_rng(0)))
+    logits = (network := build_unet(config))(images)
+    assert logits.shape == shares.shape == (2, 5, 128, 128)
+    tissue_loss(logits, shares, config).backward()
+    assert all(weights.grad.any() for weights in network.parameters())
+    assert any("shortcut" in name for name in network.state_dict()) == residual
+
+
+def test_the_published_loss_is_weighted_cross_entropy():
+    logits, truth = torch.randn(2, 5, 6, 6), torch.randint(5, (2, 6, 6))
+    theirs = torch.nn.functional.cross_entropy(logits, truth, torch.tensor([0.10, 0.12, 0.21, 0.30, 0.32]))
+    ours = tissue_loss(logits, torch.eye(5)[truth].movedim(3, 1), PAPER.segmenter)
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+
+
+@cache
+def _trunk(backbone, weights=None):
+    """Each is built once, and as with pretrained weights only its last blocks learn."""
+    trunk = Trunk(backbone)
+    trunk.fix_early_blocks()
+    return trunk
+
+
+@pytest.mark.parametrize("arrangement", ["serial", "parallel"])
+@pytest.mark.parametrize("scenario", [*get_args(get_args(Scenario)[0]), *get_args(get_args(Scenario)[1])])
+def test_every_classifier_takes_a_training_step(scenario, arrangement, monkeypatch):
+    monkeypatch.setattr(classifiers, "Trunk", _trunk)
+    candidate, size = Candidate(scenario=scenario, arrangement=arrangement), 75 if "inception" in scenario else 32
+    assert candidate in PAPER.classifiers.candidates
+    config = Classifiers(size=size, dense=8, dropout=0, transformer=Transformer(layers=1, width=8, mlp=8))
+    torch.manual_seed(0)
+    network = classifiers.Classifier(candidate, config, {}).train()
+    network.zero_grad()
+    torch.nn.functional.cross_entropy(network(255 * torch.rand(3, 1, size, size)), torch.tensor([0, 1, 1])).backward()
+    before = network.head.dense[0].weight.clone()
+    torch.optim.SGD(network.head.parameters(), 0.1).step()
+    assert not torch.equal(before, network.head.dense[0].weight)
+    for trunk in network.trunks:
+        first, *_, last = trunk.parameters()
+        assert first.grad is None
+        assert last.grad.any()
+    assert (network.head.attention is not None) == scenario.endswith("vit")
+
+
+def test_the_published_hybrid_has_its_published_parts():
+    serial, parallel = (Candidate(scenario="e2+vit", arrangement=kind) for kind in ("serial", "parallel"))
+    assert (serial.backbones, parallel.backbones[2]) == (("resnet50", "vgg16", "xception"), "resnet50v2")
+    with torch.device("meta"):
+        attention = classifiers.Head([2048, 512, 2048], True, PAPER.classifiers).attention
+    assert attention.positions.shape == (1, 64, 768)
+    assert sum(map(torch.numel, attention.layers.parameters())) == pytest.approx(85e6, rel=0.01)  # ViT-Base
+
+
+def test_weights_of_another_network_are_refused(tmp_path):
+    (tmp_path / "other.safetensors").write_bytes(pack({"features.0.weight": torch.zeros(2, 2)}))
+    for name, cause in (("other", "doesn't hold the weights of timm's vgg16"), ("absent", "can't be read")):
+        with pytest.raises(UsageError, match=cause):
+            fetch_weights("vgg16", str(tmp_path / f"{name}.safetensors"))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs/infarct").iterdir()), ids=lambda path: path.name)
+def test_the_configs_load(path):
+    assert read_settings(path, InfarctConfig).classifiers.candidates
+
+
+def test_a_frozen_backbone_needs_weights(tmp_path):
+    (tmp_path / "config.yaml").write_text("classifiers: {scenarios: [e1], weights: {resnet50: a.safetensors}}")
+    with pytest.raises(UsageError, match="a frozen vgg16 needs pretrained weights"):
+        read_settings(tmp_path / "config.yaml", InfarctConfig)
+
+
+def _late_inventory(path):
+    manifest = take_inventory(path, None, lambda sources: [Survey(path)(sources)], Kind.INFARCT)
+    return manifest.stacks, sorted({refusal.reason for refusal in manifest.left_out.values()})
+
+
+def test_an_exam_gives_each_pipeline_its_own_stack(tmp_path):
+    still, moving, inverted = noise(4, 32, 32), noise(3, 4, 32, 32), {"InversionTime": 300}
+    for images in (
+        as_dicom(moving, SPACING, 1),
+        as_dicom(still, SPACING, 2, **inverted),
+        as_dicom(still, SPACING, 3, **PSIR),
+        as_dicom(still, SPACING, 4, **inverted, ScanningSequence=["SE", "IR"]),
+        as_dicom(moving, SPACING, 5, **inverted),
+        as_dicom(still[:1], SPACING, 6, axes=LONG_AXIS, **PSIR),
+        as_dicom(still, SPACING, 7, **inverted, SeriesDescription="MOLLI T1"),
+    ):
+        save_dicom(tmp_path, images)
+    (stack,), reasons = _late_inventory(tmp_path)
+    assert sorted(source.path for source in stack.sources) == [f"IM{k:04}" for k in range(16, 20)]
+    assert stack.grid.spacing == pytest.approx(SPACING)
+    causes = [
+        "a cine",
+        "a long-axis",
+        "a magnitude image",
+        "a parametric map",
+        "an inversion-recovery",
+        "several frames",
+    ]
+    assert [reason[: len(cause)] for reason, cause in zip(reasons, causes, strict=True)] == causes
+    assert [ref.facts["n_frames"] for ref in inventory(tmp_path).stacks] == [3]
+
+
+@pytest.mark.parametrize("attributes", [{"InversionTime": 250}, {"SeriesDescription": "SA LGE"}])
+def test_late_enhancement_is_known_by_its_inversion_or_its_name(tmp_path, attributes):
+    save_dicom(tmp_path, as_dicom(noise(4, 32, 32), SPACING, 1, **attributes))
+    assert [ref.facts["n_slices"] for ref in _late_inventory(tmp_path)[0]] == [4]
+    assert not inventory(tmp_path).stacks
+
+
+def test_the_phantoms_infarct_has_its_stated_size():
+    assert measure(phantom(0, 0.3)[1], None)["infarct_percent"] == pytest.approx(30, abs=1.5)
