@@ -9,16 +9,16 @@ from tests.support import in_process, save_nifti
 
 PSIR = {"ScanningSequence": ["GR", "IR"], "InversionTime": 300, "ImageType": ["DERIVED", "PRIMARY", "R", "IR"]}
 _NETWORK = {"widths": [8, 16], "patch": 2, "skips": "add", "transformer": None}
-_SCHEDULE = {"steps": 60, "batch": 6, "rate": 0.02}
+_SCHEDULE = {"steps": 100, "batch": 6, "rate": 0.02}
 TINY = {
     "data": {"folds": 2, "test_share": 0.25},
     "locator": {"size": 32, "network": _NETWORK, "schedule": _SCHEDULE},
-    "segmenter": {"size": 32, "network": _NETWORK, "views": 2, "schedule": _SCHEDULE | {"steps": 80}},
+    "segmenter": {"size": 32, "network": _NETWORK, "views": 2, "schedule": _SCHEDULE | {"steps": 140}},
 }
 
 
 def phantom(seed, share):
-    return late_enhancement(Heart(slices=5, frames=1, shape=(128, 144), seed=seed), share)
+    return late_enhancement(Heart(radius=25 + seed % 10 / 2, slices=5, frames=1, shape=(128, 144), seed=seed), share)
 
 
 def save_labelled(root, shares):

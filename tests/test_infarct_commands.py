@@ -1,5 +1,6 @@
 """`cardiqc infarct`, from the files that a user has to the files that they get."""
 
+import gzip
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from cardiqc_ray.models.infarct import bundle as bundles
 from cardiqc_ray.models.infarct.backbones import Trunk
 from cardiqc_ray.models.weights import pack
 from cardiqc_ray.training.infarct.dataset import read_exams
+from cardiqc_ray.training.infarct.scoring import Scored
 from tests import browser
 from tests.late import PSIR, TINY, as_dicom, phantom, run_here, save_labelled
 from tests.support import ROOT, save_dicom, save_nifti, save_pictures, table
@@ -129,7 +131,12 @@ def test_a_magnitude_image_is_taken_on_dicoms_word_and_flagged(tmp_path, ran):
     stack, _ = phantom(50, 0.3)
     magnitude = np.abs(stack.pixels[0, :, :, 3:].astype(int) - 2048)
     save_dicom(tmp_path / "input", as_dicom(magnitude, stack.grid.spacing, 1, InversionTime=300))
-    assert predict(tmp_path / "input", tmp_path / "run").counts.flags["unfamiliar_contrast"]
+    save_nifti(tmp_path / "input/bare.nii", magnitude.astype(np.uint16))
+    counts = predict(tmp_path / "input", tmp_path / "run").counts
+    assert (counts.stacks, counts.flags["unfamiliar_contrast"]) == ({"ok": 1, "skipped": 1}, 1)
+    (tmp_path / "config.yaml").write_text("predict: {magnitude: true}")
+    counts = predict(tmp_path / "input", tmp_path / "vouched", config=tmp_path / "config.yaml").counts
+    assert counts.flags["unfamiliar_contrast"] == 2
 
 
 def test_curate_leaves_late_enhancement_alone(predicted, tmp_path, ran):
@@ -142,7 +149,33 @@ def test_names_stay_private(predicted, trained):
     for folder in (predicted / "run", trained / "bundle"):
         shared = [path for path in folder.rglob("*") if path.is_file() and "private" not in path.parts]
         assert shared
-        assert not [path for path in shared if b"Secret" in path.read_bytes()]
+        assert not [path for path in shared if b"Secret" in _content(path)]
+
+
+def _content(path):
+    if path.suffix == ".parquet":
+        return pd.read_parquet(path).to_csv().encode()
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
+def test_one_patient_can_be_scored(trained, tmp_path, ran):
+    for image, part in zip((phantom(9, 0.3)[0].pixels[0], phantom(9, 0.3)[1].values), ("images", "masks"), strict=True):
+        save_nifti(tmp_path / f"data/{part}/Secret.nii.gz", image)
+    assert evaluate(tmp_path / "data", tmp_path / "out", bundle=trained / "bundle").scores["patients"] == 1
+    assert not [path for path in (tmp_path / "out").glob("*.*") if b"Secret" in _content(path)]
+
+
+def test_a_classifier_that_learnt_whole_decides_as_it_was_scored(trained, tmp_path, ran, monkeypatch):
+    classifiers = {"scenarios": ["vgg16"], "arrangements": ["parallel"], "frozen": False, "size": 32, "dense": 8}
+    classifiers |= {"weights": {"vgg16": str(trained / "vgg.safetensors")}, "schedule": {"steps": 2, "batch": 2}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(TINY | {"classifiers": classifiers}))
+    shutil.copytree(trained / "bundle", tmp_path / "bundle", ignore=shutil.ignore_patterns("*.json", "*.safetensors"))
+    monkeypatch.setattr(Scored, "ranking", lambda self: ["vgg16 parallel", "infarct size"])
+    train(trained / "data", tmp_path / "bundle", config=tmp_path / "config.yaml")
+    tested = pd.read_parquet(tmp_path / "bundle/private/test.parquet").iloc[0]
+    predict(trained / "data" / tested["name"].split("/")[0], tmp_path / "run", bundle=tmp_path / "bundle")
+    probability = table(tmp_path / "run", "stacks").abnormal_probability.dropna().item()
+    assert probability == pytest.approx(tested["vgg16 parallel"]) != tested["infarct size"]
 
 
 def test_evaluation_leaves_out_those_trained_on_in_any_form(trained, tmp_path, ran):
@@ -165,6 +198,9 @@ def test_evaluation_leaves_out_those_trained_on_in_any_form(trained, tmp_path, r
         (lambda mask: mask * 2, "the mask has the value 6"),
         (lambda mask: np.choose(mask, [0, 2, 1, 1, 1]).astype(np.uint8), "myocardium doesn't surround a cavity"),
         (lambda mask: mask[:2], "the reference mask is"),
+        (lambda mask: mask[::-1], "better with its slices in reverse order"),
+        (lambda mask: np.roll(mask, 30, 1), "isn't clearly brighter"),
+        (lambda mask: np.where(mask, mask.clip(0, 2), 3 * np.roll(mask == 1, -45, 2)).astype(np.uint8), "outside"),
     ],
 )
 def test_a_faulty_mask_is_named(tmp_path, change, cause):

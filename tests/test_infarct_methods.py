@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from cardiqc_ray.core.config import Transformer
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.infarct import Reading, TissueMap
+from cardiqc_ray.core.infarct import Findings, Reading, TissueMap
 from cardiqc_ray.core.infarct_config import Candidate, Classifiers, InfarctConfig, Scenario
 from cardiqc_ray.core.manifest import Kind
 from cardiqc_ray.core.types import Spacing
@@ -22,19 +22,22 @@ from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, may_be_phase_sensitive
 from cardiqc_ray.methods.infarct.attention import share_inside
 from cardiqc_ray.methods.infarct.likeness import alike, likeness
-from cardiqc_ray.methods.infarct.measures import measure
+from cardiqc_ray.methods.infarct.measures import measure, stack_flags
 from cardiqc_ray.methods.infarct.regions import agreement, decode, one_ventricle
 from cardiqc_ray.methods.infarct.window import Window
 from cardiqc_ray.models.infarct import classifiers
 from cardiqc_ray.models.infarct.backbones import Trunk, fetch_weights
-from cardiqc_ray.models.infarct.calibration import Platt
+from cardiqc_ray.models.infarct.calibration import Calibration, Platt
 from cardiqc_ray.models.infarct.gradcam import grad_cam
 from cardiqc_ray.models.infarct.unets import build_unet
 from cardiqc_ray.models.weights import pack
 from cardiqc_ray.phantom.dicom import LONG_AXIS
+from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.phantom.late import late_enhancement
 from cardiqc_ray.training.infarct.cases import Exam
-from cardiqc_ray.training.infarct.marks import mean_iou
+from cardiqc_ray.training.infarct.marks import mark, mean_iou
 from cardiqc_ray.training.infarct.samples import Samples
+from cardiqc_ray.training.infarct.scoring import Scored
 from cardiqc_ray.training.infarct.statistics import decision_figures, friedman
 from cardiqc_ray.training.infarct.unets import tissue_loss
 from tests.late import PSIR, as_dicom, phantom
@@ -125,7 +128,37 @@ def test_a_copy_in_another_form_is_known_again():
     one, other = (phantom(seed, 0.2)[0].pixels[0] for seed in (0, 1))
     copy = np.stack([cv2.resize(cv2.convertScaleAbs(image.T[::-1], alpha=0.06), (256, 256)) for image in one])
     assert alike(likeness(one), likeness(copy))
+    assert alike(likeness(one), likeness(copy[1:]))
     assert not alike(likeness(one), likeness(other))
+
+
+def test_another_reconstruction_under_the_same_mask_is_the_same_patient():
+    (stack, tissues), (other, others_tissues) = phantom(0, 0.2), phantom(1, 0.3)
+    exam = Exam.of("", stack.pixels[0], 1, tissues)
+    assert exam.repeats(Exam.of("", other.pixels[0, :, 9:], 1, TissueMap(tissues.values[:, 9:])))
+    assert not exam.repeats(Exam.of("", other.pixels[0], 1, others_tissues))
+
+
+def _findings(tissues, agreement=1.0):
+    reading = Reading(0, np.zeros(len(tissues)), np.ones(tissues.values.shape), np.ones(tissues.values.shape, bool))
+    return Findings(tissues, agreement, np.ones(len(tissues)), {"size": reading}, {"size": 0})
+
+
+def test_a_stack_that_only_samples_the_ventricle_says_so():
+    whole = late_enhancement(Heart(slices=10, frames=1), 0.3)[1]
+
+    def flags(chosen):
+        return stack_flags(_findings(whole[chosen]), SPACING, {"abnormal_probability": 1, "mass_g": 100})
+
+    assert flags(np.arange(len(whole))) == []
+    assert flags(np.arange(0, len(whole), 3)) == flags(np.arange(5)) == ["partial_ventricle"]
+
+
+def test_a_normal_patient_whose_ventricle_is_missed_counts_as_an_error():
+    tissues, curve = phantom(0, 0)[1], Platt(slope=1, intercept=-9)
+    marked = mark(_findings(tissues, agreement=0.3), tissues, {"size": 1})
+    (row,) = Scored.of([marked], [{"size": Calibration(patients=curve, slices=curve)}]).patients
+    assert (row["infarct_dice"], row["size"]) == (0, 1)
 
 
 def test_a_cine_frame_is_told_from_late_enhancement(rendered):
@@ -236,13 +269,67 @@ def test_an_exam_gives_each_pipeline_its_own_stack(tmp_path):
     causes = [
         "a cine",
         "a long-axis",
-        "a magnitude image",
         "a parametric map",
         "an inversion-recovery",
+        "another reconstruction",
         "several frames",
     ]
     assert [reason[: len(cause)] for reason, cause in zip(reasons, causes, strict=True)] == causes
     assert [ref.facts["n_frames"] for ref in inventory(tmp_path).stacks] == [3]
+
+
+REAL, MAGNITUDE = {"ImageType": ["DERIVED", "PRIMARY", "R"]}, {"ImageType": ["ORIGINAL", "PRIMARY", "M"]}
+LGE = {"InversionTime": 280, "AcquisitionTime": "101000"}
+LATER = {"AcquisitionTime": "102000"}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "rival", "slices", "same_series"),
+    [
+        (LGE | REAL, LATER | REAL | {"InversionTime": 600}, 6, False),
+        (LGE | REAL, LATER | REAL | {"InversionTime": 440}, 3, False),
+        (LGE, LATER | REAL | {"InversionTime": 300, "SeriesDescription": "EGE"}, 6, False),
+        (LGE, LGE | LATER | REAL, 3, False),
+        (REAL | {"SeriesDescription": "SA PSIR"}, MAGNITUDE | {"SeriesDescription": "SA PSIR"}, 6, True),
+        (LGE | {"SeriesDescription": "SA PSMDE"}, LGE | {"SeriesDescription": "MAG:SA PSMDE"}, 6, False),
+    ],
+    ids=["thrombus", "longer inversion", "early", "part in PSIR", "Philips", "GE"],
+)
+def test_of_rivals_on_the_same_planes_the_late_enhancement_is_taken_whole(tmp_path, wanted, rival, slices, same_series):
+    save_dicom(tmp_path, as_dicom(noise(6, 32, 32), SPACING, 1, **wanted))
+    others = as_dicom(noise(slices, 32, 32, seed=1), SPACING, 1 if same_series else 2, **rival)
+    save_dicom(tmp_path, map(_renumbered, others))
+    (stack,), _ = _late_inventory(tmp_path)
+    assert (sorted(source.path for source in stack.sources), stack.flags) == ([f"IM{k:04}" for k in range(6)], ())
+
+
+def _renumbered(image):
+    image.InstanceNumber += 100
+    image.SOPInstanceUID += "1"
+    return image
+
+
+def test_a_slice_repeated_within_its_series_replaces_the_first(tmp_path):
+    save_dicom(tmp_path, as_dicom(noise(6, 32, 32), SPACING, 1, TriggerTime=700, **LGE))
+    save_dicom(tmp_path, map(_renumbered, as_dicom(noise(1, 32, 32), SPACING, 1, TriggerTime=720, **LGE | LATER)))
+    (stack,), _ = _late_inventory(tmp_path)
+    assert sorted(source.path for source in stack.sources) == [f"IM{k:04}" for k in range(1, 7)]
+    assert stack.flags == ("reacquired_slice",)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        (LGE | {"axes": LONG_AXIS}, "a long-axis view"),
+        ({"SeriesDescription": "Eje corto de VI"}, "not late enhancement, by its header"),
+        ({"SeriesDescription": "viability cine"}, "not late enhancement, by its header"),
+    ],
+)
+def test_what_only_seems_a_late_stack_is_skipped(tmp_path, attributes, reason):
+    save_dicom(tmp_path, as_dicom(noise(3, 4, 32, 32), SPACING, 1))
+    save_dicom(tmp_path, as_dicom(noise(4, 32, 32), SPACING, 2, **attributes))
+    stacks, reasons = _late_inventory(tmp_path)
+    assert (stacks, reasons[1:]) == ([], [reason])
 
 
 @pytest.mark.parametrize("attributes", [{"InversionTime": 250}, {"SeriesDescription": "SA LGE"}])

@@ -59,7 +59,9 @@ def _tally(counts: Counter[str]) -> str:
 
 
 def show_run(
-    summary: "RunSummary", of_a_stack: str = "volumes, EF, mass, TV% and flags", of_a_slice: str = "its verdict, and why"
+    summary: "RunSummary",
+    of_a_stack: str = "volumes, EF, mass, TV% and flags",
+    of_a_slice: str = "its verdict, and why",
 ) -> None:
     counts = summary.counts
     out.print(f"\nFiles:   {_tally(counts.files)}")

@@ -81,7 +81,7 @@ class CleanerSchedule(DetectorSchedule):
 
 
 class SegmenterSchedule(Schedule):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 2500
     batch: int = Field(default=12, ge=2)
     rate: PositiveFloat = 0.004
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Label, LabelMap
 
 
 class Tissue(IntEnum):
@@ -45,6 +45,11 @@ class TissueMap:
     @property
     def no_reflow(self) -> Array:
         return self.values == Tissue.NO_REFLOW
+
+    @property
+    def outline(self) -> LabelMap:
+        """Cavity and wall, in the labels of a cine."""
+        return LabelMap(Label.COMPACT * self.myocardium + Label.CAVITY * self.cavity)
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,13 @@ class InfarctRecipe(Section):
 
 
 class Prediction(Section):
-    """`spacing` is in mm across columns, rows and slices, for inputs that carry none."""
+    """`spacing` is in mm across columns, rows and slices, for inputs that carry none.
+
+    `magnitude` vouches that still images with black air, and no header to say so, are late enhancement.
+    """
 
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    magnitude: bool = False
 
 
 class InfarctConfig(InfarctRecipe):

@@ -20,7 +20,7 @@ _PINCHED, _PINCHED_CONTRAST = 0.12, 0.6
 _ENOUGH_SLICES, _MIN_CLOSURE_OF_FEW = 3, 0.5
 # Flips are tried only below this, since each costs as much as the rest of the check.
 _DOUBTFUL_EDGE = 0.4
-_MOVES: dict[str, Callable[[Array], Array]] = {
+MOVES: dict[str, Callable[[Array], Array]] = {
     "with its slices in reverse order": lambda values: values[::-1],
     "flipped top to bottom": lambda values: values[:, ::-1],
     "flipped left to right": lambda values: values[:, :, ::-1],
@@ -71,7 +71,7 @@ def misfit(volume: Array, labels: LabelMap) -> str | None:
 
 
 def _better_move(volume: Array, labels: LabelMap, fit: Fit) -> str | None:
-    moved = {name: LabelMap(move(labels.values)) for name, move in _MOVES.items() if fit.edge < _DOUBTFUL_EDGE}
+    moved = {name: LabelMap(move(labels.values)) for name, move in MOVES.items() if fit.edge < _DOUBTFUL_EDGE}
     edges = {name: measure_fit(volume, one).edge for name, one in moved.items() if one.values.shape == volume.shape}
     # A shift can mimic the true move, a little less well or a little better.
     edges[f"moved by about {fit.shift:.0f} pixels"] = fit.best_edge - 0.01

@@ -26,6 +26,14 @@ _OF_A_MASK: dict[str, Callable[[Row], float]] = {
     "smallness": lambda row: -math.log(row["relative_cavity"] + 0.02),
     "at_an_end": lambda row: not row["interior"],
     "faintness": lambda row: -min(row["blood_contrast"], 3),
+    "worse_doubt": lambda row: _shortfall(min(row["expected_cavity_dice"], row["expected_myocardium_dice"])),
+    "thick_wall": lambda row: max(row["wall_share"] - 0.5, 0),
+    "size_jump": lambda row: row["size_jump"],
+    "unlike_neighbours": lambda row: 1 - row["neighbour_agreement"] if row["segmented_neighbours"] else 0,
+    "odd_contrast": lambda row: abs(math.log(row["relative_rms_contrast"])),
+    "graininess": lambda row: max(math.log(row["relative_sharpness"]), 0),
+    "blurriness": lambda row: max(-math.log(row["relative_sharpness"]), 0),
+    "entropy": lambda row: row["entropy_crop"] - 7,
 }
 _OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
     "empty": lambda row: 1,
@@ -33,6 +41,8 @@ _OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
     "empty_but_detected": lambda row: row["lv_confidence"],
     "empty_beside_ventricle": lambda row: row["segmented_neighbours"],
     "empty_inside_ventricle": lambda row: row["interior"],
+    "empty_log_peak": lambda row: math.log(row["peak_probability"] + 0.002),
+    "empty_at_apex": lambda row: row["position"] > 0.5,
 }
 KNOWN_TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
 # Those that a new gate is fitted on.

@@ -25,11 +25,11 @@ _MEASURES = {
 }
 _FLAGS = FLAGS | {
     "too_few_slices": "Too few slices, or too far apart, to stand for the whole ventricle",
-    "gap": "A slice inside the ventricle was missed",
+    "partial_ventricle": "The slices cover only part of the ventricle, and the sizes are of that part",
     "doubtful_mask": "The segmenters disagree about the myocardium: look at the contours",
     "doubtful_slices": "The segmenters disagree about some slices, as they may beyond the base or the apex",
     "borderline": "The probability lies between 0.2 and 0.8",
-    "unfamiliar_contrast": "A magnitude image, and the bundle learnt only from phase-sensitive ones",
+    "unfamiliar_contrast": "A magnitude image, and the bundle learnt from phase-sensitive ones",
 }
 INFARCT_LAYOUT = Layout(
     "infarct-stack.html",

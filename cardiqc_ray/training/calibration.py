@@ -13,7 +13,7 @@ from cardiqc_ray.models.gate import TERMS, Gate, terms
 
 # Damaged copies teach what failure looks like. Together they weigh this much of the real slices,
 # so that `risk` stays near the rate of failure in an ordinary archive.
-_WEIGHT_OF_DAMAGE = 0.25
+_WEIGHT_OF_DAMAGE = 0.1
 # `high` slices hold no more than this share of the unreliable masks.
 _MISSED_BY_HIGH = 0.02
 # A mask that is more likely wrong than right is never kept.

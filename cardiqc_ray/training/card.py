@@ -17,7 +17,7 @@ def _network(network: Network) -> str:
     return f"a ViTUNeT ({widths}; {network.transformer.layers} transformer layers of width {network.transformer.width})"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.strip, row))} |" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -32,8 +32,8 @@ def _scores(scores: Row) -> str:
     return "\n\n".join(
         [
             score_basis(scores),
-            _table(["Figure", "Value", "95% interval"], score_rows(scores)),
-            _table(["Finding unreliable masks by", *(title for title, _ in GATE_FIGURES.values())], gates),
+            markdown_table(["Figure", "Value", "95% interval"], score_rows(scores)),
+            markdown_table(["Finding unreliable masks by", *(title for title, _ in GATE_FIGURES.values())], gates),
         ]
     )
 

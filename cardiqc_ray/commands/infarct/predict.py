@@ -50,7 +50,9 @@ def predict(
 ) -> RunSummary:
     """Measure every stack under `source` into the run `out`. Run again, it does only what is new or changed."""
     models, settings, source = open_infarct_bundle(bundle), read_settings(config, InfarctConfig), locate(source)
-    index, choices = models.index, Prediction(spacing=read_spacing(spacing)) if spacing else settings.predict
+    index, choices = models.index, settings.predict
+    if spacing:
+        choices = Prediction(spacing=read_spacing(spacing), magnitude=choices.magnitude)
     check_recipe(settings, index.recipe)
     note = f"{index.decision_rule} {index.caution}"
     described = {"hash": models.hash, "licence_of_data": index.recipe.data.licence, "note": note}

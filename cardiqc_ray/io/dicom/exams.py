@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from cardiqc_ray.core.errors import InputError, NotLate
 from cardiqc_ray.core.manifest import Kind, Manifest, Place, Refusal, Source, StackRef, Status
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.io.dicom import late
 from cardiqc_ray.io.dicom.header import DicomImage, Exam
 from cardiqc_ray.io.dicom.kinds import FLOW, LATE, LOCALISER
 from cardiqc_ray.io.dicom.rivals import MIN_PLANES, by_plane, separate
-from cardiqc_ray.io.dicom.slices import Slice, gather_slices, in_order_acquired
+from cardiqc_ray.io.dicom.slices import MOST_REPEATS, Slice, gather_slices, in_order_acquired
 from cardiqc_ray.io.dicom.stacks import assemble
 from cardiqc_ray.io.dicom.subjects import identify, unify
 
@@ -22,7 +24,7 @@ from cardiqc_ray.io.dicom.subjects import identify, unify
 _USUAL_AXIS = np.array([0.57, -0.67, -0.47]) / math.hypot(0.57, 0.67, 0.47)
 _USUAL_DEGREES = 40
 _ACROSS_DEGREES = 60
-_OTHER_INVERSION = "an inversion-recovery image, but not late enhancement: dark-blood, a scout or a phase map"
+_OTHER_INVERSION = "an inversion-recovery image, but not late enhancement: early, dark-blood, a scout or a phase map"
 
 
 def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest, kind: Kind) -> None:
@@ -34,7 +36,10 @@ def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest, kind: Kind)
         reasons = _not_late(exams[exam]) if kind == Kind.INFARCT else _not_cine(exams[exam])
         faulty = [image for image in exams[exam] if image.fault and image not in reasons]
         sound = [image for image in exams[exam] if not (image.fault or image in reasons)]
-        stacks, remains = (_late_stacks if kind == Kind.INFARCT else _cine_stacks)(sound, reasons)
+        if kind == Kind.INFARCT:
+            stacks, remains = _late_stacks(sound, _cine_axis(exams[exam]), reasons)
+        else:
+            stacks, remains = _cine_stacks(sound, reasons)
         remains += gather_slices(faulty)[0]
         for stack in stacks:
             ref = _reference(stack, exam, subject, remains, reasons)
@@ -50,10 +55,19 @@ def _not_cine(images: Sequence[DicomImage]) -> dict[DicomImage, str]:
 
 def _not_late(images: Sequence[DicomImage]) -> dict[DicomImage, str]:
     others = [image for image in images if not image.series.late]
-    reasons = {image: image.series.described_as or "not late enhancement, by its header" for image in others}
-    moving = (one for one in gather_slices(others)[0] if len(one.frames) > 1)
-    reasons |= {image: NotLate().refusal.reason for one in moving for image in one.frames}
-    return reasons | {image: _OTHER_INVERSION if why == LATE else why for image, why in _not_cine(others).items()}
+    moving = {image for one in gather_slices(others)[0] if len(one.frames) > 1 for image in one.frames}
+
+    def reason(image: DicomImage) -> str:
+        foreign, described = image.series.foreign, image.series.described_as
+        if foreign and foreign != LATE:
+            return foreign
+        if not foreign and image in moving:
+            return NotLate().refusal.reason
+        if described and described != LATE:
+            return described
+        return _OTHER_INVERSION if foreign else "not late enhancement, by its header"
+
+    return {image: reason(image) for image in others}
 
 
 def _slices(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -> list[Slice]:
@@ -70,24 +84,38 @@ def _cine_stacks(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -
     return stacks, [one for one in unused if len(one.frames) > 1 or one.series.frames_planned > 1]
 
 
-def _late_stacks(images: Sequence[DicomImage], reasons: dict[DicomImage, str]) -> tuple[list[list[Slice]], list[Slice]]:
-    """As `_cine_stacks`. Of two reconstructions of the same planes, the phase-sensitive one is taken."""
-    groups: list[list[Slice]] = []
-    for reconstruction in ("phase-sensitive", "magnitude"):
-        taken, still = [one for group in groups if len(by_plane(group)) >= MIN_PLANES for one in group], []
-        for one in _slices([image for image in images if image.series.late == reconstruction], reasons):
-            if len(one.frames) > 1:
-                reasons |= dict.fromkeys(one.frames, "several frames of one plane: a TI scout, a map or perfusion")
-            elif any(one.parallel_to(other) and np.allclose(one.centre, other.centre, atol=1) for other in taken):
-                reasons |= dict.fromkeys(one.frames, "a magnitude image, whose phase-sensitive twin is used")
-            else:
-                still.append(one)
-        groups += [stack for group in _parallel_groups(still) for stack in separate(group)]
+def _cine_axis(images: Sequence[DicomImage]) -> Array | None:
+    """The ventricle's long axis, where a cine stack in a usual direction shows it."""
+    usable = [image for image in images if not (image.fault or image.series.foreign or image.series.late)]
+    normals = (stack[0].normal for stack in _cine_stacks(usable, {})[0] if _is_cine(stack))
+    return next((normal for normal in normals if _degrees(normal, _USUAL_AXIS) <= _USUAL_DEGREES), None)
+
+
+def _late_stacks(
+    images: Sequence[DicomImage], cine_axis: Array | None, reasons: dict[DicomImage, str]
+) -> tuple[list[list[Slice]], list[Slice]]:
+    """As `_cine_stacks`."""
+
+    def leave_out(slices: Iterable[Slice], reason: str) -> None:
+        reasons.update({image: reason for one in slices for image in one.frames})
+
+    both = [list(late.repeats_apart(_slices(own, reasons))) for own in late.by_reconstruction(images)]
+    moving, stills = ([one for one in chain(*both) if (len(one.frames) > 1) == moves] for moves in (True, False))
+    leave_out(moving, late.SEVERAL_FRAMES)
+    leave_out((one for one in stills if late.is_mistimed(one, stills)), late.OTHER_TIMING)
+    usable = ([one for one in own if one.frames[0] not in reasons] for own in both)
+    signed, magnitude = ([stack for group in _parallel_groups(own) for stack in separate(group)] for own in usable)
+    twins = late.twins(signed, magnitude)
+    leave_out(chain(*twins), late.TWIN)
+    groups = [group for group in signed + magnitude if group not in twins]
     stacks, axis = _short_axis([group for group in groups if len(by_plane(group)) >= MIN_PLANES])
+    if cine_axis is not None:
+        stacks, axis = [group for group in stacks if _degrees(group[0].normal, cine_axis) <= _USUAL_DEGREES], cine_axis
     others = [group for group in groups if group not in stacks]
     for group in others:
-        reasons |= {image: _why_not_short_axis(group, axis) for one in group for image in one.frames}
-    return stacks, [one for group in others if len(by_plane(group)) < MIN_PLANES for one in group]
+        leave_out(group, _why_not_short_axis(group, axis))
+    loose = [one for group in others if len(by_plane(group)) < MIN_PLANES for one in group]
+    return stacks, loose + [one for one in moving if len(one.frames) <= MOST_REPEATS]
 
 
 def _short_axis(candidates: list[list[Slice]]) -> tuple[list[list[Slice]], Array]:

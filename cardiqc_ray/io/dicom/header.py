@@ -74,6 +74,7 @@ class Series(NamedTuple):
     frames_planned: int
     thickness: float
     late: str | None
+    inversion_ms: float
 
 
 class Plane(NamedTuple):
@@ -216,6 +217,7 @@ def _series(values: tuple[str | None, ...]) -> Series:
         int(float(tags.get("CardiacNumberOfImages", 0))),
         float(tags.get("SliceThickness", 0)),
         kinds.late_enhancement(tags),
+        kinds.inversion_ms(tags),
     )
 
 

@@ -31,8 +31,11 @@ _TAGGED = re.compile(r"(?<![a-z])(tag(s|ged|ging)?|c?spamm)(?![a-z])", re.I)
 _DESCRIBED = (
     (re.compile(r"locali[sz]|scout|survey|(?<![a-z])loc(?![a-z])", re.I), LOCALISER),
     (re.compile(r"map|molli|sasha", re.I), _MAP),
-    (re.compile(r"(?<![a-z])(lge|mde|de|late)(?![a-z])|psir|delayed|viab|scar", re.I), LATE),
+    (re.compile(r"(?<![a-z])(lge|(ps)?mde|de|late|ir.?tfe)(?![a-z])|psir|delayed|viab|scar", re.I), LATE),
 )
+_NOT_LATE = re.compile(r"(?<![a-z])(ege|early)(?![a-z])|thromb|long.?ti|(dark|black).?blood", re.I)
+# In several languages "de" is just a word.
+_NO_PROOF_OF_LATE = re.compile(r"(?<![a-z])de (?=[a-z])", re.I)
 
 
 def foreign_object(sop_class: str, tags: Tags) -> str | None:
@@ -54,7 +57,7 @@ def foreign_contrast(tags: Tags) -> str | None:
         return "a screen capture"
     if {"MAP", "T1MAP", "T2MAP", "ADC"} & words:
         return _MAP
-    if "IR" in sequences or "PSIR" in words or tags.get("InversionRecovery") == "YES" or _has_inversion_time(tags):
+    if "IR" in sequences or "PSIR" in words or tags.get("InversionRecovery") == "YES" or inversion_ms(tags):
         return _MAP if described == _MAP else LATE
     if (
         {"P", "PHASE", "VELOCITY", "FLOW", "PCA"} & words
@@ -77,24 +80,32 @@ def foreign_contrast(tags: Tags) -> str | None:
     return None
 
 
-def late_enhancement(tags: Tags) -> Literal["magnitude", "phase-sensitive"] | None:
+def late_enhancement(tags: Tags) -> Literal["magnitude", "real", "named phase-sensitive"] | None:
     """Which reconstruction of late enhancement an image is, if any. Dark-blood oedema imaging inverts too."""
     words, described = _type_words(tags), described_as(tags)
     component = tags.get("ComplexImageComponent", "MAGNITUDE")
     real = bool({"R", "REAL", "CR"} & words) or component == "REAL"
     # A real part is foreign to a cine as a flow image is, but is just what a described PSIR holds.
     foreign = foreign_contrast(tags)
-    if not (foreign == LATE or (described == LATE and (foreign is None or (foreign == FLOW and real)))):
+    if not (foreign == LATE or (_is_named_late(tags) and (foreign is None or (foreign == FLOW and real)))):
+        return None
+    if _NOT_LATE.search(description := tags.get("SeriesDescription", "").upper()):
         return None
     if described not in (None, LATE) or _is_spin_echo(tags) or "EP" in _sequences(tags) or "LOCALIZER" in words:
         return None
     if real:
-        return "phase-sensitive"
+        return "real"
     if {"P", "PHASE", "I", "IMAGINARY"} & words or component not in ("MAGNITUDE", "MIXED"):
         return None
-    # Siemens names both after the protocol, and ends the name with the reconstruction.
-    signed = "PSIR" in words or tags.get("SeriesDescription", "").upper().endswith("PSIR")
-    return "phase-sensitive" if signed else "magnitude"
+    # Both are named after the protocol. Siemens ends the name with the reconstruction, and GE starts one with MAG.
+    named = description.endswith(("PSIR", "PSMDE")) and not description.startswith("MAG")
+    return "named phase-sensitive" if named or "PSIR" in words else "magnitude"
+
+
+def _is_named_late(tags: Tags) -> bool:
+    """One exported frame of a cine may have nothing but its description to show for it."""
+    description = _NO_PROOF_OF_LATE.sub("", tags.get("SeriesDescription", ""))
+    return "cine" not in description.lower() and described_as({"SeriesDescription": description}) == LATE
 
 
 def _type_words(tags: Tags) -> set[str]:
@@ -124,6 +135,7 @@ def vendor(tags: Tags) -> str | None:
     return next((maker for maker in known if re.search(rf"\b{maker.upper()}\b", name)), "other" if name else None)
 
 
-def _has_inversion_time(tags: Tags) -> bool:
-    """Scanners write 0, or a token few milliseconds, for sequences without one."""
-    return float(tags.get("InversionTime", "0").split("\\")[0]) >= 50
+def inversion_ms(tags: Tags) -> float:
+    """0 without one. For such sequences scanners write 0, or a token few milliseconds."""
+    time = float(tags.get("InversionTime", "0").split("\\")[0])
+    return time if time >= 50 else 0

@@ -12,7 +12,7 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.io.dicom.header import CLOCKS, DicomImage, Plane, Series
 
 _SAME_DIRECTION = 0.025  # about 1.5°
-_MOST_REPEATS = 4
+MOST_REPEATS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ def _runs(images: Sequence[DicomImage], clock: int | None) -> list[tuple[DicomIm
             if _time(image, clock) <= _time(before, clock):
                 runs.append([])
             runs[-1].append(image)
-        if 1 < len(runs) <= _MOST_REPEATS and _start_together(runs, clock):
+        if 1 < len(runs) <= MOST_REPEATS and _start_together(runs, clock):
             return [tuple(run) for run in runs]
     if clock is not None:  # What is left over at the very same time is a copy that was numbered anew.
         images = _first_of_each(images, ((_time(image, clock), image.acquired) for image in images))

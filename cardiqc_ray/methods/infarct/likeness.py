@@ -1,4 +1,4 @@
-"""Knowing a patient again in a copy that was renamed, resized, rescaled, flipped or saved in another format."""
+"""Knowing a patient again in a copy that was renamed, resized, rescaled, flipped or cut down to fewer slices."""
 
 import cv2
 import numpy as np
@@ -8,27 +8,27 @@ from cardiqc_ray.methods.infarct.preparation import grey_levels
 from cardiqc_ray.methods.orientation import VIEWS
 
 _SIDE = 16
-# Copies of one EMIDEC scan differ by up to 0.07, and different patients by 0.42 or more.
-_MOST_DIFFERENT = 0.2
+# Resized copies of an EMIDEC scan differ by up to 0.03, and different patients by 0.35 or more.
+_MOST_DIFFERENT = 0.15
 
 
 def likeness(volume: Array) -> str:
-    """The number of slices, and whether each cell of the mean slice is brighter than those around it."""
-    cells = cv2.resize(grey_levels(volume, None).mean(0), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    return f"{len(volume)}:{np.packbits(cells > cv2.blur(cells, (3, 3)) + 0.5).tobytes().hex()}"
+    """For each slice, whether each of its cells is brighter than those around it."""
+    slices = (cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA) for image in grey_levels(volume, None))
+    return np.packbits([cells > cv2.blur(cells, (3, 3)) + 0.5 for cells in slices]).tobytes().hex()
 
 
 def difference(one: str, other: str) -> float:
-    """Of the cells that are bright in either, the share that isn't in both, in the orientation that fits best."""
-    (slices, first), (other_slices, second) = (mark.split(":") for mark in (one, other))
-    if slices != other_slices:
-        return 1.0
-    ours, theirs = (
-        np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8)).reshape(_SIDE, _SIDE) for bits in (first, second)
+    """Between the shorter stack's middle slice and the likest of the other, in the orientation that fits best.
+
+    It is the share of the cells bright in either that aren't bright in both.
+    """
+    shorter, longer = (
+        np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8)).reshape(-1, _SIDE, _SIDE)
+        for bits in sorted((one, other), key=len)
     )
-    return min(
-        float((ours ^ turned).sum() / max((ours | turned).sum(), 1)) for turned in (v.apply(theirs) for v in VIEWS)
-    )
+    sought = np.stack([view.apply(shorter[len(shorter) // 2]) for view in VIEWS])[:, None]
+    return float(1 - ((sought & longer).sum((2, 3)) / np.maximum((sought | longer).sum((2, 3)), 1)).max())
 
 
 def alike(one: str, other: str) -> bool:

@@ -4,13 +4,15 @@ import numpy as np
 
 from cardiqc_ray.core.infarct import Findings, TissueMap
 from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Row, Spacing
-from cardiqc_ray.methods.flags import PLAUSIBLE
+from cardiqc_ray.methods.flags import APEX_SHARE, PLAUSIBLE, has_gap, has_shifted_slice
 from cardiqc_ray.methods.measures import is_sparse
 
 REGIONS = ("cavity", "myocardium", "infarct", "no_reflow")
 # Agreements. Below the first there is no ventricle to measure, and below the others a mask wants looking at.
 _FOUND_FROM, _SURE_FROM, _SLICE_SURE_FROM = 0.6, 0.85, 0.7
 _BORDERLINE = (0.2, 0.8)
+# A ventricle that spans fewer slices, or less length, was only sampled.
+_WHOLE_FROM_SLICES, _WHOLE_FROM_MM = 5, 45
 
 
 def percent_of_myocardium(region: Array, tissues: TissueMap) -> float | None:
@@ -27,8 +29,19 @@ def count_voxels(tissues: TissueMap) -> dict[str, int]:
     return {f"{name}_voxels": int(np.count_nonzero(getattr(tissues, name))) for name in REGIONS}
 
 
+def _length(tissues: TissueMap) -> int:
+    return int(tissues.ventricle.any((1, 2)).sum())
+
+
+def _is_partial(tissues: TissueMap, spacing: Spacing | None) -> bool:
+    """Too short, or wide at both ends, so that the apex is missing."""
+    length, areas = _length(tissues), tissues.cavity.sum((1, 2))
+    short = length < _WHOLE_FROM_SLICES or bool(spacing and length * spacing.slice < _WHOLE_FROM_MM)
+    return short or min(areas[0], areas[-1]) > APEX_SHARE * areas.max()
+
+
 def measure(tissues: TissueMap, spacing: Spacing | None) -> Row:
-    voxel_ml = spacing.voxel_ml if spacing and not is_sparse(len(tissues), spacing) else None
+    voxel_ml = spacing.voxel_ml if spacing and not is_sparse(_length(tissues), spacing) else None
     volumes = {name.replace("voxels", "ml"): voxel_ml and voxel_ml * n for name, n in count_voxels(tissues).items()}
     muscle = volumes.pop("myocardium_ml")
     return shares(tissues) | volumes | {"mass_g": muscle and muscle * MUSCLE_G_PER_ML}
@@ -43,8 +56,10 @@ def stack_flags(findings: Findings, spacing: Spacing | None, measures: Row) -> l
     segmented, (_, lightest, heaviest) = findings.tissues.ventricle.any((1, 2)), PLAUSIBLE["mass"]
     found = {
         "no_spacing": spacing is None,
-        "too_few_slices": is_sparse(int(segmented.sum()), spacing),
-        "gap": (np.diff(np.flatnonzero(segmented)) > 1).any(),
+        "too_few_slices": is_sparse(_length(findings.tissues), spacing),
+        "partial_ventricle": _is_partial(findings.tissues, spacing),
+        "gap": has_gap(findings.tissues.outline),
+        "shifted_slices": has_shifted_slice(findings.tissues.outline),
         "doubtful_mask": findings.agreement < _SURE_FROM,
         "doubtful_slices": (findings.slice_agreements[segmented] < _SLICE_SURE_FROM).any(),
         "borderline": _BORDERLINE[0] < measures["abnormal_probability"] < _BORDERLINE[1],

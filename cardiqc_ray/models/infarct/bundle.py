@@ -30,7 +30,7 @@ class InfarctIndex(BaseModel):
     """The content of bundle.json. `seen` holds the likenesses of the patients trained and calibrated on.
 
     `classifier` is the best of those that were tried, if it was kept. `decider` names it or the infarct's size.
-    `phase_sensitive` says that the bundle has seen no magnitude image.
+    `phase_sensitive` says that the bundle has seen few magnitude images, or none.
     """
 
     kind: Literal[Kind.INFARCT] = Kind.INFARCT

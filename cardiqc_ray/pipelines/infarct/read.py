@@ -14,13 +14,13 @@ from cardiqc_ray.pipelines.read import Parcel, read_parcel
 
 _MAGNITUDE = (
     "a cine frame or another magnitude image, since its air is black, and the bundle knows only phase-sensitive "
-    "late enhancement. cardiqc curate is for cine"
+    "late enhancement. cardiqc curate is for cine, and the setting predict.magnitude for magnitude late enhancement"
 )
 
 
 @dataclass(frozen=True)
 class ReadLate:
-    """A bundle that is `phase_sensitive` takes a magnitude image only where DICOM vouches for it."""
+    """A bundle that is `phase_sensitive` takes a magnitude image only where DICOM or the user vouches for it."""
 
     root: Location
     prediction: Prediction
@@ -35,6 +35,6 @@ class ReadLate:
         stack = usable_pixels(stack)
         if not self.phase_sensitive or may_be_phase_sensitive(stack.pixels[0]):
             return stack
-        if ref.format != "dicom":
+        if ref.format != "dicom" and not self.prediction.magnitude:
             raise NotOurs(_MAGNITUDE)
         return replace(stack, flags=(*stack.flags, "unfamiliar_contrast"))

@@ -3,22 +3,17 @@
 from collections.abc import Sequence
 
 from cardiqc_ray.models.infarct.bundle import InfarctIndex
+from cardiqc_ray.training.card import markdown_table
 from cardiqc_ray.training.infarct.tables import Table, all_tables
 
 
 def markdown(tables: Sequence[Table]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(cells)} |\n"
-
-    return "\n".join(
-        f"{caption}\n\n{line(header)}{'|---' * len(header)}|\n{''.join(map(line, rows))}"
-        for caption, header, rows in tables
-    )
+    return "\n".join(f"{caption}\n\n{markdown_table(header, rows)}\n" for caption, header, rows in tables)
 
 
 def model_card(index: InfarctIndex) -> str:
     recipe, data, developed = index.recipe, index.recipe.data, index.development
-    contrast = "- It has seen only phase-sensitive (PSIR) images.\n" if index.phase_sensitive else ""
+    contrast = "- It learnt from phase-sensitive (PSIR) images.\n" if index.phase_sensitive else ""
     return f"""# Model card: infarcts in late enhancement
 
 Segments the cavity, healthy myocardium, infarct and no-reflow in short-axis late-enhancement MRI, and gives the
@@ -32,7 +27,7 @@ probability that a patient has an infarct. Research software, not a medical devi
 | Segmenter | The mean of {data.folds} {"ResU-Nets" if recipe.segmenter.residual else "U-Nets"}, one from each fold |
 | Classifier in the bundle | {index.classifier.name if index.classifier else "none"} |
 
-{index.decision_rule} That won the cross-validation.
+{index.decision_rule}{" That won the cross-validation." if recipe.classifiers.candidates else ""}
 
 ## Limits
 
@@ -47,6 +42,7 @@ Nothing was trained, calibrated or chosen on them.
 ## Cross-validation
 
 Each patient is scored by the one fold that left them out, and calibrated on the other folds. The locator, which only
-places the first window, learnt from all of them.
+places the first window, learnt from all of them. The bundle's calibration is fitted on these scores, and applied to the
+mean of all folds: only the test patients show the effect of that.
 
 {markdown(all_tables(developed))}"""

@@ -4,10 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from cardiqc_ray.core.infarct import TissueMap
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.infarct.likeness import likeness
+from cardiqc_ray.methods.infarct.likeness import alike, likeness
 from cardiqc_ray.methods.infarct.preparation import laid_down
+from cardiqc_ray.methods.measures import MIN_SLICES
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ class Exam:
     @cached_property
     def likeness(self) -> str:
         return likeness(self.pixels)
+
+    @cached_property
+    def _areas(self) -> list[list[int]]:
+        return sorted(np.bincount(own.ravel())[1:].tolist() for own in self.tissues.values if own.any())
+
+    def repeats(self, other: "Exam") -> bool:
+        """The same images, or the same mask, as a cropped copy or another reconstruction of one scan has."""
+        same_mask = len(self._areas) >= MIN_SLICES and self._areas == other._areas
+        return same_mask or alike(self.likeness, other.likeness)
 
     @cached_property
     def key(self) -> str:

@@ -8,18 +8,15 @@ import numpy as np
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotLate, NotOurs, ReferenceMask, UsageError
 from cardiqc_ray.core.infarct import Tissue, TissueMap
 from cardiqc_ray.core.manifest import Kind, StackRef, Status
-from cardiqc_ray.core.types import Label, LabelMap
 from cardiqc_ray.io.inventory import take_inventory
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.references import References, check_shape
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import Survey
-from cardiqc_ray.methods.infarct.likeness import alike
-from cardiqc_ray.methods.shapes import ring_closure
+from cardiqc_ray.methods.infarct.mask_fit import LEGEND, misfit
 from cardiqc_ray.training.infarct.cases import Exam
 
-_LEGEND = "1 cavity, 2 healthy myocardium, 3 infarct and 4 no-reflow"
 _FAULTS_SHOWN = 20
 
 
@@ -68,7 +65,7 @@ def _without_repeats(exams: Sequence[Exam], left_out: dict[str, str]) -> Dataset
     """One scan under two names, as EMIDEC's Case_P059 and Case_P072 are, could fall on both sides of a split."""
     distinct, repeats = dict[str, Exam](), dict[str, str]()
     for exam in exams:
-        if first := next((known for known in distinct.values() if alike(known.likeness, exam.likeness)), None):
+        if first := next((known for known in distinct.values() if exam.repeats(known)), None):
             repeats[exam.name] = first.name
         else:
             distinct[exam.key] = exam
@@ -88,9 +85,8 @@ def _read(name: str, ref: StackRef, store: Store, references: References) -> Exa
     if not reference.labelled.all():
         raise BadInput(f"picture {reference.labelled.argmin() + 1} of {len(pixels)} has no mask")
     if strange := set(np.unique(reference.values).tolist()) - set(Tissue):
-        raise BadInput(f"the mask has the value {min(strange):g}, and may have only {_LEGEND}")
+        raise BadInput(f"the mask has the value {min(strange):g}, and may have only {LEGEND}")
     tissues = TissueMap(reference.values.astype(np.uint8))
-    ring = LabelMap(Label.COMPACT * tissues.myocardium + Label.CAVITY * tissues.cavity)
-    if not tissues.cavity.any() or ring_closure(ring) < 0.6:
-        raise BadInput(f"the mask's myocardium doesn't surround a cavity. Its values must be {_LEGEND}")
+    if fault := misfit(pixels, tissues):
+        raise BadInput(fault)
     return Exam.of(name, pixels, stack.grid.aspect, tissues)

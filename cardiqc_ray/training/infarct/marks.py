@@ -47,10 +47,11 @@ def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
 
 
 def mark(findings: Findings, reference: TissueMap, parameters: dict[str, int]) -> Marked:
-    """`predict` gives no mask where it finds no ventricle, so that scores as an empty one."""
+    """`predict` gives no mask where it finds no ventricle, so that scores 0."""
     found = has_ventricle(findings)
     tissues = TissueMap(findings.tissues.values * found)
     patient = _overlaps(tissues, reference) | {"found": found, "agreement": findings.agreement}
+    patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
     patient |= {name: value or 0 for name, value in shares(tissues).items()}
     patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
     slices = [{"slice_index": k} | _overlaps(tissues[k], reference[k]) for k in range(len(reference))]

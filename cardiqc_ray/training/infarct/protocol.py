@@ -21,6 +21,7 @@ from cardiqc_ray.training.workers import Trial
 
 Run = Callable[[str, Sequence[Trial], Any], None]
 _FEWEST_OF_A_CLASS = 2
+_KNOWS_MAGNITUDE_FROM = 0.2
 
 
 def split_exams(exams: Mapping[str, Exam], recipe: InfarctRecipe) -> Split:
@@ -79,13 +80,14 @@ def train_bundle(
 
     sittings = [(exams[key], tuple(range(len(split.folds)))) for key in split.test]
     tested = Scored.of(examine("Final test", files, kept, sittings), [curves] * len(sittings))
+    magnitudes = sum(not may_be_phase_sensitive(exam.pixels) for exam in development.values())
     index = InfarctIndex(
         recipe=recipe,
         classifier=kept,
         decider=ranking[0],
         calibrations=curves,
         prevalence=sum(exam.abnormal for exam in development.values()) / len(development),
-        phase_sensitive=all(may_be_phase_sensitive(exam.pixels) for exam in development.values()),
+        phase_sensitive=magnitudes < _KNOWS_MAGNITUDE_FROM * len(development),
         hashes={name: sha256(content) for name, content in files.items()},
         seen=sorted(exam.likeness for exam in development.values()),
         scores=tested.summary(ranking[0]),

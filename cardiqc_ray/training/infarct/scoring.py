@@ -6,22 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from cardiqc_ray.core.infarct_config import ALWAYS, Candidate
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Row
 from cardiqc_ray.methods.infarct.measures import REGIONS
 from cardiqc_ray.models.infarct.calibration import Calibration, Platt
-from cardiqc_ray.training.gate_figures import mean
+from cardiqc_ray.training.calibration import column
+from cardiqc_ray.training.gate_figures import auroc, mean
 from cardiqc_ray.training.infarct.marks import Marked
-from cardiqc_ray.training.infarct.statistics import auc, decision_figures, friedman
+from cardiqc_ray.training.infarct.statistics import decision_figures, friedman
 from cardiqc_ray.training.summary import Columns, bootstrap
 
 
-def _column(rows: Sequence[Row], name: str) -> Array:
-    return np.array([row[name] for row in rows])
-
-
 def calibrate(patients: Sequence[Marked]) -> dict[str, Calibration]:
-    ill = _column([one.patient for one in patients], "reference_abnormal")
-    ill_slices = _column([row for one in patients for row in one.slices], "reference_abnormal")
+    ill = column([one.patient for one in patients], "reference_abnormal")
+    ill_slices = column([row for one in patients for row in one.slices], "reference_abnormal")
     return {
         name: Calibration(
             patients=Platt.fit(np.array([one.marks[name].score for one in patients]), ill),
@@ -41,15 +38,21 @@ class Scored:
 
     @classmethod
     def of(cls, marked: Sequence[Marked], calibrations: Sequence[Mapping[str, Calibration]]) -> "Scored":
-        """Each patient has calibrations of their own, so that none need have been fitted on them."""
+        """Each patient has calibrations of their own, so that none need have been fitted on them.
+
+        `predict` gives no answer where it finds no ventricle, so that counts as the wrong one.
+        """
         patients, slices = [], []
         for number, (one, curves) in enumerate(zip(marked, calibrations, strict=True)):
             own, marks = {"patient": number, ALWAYS: 1.0}, one.marks.items()
             patients.append(own | one.patient | {name: float(curves[name].patients(m.score)) for name, m in marks})
-            slices += [
+            theirs = [
                 own | row | {name: float(curves[name].slices(m.slice_scores[k])) for name, m in marks}
                 for k, row in enumerate(one.slices)
             ]
+            for row in [] if one.patient["found"] else [patients[-1], *theirs]:
+                row |= dict.fromkeys(one.marks, float(not row["reference_abnormal"]))
+            slices += theirs
         return cls(marked, patients, slices)
 
     @property
@@ -58,15 +61,15 @@ class Scored:
 
     def ranking(self) -> list[str]:
         """The deciders that look at the images, best first: by AUC for patients, and then by Brier score."""
-        ill = _column(self.patients, "reference_abnormal")
-        chances = {name: _column(self.patients, name) for name in self.deciders[1:]}
-        return sorted(chances, key=lambda name: (-auc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
+        ill = column(self.patients, "reference_abnormal")
+        chances = {name: column(self.patients, name) for name in self.deciders[1:]}
+        return sorted(chances, key=lambda name: (-auroc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
 
     def summary(self, decider: str, folds: Sequence[int] | None = None) -> Row:
         """Friedman's blocks are the patients' `folds`, if they have any, and else the patients."""
-        ill = _column(self.patients, "reference_abnormal")
+        ill = column(self.patients, "reference_abnormal")
         blocks = np.arange(len(ill)) if folds is None else np.array(folds)
-        errors = {name: (_column(self.patients, name) - ill) ** 2 for name in self.deciders}
+        errors = {name: (column(self.patients, name) - ill) ** 2 for name in self.deciders}
         test = friedman({name: np.bincount(blocks, own) for name, own in errors.items()})
         by_slice = bootstrap(self.slices, lambda columns: {"slice_mean_iou": mean(columns["mean_iou"])})
         return {
@@ -86,7 +89,7 @@ class Scored:
 
         def paired(name: str) -> Row:
             def figures(columns: Columns) -> dict[str, float]:
-                full, bare = (auc(columns[own], columns["reference_abnormal"] == 1) for own in (name, pairs[name]))
+                full, bare = (auroc(columns[own], columns["reference_abnormal"] == 1) for own in (name, pairs[name]))
                 return {"with": full, "without": bare, "gain": full - bare}
 
             return bootstrap(self.patients, figures)
@@ -95,7 +98,7 @@ class Scored:
 
     def _of_decider(self, name: str) -> Row:
         patients, slices = (
-            decision_figures(_column(rows, name), _column(rows, "reference_abnormal"))
+            decision_figures(column(rows, name), column(rows, "reference_abnormal"))
             for rows in (self.patients, self.slices)
         )
         marks = [one.marks[name] for one in self.marked if name in one.marks]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.training.gate_figures import auroc
 
 _Z = 1.96
 
@@ -19,17 +20,9 @@ def proportion(hits: int, trials: int) -> Row | None:
     return {"value": hits / trials, "interval": [float(interval.low), float(interval.high)]}
 
 
-def auc(scores: Array, abnormal: Array) -> float:
-    """NaN unless both classes are there."""
-    ill, well = int(abnormal.sum()), int((~abnormal).sum())
-    return (
-        float((stats.rankdata(scores)[abnormal].sum() - ill * (ill + 1) / 2) / (ill * well)) if ill * well else np.nan
-    )
-
-
 def auc_figure(scores: Array, abnormal: Array) -> Row | None:
     """With Newcombe's interval (2006): every AUC within 1.96 of its own Hanley–McNeil standard errors."""
-    if np.isnan(value := auc(scores, abnormal)):
+    if np.isnan(value := auroc(scores, abnormal)):
         return None
     true, half = np.linspace(0, 1, 10_001), len(scores) / 2
     variance = true * (1 - true) * (1 + (half - 1) * ((1 - true) / (2 - true) + true / (1 + true)))

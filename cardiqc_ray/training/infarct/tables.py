@@ -28,13 +28,13 @@ class Table(NamedTuple):
 def _shown(figure: Row | None, digits: int = 2) -> str:
     if not figure:
         return "–"
-    low, high = figure.get("interval", (0, 0))
+    low, high = figure.get("interval") or (0, 0)
     interval = f" ({low:z.2f} to {high:z.2f})" if low < high else ""
     return f"{figure['value']:z.{digits}f}{interval}"
 
 
 def basis(scores: Row) -> str:
-    missed = f" No ventricle was found in {scores['missed']}, who score 0." if scores["missed"] else ""
+    missed = f" No ventricle was found in {scores['missed']}: they score 0, as errors." if scores["missed"] else ""
     return (
         f"{scores['patients']} patients, {scores['abnormal']} of them abnormal, with {scores['slices']} slices.{missed}"
     )
