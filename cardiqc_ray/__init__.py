@@ -1,3 +1,3 @@
 """Quality-aware curation of short-axis cardiac MRI."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -8,7 +8,7 @@ from cardiqc_ray.phantom.late import late_enhancement
 from tests.support import in_process, save_nifti
 
 PSIR = {"ScanningSequence": ["GR", "IR"], "InversionTime": 300, "ImageType": ["DERIVED", "PRIMARY", "R", "IR"]}
-_NETWORK = {"widths": [8, 16], "patch": 2, "skips": "add", "transformer": None}
+_NETWORK = {"widths": [8, 16, 24], "patch": 2, "skips": "add", "transformer": None}
 _SCHEDULE = {"steps": 100, "batch": 6, "rate": 0.02}
 TINY = {
     "data": {"folds": 2, "test_share": 0.25},

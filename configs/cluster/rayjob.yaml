@@ -21,7 +21,7 @@ spec:
             - {name: data, persistentVolumeClaim: {claimName: cardiac-data}}
           containers:
             - name: ray-head
-              image: &image cardiqc:0.1.0
+              image: &image cardiqc:0.2.0
               volumeMounts: &mounts
                 - {name: data, mountPath: /data}
               resources:
