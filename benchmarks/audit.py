@@ -16,7 +16,7 @@ from cardiqc_ray.core.types import Array, Label, LabelMap
 from cardiqc_ray.io.label_maps import read_legend
 from cardiqc_ray.methods.audit import SUSPECT_FROM, audit_slice
 from cardiqc_ray.models.bundle import open_bundle
-from cardiqc_ray.models.gate_file import load_gate
+from cardiqc_ray.models.gate_file import load_gates
 from cardiqc_ray.pipelines.observe import Observer
 from cardiqc_ray.pipelines.prepare import prepare
 from cardiqc_ray.training.dataset import read_cases
@@ -53,8 +53,8 @@ FAULTS = (shift, erode, swap, blank)
 def segment(folders: list[Path], bundle_folder: Path | None) -> list[tuple[LabelMap, LabelMap, float]]:
     """For each slice, the model's mask, the experts' and the risk."""
     bundle, slices = open_bundle(bundle_folder), []
-    recipe, gate = bundle.index.recipe, load_gate(bundle)
-    observe = Observer(recipe, bundle.files, Config(), False, 1)
+    recipe, gate = bundle.index.recipe, load_gates(bundle).risk
+    observe = Observer(recipe, bundle.networks, Config(), False, 1)
     for case in (case for folder in folders for case in read_cases(folder, read_legend("acdc"))):
         for phase, seen in observe(prepare(case.stack, recipe.enhancement)).phases.items():
             drawn = case.labels[case.stack.phases[phase]]

@@ -72,7 +72,9 @@ def timed(title: str, work: Callable[[], object], repeats: int = 1) -> None:
 def time_preview() -> None:
     """The part of the report that `curate` makes as it goes."""
     stack, labels = Heart(slices=12).render()
-    phases = {phase: PhaseMask(stack.frame_numbers[k], labels[k], []) for k, phase in enumerate((Phase.ED, Phase.ES))}
+    phases = {
+        phase: PhaseMask(stack.frame_numbers[k], labels[k], [], []) for k, phase in enumerate((Phase.ED, Phase.ES))
+    }
     prepared = prepare(stack, Enhancement())
     timed("One stack's preview, a phantom of 12 slices", lambda: preview(prepared, Observation(phases, True)), 25)
 

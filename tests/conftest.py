@@ -17,6 +17,8 @@ settings.register_profile(
     "quick", max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# Ray's workers would otherwise yield the processor to the tests that run beside them, and starve.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.folders import claim
 from cardiqc_ray.io.schemas import SLICES
+from cardiqc_ray.methods.features import cleaning_features
 from cardiqc_ray.models.bundle import INDEX, STARTER
 from cardiqc_ray.phantom.decoy import decoy
 from cardiqc_ray.phantom.dicom import Exam
@@ -25,6 +26,8 @@ from cardiqc_ray.phantom.heart import Heart
 from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save_patient, save_pictures, table
 
 pytestmark = pytest.mark.usefixtures("without_ray")
+
+OF_CLEANING = set(cleaning_features(None, None, 0))
 
 
 @pytest.fixture
@@ -92,7 +95,7 @@ def test_a_mixed_archive(source, run, heart, rendered):
     assert (slices["keep"] == (slices["quality"] != "low")).all()
     assert (
         slices[slices["stack_id"] == patient["stack_id"]]
-        .drop(columns=["reason", "model_reason", "review", "comment"])
+        .drop(columns=["reason", "model_reason", "review", "comment", *OF_CLEANING])
         .notna()
         .all()
         .all()
@@ -120,7 +123,7 @@ def assert_nothing_private_is_public(run, secrets):
 
 def test_every_feature_reaches_the_table(source, curate_directly):
     added_later = {"stack_id", "keep", "reason", "review", "comment"}
-    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later
+    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later - OF_CLEANING
 
 
 def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, without_ray):
@@ -242,7 +245,7 @@ def test_an_unforeseen_error_fails_one_stack_and_keeps_its_text_private(source, 
         ("curate input --out run --address http://127.0.0.1:1", 2, "ray job submit"),
         ("curate input", 2, "--out"),
         ("curate empty --out run", 1, "no short-axis stack"),
-        ("train input --labels acdc --out bundle", 1, "no labelled patients"),
+        ("train input --labels acdc --out bundle", 1, "secret_one.nii.gz: it has no mask"),
     ],
 )
 def test_exit_status_and_message(source, monkeypatch, cardiqc, arguments, status, message):

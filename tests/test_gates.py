@@ -208,7 +208,8 @@ def test_another_gate_changes_the_verdicts_but_neither_risk_nor_volumes(curated_
     assert (stack["edv_ml"], slices["risk"].tolist()) == (usual["edv_ml"], by_risk["risk"].tolist())
     assert "close around the cavity" in slices["reason"]["ED", 3]
     assert slices["keep"]["ES", 3]
-    assert (by_risk["keep"]["ED", 0], slices["keep"]["ED", 0]) == (True, False)
+    assert not slices["keep"][~slices["segmented"]].any()
+    assert (by_risk["keep"] == (by_risk["risk"] <= open_bundle(None).index.gate.max_risk)).all()
     assert by_risk["open_ring_confidence"].isna().all()
 
 

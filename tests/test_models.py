@@ -48,7 +48,7 @@ def test_every_architecture_learns_with_all_its_weights(config):
 def test_the_published_size_takes_a_training_step():
     torch.manual_seed(0)
     paper = read_config(ROOT / "configs/paper.yaml")
-    network = ViTUNeT(paper.segmenter.networks[0], paper.crop.size)
+    network = ViTUNeT(paper.segmenter.networks[-1], paper.crop.size)
     assert network.attention.positions.shape == (1, 625, 768)
     assert len(network.attention.layers) == 12 + 1
     assert not take_step(network, 800, 1, paper.segmenter.loss, paper.segmenter.schedule)

@@ -19,7 +19,7 @@ from tests.support import in_process, table
 
 
 def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
-    write_small_stacks(tmp_path / "input", 60)
+    write_small_stacks(tmp_path / "input", 150)
     run, rng = Run(tmp_path, "killed"), random.Random(1)
     try:
         for victim in ("stage", "actor", "driver"):
@@ -43,7 +43,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
 
     monkeypatch.setattr("cardiqc_ray.commands.stacks.through_models", in_process)
     for out in (run.path, tmp_path / "undisturbed"):
-        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 60}
+        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 150}
     run.check_whole()
     check_equal(run.path, tmp_path / "undisturbed")
     assert not list(run.path.rglob("*draft"))

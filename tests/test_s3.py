@@ -20,7 +20,7 @@ from cardiqc_ray.io import lease
 from cardiqc_ray.io.folders import claim, is_claimed
 from cardiqc_ray.io.locations import locate, names_in
 from cardiqc_ray.io.run_folder import read_run
-from cardiqc_ray.models.bundle import open_bundle
+from cardiqc_ray.models.bundle import open_bundle, save_bundle
 from cardiqc_ray.phantom.dicom import Exam
 from tests.support import ROOT, free_port, lacking, save_dicom, save_pictures, table, wait_for
 
@@ -76,7 +76,8 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
     (source / "empty.nii").touch()
     (key := tmp_path / "key").write_text("0123456789abcdef")
     upload(source, bucket / "input")
-    open_bundle(None).save(bucket / "bundle")
+    starter = open_bundle(None)
+    save_bundle(bucket / "bundle", starter.index, starter.files)
 
     here = curate(source, tmp_path / "run", key_file=key)
     there = curate("s3://hospital/input", "s3://hospital/input/run", bundle="s3://hospital/bundle", key_file=key)

@@ -116,7 +116,7 @@ def opinionated(config, size):
     [
         (Recipe().segmenter.networks, True),
         ([Network(widths=(16, 24)), Network(widths=(4, 16), norm="instance", transformer=None)], False),
-        ([Network(widths=(16, 24), norm="instance", patch=2, skips="add", transformer=None)], False),
+        ([Network(widths=(16, 24), norm="instance", patch=2, skips="add", transformer=None)] * 2, False),
     ],
 )
 def test_an_ensemble_gives_the_mean_and_agreement_of_its_networks_views(kinds, fused):

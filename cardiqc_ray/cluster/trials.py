@@ -35,7 +35,6 @@ def run_trials(
     from ray import tune
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-    os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")  # The new one prints a banner even when told to be silent.
     pool = plan_trials(free_nodes(), gpus, len(trials))
     session.check_workers()
 

@@ -32,7 +32,8 @@ class UNetSchedule(Schedule):
 
 
 class TissueSchedule(UNetSchedule):
-    steps: PositiveInt = 2200
+    steps: PositiveInt = 4200
+    batch: int = Field(default=16, ge=2)
 
 
 class UNet(Section):
@@ -71,7 +72,7 @@ class InfarctSegmenter(UNet):
     class_weights: tuple[PositiveFloat, ...] = Field(default=(1, 1, 1, 1.5, 1.5), min_length=5, max_length=5)
     dice: NonNegativeFloat = 1
     views: int = Field(default=4, ge=1, le=8)
-    infarct_above: Share = 0.6
+    infarct_above: Share = 0.55
     schedule: TissueSchedule = TissueSchedule()
 
 

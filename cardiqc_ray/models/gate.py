@@ -26,7 +26,6 @@ _OF_A_MASK: dict[str, Callable[[Row], float]] = {
     "smallness": lambda row: -math.log(row["relative_cavity"] + 0.02),
     "at_an_end": lambda row: not row["interior"],
     "faintness": lambda row: -min(row["blood_contrast"], 3),
-    "worse_doubt": lambda row: _shortfall(min(row["expected_cavity_dice"], row["expected_myocardium_dice"])),
     "thick_wall": lambda row: max(row["wall_share"] - 0.5, 0),
     "size_jump": lambda row: row["size_jump"],
     "unlike_neighbours": lambda row: 1 - row["neighbour_agreement"] if row["segmented_neighbours"] else 0,
@@ -44,9 +43,7 @@ _OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
     "empty_log_peak": lambda row: math.log(row["peak_probability"] + 0.002),
     "empty_at_apex": lambda row: row["position"] > 0.5,
 }
-KNOWN_TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
-# Those that a new gate is fitted on.
-TERMS = KNOWN_TERMS
+TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
 
 _CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
     (lambda row: row["relative_cavity"] == 0, "muscle is seen, but no cavity"),
@@ -54,8 +51,11 @@ _CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
     (lambda row: 0 < row["relative_cavity"] < 0.25, "the cavity is small, as at the apex"),
     (lambda row: not row["interior"] and row["relative_cavity"] >= 0.25, "the ventricle ends in or near this slice"),
     (lambda row: 0 < row["blood_contrast"] < 1.5, "blood and muscle are hard to tell apart (noise, blur or artefact)"),
+    (lambda row: row["relative_sharpness"] < 0.6, "the image is more blurred than the other slices"),
+    (lambda row: row["relative_sharpness"] > 1.6, "the image is noisier than the other slices"),
+    (lambda row: row["size_jump"] > 0.25, "the ventricle's size doesn't fit the slices on either side"),
     (lambda row: row["lv_confidence"] < 0.5, "the detector is unsure that this is the left ventricle"),
-    (lambda row: row["view_agreement"] < 0.85, "the outline changes when the image is turned or flipped"),
+    (lambda row: row["view_agreement"] < 0.85, "the networks disagree about the outline"),
 )
 
 

@@ -10,7 +10,7 @@ import skops.io
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.models.bundle import GATE, PUBLISHED_GATE, Bundle
-from cardiqc_ray.models.gate import KNOWN_TERMS, Gate
+from cardiqc_ray.models.gate import TERMS, Gate
 from cardiqc_ray.models.gates import Gates
 from cardiqc_ray.models.published_gate import IN_SHARES, PublishedGate
 
@@ -34,7 +34,7 @@ def pack_gates(gates: Gates) -> dict[str, bytes]:
 
 def load_gates(bundle: Bundle, max_risk: float | None = None) -> Gates:
     record, published = bundle.index.gate, None
-    if not set(record.terms) <= set(KNOWN_TERMS):
+    if not set(record.terms) <= set(TERMS):
         raise UsageError("The bundle's gate needs features that this version of cardiqc doesn't compute. Upgrade it.")
     threshold = record.max_risk if max_risk is None else max_risk
     risk = Gate(unpack_model(bundle.files[GATE], []), record.terms, threshold, record.high_risk)

@@ -14,7 +14,7 @@ from cardiqc_ray.training.quality_labels import fit_scale, label_slices
 from cardiqc_ray.training.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.training.slices import Selection
 from cardiqc_ray.training.split import Split
-from cardiqc_ray.training.workers import Workers
+from cardiqc_ray.training.workers import Trial, Workers
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: 
     # Planned even where they wait for the labels, so that a wrong file of weights is refused before hours are spent.
     detectors, cleaners = plan_detectors("detector"), plan_detectors("cleaner")
     waits = recipe.detector.slices == "high"
-    first = [*(trial for fold in scoring for trial in fold), *([] if waits else detectors), *cleaners]
+    first: list[Trial] = [*(trial for fold in scoring for trial in fold), *([] if waits else detectors), *cleaners]
     workers.run("Training networks", first, [*cases, *phantoms])
 
     scores = [read_dice(fold[k] for fold in scoring) for k in kinds]

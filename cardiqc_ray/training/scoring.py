@@ -88,7 +88,8 @@ def compare(
 def judged(slices: Sequence[Row], gates: Gates, chosen: GateKind) -> list[Row]:
     """With the verdict of the `chosen` gate, and KIND_quality and KIND_keep of each gate that the bundle has."""
     rows = [dict(row) for row in slices]
-    for kind in get_args(GateKind) if gates.cleaning else ["risk"]:
+    kinds: Sequence[GateKind] = get_args(GateKind) if gates.cleaning else ("risk",)
+    for kind in kinds:
         for row, verdict in zip(rows, gates.judge(slices, kind), strict=True):
             row |= {f"{kind}_quality": verdict.quality, f"{kind}_keep": verdict.keep}
             row |= asdict(verdict) if kind == chosen else {}

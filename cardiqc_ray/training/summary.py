@@ -25,7 +25,7 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
     seen = [row for row in slices if not row["both_empty"]]
     groups = sorted({row["group"] for row in exams if row["group"]})
     columns = _columns(seen)
-    matrix = pd.DataFrame(columns, columns=CORRELATED).corr().to_numpy()
+    matrix = pd.DataFrame(columns, columns=CORRELATED).corr().round(4).to_numpy().tolist()
     return {
         "patients": len({row["patient"] for row in exams}),
         "exams": len(exams),
@@ -44,7 +44,7 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
             name: gate_figures.confusion(columns[column] == 1, columns["unreliable"] == 1)
             for name, column in verdict_columns(columns).items()
         },
-        "correlations": {"names": CORRELATED, "matrix": np.where(np.isnan(matrix), None, matrix.round(4)).tolist()},  # type: ignore[call-overload]
+        "correlations": {"names": CORRELATED, "matrix": [[None if np.isnan(r) else r for r in row] for row in matrix]},
     }
 
 
