@@ -167,6 +167,9 @@ def test_a_feature_table_from_a_spreadsheet_reads_as_a_clean_one(tmp_path):
     clean = read_features(tmp_path / "a.csv")
     assert clean.to_numpy().tolist() == [[2, 0.5, 100, 0.25, 50, "low", "007"]]
     assert read_features(tmp_path / "b.csv").equals(clean)
+    for separator in ";\t":
+        (tmp_path / "c.csv").write_text((tmp_path / "a.csv").read_text().replace(",", separator))
+        assert read_features(tmp_path / "c.csv").equals(clean)
 
 
 @pytest.mark.parametrize(

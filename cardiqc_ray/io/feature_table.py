@@ -1,5 +1,6 @@
 """A table of the five published features with a quality label, as CSV or Parquet."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def read_features(path: Path) -> pd.DataFrame:
     if {*_SHARES} <= {*table} and table.get("lv_area", pd.Series()).isna().any(axis=None):  # Data with no spacing.
         features[2::2] = _SHARES
     if missing := [name for name in (*features, "quality") if name not in table]:
-        raise UsageError(f"{path} needs a header on its first line, with commas, and lacks: {', '.join(missing)}.")
+        raise UsageError(f"{path} needs a header on its first line, and lacks: {', '.join(missing)}.")
     wanted = [*features, "quality", *filter(None, [patient])]
     if twice := [name for name in wanted if list(table).count(name) > 1]:
         raise UsageError(f"{path} has two columns named {twice[0]}.")
@@ -51,11 +52,20 @@ def _read(path: Path) -> pd.DataFrame:
         if path.is_dir() or path.suffix.lower() == ".parquet":
             return pd.read_parquet(path).reset_index(drop=True)
         # The header is read as a row, or pandas would rename a repeated name, and take surplus cells for an index.
-        cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False, skipinitialspace=True)
+        cells = pd.read_csv(
+            path,
+            sep=None,
+            engine="python",
+            encoding="utf-8-sig",
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skipinitialspace=True,
+        )
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror or error}.") from error
     except UnicodeDecodeError as error:
         raise UsageError(f'{path} isn\'t UTF-8 text. Save it as "CSV UTF-8".') from error
-    except (ValueError, pa.ArrowException) as error:
-        raise UsageError(f"{path} isn't a table of comma-separated values or Parquet: {str(error).strip()}") from error
+    except (ValueError, csv.Error, pa.ArrowException) as error:
+        raise UsageError(f"{path} isn't a table in CSV or Parquet: {str(error).strip()}") from error
     return cells[1:].set_axis(cells.iloc[0], axis=1).reset_index(drop=True)
