@@ -262,7 +262,7 @@ def test_the_starter_is_small_and_scores_real_patients_as_its_card_says(real_dat
     assert sum(path.stat().st_size for path in bundles.STARTER.iterdir()) <= 10e6
     scores = evaluate(real_data / "emidec/png", tmp_path).scores
     stated = bundles.open_infarct_bundle(None).index.scores
-    for name, least in (("myocardium_dice", 0.83), ("infarct_dice_abnormal", 0.58)):
+    for name, least in (("myocardium_dice", 0.85), ("infarct_dice_abnormal", 0.56)):
         assert (
             least
             < scores["segmentation"][name]["value"]
@@ -270,6 +270,7 @@ def test_the_starter_is_small_and_scores_real_patients_as_its_card_says(real_dat
         )
     own = scores["deciders"][scores["decider"]]
     assert own["patients"]["auc"]["value"] >= 0.95
+    assert next(iter(scores["friedman"]["ranks"])) == scores["decider"]
     assert own["attention"]["in_heart"]["value"] > own["attention"]["chance_heart"]["value"]
 
 

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.jit import LANES, Kernel, Memory, Total, Value, aligned, kernel
+from cardiqc_ray.methods.jit import WIDEST, Kernel, Memory, Total, Value, aligned, kernel
 
 # Pixels that are filtered together.
-_RUN = 4 * LANES
+_RUN = 4 * WIDEST
 # A float's bits, read as an integer, are about 2²³ · (127 + log₂ of it).
 _ONE, _BIAS = 2**23, 127
 _GAIN = 2.0762
@@ -51,7 +51,7 @@ def _bounded(sigma: float) -> float:
     return min(max(sigma, 0.01), 1e6)
 
 
-@kernel("float32[] uint8[] int64 int64 int64 int64 int64[] float32[] float32[] int64[] float32")
+@kernel("float32[] uint8[] int64 int64 int64 int64 int64[] float32[] float32[] int64[] float32", WIDEST)
 def _filter(
     k: Kernel,
     padded: Memory,
@@ -66,7 +66,7 @@ def _filter(
     sources: Memory,
     grey: Value,
 ) -> None:
-    runs = range(0, _RUN, LANES)
+    runs = range(0, _RUN, WIDEST)
     for row in k.range(rows):
         turn = row % turns * count
         for column in k.range(stride, _RUN):

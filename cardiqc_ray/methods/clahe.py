@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.jit import LANES, Kernel, Memory, Value, kernel, vector
+from cardiqc_ray.methods.jit import WIDEST, Kernel, Memory, Value, kernel, vector
 
 _LEVELS = np.arange(256)
 
 
 def clahe(image: Array, clip: float, tiles: int) -> Array:
     (rows, columns), (height, width) = image.shape, tile_shape(image.shape, tiles)
-    stride = -(-width * tiles // LANES) * LANES
+    stride = -(-width * tiles // WIDEST) * WIDEST
     padded = cv2.copyMakeBorder(image, 0, height * tiles - rows, 0, stride - columns, cv2.BORDER_REFLECT_101)
     counts = [
         cv2.calcHist([padded[top : top + height, left : left + width]], [0], None, [256], [0, 256])
@@ -53,7 +53,7 @@ def between_centres(length: int, tile: int, tiles: int) -> tuple[Array, Array]:
     return np.minimum(np.floor(place).astype(np.int64) + 1, tiles), place - np.floor(place)
 
 
-@kernel("uint8[] uint8[] int64 int64 int32[] int64[] float32[] int64[] float32[]")
+@kernel("uint8[] uint8[] int64 int64 int32[] int64[] float32[] int64[] float32[]", WIDEST)
 def _blend(
     k: Kernel,
     image: Memory,
@@ -71,8 +71,8 @@ def _blend(
 
     for row in k.range(rows):
         band, below = words + bands[row], down[row].spread()
-        for column in k.range(columns, LANES):
+        for column in k.range(columns, WIDEST):
             at, right = row * columns + column, across.load(column)
-            word = vector([band[cells[column + lane] + image[at + lane].to("int64")] for lane in range(LANES)])
+            word = vector([band[cells[column + lane] + image[at + lane].to("int64")] for lane in range(WIDEST)])
             a, b, c, d = ((word >> shift & 255).to("float32") for shift in (0, 8, 16, 24))
             out.store(at, mix(mix(a, b, right), mix(c, d, right), below).to_byte())

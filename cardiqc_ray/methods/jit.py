@@ -18,6 +18,8 @@ from llvmlite import binding, ir
 from cardiqc_ray.core.types import Array
 
 LANES = 8
+# For a kernel whose layout suits any width.
+WIDEST = 16 if binding.get_host_cpu_features().get("avx512f") else LANES
 # Two threads would each compile a kernel, and the second would free the code that the first is running.
 _COMPILING = threading.Lock()
 _TYPES = {"uint8": ir.IntType(8), "int32": ir.IntType(32), "int64": ir.IntType(64), "float32": ir.FloatType()}
@@ -67,7 +69,9 @@ class Value:
             return other
         kind = self.code.type
         number = ir.Constant(_element(kind), float(np.float32(other)) if self.is_real else other)
-        return Value(self.builder, ir.Constant(kind, [number] * LANES) if isinstance(kind, ir.VectorType) else number)
+        return Value(
+            self.builder, ir.Constant(kind, [number] * kind.count) if isinstance(kind, ir.VectorType) else number
+        )
 
     def __lt__(self, other: "Value | float") -> "Value":
         """Integers are compared without a sign, so one that is below 0 is below no bound."""
@@ -98,15 +102,15 @@ class Value:
         return (self + 2**23).view("int32").to("uint8")
 
     def spread(self) -> "Value":
-        return vector([self] * LANES)
+        return vector([self] * self.builder.lanes)
 
     def _cast(self, cast: Callable[[Any, Any], Any], dtype: str) -> "Value":
-        is_vector = isinstance(self.code.type, ir.VectorType)
-        return Value(self.builder, cast(self.code, ir.VectorType(_TYPES[dtype], LANES) if is_vector else _TYPES[dtype]))
+        kind, is_vector = _TYPES[dtype], isinstance(self.code.type, ir.VectorType)
+        return Value(self.builder, cast(self.code, ir.VectorType(kind, self.builder.lanes) if is_vector else kind))
 
 
 def vector(numbers: Sequence[Value]) -> Value:
-    builder, code = numbers[0].builder, ir.Constant(ir.VectorType(numbers[0].code.type, LANES), ir.Undefined)
+    builder, code = numbers[0].builder, ir.Constant(ir.VectorType(numbers[0].code.type, len(numbers)), ir.Undefined)
     for lane, number in enumerate(numbers):
         code = builder.insert_element(code, number.code, _TYPES["int32"](lane))
     return Value(builder, code)
@@ -117,7 +121,7 @@ class Total(Value):
 
     def __init__(self, start: Value) -> None:
         with start.builder.goto_block(start.builder.function.entry_basic_block):
-            super().__init__(start.builder, start.builder.alloca(_TYPES["float32"], LANES))
+            super().__init__(start.builder, start.builder.alloca(_TYPES["float32"], start.builder.lanes))
         self._code = self.builder.bitcast(self._code, start.code.type.as_pointer())
         self.builder.store(start.code, self._code, align=1)
 
@@ -154,7 +158,8 @@ class Memory:
         return Memory(self.builder, self.builder.select(condition.code, self.code, otherwise.code))
 
     def _vector(self, index: Value | int) -> Any:
-        return self.builder.bitcast((self + index).code, ir.VectorType(self.code.type.pointee, LANES).as_pointer())
+        kind = ir.VectorType(self.code.type.pointee, self.builder.lanes)
+        return self.builder.bitcast((self + index).code, kind.as_pointer())
 
 
 @dataclass(frozen=True)
@@ -163,7 +168,8 @@ class Kernel:
 
     def constant(self, number: float) -> Value:
         """A vector of reals."""
-        return Value(self.builder, ir.Constant(ir.VectorType(_TYPES["float32"], LANES), [float(number)] * LANES))
+        lanes = self.builder.lanes
+        return Value(self.builder, ir.Constant(ir.VectorType(_TYPES["float32"], lanes), [float(number)] * lanes))
 
     def range(self, stop: Value, step: int = 1) -> Iterator[Value]:
         builder, before = self.builder, self.builder.block
@@ -180,13 +186,13 @@ class Kernel:
         builder.position_at_end(after)
 
 
-def kernel(signature: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def kernel(signature: str, lanes: int = LANES) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Compiles a function at its first call. In `signature`, `uint8[]` is a contiguous array, `int64` a number."""
 
     def decorate(write: Callable[..., None]) -> Callable[..., None]:
         def call(*arguments: Any) -> None:
             with _COMPILING:
-                function = _compiled(write, signature)[0]
+                function = _compiled(write, signature, lanes)[0]
             function(*arguments)
 
         return call
@@ -195,12 +201,13 @@ def kernel(signature: str) -> Callable[[Callable[..., None]], Callable[..., None
 
 
 @cache
-def _compiled(write: Callable[..., None], signature: str) -> tuple[Any, object]:
+def _compiled(write: Callable[..., None], signature: str, lanes: int) -> tuple[Any, object]:
     """The function, and the engine that owns its code."""
     kinds = [(word.removesuffix("[]"), word.endswith("[]")) for word in signature.split()]
     types = [_TYPES[dtype].as_pointer() if is_array else _TYPES[dtype] for dtype, is_array in kinds]
     function = ir.Function(source := ir.Module(), ir.FunctionType(ir.VoidType(), types), "kernel")
     builder = ir.IRBuilder(function.append_basic_block())
+    builder.lanes = lanes
     builder.branch(start := function.append_basic_block())
     builder.position_at_end(start)
     write(Kernel(builder), *((Memory if one.type.is_pointer else Value)(builder, one) for one in function.args))

@@ -66,10 +66,16 @@ class Scored:
         return sorted(chances, key=lambda name: (-auroc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
 
     def summary(self, decider: str, folds: Sequence[int] | None = None) -> Row:
-        """Friedman's blocks are the patients' `folds`, if they have any, and else the patients."""
+        """Friedman's blocks are the patients' `folds`, if they have any, and else the patients.
+
+        One patient ranks the deciders only by right or wrong: by Brier score, "always abnormal" would win most.
+        """
         ill = column(self.patients, "reference_abnormal")
         blocks = np.arange(len(ill)) if folds is None else np.array(folds)
         errors = {name: (column(self.patients, name) - ill) ** 2 for name in self.deciders}
+        if folds is None:
+            errors = {name: (column(self.patients, name) >= 0.5) != ill for name in self.deciders}
+        loss, block = ("wrong decisions", "patients") if folds is None else ("Brier score", "folds")
         test = friedman({name: np.bincount(blocks, own) for name, own in errors.items()})
         by_slice = bootstrap(self.slices, lambda columns: {"slice_mean_iou": mean(columns["mean_iou"])})
         return {
@@ -80,7 +86,7 @@ class Scored:
             "decider": decider,
             "segmentation": bootstrap(self.patients, _of_segmentation) | by_slice,
             "deciders": {name: self._of_decider(name) for name in self.deciders},
-            "friedman": test and test | {"of": "Brier score", "block": "patients" if folds is None else "folds"},
+            "friedman": test and test | {"of": loss, "block": block},
         }
 
     def ablation(self, candidates: Sequence[Candidate]) -> dict[str, Row]:
