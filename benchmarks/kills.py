@@ -7,10 +7,12 @@ record may have been written twice.
 import gzip
 import json
 import random
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -44,7 +46,9 @@ class Run:
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = psutil.Popen(self._command, stdout=log, stderr=log, start_new_session=True)
+            # A shell's background job ignores Ctrl-C, and would pass that on.
+            heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+            self.process = psutil.Popen(self._command, stdout=log, stderr=log, start_new_session=True, preexec_fn=heed)
 
     def records(self) -> int:
         return len(list(self.path.glob("records/*.json")))
