@@ -58,6 +58,15 @@ class Move(NamedTuple):
     down: float
 
 
+class StoredPixels(NamedTuple):
+    """A DICOM file's uncompressed pixels: the offset of their element, and their (frame, row, column) array."""
+
+    offset: int
+    shape: tuple[int, int, int]
+    dtype: str
+    unused_bits: int
+
+
 class Place(NamedTuple):
     """One image of a stack: which of its `sources`, which image of that file, how to scale it and move it."""
 
@@ -101,6 +110,8 @@ class StackRef:
     times_ms: tuple[float, ...] = ()
     # The file of the whole cine that an ACDC patient's ED and ES are from.
     cine: Source | None = None
+    # For each source of a DICOM stack, what the scan saw of its pixels, if they can be read without the header.
+    stored: tuple[StoredPixels | None, ...] = ()
 
     @property
     def exam_name(self) -> str:

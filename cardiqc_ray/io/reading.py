@@ -1,15 +1,18 @@
 """A stack's pixels, whatever its format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from cardiqc_ray.core.errors import ReferenceMask
-from cardiqc_ray.core.manifest import Source, StackRef
+from cardiqc_ray.core.manifest import Source, StackRef, StoredPixels
 from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.io.acdc import read_patient
+from cardiqc_ray.io.dicom.header import open_dicom
 from cardiqc_ray.io.dicom.pixels import decode, read_layout
+from cardiqc_ray.io.dicom.stored import read_pixels
 from cardiqc_ray.io.masks import is_mask
 from cardiqc_ray.io.nifti import read_nifti
 from cardiqc_ray.io.phase_pairs import join_phases
@@ -20,7 +23,8 @@ from cardiqc_ray.io.store import Store
 def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
     """The stack, and which of its sources turned out to be masks."""
     if ref.format == "dicom":
-        return replace(read_layout(store, ref, decode), times_ms=ref.times_ms), ()
+        images_of = partial(_dicom_images, dict(zip(ref.sources, ref.stored, strict=False)))
+        return replace(read_layout(store, ref, images_of), times_ms=ref.times_ms), ()
     if ref.layout:
         return replace(_unless_mask(read_layout(store, ref, _images), ref.sources[0]), times_ms=ref.times_ms), ()
     if ref.ed_es:  # An ACDC patient's last source is its Info.cfg.
@@ -37,6 +41,14 @@ def _read_files(store: Store, kind: str, sources: Sequence[Source]) -> tuple[Sta
     if kind == "pictures":
         return read_pictures(store, sources)
     return _without_blank_end(_unless_mask(read_nifti(store, sources[0]), sources[0])), ()
+
+
+def _dicom_images(stored: Mapping[Source, StoredPixels | None], store: Store, source: Source) -> Array:
+    if where := stored.get(source):
+        with open_dicom(store, source) as (stream, _):
+            if (pixels := read_pixels(stream, where)) is not None:
+                return pixels
+    return decode(store, source)
 
 
 def _images(store: Store, source: Source) -> Array:

@@ -60,8 +60,8 @@ def _reference(group: Group, exam: Exam, subject: str, chosen: Selection) -> Sta
     chosen.leave_out(group.slices, "a frame that the stack's other slices lack")
     for one, reason in assembly.dropped.items():
         chosen.leave_out([one], reason)
-    sources = tuple(dict.fromkeys(image.source for column in assembly.columns for image in column.frames if image))
-    index = {source: number for number, source in enumerate(sources)}
+    stored = {image.source: image.pixels for column in assembly.columns for image in column.frames if image}
+    index = {source: number for number, source in enumerate(stored)}
     columns = [
         [image and Place(index[image.source], image.frame, image.slope, image.intercept, move) for image in frames]
         for frames, move in assembly.columns
@@ -73,7 +73,8 @@ def _reference(group: Group, exam: Exam, subject: str, chosen: Selection) -> Sta
     times, rate = heartbeat([column.frames for column in assembly.columns])
     return replace(
         ref,
-        sources=sources,
+        sources=tuple(stored),
+        stored=tuple(stored.values()),
         facts=facts | counts | {"heart_rate_bpm": rate},
         times_ms=times,
         flags=(*sorted(flags), *([] if is_usual_axis(first.normal) else ["unusual_orientation"])),

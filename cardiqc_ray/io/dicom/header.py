@@ -16,8 +16,9 @@ from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.uid import JPEG2000, UID, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
 
 from cardiqc_ray.core.errors import BadInput, NotOurs
-from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.core.manifest import Source, StoredPixels
 from cardiqc_ray.io.dicom import kinds
+from cardiqc_ray.io.dicom.stored import locate_pixels
 from cardiqc_ray.io.dicom.tags import Tags, frame_tags, number, own_tags, private_tags, quietly, read_header
 from cardiqc_ray.io.limits import MAX_VOXELS, check_size, check_unpacked
 from cardiqc_ray.io.store import Store
@@ -118,6 +119,7 @@ class DicomImage:
     lossy: bool
     ends_well: bool
     fault: str | None
+    pixels: StoredPixels | None = None
 
     @property
     def demerits(self) -> tuple[bool, bool, bool]:
@@ -163,9 +165,9 @@ def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage
 
 
 def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
-    dataset, following = read_header(stream)
+    dataset, following, stored_class, syntax = read_header(stream)
     tags = private_tags(dataset) | own_tags(dataset)
-    sop_class = tags.get("SOPClassUID") or str(dataset.file_meta.get("MediaStorageSOPClassUID", ""))
+    sop_class = tags.get("SOPClassUID") or stored_class
     if reason := kinds.foreign_object(sop_class, tags):
         raise NotOurs(reason)
     # Siemens' CSA objects keep their data in a group after the pixels' one.
@@ -176,23 +178,39 @@ def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImag
     check_size(1, 1, rows, columns)
     if rows * columns * count > MAX_VOXELS:
         raise BadInput(f"too large: {rows * columns * count:,} voxels, and the limit is {MAX_VOXELS:,}")
-    syntax = UID(dataset.file_meta.get("TransferSyntaxUID", "1.2.840.10008.1.2"))
-    whole, ends_well = has_pixels, True
-    if syntax.is_transfer_syntax and syntax.is_compressed:
+    whole, ends_well, pixels, packing = has_pixels, True, None, _packing(syntax)
+    if packing == "compressed":
         # Other attributes may follow the pixels, so a missing end is only a doubt.
         stream.seek(max(0, size - 16))
         ends_well = _END_OF_PIXELS in stream.read()
-    elif whole and syntax.is_transfer_syntax and not syntax.is_deflated:
+    elif whole and packing == "plain":
         whole = size - stream.tell() >= 8 + rows * columns * count * int(tags["BitsAllocated"]) // 8
+        pixels = locate_pixels(stream, tags, (count, rows, columns)) if isinstance(dataset, dict) else None
     frames = frame_tags(dataset, tags)
     if len(frames) != count:
         raise NotOurs("a multi-frame file that doesn't give each frame's position")
     lossy = syntax in _LOSSY or tags.get("LossyImageCompression") == "01"
     fault = None if whole else "corrupt: the DICOM file's pixels are cut short"
-    return [image_of(frame, source, index, lossy, ends_well, fault) for index, frame in enumerate(frames)]
+    return [image_of(frame, source, index, lossy, ends_well, fault, pixels) for index, frame in enumerate(frames)]
 
 
-def image_of(tags: Tags, source: Source, frame: int, lossy: bool, ends_well: bool, fault: str | None) -> DicomImage:
+@functools.lru_cache(maxsize=64)
+def _packing(syntax: str) -> str:
+    uid = UID(syntax)
+    if not uid.is_transfer_syntax or uid.is_deflated:
+        return "other"
+    return "compressed" if uid.is_compressed else "plain"
+
+
+def image_of(
+    tags: Tags,
+    source: Source,
+    frame: int,
+    lossy: bool,
+    ends_well: bool,
+    fault: str | None,
+    pixels: StoredPixels | None = None,
+) -> DicomImage:
     series, plane = _series(tuple(map(tags.get, _OF_A_SERIES))), None
     try:
         plane = _plane(*map(tags.get, _OF_A_PLANE))
@@ -217,6 +235,7 @@ def image_of(tags: Tags, source: Source, frame: int, lossy: bool, ends_well: boo
         lossy,
         ends_well,
         fault,
+        pixels,
     )
 
 

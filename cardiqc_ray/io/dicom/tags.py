@@ -3,14 +3,15 @@
 pydicom's own conversion of a value takes most of a scan's time, and its warnings quote identifiers.
 """
 
+import functools
 import math
 import struct
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
@@ -18,12 +19,14 @@ from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
-from pydicom.uid import DeflatedExplicitVRLittleEndian
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import STR_VR
 
+from cardiqc_ray.io.dicom.elements import Elements, Unusual, read_elements
 from cardiqc_ray.io.limits import check_unpacked
 
 Tags = dict[str, str]
+Attributes = Dataset | Elements
 
 _KEYWORDS = """
     SOPClassUID SOPInstanceUID Modality ImageType FrameType ComplexImageComponent SeriesDescription
@@ -37,6 +40,7 @@ _KEYWORDS = """
     MagneticFieldStrength HeartRate NominalInterval RRIntervalTimeNominal
     TriggerTime NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex CardiacNumberOfImages
     ImageOrientationPatient ImagePositionPatient PixelSpacing Rows Columns NumberOfFrames BitsAllocated
+    BitsStored PixelRepresentation
     SamplesPerPixel PhotometricInterpretation RescaleSlope RescaleIntercept LossyImageCompression
 """
 _WANTED = {int(Tag(keyword)): (keyword, dictionary_VR(keyword) in STR_VR) for keyword in _KEYWORDS.split()}
@@ -57,17 +61,30 @@ _PHILIPS_ENHANCED = ("PHILIPS MR IMAGING DD 005", 0x2005140F)
 _FROM_PHILIPS_ENHANCED = ("Tagging", "AcquisitionContrast", "InversionRecovery", "InversionTimes")
 # A creator's block moves up when others come before it.
 _BLOCKS = range(0x10, 0x18)
-_READ = [
-    *map(int, [*_WANTED, Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")]),
-    *(
-        tag
-        for usual in (*(usual for _, usual, _ in _PRIVATE.values()), _PHILIPS_ENHANCED[1])
+_SHARED, _PER_FRAME = int(Tag("SharedFunctionalGroupsSequence")), int(Tag("PerFrameFunctionalGroupsSequence"))
+_GROUP_TAGS = [int(Tag(keyword)) for keyword in _GROUPS]
+_READ: dict[int, str | None] = {
+    **{tag: None if is_text else dictionary_VR(tag) for tag, (_, is_text) in _WANTED.items()},
+    **dict.fromkeys([_SHARED, _PER_FRAME, *_GROUP_TAGS], "SQ"),
+    **{
+        tag: kind
+        for usual, its_kind in [*((one[1], None) for one in _PRIVATE.values()), (_PHILIPS_ENHANCED[1], "private SQ")]
         for block in _BLOCKS
-        for tag in (usual & 0xFFFF0000 | block, usual & 0xFFFF00FF | block << 8)
-    ),
-]
-_USUAL_HEADER_BYTES = 2**17
+        for tag, kind in ((usual & 0xFFFF0000 | block, None), (usual & 0xFFFF00FF | block << 8, its_kind))
+    },
+}
+_STORED_CLASS, _SYNTAX, _AFTER_META = 0x00020002, 0x00020010, 0x00030000
+_USUAL_HEADER_BYTES, _MOST_HEADER_BYTES = 2**17, 2**26
 _PIXEL_DATA = 0x7FE00008
+
+
+class Header(NamedTuple):
+    """The attributes before the pixels' place, and the tag that follows them, if any."""
+
+    attributes: Attributes
+    following: int | None
+    stored_class: str
+    syntax: str
 
 
 @contextmanager
@@ -89,8 +106,51 @@ def number(text: str | None, default: float = 0) -> float:
     return value if math.isfinite(value) else default
 
 
-def read_header(stream: IO[bytes]) -> tuple[Dataset, int | None]:
-    """The attributes before the pixels' place, and the tag that follows them, if any. The stream is left at it."""
+def read_header(stream: IO[bytes]) -> Header:
+    """The stream is left at the tag that follows the header."""
+    with suppress(Unusual, RecursionError):
+        return _read_usual(stream)
+    stream.seek(0)
+    dataset, following = _read_any(stream)
+    stored_class, syntax = dataset.file_meta.get(_STORED_CLASS), dataset.file_meta.get(_SYNTAX)
+    return Header(
+        dataset,
+        following,
+        str(stored_class.value) if stored_class is not None else "",
+        UID(syntax.value) if syntax is not None else ImplicitVRLittleEndian,
+    )
+
+
+def _read_usual(stream: IO[bytes]) -> Header:
+    data = stream.read(_USUAL_HEADER_BYTES)
+    while data[128:132] == b"DICM":
+        with suppress(struct.error):  # The header goes on beyond what was read.
+            meta, start = read_elements(data, 132, False, {_STORED_CLASS: None, _SYNTAX: None}, _AFTER_META)
+            stored_class, syntax = (_text(meta[tag].value) if tag in meta else "" for tag in (_STORED_CLASS, _SYNTAX))
+            implicit = syntax == ImplicitVRLittleEndian
+            # Some files that claim to be implicit name their VRs all the same.
+            if not _is_little_endian(syntax) or (implicit and data[start + 4 : start + 6].isalpha()):
+                break
+            elements, end = read_elements(data, start, implicit, _READ, _PIXEL_DATA)
+            group, number = struct.unpack_from("<HH", data, end)
+            if group >= 0xFFFE:  # A stray delimiter.
+                break
+            stream.seek(end)
+            return Header(elements, group << 16 | number, stored_class, syntax)
+        if len(data) >= _MOST_HEADER_BYTES or not (more := stream.read(7 * len(data))):
+            break
+        data += more
+    raise Unusual
+
+
+@functools.lru_cache(maxsize=64)
+def _is_little_endian(syntax: str) -> bool:
+    """And not deflated."""
+    uid = UID(syntax)
+    return syntax in (ImplicitVRLittleEndian, ExplicitVRLittleEndian) or (uid.is_transfer_syntax and uid.is_compressed)
+
+
+def _read_any(stream: IO[bytes]) -> tuple[Dataset, int | None]:
     _check_deflated(stream)
     # pydicom asks where it is after every element, which on a file is a system call. Most headers fit in this copy.
     head = BytesIO(stream.read(_USUAL_HEADER_BYTES))
@@ -111,7 +171,7 @@ def _up_to_pixels(stream: IO[bytes]) -> tuple[Dataset, int | None]:
             reached.append(int(tag))
         return bool(reached)
 
-    dataset = read_partial(stream, at_pixels, force=True, specific_tags=_READ)  # type: ignore[arg-type]
+    dataset = read_partial(stream, at_pixels, force=True, specific_tags=list(_READ))  # type: ignore[arg-type]
     return dataset, reached[0] if reached else None
 
 
@@ -127,7 +187,7 @@ def _check_deflated(stream: IO[bytes]) -> None:
     stream.seek(0)
 
 
-def own_tags(dataset: Dataset) -> Tags:
+def own_tags(dataset: Attributes) -> Tags:
     tags = {}
     for tag, element in dataset.items():
         if (wanted := _WANTED.get(int(tag))) and element.value is not None:
@@ -141,7 +201,7 @@ def own_tags(dataset: Dataset) -> Tags:
     return tags
 
 
-def _converted(dataset: Dataset, tag: int) -> str:
+def _converted(dataset: Attributes, tag: int) -> str:
     """A damaged value counts as absent, so that it fails its file only if it is needed."""
     try:
         value = dataset[tag].value
@@ -152,30 +212,30 @@ def _converted(dataset: Dataset, tag: int) -> str:
     return "\\".join(map(str, value)) if isinstance(value, MultiValue | list) else str(value)
 
 
-def private_tags(dataset: Dataset) -> Tags:
+def private_tags(dataset: Attributes) -> Tags:
     """What vendors record of an image's contrast in their own attributes."""
     elements = {int(tag): element for tag, element in dataset.items() if tag & 0x10000}
     if not elements:
         return {}
 
-    def find(creator: str, usual: int) -> Any:
-        """Anonymisers may remove a block's creator and leave its attributes."""
+    def find(creator: str, usual: int) -> int:
+        """The attribute's tag here, or 0. Anonymisers may remove a block's creator and leave its attributes."""
         group = usual & 0xFFFF0000
         names = {block: _text(elements[group | block].value) for block in _BLOCKS if group | block in elements}
         block = next((block for block, name in names.items() if name.upper() == creator), None)
         if block is None:
-            return None if usual >> 8 & 0xFF in names else elements.get(usual)
-        return elements.get(usual & 0xFFFF00FF | block << 8)
+            return 0 if usual >> 8 & 0xFF in names else usual
+        return usual & 0xFFFF00FF | block << 8
 
     tags = {}
     for keyword, (creator, usual, binary) in _PRIVATE.items():
-        if (element := find(creator, usual)) is not None and (value := element.value) is not None:
+        if (element := elements.get(find(creator, usual))) is not None and (value := element.value) is not None:
             if binary and element.VR not in STR_VR and isinstance(value, bytes):
                 value = struct.unpack(binary, value)[0] if len(value) == struct.calcsize(binary) else ""
             tags[keyword] = _text(value)
-    if (element := find(*_PHILIPS_ENHANCED)) is not None:
+    if (sequence := find(*_PHILIPS_ENHANCED)) in elements:
         with suppress(Exception):  # Archives often mangle a private sequence, and the image is still sound.
-            enhanced = own_tags(dataset[element.tag].value[0])
+            enhanced = own_tags(dataset[sequence].value[0])
             tags |= {keyword: enhanced[keyword] for keyword in _FROM_PHILIPS_ENHANCED if keyword in enhanced}
     return tags
 
@@ -184,14 +244,18 @@ def _text(value: Any) -> str:
     return (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip(" \0")
 
 
-def frame_tags(dataset: Dataset, tags: Tags) -> list[Tags]:
+def frame_tags(dataset: Attributes, tags: Tags) -> list[Tags]:
     """For each frame of an enhanced file, its own attributes over the shared ones. A classic file has one frame."""
-    if "PerFrameFunctionalGroupsSequence" not in dataset:
+    if _PER_FRAME not in dataset:
         return [tags]
-    for shared in dataset.get("SharedFunctionalGroupsSequence") or ():
+    for shared in _items(dataset, _SHARED):
         tags = tags | _grouped(shared)
-    return [tags | _grouped(frame) for frame in dataset.PerFrameFunctionalGroupsSequence]
+    return [tags | _grouped(frame) for frame in _items(dataset, _PER_FRAME)]
 
 
-def _grouped(groups: Dataset) -> Tags:
-    return {key: text for name in _GROUPS for item in groups.get(name) or () for key, text in own_tags(item).items()}
+def _grouped(groups: Attributes) -> Tags:
+    return {key: text for tag in _GROUP_TAGS for item in _items(groups, tag) for key, text in own_tags(item).items()}
+
+
+def _items(dataset: Attributes, sequence: int) -> Iterable[Attributes]:
+    return (dataset[sequence].value or ()) if sequence in dataset else ()
