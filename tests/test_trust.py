@@ -56,7 +56,7 @@ def test_a_speck_in_an_end_slice_is_dropped_and_a_small_apex_is_not():
     values = np.zeros((5, 20, 20), np.uint8)
     values[0, 5:7, 5:7], values[1:3, 2:18, 2:18], values[3:, 6:13, 6:13] = 2, 1, 1
     values[1:3, 4:16, 4:16] = 2
-    kept = without_strays(np.eye(5, dtype="f4")[values], BOTH_VENTRICLES).argmax(-1)
+    kept = without_strays(np.eye(5, dtype="f4")[values], BOTH_VENTRICLES, 0.6).argmax(-1)
     assert np.count_nonzero(kept, (1, 2)).tolist() == [0, 256, 256, 49, 49]
 
 
@@ -67,7 +67,7 @@ def test_a_basal_slice_counts_only_if_muscle_surrounds_most_of_its_blood(open_fr
     values[:3, 4:16, 4:16] = 2
     values[0, open_from:] *= values[0, open_from:] == 2
     for order in (1, -1):
-        kept = without_strays(np.eye(5, dtype="f4")[values[::order]], BOTH_VENTRICLES).argmax(-1)[::order]
+        kept = without_strays(np.eye(5, dtype="f4")[values[::order]], BOTH_VENTRICLES, 0.6).argmax(-1)[::order]
         assert kept.any((1, 2)).tolist() == [counts, True, True, True]
 
 

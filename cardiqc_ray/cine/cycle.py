@@ -22,7 +22,8 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
     def segmented(images: Array) -> Array:
         (outputs,) = models.segmenter.segment([np.stack([prediction.crops[k].cut(images[k]) for k in shown])])
         means = np.stack([output.mean for output in outputs])
-        means = without_strays(means, models.schema) if models.recipe.segmenter.sees_stacks else means
+        if models.recipe.segmenter.sees_stacks:
+            means = without_strays(means, models.schema, models.recipe.segmenter.basal_ring)
         return native_mask(stack, prediction.crops, dict(zip(shown, means, strict=True)), models.schema).values
 
     frames = [known[index] if index in known else segmented(images) for index, images in enumerate(stack.images)]

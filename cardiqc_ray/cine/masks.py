@@ -15,12 +15,13 @@ from cardiqc_ray.methods.stack_shape import bulk_comes_first
 # Between pixels that are all this likely to be background, no resampling finds a ventricle.
 _SURELY_BACKGROUND = 0.51
 _SPECK_SHARE = 0.1
-# A basal slice is ventricle only if muscle surrounds most of its blood.
-_BASAL_RING = 0.6
 
 
-def without_strays(probabilities: Array, schema: LabelSchema) -> Array:
-    """For (slice, row, column, label) under one crop: stray pieces, specks and an open base become background."""
+def without_strays(probabilities: Array, schema: LabelSchema, basal_ring: float) -> Array:
+    """For (slice, row, column, label) under one crop: stray pieces, specks and an open base become background.
+
+    The base is open if muscle surrounds less than `basal_ring` of its blood.
+    """
     labels = LabelMap(np.stack([decode(one, schema).values for one in probabilities]), schema)
     stray = stray_pieces(labels.ventricle) | stray_pieces(labels.right_ventricle)
     # Where the networks can't tell whether a slice is still ventricle, they leave a speck.
@@ -28,7 +29,7 @@ def without_strays(probabilities: Array, schema: LabelSchema) -> Array:
     if len(drawn := np.flatnonzero(areas)) > 1:
         ends = [end for end, beside in (drawn[:2], drawn[:-3:-1]) if areas[end] < _SPECK_SHARE * areas[beside]]
         base = labels[k := int(drawn[0 if bulk_comes_first(areas) else -1])]
-        if labels.myocardium.any() and not (base.cavity.any() and ring_closure(base) >= _BASAL_RING):
+        if labels.myocardium.any() and not (base.cavity.any() and ring_closure(base) >= basal_ring):
             ends.append(k)
         for end in ends:  # With the slice's smaller pieces, which `decode` has hidden.
             stray[end] |= schema.probability("left_ventricle", probabilities[end], -1) > 0.5

@@ -206,7 +206,8 @@ def _label_frame(
     own, crops = {k: next(outputs) for k in frame.pixels}, frame.crops or []
     means = [output.mean for output in own.values()]
     if means and models.recipe.segmenter.sees_stacks:
-        found, kept = np.stack(means), without_strays(np.stack(means), schema)
+        found = np.stack(means)
+        kept = without_strays(found, schema, models.recipe.segmenter.basal_ring)
         before, after = (np.count_nonzero(schema.probability("cavity", one, -1) > 0.5, (1, 2)) for one in (found, kept))
         # What is dropped right beside the ventricle is doubt about its end, which `risk` already weighs.
         apart = np.convolve(after, [1, 1, 1])[1:-1] == 0

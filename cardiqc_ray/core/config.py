@@ -207,11 +207,13 @@ class SegmenterConfig(Section):
     """Each of `networks` is trained in every fold.
 
     With `quarter_turns`, the only augmentation is a turn by 90°, 180° or 270°, with that chance.
+    Networks that see whole stacks count a basal slice only if muscle surrounds `basal_ring` of its blood.
     """
 
     networks: tuple[Network, ...] = Field(default=(Network(skips="add", context=3, slope=0),), min_length=1)
     views: int = Field(default=1, ge=1, le=8)
     quarter_turns: Share | None = None
+    basal_ring: Share = 0.6
     loss: Loss = Loss()
     schedule: SegmenterSchedule = SegmenterSchedule()
 
@@ -334,6 +336,20 @@ class Comparison(Section):
     schedule: SegmenterSchedule = SegmenterSchedule()
 
 
+class AdaptationSchedule(Schedule):
+    steps: PositiveInt = 200
+    batch: int = Field(default=16, ge=2)
+    rate: PositiveFloat = 0.001
+    weight_decay: NonNegativeFloat = 0
+    warm_up: Share = 0.05
+
+
+class Adaptation(Section):
+    """`train --from` takes each segmenter through `schedule` twice: without one fold of the patients, then with all."""
+
+    schedule: AdaptationSchedule = AdaptationSchedule()
+
+
 class Resources(Section):
     """These change a run's speed, and its results no more than other hardware would. A resumed run may change them."""
 
@@ -350,6 +366,7 @@ class Resources(Section):
 class Config(Recipe):
     curate: Curation = Curation()
     compare: Comparison = Comparison()
+    adapt: Adaptation = Adaptation()
     resources: Resources = Resources()
 
     @property
