@@ -18,7 +18,10 @@ import pyarrow as pa
 
 import cardiqc_ray
 from cardiqc_ray.cine.export_slices import right_in_doubt, surely_outside
+from cardiqc_ray.cine.flags import stack_flags
+from cardiqc_ray.cine.measures import measure
 from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
 from cardiqc_ray.io.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
@@ -38,21 +41,39 @@ def frames_of(patient: Path) -> list[Path]:
     return sorted(patient.glob("*frame??.nii.gz"))
 
 
+def reference_of(frame: Path) -> LabelMap:
+    return read_label_mapping("acdc").translate(voxels_of(frame.with_name(frame.name.replace(".nii", "_gt.nii"))).T)
+
+
+def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
+    """How many slices of each kind a training export withholds. ACDC stores the base first."""
+    table = pa.Table.from_pandas(slices.assign(stack_id=""))
+    empty = ~slices["segmented"].to_numpy()
+    usable = (slices["keep"].to_numpy() | surely_outside(table)) & ~(empty & right_in_doubt(table))
+    inside = [labels.ventricle.any((1, 2)) for labels in references.values()]
+    past_the_apex = np.concatenate([np.arange(len(own)) - np.flatnonzero(own)[-1] for own in inside])
+    ventricle = np.concatenate(inside)
+    kinds = {"the last of the apex": past_the_apex == 0, "beyond the apex": past_the_apex > 0}
+    kinds |= {"above the base": ~ventricle & (past_the_apex < 0), "with a ventricle": ventricle}
+    counts = {f"Slices {kind}": np.array([(own & ~usable).sum(), own.sum()]) for kind, own in kinds.items()}
+    return counts | {"wrongly": (usable & empty & ventricle).sum()}
+
+
 def measured(patient: Path, bundle: Path | None) -> Row:
     started = time.perf_counter(), time.process_time()
     ours = cardiqc_ray.analyse(patient, bundle=bundle)
     row = ours.measures | {"seconds": time.perf_counter() - started[0], "cpu": time.process_time() - started[1]}
-    image = frames_of(patient)[0]
-    labels = read_label_mapping("acdc").translate(voxels_of(image.with_name(image.name.replace(".nii", "_gt.nii"))).T)
+    references = dict(zip((Phase.ED, Phase.ES), map(reference_of, frames_of(patient)), strict=True))
     grid = Grid(Spacing(*np.linalg.norm(ours.affine[:3, 2::-1], axis=0).tolist()))
-    theirs = measure_regions({Phase.ED: labels}, voxels_of(image).T, grid, ())
+    theirs = measure_regions(references, voxels_of(frames_of(patient)[0]).T, grid, ())
     walls = ours.segments["wall_ed_mm"], pd.DataFrame(theirs.segments)["wall_ed_mm"].astype(float)
     row |= {"reference_mm": theirs.columns["max_wall_mm"], "segment_error": (walls[0] - walls[1]).abs().mean()}
     row |= {"sided": pd.notna(walls[0][0]), "reference_sided": pd.notna(walls[1][0])}
-    slices = pa.Table.from_pandas(ours.slices.assign(stack_id="")).slice(0, len(labels))
-    empty = ~slices["segmented"].to_numpy()
-    taught = empty & (slices["keep"].to_numpy() | surely_outside(slices)) & ~right_in_doubt(slices)
-    row |= {"empty": empty.sum(), "background": taught.sum(), "wrongly": (taught & labels.ventricle.any((1, 2))).sum()}
+    row |= exported(ours.slices, references)
+    volumes = measure(references, grid.spacing)
+    row |= {f"reference_{name}": value for name, value in volumes.items()}
+    for name, flags in (("ours", row["flags"]), ("experts", stack_flags(references, grid.spacing, volumes))):
+        row[name] = "stroke_volumes_differ" in flags
     for name, change in _CHANGES.items() if row["group"] == "NOR" else ():
         with TemporaryDirectory() as folder:
             shutil.copy(patient / "Info.cfg", folder)
@@ -82,14 +103,10 @@ def main() -> None:
         )
     print(f"A segment's wall: off by {rows['segment_error'].mean():.2f} mm")
     print("Anterior told from inferior, in our masks and the experts':", *rows[["sided", "reference_sided"]].sum())
-    print(
-        "Empty ED slices; exported as background; of those, with a ventricle:",
-        *rows[["empty", "background", "wrongly"]].sum(),
-    )
-    print(
-        "Stroke volumes differ:",
-        rows["flags"].map(lambda flags: "stroke_volumes_differ" in flags).groupby(rows["group"]).sum().to_dict(),
-    )
+    for column in rows.filter(like="Slices "):
+        print("{}: {} of {} withheld from training".format(column, *rows[column].sum()))
+    print("Slices with a ventricle that are exported as background:", rows["wrongly"].sum())
+    print("Stroke volumes differ:", pd.crosstab(rows["ours"], rows["experts"]), sep="\n")
     print(rows.groupby("group")[["max_wall_mm", *_FRACTAL]].agg(["mean", "std"]).round(3).to_string())
     print("Largest changes:", rows.filter(like=", ").max().round(4).to_string(), sep="\n")
     print("Seconds after the first call:", rows[["seconds", "cpu"]][1:].agg(["median", "max"]).round(2), sep="\n")
