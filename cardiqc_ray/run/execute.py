@@ -22,6 +22,7 @@ from cardiqc_ray.io.store import UNREADABLE, Store
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
+from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.exams import exams_of
 from cardiqc_ray.run.folder import RunFolder, description_of, open_run
 from cardiqc_ray.run.job import Job
@@ -158,7 +159,7 @@ def _listing(source: Location, out: Location) -> str:
 def _describe(run: RunFolder, pipeline: Pipeline, job: Job[Any, Any]) -> None:
     """Note how the run is made. Once it holds results, refuse to mix them with any made otherwise."""
     earlier, section, choices = description_of(run.path), pipeline.section, job.choices.model_dump(mode="json")
-    if run.recorded_ids():
+    if run.recorded_ids() or count_departed(run):
         before = type(job.choices)(**earlier.get("config", {}).get(section, {})).model_dump(mode="json")
         differences = setting_differences(
             {"bundle": job.bundle.hash[:12], section: choices},

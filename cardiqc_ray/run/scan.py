@@ -15,6 +15,7 @@ from cardiqc_ray.io.inventory import Findings, take_inventory
 from cardiqc_ray.io.locations import Location, is_inside
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import Finding, Survey
+from cardiqc_ray.run.departed import set_departed_aside
 from cardiqc_ray.run.folder import RunFolder, description_of
 from cardiqc_ray.run.manifests import save_manifest
 from cardiqc_ray.run.reassembly import ASSEMBLY, count_reassembled
@@ -52,6 +53,7 @@ def freeze_manifests(
     for run, manifest, reassembled in scanned:
         run.describe(finished=None, assembly=ASSEMBLY, **({"reassembled": reassembled} if reassembled else {}))
         save_manifest(run, manifest)
+        set_departed_aside(run, manifest)
     return [manifest for _, manifest, _ in scanned]
 
 

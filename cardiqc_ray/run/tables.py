@@ -20,6 +20,7 @@ from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run import schemas
+from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_table, exams_of
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.reassembly import reassembly_notes
@@ -61,9 +62,10 @@ def conclude(run: RunFolder, tables: Tables, manifest: Manifest, patients: list[
     run.describe(counts=vars(counts))
     notes = reassembly_notes(run)
     notes += lapsed_notes(read_table(run.path / STACKS_FILE).to_pylist(), log) if log else []
-    if gone := len(run.recorded_ids() - set(map(run.stack_id, manifest.stacks))):
+    if gone := count_departed(run):
         notes.append(
-            f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables; their masks remain."
+            f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables and the report, "
+            "and their masks and pictures are now in private/departed."
         )
     if patients and (unmatched := sum(ref.exam_name not in stated for ref in manifest.stacks)):
         notes.append(f"{unmatched:,} of {len(manifest.stacks):,} stacks have no row in the table of groups.")

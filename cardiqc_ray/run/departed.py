@@ -1,0 +1,42 @@
+"""The files of stacks that are no longer under INPUT.
+
+A patient may have withdrawn, so their pictures and results must leave what people share. Or a drive may only be
+unmounted, so nothing is deleted: the files wait in private/departed/, and come back with their stack.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+
+from cardiqc_ray.core.manifest import Manifest
+from cardiqc_ray.io.atomic import write_bytes
+from cardiqc_ray.io.locations import Location, names_in
+from cardiqc_ray.run.folder import RunFolder
+
+DEPARTED = "departed"
+# Those whose files are named after a stack. A record leaves first and returns last, so it never lacks its masks.
+_FOLDERS = ("records", "masks", "previews")
+_STACK_ID = re.compile("s[0-9a-f]{16}")
+
+
+def set_departed_aside(run: RunFolder, manifest: Manifest) -> None:
+    """A stack that is refused, as when most of its files have gone, has departed too."""
+    present, aside = {run.stack_id(ref) for ref in manifest.stacks if not ref.refusal}, run.private / DEPARTED
+    _move(run.path, aside, _FOLDERS, lambda stack_id: stack_id not in present)
+    _move(aside, run.path, reversed(_FOLDERS), lambda stack_id: stack_id in present)
+
+
+def count_departed(run: RunFolder) -> int:
+    return len(names_in(run.private / DEPARTED / "records"))
+
+
+def _move(source: Location, target: Location, folders: Iterable[str], moves: Callable[[str], bool]) -> None:
+    for folder in folders:
+        for name in names_in(source / folder):
+            if (stack_id := _STACK_ID.match(name)) and moves(stack_id[0]) and (source / folder / name).is_file():
+                _move_file(source / folder / name, target / folder / name)
+
+
+def _move_file(source: Location, target: Location) -> None:
+    """By copy, since an object store can't rename, and private/ may be a link to another disk."""
+    write_bytes(target, source.read_bytes())
+    source.unlink()
