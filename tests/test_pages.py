@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
 
 from cardiqc_ray.cine.audit.compare import AUDIT, AUDIT_FILE
 from cardiqc_ray.cine.bundle import DERIVED_NOTE
@@ -270,6 +271,33 @@ def test_the_sliders_move_the_metrics_and_save_a_config(page, tmp_path, rendered
         click(page, "#save")
         wait(page, "document.getElementById('problem').textContent.startsWith('NOT SAVED')")
     assert out.read_text() == "mine"
+
+
+def test_the_sliders_keep_what_was_saved_and_what_they_dont_set(page, tmp_path, rendered):
+    source, start, out = save_nifti(tmp_path / "a.nii", rendered[0].pixels[0]), tmp_path / "a.yaml", tmp_path / "b.yaml"
+    start.write_text("enhancement: {size: 96, filters: false, widen_close_crops: false}\n")
+    tuned = Enhancement(size=128, filters=False, widen_close_crops=False)
+
+    def saved():
+        out.unlink(missing_ok=True)
+        click(page, "#save")
+        wait(page, "document.getElementById('status').textContent == 'Saved to b.yaml.'")
+        WebDriverWait(page, 30, poll_frequency=0.02).until(lambda _: out.exists())
+        return read_config(out).enhancement
+
+    with tune_enhancement(source, out, config=start) as address:
+        page.get(address)
+        page.find_element("id", "size").send_keys(Keys.RIGHT * 2)
+        wait(page, IDLE)
+        before, after = (one.get_attribute("src") for one in page.find_elements("tag name", "img")[:2])
+        assert before == after
+        assert saved() == tuned
+        page.refresh()
+        assert texts(page, "#size-value") == ["128"]
+        assert saved() == tuned
+        click(page, "#filtered")
+        assert saved() == tuned.model_copy(update={"filters": True})
+        wait(page, IDLE)
 
 
 def test_the_evaluation_page(page, tmp_path):

@@ -48,13 +48,13 @@ class SliderSamples:
         return len(self._chosen)
 
     def under(self, settings: Enhancement) -> list[Sample]:
-        resized = self._resized(settings.size, settings.clip_percentile)
+        resized = self._resized(settings.size, settings.clip_percentile, settings.widen_close_crops)
         return [replace(sample, after=enhance(sample.before, settings)) for sample in resized]
 
-    def _resize(self, size: int, clip_percentile: float) -> list[Sample]:
+    def _resize(self, size: int, clip_percentile: float, widen: bool) -> list[Sample]:
         samples = []
         for patient, frame in enumerate(self._frames):
-            stack = prepare(frame, Enhancement(size=size, clip_percentile=clip_percentile))
+            stack = prepare(frame, Enhancement(size=size, clip_percentile=clip_percentile, widen_close_crops=widen))
             images = {k: stack.plain[0, k].copy() for own, k in self._chosen if own == patient}
             samples += [Sample(patient + 1, k, image, image, stack.orientation) for k, image in images.items()]
         return samples

@@ -42,23 +42,23 @@ _SLIDERS = {
 
 def slider_routes(samples: SliderSamples, start: Enhancement, save: Callable[[Enhancement], None], name: str) -> Routes:
     """`name` is that of the file which `save` writes."""
-    presets = {key: one.model_dump(include=set(_SLIDERS)) for key, one in (("start", start), ("published", _PUBLISHED))}
-    page = render(
-        "sliders.html",
-        ["dom.js", "client.js", "sliders.js"],
-        SERVED,
-        data=WORDS | {"presets": presets, "name": name},
-        sliders=_SLIDERS,
-        slices=len(samples),
-        patients=samples.patients,
-    )
+    presets = {"start": start.model_dump(), "published": _PUBLISHED.model_dump(include={*_SLIDERS, "filters"})}
+    last_saved: Row | None = None
+
+    def page(_: Request) -> Reply:
+        data = WORDS | {"presets": presets, "saved": last_saved, "name": name}
+        counts = {"slices": len(samples), "patients": samples.patients}
+        scripts = ["dom.js", "client.js", "sliders.js"]
+        return Reply(render("sliders.html", scripts, SERVED, data=data, sliders=_SLIDERS, **counts))
 
     def saved(request: Request) -> Reply:
-        save(request.sent(Enhancement))
+        nonlocal last_saved
+        save(settings := request.sent(Enhancement))
+        last_saved = settings.model_dump()
         return Reply.json({})
 
     return {
-        "GET /": lambda _: Reply(page),
+        "GET /": page,
         "GET /slices": lambda request: Reply.json(list(map(_shown, samples.under(request.asked(Enhancement))))),
         "POST /config": saved,
     }

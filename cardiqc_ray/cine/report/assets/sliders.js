@@ -1,6 +1,8 @@
 "use strict";
-// The sliders. `settings` is the truth: a config may start from a value that lies between a slider's steps.
+// The sliders. `settings` is the truth: a config may start from a value that lies between a slider's steps,
+// and may have settings that have no slider.
 
+const sliders = document.querySelectorAll("input[type=range]");
 let settings = {};
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -41,7 +43,8 @@ const refresh = latestOnly(async (isLatest) => {
 
 function change(values) {
   settings = { ...settings, ...values };
-  for (const [name, value] of Object.entries(values)) byId(name).value = byId(`${name}-value`).value = value;
+  for (const slider of sliders) slider.value = byId(`${slider.id}-value`).value = settings[slider.id];
+  byId("filtered").checked = settings.filters;
   fill("status", "Not saved yet.");
   document.body.classList.add("busy");
   refresh();
@@ -58,9 +61,9 @@ async function save() {
   }
 }
 
-for (const name of Object.keys(DATA.presets.start)) {
-  byId(name).addEventListener("input", ({ target }) => change({ [name]: Number(target.value) }));
-}
+for (const slider of sliders) slider.addEventListener("input", () => change({ [slider.id]: slider.valueAsNumber }));
+byId("filtered").addEventListener("input", ({ target }) => change({ filters: target.checked }));
 for (const [id, values] of Object.entries(DATA.presets)) byId(id).addEventListener("click", () => change(values));
 byId("save").addEventListener("click", save);
-change(DATA.presets.start);
+change(DATA.saved ?? DATA.presets.start);
+if (DATA.saved) fill("status", `Saved to ${DATA.name}.`);
