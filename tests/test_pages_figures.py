@@ -66,18 +66,25 @@ def test_the_flow_adds_up_after_review():
     slices = pd.DataFrame(
         [
             (True, True, None),
-            (True, False, None),
+            (True, False, "faint"),
             (False, False, "small; faint"),
             (False, False, "small"),
-            (False, True, "rejected in review"),
+            (False, True, None),
         ],
-        columns=["keep", "model_keep", "reason"],
+        columns=["keep", "model_keep", "model_reason"],
     ).assign(segmented=True)
-    _, found, _, judged, kept = flow({}, stacks, slices)
+    _, found, _, judged, by_model, kept = flow({}, stacks, slices)
     assert [(loss.count, loss.reasons) for loss in found.losses] == [(1, [("corrupt", 1)]), (1, [])]
-    assert [(loss.count, loss.reasons) for loss in judged.losses] == [(2, [("small", 2)]), (1, [])]
-    assert (judged.title, kept.title) == ("5 slices judged", "2 slices kept")
-    assert "1 kept in review" in kept.detail
+    assert [(loss.count, loss.reasons) for loss in judged.losses] == [(3, [("small", 2), ("faint", 1)])]
+    assert [(one.title, one.count) for one in by_model.losses] == [
+        ("Rejected in review", 1),
+        ("Brought back in review", 1),
+    ]
+    assert [step.title for step in (judged, by_model, kept)] == [
+        "5 slices judged",
+        "2 slices kept by the model",
+        "2 slices kept",
+    ]
 
 
 @given(st.lists(st.floats(-1e4, 1e4, allow_subnormal=False), min_size=1, max_size=30))

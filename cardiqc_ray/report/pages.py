@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
 
@@ -43,7 +44,9 @@ class Renderer:
             f"script-src {' '.join([origin, *map(_hash, code)])}; img-src {origin} data:; connect-src 'self'"
         )
         page = self._templates.get_template(template)
-        return page.render(context, style=style, scripts=code, policy=policy, version=__version__).encode()
+        written = datetime.now(UTC).strftime("%Y-%m-%d, %H:%M UTC") if origin == ON_DISK else None
+        made = {"style": style, "scripts": code, "policy": policy, "version": __version__, "written": written}
+        return page.render(context | made).encode()
 
     def _asset(self, name: str) -> Markup:
         places = (files(package) / "assets" / name for package in self._packages)

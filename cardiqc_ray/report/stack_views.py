@@ -26,6 +26,8 @@ from cardiqc_ray.run.results import RunTables, spans_of
 # An object store answers slowly, but many requests at once.
 _THREADS = 8
 _STACKS_AT_ONCE = 256
+# Every list has these. A run of an earlier release has no exams.
+_FOUND_BY = ("subject_id", "exam_id")
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,9 @@ def write_pages(run: RunTables, decisions: Mapping[str, Sequence[Decision]], lay
             names += pool.map(written, batch)
             listed += (_listed(view, layout) for view in batch)
         rows = [[name, *row] for name, row in zip(names, listed, strict=True)]
-        columns = ["file", *layout.listed, *layout.counted]
+        columns = ["file", *_FOUND_BY, *layout.listed, *layout.counted]
         write_bytes(report / "stacks.js", _script("STACKS", {"columns": columns, "rows": rows}))
-        scripts = ["dom.js", "tiles.js", *layout.scripts, "stack.js"]
+        scripts = ["dom.js", "selection.js", "tiles.js", *layout.scripts, "stack.js"]
         page = layout.render(layout.template, scripts, data=layout.words, bundle=run.description.get("bundle"))
         write_bytes(report / "stack.html", page)
         list(pool.map(lambda name: (folder / name).unlink(missing_ok=True), present - set(names)))
@@ -107,7 +109,8 @@ def _views(run: RunTables, decisions: Mapping[str, Sequence[Decision]], layout: 
 
 
 def _listed(view: Row, layout: Layout) -> list[object]:
-    return [*(view["stack"][name] for name in layout.listed), *(count(view) for count in layout.counted.values())]
+    stored = [*map(view["stack"].get, _FOUND_BY), *(view["stack"][name] for name in layout.listed)]
+    return [*stored, *(count(view) for count in layout.counted.values())]
 
 
 def _script(name: str, content: Row) -> bytes:

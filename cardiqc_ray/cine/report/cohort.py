@@ -28,7 +28,7 @@ from cardiqc_ray.review.log import read_decisions
 
 _SUSPECTS_SHOWN = 20
 _SLICE_COLUMNS = [
-    *("stack_id", "phase", "position", "segmented", "risk", "keep", "model_keep", "reason", "review"),
+    *("stack_id", "phase", "position", "segmented", "risk", "keep", "model_keep", "model_reason", "review"),
     *(f"{name}_{when}" for name in METRICS for when in ("before", "after")),
 ]
 
@@ -46,7 +46,7 @@ def cohort_page(run: CuratedRun, decisions: Mapping[str, Sequence[Decision]]) ->
     measured = curated[curated["review"] != Action.REJECT]
     return render(
         "cohort.html",
-        ["dom.js", "list.js", "cohort.js"],
+        ["dom.js", "selection.js", "list.js", "cohort.js"],
         data=WORDS,
         **cohort_context(run, stacks, FLAGS),
         max_risk=run.max_risk,

@@ -25,7 +25,8 @@ _SCAR = {
 _FUNCTION = MEASURES | INDEXED | REGIONAL | RATES
 _LISTED = (
     *("exam_id", "subject_id", "visit", "days_since_first", "age_years", "sex", "group", "stack_id", "reason"),
-    *("trusted", "doubt", "edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
+    *("vendor", "flags", "trusted", "doubt"),
+    *("edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
     *("infarct_stack_id", "infarct_reason", "abnormal", *_SCAR),
 )
 
@@ -48,7 +49,7 @@ def write_exams_page(run: CuratedRun) -> None:
     }
     page = render(
         "exams.html",
-        ["dom.js", "tiles.js", "list.js", "exams.js"],
+        ["dom.js", "tiles.js", "selection.js", "list.js", "exams.js"],
         data=data,
         bundle=run.description.get("bundle"),
         known=run.exams is not None,

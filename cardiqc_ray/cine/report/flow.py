@@ -10,23 +10,21 @@ from cardiqc_ray.report.pages import counted
 
 
 def flow(counts: Row, stacks: pd.DataFrame, slices: pd.DataFrame) -> list[FlowStep]:
-    rejected, kept = slices[~slices["keep"]], slices[slices["keep"]]
+    """What the model did is told as it did it. What people changed is a step of its own."""
+    by_model, kept = slices["model_keep"], slices["keep"]
     # A slice may have several faults. Counted under its first, the reasons add up to the total.
-    faults = Counter(reason.partition("; ")[0] for reason in rejected.loc[~rejected["model_keep"], "reason"])
-    return [
-        *to_stacks(counts, stacks, "curated"),
-        flow_step(
-            f"{counted(len(slices), 'slice')} judged",
-            "A slice counts once in each phase.",
-            counted_loss("Slices rejected by the model", faults),
-            FlowLoss("Slices that the model kept, rejected in review", int(rejected["model_keep"].sum()), []),
-        ),
-        flow_step(f"{counted(len(kept), 'slice')} kept", _of_the_kept(kept)),
-    ]
-
-
-def _of_the_kept(kept: pd.DataFrame) -> str:
-    restored = int((~kept["model_keep"]).sum())
-    return f"{int(kept['segmented'].sum()):,} with a ventricle and {int((~kept['segmented']).sum()):,} without." + (
-        f" {restored:,} kept in review against the model's verdict." if restored else ""
+    faults = Counter(reason.partition("; ")[0] for reason in slices.loc[~by_model, "model_reason"])
+    judged = flow_step(
+        f"{counted(len(slices), 'slice')} judged",
+        "A slice counts once in each phase.",
+        counted_loss("Slices rejected by the model", faults),
     )
+    overruled = flow_step(
+        f"{counted(int(by_model.sum()), 'slice')} kept by the model",
+        "",
+        FlowLoss("Rejected in review", int((by_model & ~kept).sum()), []),
+        FlowLoss("Brought back in review", int((kept & ~by_model).sum()), []),
+    )
+    full, empty = (int((kept & own).sum()) for own in (slices["segmented"], ~slices["segmented"]))
+    end = flow_step(f"{counted(full + empty, 'slice')} kept", f"{full:,} with a ventricle and {empty:,} without.")
+    return [*to_stacks(counts, stacks, "curated"), judged, *([overruled] if overruled.losses else []), end]

@@ -56,7 +56,7 @@ def infarct_page(run: RunTables) -> bytes:
     attended = measured.dropna(subset="attention_in_heart")
     return render(
         "infarct-cohort.html",
-        ["dom.js", "list.js", "cohort.js"],
+        ["dom.js", "selection.js", "list.js", "cohort.js"],
         data=INFARCT_LAYOUT.words,
         **cohort_context(run, stacks, _FLAGS),
         abnormal=len(abnormal),

@@ -2,15 +2,14 @@
 // The list of stacks.
 
 function listStacks(stacks) {
-  for (const stack of stacks) {
-    stack.share = "rejected" in stack ? stack.rejected / stack.slices : null;
-    stack.flags = stack.flags.join(", ") || null;
-    stack.words = [stack.stack_id, stack.group, stack.vendor, stack.flags, stack.doubt].join("\n").toLowerCase();
-  }
+  const link = (stack, search) => [
+    html("a", { class: "id", href: `stack.html${search}#${stack.stack_id}` }, stack.stack_id),
+    html("div", { class: "id muted" }, stack.subject_id),
+  ];
   const reviewText = (stack) => (stack.review === "reject" ? "stack rejected" : number(stack.decisions));
   const interval = { name: "ef_low", title: "Its 90% interval", numeric: true, show: (stack) => stack.ef_low !== null && `${number(stack.ef_low)}–${number(stack.ef_high)}` };
   const columns = [
-    { name: "stack_id", title: "Stack", show: (stack) => html("a", { class: "id", href: `stack.html#${stack.stack_id}` }, stack.stack_id) },
+    { name: "subject_id", title: "Stack, and its patient", show: link },
     { name: "group", title: "Group" },
     { name: "vendor", title: "Vendor" },
     { name: "abnormal", title: "Finding", show: (stack) => (stack.abnormal ? "abnormal" : "normal") },
@@ -21,7 +20,7 @@ function listStacks(stacks) {
     { name: "decisions", title: "Decisions", numeric: true, show: (stack) => stack.decisions > 0 && reviewText(stack) },
     { name: "flags", title: "Flags" },
   ].filter(({ name }) => name !== "decisions" || stacks.some((stack) => stack.decisions));
-  listRows(stacks, columns, { name: DATA.order, descending: true }, "stack", (stack) => !byId("reviewed")?.checked || stack.decisions);
+  listRows(stacks, columns, STACK_ORDER, "stack");
 }
 
-if (byId("list") && window.STACKS) listStacks(records(window.STACKS));
+if (byId("list") && window.STACKS) listStacks(listedStacks());

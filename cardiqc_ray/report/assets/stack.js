@@ -2,7 +2,9 @@
 // One stack of the report, named in the address: stack.html#STACK or stack.html#STACK/PHASE/SLICE.
 // The script of the run's kind gives `drawStack` and `drawChosen`.
 
-const stacks = window.STACKS ? records(window.STACKS) : [];
+const stacks = listedStacks();
+// The list that the reader came from.
+const listed = selected(stacks, new URLSearchParams(location.search), STACK_ORDER);
 let view = null;
 let current = null;
 
@@ -14,20 +16,26 @@ async function load(entry) {
   return loaded && { ...loaded, sheet: `../previews/${entry.stack_id}.jpg` };
 }
 
+function drawNavigation(place) {
+  byId("cohort").search = location.search;
+  fill("place", place >= 0 && `${number(place + 1)} of ${number(listed.length)}`);
+  for (const [name, entry] of [["previous", listed[place - 1]], ["next", listed[place + 1]]]) {
+    if (entry) byId(name).href = `#${entry.stack_id}`;
+    else byId(name).removeAttribute("href");
+  }
+}
+
 async function show() {
   const address = location.hash;
   const [id, phase, index] = address.slice(1).split("/");
-  const place = id ? stacks.findIndex((entry) => entry.stack_id === id) : 0;
+  const entry = id ? stacks.find((one) => one.stack_id === id) : listed[0];
   if (!view || view.stack.stack_id !== id) {
-    const loaded = stacks[place] && (await load(stacks[place]));
+    const loaded = entry && (await load(entry));
     const pictured = loaded && (await hasPictures(loaded));
     if (location.hash !== address) return;
     view = loaded;
     byId("view").hidden = !view;
-    for (const [name, entry] of [["previous", stacks[place - 1]], ["next", stacks[place + 1]]]) {
-      if (entry) byId(name).href = `#${entry.stack_id}`;
-      else byId(name).removeAttribute("href");
-    }
+    drawNavigation(listed.indexOf(entry));
     if (!view) return showProblem("The report has no such stack. If the run has changed, write the report again: cardiqc report RUN");
     showProblem(pictured ? null : NO_PICTURES);
     document.title = `${view.stack.stack_id} · cardiqc`;

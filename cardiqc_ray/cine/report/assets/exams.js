@@ -47,7 +47,7 @@ if (byId("list")) {
   exams.forEach((exam, place) => {
     exam.place = place;
     exam.verdict = exam.reason ?? (exam.trusted ? "trusted" : (exam.doubt ?? null));
-    exam.words = [exam.exam_id, exam.subject_id, exam.group, exam.verdict].join("\n").toLowerCase();
+    exam.why_not = exam.trusted ? null : exam.verdict?.split(". ")[0];
   });
   const columns = [
     { name: "place", title: "Patient", show: (exam) => html("span", { class: "id" }, exam.subject_id) },
@@ -58,7 +58,7 @@ if (byId("list")) {
     ...[...DATA.function, ...DATA.scar.slice(0, 1)].map(numericColumn),
     { name: "verdict", title: "Cine" },
   ];
-  listRows(exams, columns, { name: "place", descending: false }, "exam");
+  listRows(exams, columns, "place", "exam");
   addEventListener("hashchange", showExam);
   showExam();
 }
