@@ -50,7 +50,7 @@ def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
     table = pa.Table.from_pandas(slices.assign(stack_id=""))
     empty = ~slices["segmented"].to_numpy()
     usable = (slices["keep"].to_numpy() | surely_outside(table)) & ~(empty & right_in_doubt(table))
-    inside = [labels.ventricle.any((1, 2)) for labels in references.values()]
+    inside = [np.asarray(labels.ventricle.any((1, 2))) for labels in references.values()]
     past_the_apex = np.concatenate([np.arange(len(own)) - np.flatnonzero(own)[-1] for own in inside])
     ventricle = np.concatenate(inside)
     kinds = {"the last of the apex": past_the_apex == 0, "beyond the apex": past_the_apex > 0}
@@ -72,7 +72,7 @@ def measured(patient: Path, bundle: Path | None) -> Row:
     row |= exported(ours.slices, references)
     volumes = measure(references, grid.spacing)
     row |= {f"reference_{name}": value for name, value in volumes.items()}
-    for name, flags in (("ours", row["flags"]), ("experts", stack_flags(references, grid.spacing, volumes))):
+    for name, flags in (("ours", ours.measures["flags"]), ("experts", stack_flags(references, grid.spacing, volumes))):
         row[name] = "stroke_volumes_differ" in flags
     for name, change in _CHANGES.items() if row["group"] == "NOR" else ():
         with TemporaryDirectory() as folder:
