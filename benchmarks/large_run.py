@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.report.preview import preview
-from cardiqc_ray.cine.review.results import CuratedRun, open_curated
+from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.cine.types import PhaseMask, Prediction
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Phase
@@ -54,7 +55,7 @@ def repeat(small: Path, folder: Path, count: int) -> None:
         for source, copy in zip(old, new, strict=True):
             for name in (sheet_name, outlines_name):
                 (folder / name(copy)).symlink_to(small.resolve() / name(source))
-        CuratedRun(folder, run.description, stacks, slices).save_tables()
+        replace(run, path=folder, stacks=stacks, slices=slices, remade={}).save_tables()
     print(f"{count:,} stacks, {len(slices):,} slices")
 
 

@@ -75,6 +75,7 @@ class Index(BundleIndex):
         return {
             "licence_of_data": "; ".join(dict.fromkeys(one.licence for one in self.recipe.data.sources)),
             "max_risk": self.gate.max_risk,
+            "ef_interval": self.gate.ef_interval and self.gate.ef_interval.model_dump(),
             "trabeculae": self.trabeculae,
             "note": DERIVED_NOTE if self.trabeculae == "derived" else None,
         }

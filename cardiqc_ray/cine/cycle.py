@@ -30,11 +30,13 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
     return LabelMap(np.stack(frames), models.schema)
 
 
-def measure_cycle(stack: Prepared, cycle: LabelMap, measures: Row) -> tuple[Row, list[Row]]:
+def measure_cycle(
+    frames: tuple[int, ...], times: tuple[float, ...], cycle: LabelMap, measures: Row
+) -> tuple[Row, list[Row]]:
     """The peak rates, and the rows of tables/curves. `measures` has ED's and ES's frames and volumes."""
-    ed, es = (stack.frame_numbers.index(measures[name]) for name in ("ed_frame", "es_frame"))
-    times, rates = stack.times_ms, Row()
-    rows = [{"frame": frame, "time_ms": times[k] if times else None} for k, frame in enumerate(stack.frame_numbers)]
+    ed, es = (frames.index(measures[name]) for name in ("ed_frame", "es_frame"))
+    rates = Row()
+    rows = [{"frame": frame, "time_ms": times[k] if times else None} for k, frame in enumerate(frames)]
     for column, prefix, region in (("lv_ml", "", cycle.cavity), ("rv_ml", "rv_", cycle.right_ventricle)):
         edv, esv = measures[f"{prefix}edv_ml"], measures[f"{prefix}esv_ml"]
         curve = volume_curve(np.count_nonzero(region, (2, 3)), ed, es, edv, esv) if edv and esv else None

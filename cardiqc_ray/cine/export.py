@@ -15,7 +15,6 @@ from cardiqc_ray.cine.audit.compare import (
     REFERENCES_FILE,
     SCORES,
     audited_label_mapping,
-    frame_of,
     reference_id,
 )
 from cardiqc_ray.cine.export_slices import right_in_doubt, surely_outside
@@ -23,7 +22,7 @@ from cardiqc_ray.cine.review.results import CuratedRun
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotOurs, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.manifest import StackRef, Status
-from cardiqc_ray.core.types import Action, Array, Row, Stack
+from cardiqc_ray.core.types import Action, Array, Row, Stack, frame_of
 from cardiqc_ray.io.cohort import select
 from cardiqc_ray.io.export import nnunet, pictures
 from cardiqc_ray.io.export.cases import (

@@ -19,6 +19,16 @@ from cardiqc_ray.methods.stack_shape import (
 
 PLAUSIBLE = {"ef": ("ef_percent", 5, 90), "mass": ("mass_g", *PLAUSIBLE_MASS_G), "volume": ("edv_ml", 20, 600)}
 PLAUSIBLE |= {"rv_ef": ("rv_ef_percent", 0, 90)}
+# The flags that are raised anew when a mask is corrected.
+FROM_MASKS = {
+    *("phase_not_segmented", "gap", "uneven_phases", "base_not_covered", "apex_not_covered", "shifted_slices"),
+    *(
+        "stroke_volumes_differ",
+        "wide_ef_interval",
+        "slices_not_segmented",
+        *(f"implausible_{one}" for one in PLAUSIBLE),
+    ),
+}
 # Guidelines ask for slices about 10 mm apart. At 13, one slice won or lost at the base is a fifth of the ventricle.
 FAR_APART_MM = 13
 # The base descends as the heart empties, and the right ventricle's most. So a first slice that is this full at ES, of

@@ -1,6 +1,6 @@
 """The measures of a ventricle's parts: its wall in each AHA segment, and the fractal dimension of each slice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cardiqc_ray.cine.measures import fullest
@@ -22,16 +22,25 @@ class Regions:
     fractal_dimensions: list[float | None]
 
 
-def measure_regions(masks: Mapping[Phase, LabelMap], image: Array, grid: Grid, filled_in: tuple[int, ...]) -> Regions:
-    """`image` is the source's at ED, or in the single frame. The slices that were `filled_in` show no real border."""
+def measure_regions(
+    masks: Mapping[Phase, LabelMap],
+    image: Array | None,
+    grid: Grid,
+    filled_in: tuple[int, ...],
+    known: Sequence[float | None] = (),
+) -> Regions:
+    """`image` is the source's at ED, or in the single frame. Without it, the slices' dimensions are those `known`.
+
+    The slices that were `filled_in` show no real border.
+    """
     ed, spacing, base_first = fullest(masks), grid.spacing, base_comes_first(list(masks.values()))
-    full, whole = masks[ed], not is_sparse(len(image), spacing)
+    full, whole = masks[ed], not is_sparse(len(masks[ed]), spacing)
     walls = {
         phase: find_wall(labels.cavity, labels.myocardium, spacing or Spacing(1, 1, 1), base_first)
         for phase, labels in masks.items()
     }
-    dimensions = fractal_dimensions(image, full.cavity, full.myocardium, spacing)
-    dimensions = [found if k in walls[ed].slices and k not in filled_in else None for k, found in enumerate(dimensions)]
+    each = known if image is None else fractal_dimensions(image, full.cavity, full.myocardium, spacing)
+    dimensions = [found if k in walls[ed].slices and k not in filled_in else None for k, found in enumerate(each)]
     mean, apical = mean_and_apical_max(dimensions, walls[ed].slices) if whole else (None, None)
     columns: Row = {"max_wall_mm": None, "fractal_dimension": mean, "fractal_dimension_apical_max": apical}
     segments: list[Row] = [{"segment": number, "name": name} for number, name in NAMES.items()]

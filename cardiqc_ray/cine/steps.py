@@ -19,10 +19,10 @@ from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.pipeline import Analysis
-from cardiqc_ray.core.types import Grid, Phase, Row
-from cardiqc_ray.io.nifti import encode_nifti
+from cardiqc_ray.core.types import Phase, Row
 from cardiqc_ray.methods.contrast import is_unlike_cine
-from cardiqc_ray.run.folder import ALL_FRAMES, right_ventricle_of
+from cardiqc_ray.run.folder import ALL_FRAMES
+from cardiqc_ray.run.masks import mask_files
 
 
 class CineModels(CinePredictor):
@@ -118,12 +118,12 @@ def measure_stack(models: CineModels, judged: JudgedStack) -> Analysis:
         columns |= models.ef_interval.around(measures["ef_percent"], slices)
     columns["flags"] += interval_flags(columns, models.recipe.gate.widest_ef)
     files, tables = (
-        _mask_files({phase.value: masks[phase] for phase in masks}, stack.grid),
+        mask_files({phase.value: masks[phase] for phase in masks}, stack.grid),
         {"segments": regions.segments},
     )
     if cycle:
-        rates, tables["curves"] = measure_cycle(stack, cycle, columns)
-        columns, files = columns | rates, files | _mask_files({ALL_FRAMES: cycle}, stack.grid)
+        rates, tables["curves"] = measure_cycle(stack.frame_numbers, stack.times_ms, cycle, columns)
+        columns, files = columns | rates, files | mask_files({ALL_FRAMES: cycle}, stack.grid)
     return Analysis(columns, slices, files, preview(stack, prediction, cycle), tables)
 
 
@@ -134,13 +134,3 @@ def _may_be_another_sequence(stack: Prepared, masks: Mapping[Phase, LabelMap]) -
     (labels,), size = masks.values(), stack.native_shape[::-1]
     volume = stack.on_source_grid(np.array([cv2.resize(image, size) for image in stack.plain[0]]))
     return is_unlike_cine(volume, labels.cavity, labels.myocardium)
-
-
-def _mask_files(masks: Mapping[str, LabelMap], grid: Grid) -> dict[str, bytes]:
-    """The right ventricle has files of its own, since users' scripts take every label from 2 up as the left cavity."""
-    files = {}
-    for phase, labels in masks.items():
-        files[phase] = encode_nifti(labels.values * labels.ventricle, grid)
-        if "right_ventricle" in labels.schema:
-            files[right_ventricle_of(phase)] = encode_nifti(labels.right_ventricle.view(np.uint8), grid)
-    return files

@@ -4,9 +4,10 @@ import pyarrow as pa
 
 from cardiqc_ray.cine.derived import INDEXED, derived_measures
 from cardiqc_ray.cine.exams import cine_exams
+from cardiqc_ray.cine.review.corrections import CORRECTIONS
 from cardiqc_ray.cine.review.verdicts import reviewed
 from cardiqc_ray.core.pipeline import Tables
-from cardiqc_ray.run.schemas import SLICE_COLUMNS, STACK_COLUMNS, columns
+from cardiqc_ray.run.schemas import REVIEW_COLUMNS, SLICE_COLUMNS, STACK_COLUMNS, columns
 
 STACKS = pa.schema(
     STACK_COLUMNS
@@ -21,7 +22,7 @@ STACKS = pa.schema(
     + columns(pa.string(), "doubt")
     + columns(pa.list_(pa.string()), "flags")
     + columns(pa.int32(), "n_kept")
-    + columns(pa.string(), "review comment")
+    + REVIEW_COLUMNS
 )
 SLICES = pa.schema(
     SLICE_COLUMNS
@@ -31,6 +32,7 @@ SLICES = pa.schema(
     + columns(pa.string(), "reason")
     + columns(pa.bool_(), "model_keep")
     + columns(pa.string(), "model_reason review comment")
+    + columns(pa.bool_(), "corrected")
     + columns(pa.int32(), "compact_voxels blood_voxels trabeculae_voxels rv_voxels")
     + columns(pa.bool_(), "rv_keep rv_interior")
     + columns(pa.bool_(), "segmented screened_out interpolated interior towards_apex")
@@ -69,4 +71,5 @@ TABLES = Tables(
     no_stack="it has no short-axis cine",
     derived=derived_measures,
     exams=cine_exams,
+    corrections=CORRECTIONS,
 )

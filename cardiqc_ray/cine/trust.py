@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cardiqc_ray.cine.flags import FAR_APART_MM
+from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.types import Action, Row
 from cardiqc_ray.report.wording import FLAGS
 
@@ -32,6 +33,6 @@ def trust(stack: Row, slices: Sequence[Row]) -> Row:
         doubts.insert(0, "A reviewer rejected it")
     elif any(row.get("review") == Action.REJECT for row in slices):
         doubts.insert(0, "A reviewer rejected a slice's mask, which still counts in the measures")
-    if not (stack.get("calibrated") or accepted):
+    if not (stack.get("calibrated") or accepted or (slices and all(LEFT in row.get("drawn", ()) for row in slices))):
         doubts.append("Its bundle has no interval for EF, so nothing says how far off it may be")
     return {"trusted": not doubts, "doubt": ". ".join(doubts) or None}

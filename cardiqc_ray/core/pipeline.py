@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from cardiqc_ray.core.corrections import Corrections
 from cardiqc_ray.core.manifest import Manifest
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.types import Decision, Preview, Row
@@ -45,7 +46,7 @@ class Tables:
     """The columns of a run's tables. `further` ones, by their names, have any number of rows for a stack.
 
     `outcome` gives the word under which the summary counts a slice.
-    `reviewed` gives a stack's row and its slices' rows under people's decisions.
+    `reviewed` gives a stack's row and its slices' rows under people's verdicts, and `corrections` under their masks.
     `no_stack` is the reason for an exam that gave none.
     `derived` gives the columns of a stack's row that follow from its others, its exam's `bsa_m2` among them.
     `exams` gives the table of exams, from the run's folder, the exams' own columns and the table of stacks.
@@ -59,6 +60,7 @@ class Tables:
     no_stack: str = "it has no short-axis stack"
     derived: Callable[[Row], Row] | None = None
     exams: "Callable[[Any, Iterable[Row], pa.Table], pa.Table] | None" = None
+    corrections: Corrections | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from cardiqc_ray.core.types import Preview, Row
 class Record:
     """`columns` belong to the stacks table, and `further` has the stack's rows of other tables, by their names.
 
-    `signature` stands for the input, and changes when that does.
+    `signature` stands for the input, and changes when that does. `mask_hashes` has the SHA-256 of each mask's file,
+    and `masks` a copy in base64 of each phase's, so that the model's mask outlasts an edit by hand.
     """
 
     stack_id: str
@@ -23,6 +24,8 @@ class Record:
     is_stack: bool = True
     signature: str = ""
     further: dict[str, list[Row]] = field(default_factory=dict)
+    mask_hashes: dict[str, str] = field(default_factory=dict)
+    masks: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

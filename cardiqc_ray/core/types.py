@@ -21,6 +21,11 @@ class Phase(StrEnum):
     SINGLE = "single"
 
 
+def frame_of(stack: Row, phase: str) -> int:
+    """Where in the source's cine a phase lies, from a row of the stacks table."""
+    return 0 if phase == Phase.SINGLE else stack[f"{phase.lower()}_frame"]
+
+
 class Spacing(NamedTuple):
     """Distances in mm between the centres of neighbouring slices, rows and columns."""
 
@@ -133,6 +138,8 @@ class Outlines:
     cavity_curve: list[float] | None
     # The paths of every frame, where all were segmented. The sheet then ends with a row for each.
     frames: Sequence[list[dict[str, str]]] = ()
+    # A data URL that takes the place of the model's sheet, where a reviewer moved a phase to another frame.
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -148,11 +155,26 @@ class Action(StrEnum):
     REJECT = "reject"
     COMMENT = "comment"
     UNDO = "undo"
+    ACCEPT = "accept"
+    EXCLUDE = "exclude"
+    INCLUDE = "include"
+    PAINT = "paint"
+    MOVE = "move"
+    REPLACE = "replace"
+
+
+# The actions that change a mask.
+CORRECTIONS = (Action.EXCLUDE, Action.INCLUDE, Action.PAINT, Action.MOVE, Action.REPLACE)
 
 
 @dataclass(frozen=True)
 class Decision:
-    """One act of review, on a slice, or with no `phase` on a whole stack. An undo names the `id` that it withdraws."""
+    """One act of review: on a slice, on a phase, or with neither on a whole stack. An undo names the `id` it withdraws.
+
+    `frame` is the one that the phase was at, or is moved to. A correction is of one `region`, or with None of both
+    ventricles, and has the `labels` that it sets. A move has the model's rows for the `slices` of its frame, and a mask
+    from elsewhere the hashes of its `files`.
+    """
 
     id: str
     when: str
@@ -164,3 +186,8 @@ class Decision:
     slice_index: int | None = None
     comment: str | None = None
     undoes: str | None = None
+    frame: int | None = None
+    region: str | None = None
+    labels: str | None = None
+    slices: list[Row] | None = None
+    files: list[str] | None = None

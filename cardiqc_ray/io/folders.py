@@ -23,7 +23,7 @@ def marker(folder: Location, kind: str) -> Location:
 def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[None]:
     """Hold `folder` for output of this `kind`. It must be new, empty, or an earlier output of the kind.
 
-    A copy may have lost the hidden marker, so the file `known_by` also marks an earlier output.
+    A copy may have lost the hidden marker, so the file `known_by` beside private/ or tables/ also marks one.
     A lock ends with its holder, so a dead run never blocks the next.
     """
     mark = marker(folder, kind)
@@ -31,7 +31,8 @@ def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[
         if isinstance(folder, Path):
             folder.mkdir(parents=True, exist_ok=True)
         names = set(names_in(folder)) - {".DS_Store"}
-        if folder.is_file() or not (mark.name in names or {known_by, "private"} <= names or not names):
+        copied = known_by in names and names & {"private", "tables"}
+        if folder.is_file() or not (mark.name in names or copied or not names):
             raise UsageError(f"{folder} holds other files. Choose a new or empty folder for --out.")
         if mark.name not in names:
             mark.write_bytes(b"")

@@ -200,6 +200,11 @@ def _geometry_only(source: Any) -> Any:
     return header
 
 
+def grid_of_header(header: Any) -> Grid:
+    """As `read_header` gives it, from nibabel's header."""
+    return _describe(header, header.get_data_shape()).grid
+
+
 def affine_of(grid: Grid) -> Array:
     """The matrix from the file's voxels to space that a viewer would use."""
     return np.asarray(nibabel.Nifti1Header(grid.nifti_header, check=False).get_best_affine())

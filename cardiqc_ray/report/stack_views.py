@@ -21,6 +21,7 @@ from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.review.decisions import applying
+from cardiqc_ray.review.wording import shown
 from cardiqc_ray.run.results import RunTables, spans_of
 
 # An object store answers slowly, but many requests at once.
@@ -48,7 +49,7 @@ class Layout:
 
 
 def stack_view(stack: Row, slices: list[Row], decisions: Sequence[Decision]) -> Row:
-    return {"stack": stack, "slices": slices, "decisions": [vars(one) for one in applying(stack, decisions)]}
+    return {"stack": stack, "slices": slices, "decisions": list(map(shown, applying(stack, decisions)))}
 
 
 def outlines_of(run: RunTables, stack_id: str) -> Row | None:

@@ -14,6 +14,7 @@ from cardiqc_ray.io.locations import Location
 
 LOG = "review/decisions.jsonl"
 _DECISION = TypeAdapter(Decision)
+_IF_ANY = ("frame", "region", "labels", "slices", "files")
 
 
 def append_decision(run: Path, decision: Decision) -> None:
@@ -26,13 +27,17 @@ def append_decision(run: Path, decision: Decision) -> None:
     try:
         with path.open("ab") as log:
             log.truncate(sound)
-            log.write(whole[sound:] + json.dumps(asdict(decision)).encode() + b"\n")
+            log.write(whole[sound:] + json.dumps(_fields(decision)).encode() + b"\n")
             log.flush()
             os.fsync(log.fileno())
     except OSError:
         with suppress(OSError):
             os.truncate(path, sound)
         raise
+
+
+def _fields(decision: Decision) -> dict[str, object]:
+    return {name: value for name, value in asdict(decision).items() if value is not None or name not in _IF_ANY}
 
 
 def read_decisions(run: Location) -> list[Decision]:

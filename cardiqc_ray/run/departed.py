@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from cardiqc_ray.core.manifest import Manifest
 from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.locations import Location, names_in
-from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.folder import SET_ASIDE, RunFolder
 
 DEPARTED = "departed"
 # Those whose files are named after a stack. A record leaves first and returns last, so it never lacks its masks.
-_FOLDERS = ("records", "masks", "previews")
+_FOLDERS = ("records", "masks", "previews", "review/records", "review/masks", SET_ASIDE)
 _STACK_ID = re.compile("s[0-9a-f]{16}")
 
 

@@ -23,6 +23,7 @@ from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
 from cardiqc_ray.run.departed import count_departed
+from cardiqc_ray.run.edited import edited_notes
 from cardiqc_ray.run.exams import exams_of
 from cardiqc_ray.run.folder import RunFolder, description_of, open_run
 from cardiqc_ray.run.job import Job
@@ -112,6 +113,8 @@ def make_run(
                 ended = [conclude(run.folder, run.pipeline.tables, manifest, table) for run, manifest in work[::-1]]
             pairs = zip(work[::-1], ended, strict=True)
             summaries = [run.finish(manifest, *own, inputs, progress) for (run, manifest), own in pairs][::-1]
+    for run, summary in zip(runs, summaries, strict=True):
+        summary.notes.extend(edited_notes(run.folder.path, run.pipeline.tables.corrections))
     return replace(summaries[0], seconds=time.monotonic() - started, parts=summaries[1:])
 
 

@@ -1,5 +1,7 @@
 """A run's folder: its key, its records and masks, and run.json."""
 
+import base64
+import hashlib
 import hmac
 import json
 import os
@@ -7,8 +9,9 @@ import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,8 @@ from cardiqc_ray.io.locations import Location, locate, names_in
 FORMAT_VERSION = 1
 # What stands for the phase in the name of a whole cine's mask.
 ALL_FRAMES = "4d"
+# Where a mask goes that is in the way of a new one, and may be somebody's work.
+SET_ASIDE = "review/set-aside"
 _MIN_KEY_BYTES = 16
 _RECORDS_IN_MEMORY = 256
 _TABLES = ("stacks", "slices", "exams", "segments", "curves")
@@ -44,6 +49,22 @@ def sheet_name(stack_id: str) -> str:
 
 def outlines_name(stack_id: str) -> str:
     return f"previews/{stack_id}.json"
+
+
+def file_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def set_aside(run: Location, name: str, content: bytes) -> None:
+    write_bytes(run / SET_ASIDE / name.replace(".", f"-{file_hash(content)[:8]}.", 1), content)
+
+
+def read_record(run: Location, stack_id: str) -> Record | None:
+    try:
+        stored = json.loads((run / "records" / f"{stack_id}.json").read_bytes())
+        return Record(**stored | {"status": Status(stored["status"])})
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _files_of(record: Record) -> set[str]:
@@ -84,10 +105,12 @@ class RunFolder:
     def commit(self, result: Result, signature: str) -> None:
         """The record goes first and comes back last, so one that exists always describes the masks beside it."""
         stack_id = result.record.stack_id
-        self._record_path(stack_id).unlink(missing_ok=True)
         preview = result.preview
         names = (name for phase in (*map(str, Phase), ALL_FRAMES) for name in (phase, right_ventricle_of(phase)))
         files = {mask_name(stack_id, name): result.masks.get(name) for name in names}
+        for name in self._edited_by_hand(stack_id, files):
+            del files[name]
+        self._record_path(stack_id).unlink(missing_ok=True)
         files[sheet_name(stack_id)] = preview.sheet if preview else None
         files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode() if preview else None
         for name, content in files.items():
@@ -98,7 +121,28 @@ class RunFolder:
         if result.trace:
             write_bytes(self.private / "errors" / f"{stack_id}.txt", result.trace.encode(errors="replace"))
         digest = result.record.digest and self.image_id(result.record.digest)
-        write_json(self._record_path(stack_id), asdict(replace(result.record, signature=signature, digest=digest)))
+        hashes = {name: file_hash(content) for name, content in result.masks.items()}
+        copies = {name: base64.b64encode(own).decode() for name, own in result.masks.items() if ALL_FRAMES not in name}
+        record = replace(result.record, signature=signature, digest=digest, mask_hashes=hashes, masks=copies)
+        write_json(self._record_path(stack_id), asdict(record))
+
+    @cached_property
+    def _masks_before(self) -> set[str]:
+        return {f"masks/{name}" for name in names_in(self.path / "masks")}
+
+    def _edited_by_hand(self, stack_id: str, new: dict[str, bytes | None]) -> list[str]:
+        """Those of a stack's masks that must stay as they are. One that no record can vouch for is set aside."""
+        present, edited = sorted(new.keys() & self._masks_before), []
+        record = read_record(self.path, stack_id) if present else None
+        known = {mask_name(stack_id, name): own for name, own in record.mask_hashes.items()} if record else {}
+        for name in present:
+            with suppress(FileNotFoundError):
+                content = (self.path / name).read_bytes()
+                if content != new[name] and name not in known:
+                    set_aside(self.path, name.removeprefix("masks/"), content)
+                elif content != new[name] and file_hash(content) != known[name]:
+                    edited.append(name)
+        return edited
 
     def commit_all(self, signed: Iterable[tuple[Result, str]]) -> Iterator[Record]:
         """Each record once it is stored. Writing starts at once, and goes on while the next result is awaited."""
@@ -118,12 +162,8 @@ class RunFolder:
         stack_id = self.stack_id(ref)
         if ref.refusal:
             return Record(stack_id, ref.refusal.status, ref.refusal.reason)
-        try:
-            stored = json.loads(self._record_path(stack_id).read_bytes())
-            record = Record(**stored | {"status": Status(stored["status"])})
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
-        return record if record.signature == self.signature(ref, manifest) else None
+        record = read_record(self.path, stack_id)
+        return record if record and record.signature == self.signature(ref, manifest) else None
 
     def records(self, manifest: Manifest) -> Iterator[tuple[StackRef, Record]]:
         """Every stack by its ID, with its outcome. One that has none yet, or whose masks have gone, is pending."""
@@ -248,7 +288,10 @@ def open_run(path: Location, key_file: Path | None, pipeline: Pipeline) -> Itera
 
 
 def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
-    """The run with its key, for a command that changes nothing in it."""
+    """The run with its key, for a command that changes nothing in it. A part has the key of the run around it."""
+    if description_of(path).get("part"):
+        whole = _keyed((place := path.resolve()).parent, _read_key(key_file))
+        return RunFolder(path, whole._key, whole.private / place.name)
     return _keyed(path, _read_key(key_file))
 
 

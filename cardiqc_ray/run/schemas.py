@@ -32,4 +32,8 @@ EXAM_COLUMNS = (
     + columns(pa.string(), "group stack_id status reason")
     + columns(pa.int32(), "n_stacks")
 )
+# Of a stack, in a pipeline whose runs can be reviewed.
+REVIEW_COLUMNS = (
+    columns(pa.string(), "review comment") + columns(pa.bool_(), "corrected") + columns(pa.string(), "correction")
+)
 SLICE_COLUMNS = columns(pa.string(), "stack_id phase") + columns(pa.int32(), "slice_index")

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,20 +13,24 @@ from cardiqc_ray.core.manifest import Manifest, Source, StackRef, Status
 from cardiqc_ray.core.pipeline import Tables
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Decision, Row
-from cardiqc_ray.io.atomic import replacing
+from cardiqc_ray.io.atomic import replacing, write_bytes
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.patients import rows_of_exams, unread_notes
 from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run import schemas
+from cardiqc_ray.run.corrections import Corrector
 from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_table, exams_of
 from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
 from cardiqc_ray.run.reassembly import reassembly_notes
 from cardiqc_ray.run.tally import Tally
 
 STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
+REPEATED_IMAGES = "repeated_images"
 _ROWS_PER_GROUP = 10_000
 _FROM_THE_EXAM = ("exam_id", "subject_id", "group", "bsa_m2")
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
@@ -85,13 +89,15 @@ def write_tables(
     fates: dict[Source, Row] = {
         s: _fate(None, failure.status, failure.reason) for s, failure in manifest.left_out.items()
     }
+    hashes = list[str]()
     with ExitStack() as files:
         add = {
             name: files.enter_context(_growing_table(run.path / table_file(name), schema))
             for name, schema in {"slices": tables.slices, **tables.further}.items()
         }
-        for ref, record in run.records(manifest):
+        for ref, record in _under_corrections(run, tables, manifest, decisions):
             tally.add(record)
+            hashes += hash_lines(record)
             _note_sources(fates, ref, record)
             stack, rows = _stack_row(ref, record), record.slices
             if tables.reviewed:
@@ -102,6 +108,7 @@ def write_tables(
             counts.slices.update(map(tables.outcome, rows))
             for name, own in {"slices": rows, **record.further}.items():
                 add[name]([{"stack_id": record.stack_id} | row for row in own])
+    write_bytes(run.path / HASHES_FILE, "".join(hashes).encode())
     exams = describe_exams(run, exams_of(manifest, refs), stated)
     for ref, row in zip(refs, stacks, strict=True):
         row |= {name: exams[ref.exam_name][name] for name in _FROM_THE_EXAM}
@@ -109,7 +116,7 @@ def write_tables(
     digests = Counter(row["image_id"] for row in stacks if row["image_id"])
     for row in stacks:
         if digests[row["image_id"]] > 1:
-            row["flags"] = sorted([*row["flags"], "repeated_images"])
+            row["flags"] = sorted([*row["flags"], REPEATED_IMAGES])
         counts.stacks[row["status"]] += 1
         counts.flags.update(row["flags"])
     write_table(run.path / STACKS_FILE, table := pa.Table.from_pylist(stacks, tables.stacks))
@@ -117,6 +124,25 @@ def write_tables(
     _write_files(run, fates, counts)
     tally.save(run.path)
     return counts
+
+
+def _under_corrections(
+    run: RunFolder, tables: Tables, manifest: Manifest, decisions: Mapping[str, Sequence[Decision]]
+) -> Iterator[tuple[StackRef, Record]]:
+    """The run's records, with the measures of people's masks where there are any. Those masks are stored too."""
+    if not tables.corrections:
+        yield from run.records(manifest)
+        return
+    images, kept = SourceImages(run, tables.corrections.section, manifest=manifest), set[str]()
+    corrector = Corrector(run.path, tables.corrections, images)
+    for ref, record in run.records(manifest):
+        own = decisions.get(record.stack_id) if record.slices else None
+        if own and (corrected := corrector.corrected(_stack_row(ref, record), own, record)):
+            corrector.store(record.stack_id, corrected)
+            kept.add(record.stack_id)
+            record = replace(record, columns=corrected.columns, slices=corrected.slices, further=corrected.further)
+        yield ref, record
+    corrector.keep_only(kept)
 
 
 @contextmanager

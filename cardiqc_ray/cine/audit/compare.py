@@ -11,7 +11,7 @@ from cardiqc_ray.cine.audit.findings import audit_slice
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.manifest import Source, StackRef, Status
-from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.core.types import Row, frame_of
 from cardiqc_ray.io.label_maps import LabelMapping
 from cardiqc_ray.io.references import Reference, References, check_shape
 from cardiqc_ray.run.folder import RunFolder
@@ -75,11 +75,6 @@ class Audit:
             reference.sources,
             frozenset(map(int, np.unique(reference.values[reference.labelled]))),
         )
-
-
-def frame_of(stack: Row, phase: str) -> int:
-    """Where in the source's cine a phase lies, from a row of the stacks table."""
-    return 0 if phase == Phase.SINGLE else stack[f"{phase.lower()}_frame"]
 
 
 def reference_id(run: RunFolder, reference: Reference) -> str:

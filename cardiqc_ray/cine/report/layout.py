@@ -1,10 +1,10 @@
 """What the cine's pages show, and what they call it."""
 
-from cardiqc_ray.cine.review.verdicts import SET_BY_REVIEW
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.report.stack_views import Layout
 from cardiqc_ray.report.wording import FLAGS, Quantity
+from cardiqc_ray.review.verdicts import SET_BY_REVIEW
 
 render = Renderer("cardiqc_ray.cine.report")
 

@@ -12,13 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cardiqc_ray.cine.report.layout import SHOWN_OF_A_SLICE
 from cardiqc_ray.cine.review.results import CuratedRun
-from cardiqc_ray.cine.review.verdicts import READ_BY_REVIEW, reviewed
+from cardiqc_ray.cine.review.verdicts import reviewed
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Action, Decision, Phase, Row
 from cardiqc_ray.report.stack_views import outlines_of, stack_view
 from cardiqc_ray.review.decisions import applying, standing
 from cardiqc_ray.review.log import append_decision, read_decisions
 
+READ_BY_REVIEW = ("compact_voxels", "blood_voxels", "trabeculae_voxels")
 LONGEST_COMMENT = 2000
 _QUEUE_BEFORE, _QUEUE_LENGTH = 4, 14
 _SLICE_COLUMNS = tuple(dict.fromkeys([*READ_BY_REVIEW, *SHOWN_OF_A_SLICE]))

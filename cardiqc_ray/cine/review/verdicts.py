@@ -1,43 +1,30 @@
-"""What people's decisions make of the model's verdicts, and the measures that follow from the kept slices."""
+"""What follows for a cine from the verdicts on its slices, and in which order its stacks are reviewed."""
 
 from collections.abc import Iterable, Sequence
 
 from cardiqc_ray.cine.trust import trust
-from cardiqc_ray.core.types import Action, Decision, Phase, Row
-from cardiqc_ray.review.decisions import applying
+from cardiqc_ray.core.types import Decision, Phase, Row
+from cardiqc_ray.review.verdicts import with_verdicts
 
-REJECTED_IN_REVIEW = "rejected in review"
-# The columns of the slices table that `reviewed` reads, and those that it sets.
-READ_BY_REVIEW = (
-    *("phase", "slice_index", "model_keep", "model_reason"),
-    *("compact_voxels", "blood_voxels", "trabeculae_voxels"),
-)
-SET_BY_REVIEW = ("keep", "reason", "review", "comment")
 _LOW_COVERAGE = 0.7
 
 
 def reviewed(stack: Row, slices: Sequence[Row], decisions: Iterable[Decision]) -> tuple[Row, list[Row]]:
-    """The rows under these decisions, whatever others were applied to them before. The latest that applies holds."""
-    stack = stack | {"review": None, "comment": None}
-    rows = [row | {"review": None, "comment": None} for row in slices]
-    for decision in applying(stack, decisions):
-        whole = decision.phase is None
-        meant = [r for r in rows if whole or (r["phase"], r["slice_index"]) == (decision.phase, decision.slice_index)]
-        if decision.action == Action.COMMENT:
-            for row in [stack] if whole else meant:
-                row["comment"] = decision.comment or None
-        else:
-            for row in [stack, *meant] if whole else meant:
-                row["review"] = decision.action.value
-    for row in rows:
-        row["keep"] = row["review"] == Action.KEEP if row["review"] else row["model_keep"]
-        row["reason"] = None if row["keep"] else row["model_reason"] or REJECTED_IN_REVIEW
+    stack, rows = with_verdicts(stack, slices, decisions)
     return (concluded(stack, rows) if rows else stack | {"trusted": False, "doubt": stack.get("reason")}), rows
+
+
+def urgency(stack: Row) -> tuple[float, ...]:
+    """Stacks are reviewed from the largest down: the untrusted first, and among like ones the least certain EF."""
+    low, high = stack["ef_low"], stack["ef_high"]
+    return not stack["trusted"], 0 if low is None or high is None else high - low
 
 
 def concluded(stack: Row, slices: Sequence[Row]) -> Row:
     """A measured stack's row, with all that follows from which of its slices are kept."""
     stack = stack | measure_kept(slices)
+    if stack.get("corrected") and stack["tv_percent"] is None:
+        stack["tv_percent_kept"] = None
     low = ["low_coverage"] if (stack["coverage"] or 0) < _LOW_COVERAGE else []
     if "slices_not_segmented" in stack["flags"]:  # How much ventricle they hold isn't known.
         stack["coverage"], low = None, []

@@ -37,7 +37,7 @@ function tile(view, row, second) {
 function sheetTile(view, down, across, drawn, label) {
   const { view: side, phases, paths, frames = [] } = view.outlines;
   const image = svg("image", {
-    href: view.sheet,
+    href: view.outlines.sheet ?? view.sheet,
     x: -side * across,
     y: -side * down,
     width: side * paths[phases[0]].length,

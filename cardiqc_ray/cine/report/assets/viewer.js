@@ -27,6 +27,7 @@ function drawSummary(view) {
       figure("Coverage", percent(stack.coverage)),
     ),
     stack.review && html("p", { class: "note" }, `The whole stack was ${stack.review === "keep" ? "kept" : "rejected"} in review.`),
+    stack.correction && html("p", { class: "note", id: "correction" }, `Corrected in review. ${stack.correction}.`),
     stack.comment && html("p", { class: "comment" }, stack.comment),
     flagsOf(stack),
   );
@@ -41,6 +42,7 @@ function drawSlice(view, row) {
     html("span", { class: row.keep ? "badge" : "badge rejected" }, verdict),
     html("p", {}, row.model_keep ? `The model kept it, as ${row.quality} quality.` : `The model rejected it: ${row.model_reason}.`),
     html("p", { class: "muted" }, `Risk ${number(row.risk, 3)}; ${DATA.max_risk === null ? "another gate decided" : `the threshold is ${number(DATA.max_risk, 3)}`}.`, !row.segmented && " The mask is empty."),
+    row.corrected && html("p", {}, "A reviewer corrected its mask."),
     row.rv_keep === false && html("p", {}, "The right ventricle's contour may be wrong here."),
     row.fractal_dimension && html("p", { class: "muted" }, `Fractal dimension ${number(row.fractal_dimension, 2)}.`),
     row.comment && html("p", { class: "comment" }, row.comment),
@@ -86,6 +88,6 @@ function tableOf(titles, rows) {
 }
 
 function drawHistory(view, control = () => null) {
-  const rows = view.decisions.map((one) => [one.when.replace("T", " "), one.who, describe(one), one.comment, control(one)]);
+  const rows = view.decisions.map((one) => [one.when.replace("T", " "), one.who, one.what, one.comment, control(one)]);
   fill("history", rows.length > 0 && [html("h2", {}, "Decisions in review"), tableOf(["When", "Who", "What", "Comment", ""], rows)]);
 }

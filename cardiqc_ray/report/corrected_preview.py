@@ -1,0 +1,79 @@
+"""A stack's preview under its corrections: new outlines, and new pictures of a phase that was moved."""
+
+import base64
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.corrections import CorrectedStack
+from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.types import Array, Outlines, Preview
+from cardiqc_ray.methods.crop import sample
+from cardiqc_ray.report.preview import packed, traced
+
+
+def to_native(stack: CorrectedStack, outlines: Outlines) -> Array:
+    """The matrix from a preview's outlines to the native grid.
+
+    No preview stores it. Its axes are the grid's, so the boxes around the model's masks and outlines give it.
+    """
+    drawn, true = [], []
+    for phase, mask in stack.model.items():
+        for paths, ventricle in zip(outlines.paths[phase], mask.labels.ventricle, strict=False):
+            points = np.array(re.findall(r"\d+", paths["epicardium"]), float).reshape(-1, 2)
+            if len(points) and ventricle.any():
+                left, top, width, height = cv2.boundingRect(ventricle.astype(np.uint8))
+                drawn += [points.min(0), points.max(0) + 1]
+                true += [(left, top), (left + width, top + height)]
+    if not drawn:
+        return np.eye(3)
+    (wide, across), (high, down) = (
+        np.polyfit(own, its, 1) for own, its in zip(np.transpose(drawn), np.transpose(true), strict=True)
+    )
+    return np.array([[wide, 0, across], [0, high, down], [0, 0, 1]])
+
+
+def redrawn(
+    stack: CorrectedStack,
+    preview: Preview,
+    regions: Callable[[LabelMap], dict[str, Array]],
+    pictures: Callable[[Array], Sequence[Sequence[Array]]] | None = None,
+) -> Outlines:
+    """`regions` gives those to outline, by name. `pictures` gives a frame's two rows of 8-bit slices."""
+    outlines, paths, moved = preview.outlines, {}, {}
+    matrix = to_native(stack, outlines)
+    for place, (name, own) in enumerate(outlines.paths.items()):
+        phase, mask = next((phase, mask) for phase, mask in stack.phases.items() if phase == name)
+        model = stack.model[phase]
+        paths[name] = [
+            old
+            if np.array_equal(mask.labels[k].values, model.labels[k].values) and "drawn" not in mask.slices[k]
+            else traced(regions(mask.labels[np.array([k])]), matrix)[0]
+            for k, old in enumerate(own)
+        ]
+        if mask.frame != model.frame:
+            moved[place] = stack.image(phase)
+    sheet = _with_pictures(preview, moved, matrix, pictures) if moved and pictures else None
+    return replace(outlines, paths=paths, sheet=sheet)
+
+
+def _with_pictures(
+    preview: Preview,
+    images: dict[int, Array | None],
+    matrix: Array,
+    pictures: Callable[[Array], Sequence[Sequence[Array]]],
+) -> str:
+    """The sheet as a data URL. A frame that can't be read is black: the old one would belie its contours."""
+    sheet, tile = cv2.imdecode(np.frombuffer(preview.sheet, np.uint8), cv2.IMREAD_GRAYSCALE), preview.outlines.tile
+    assert sheet is not None
+    to_image = matrix @ np.diag([preview.outlines.view / tile] * 2 + [1])
+    for place, volume in images.items():
+        rows = sheet[2 * place * tile : 2 * (place + 1) * tile]
+        rows[:] = 0
+        if volume is not None:
+            tiles = [[sample(one, to_image, (tile, tile), cv2.INTER_CUBIC) for one in row] for row in pictures(volume)]
+            rows[:] = np.block(tiles)
+    return f"data:image/jpeg;base64,{base64.b64encode(packed([sheet], {}, True).sheet).decode()}"

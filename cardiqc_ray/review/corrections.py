@@ -1,0 +1,103 @@
+"""Corrections, applied in order to the model's masks.
+
+Each belongs to the frame that it was made on. So when ED or ES is moved, those of its old frame wait there.
+"""
+
+import base64
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cardiqc_ray.core.corrections import LEFT, RIGHT, FrameMask
+from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.types import CORRECTIONS, Action, Array, Decision, Phase
+
+# In a correction's labels, a pixel that it leaves as it is.
+UNTOUCHED = 255
+
+
+def pack(values: Array) -> str:
+    """Labels as the log holds them: one byte each, by slice, row and column, in zlib and then base64."""
+    return base64.b64encode(zlib.compress(np.ascontiguousarray(values, np.uint8).tobytes())).decode()
+
+
+def unpack(text: str, shape: tuple[int, ...]) -> Array:
+    try:
+        return np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(shape).copy()
+    except (ValueError, zlib.error):
+        raise BadInput("a correction's labels in the review log are damaged, or don't fit the stack") from None
+
+
+def corrections_among(decisions: Iterable[Decision]) -> list[Decision]:
+    return [decision for decision in decisions if decision.action in CORRECTIONS]
+
+
+def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> dict[Phase, FrameMask]:
+    """The phases as the corrections leave them. A phase that is moved to the other's frame swaps with it."""
+    frames, chosen = {one.frame: one for one in model.values()}, {phase: one.frame for phase, one in model.items()}
+    for decision in corrections_among(decisions):
+        phase, frame = decision.phase, decision.frame
+        if phase not in chosen or frame is None:
+            raise BadInput("a correction in the review log names a phase that the stack lacks")
+        if decision.action == Action.MOVE:
+            if frame not in frames:
+                like = model[phase].labels
+                values = unpack(decision.labels or "", like.values.shape)
+                frames[frame] = FrameMask(frame, replace(like, values=values), decision.slices or [])
+            chosen = {other: chosen[phase] if own == frame else own for other, own in chosen.items()} | {phase: frame}
+        elif frame in frames:  # If not, the move to it was undone.
+            frames[frame] = _corrected(frames[frame], decision)
+    return {
+        phase: replace(
+            frames[frame],
+            slices=[row | {"phase": phase, "moved": frame != model[phase].frame} for row in frames[frame].slices],
+        )
+        for phase, frame in chosen.items()
+    }
+
+
+def _corrected(mask: FrameMask, decision: Decision) -> FrameMask:
+    values, schema, index = mask.labels.values.copy(), mask.labels.schema, decision.slice_index
+    meant = values if index is None else values[index]
+    regions = [region for region in (LEFT, RIGHT) if region in schema and decision.region in (None, region)]
+    if decision.action != Action.PAINT:
+        for region in regions:
+            meant[schema.mask(region, meant)] = 0
+    if decision.labels:
+        given = unpack(decision.labels, meant.shape)
+        np.copyto(meant, given, where=given != UNTOUCHED)
+    rows = [
+        row | {"drawn": sorted({*row.get("drawn", ()), *regions})} if index in (None, k) else row
+        for k, row in enumerate(mask.slices)
+    ]
+    return FrameMask(mask.frame, replace(mask.labels, values=values), rows)
+
+
+def only_region(labels: LabelMap, region: str) -> Array:
+    """The labels of a correction that sets this ventricle, and leaves the rest."""
+    return np.where(labels.region(region), labels.values, np.uint8(UNTOUCHED))
+
+
+def proposed_outline(
+    model: Mapping[Phase, FrameMask], decisions: Sequence[Decision], phase: Phase, index: int, region: str
+) -> Array | None:
+    """The labels for a slice that is ventricle after all: those that it had last, or else the nearest slice's."""
+    decisions = corrections_among(decisions)
+    now = replay(model, decisions)[phase]
+    earlier = (
+        mask.labels[index]
+        for count in range(len(decisions), -1, -1)
+        for mask in replay(model, decisions[:count]).values()
+        if mask.frame == now.frame
+    )
+    found = next((labels for labels in earlier if labels.region(region).any()), None)
+    if found is None:
+        nearest = sorted(np.flatnonzero(now.labels.region(region).any((1, 2))).tolist(), key=lambda k: abs(k - index))
+        if not nearest:
+            return None
+        found = now.labels[nearest[0]]
+    labels = only_region(found, region)
+    return np.where(now.labels[index].ventricle, np.uint8(UNTOUCHED), labels) if region == RIGHT else labels
