@@ -118,11 +118,6 @@ def lacking(what):
     (pytest.fail if os.environ.get("CARDIQC_REQUIRE_DATA") else pytest.skip)(what)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def wait_for(port):
     for _ in range(480):
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):

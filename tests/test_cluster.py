@@ -16,11 +16,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.s3_server import free_port
 from cardiqc_ray.cluster.ray_private import keep_to_loopback, stop_executors
 from cardiqc_ray.cluster.resources import Node, plan_growth, plan_pools, plan_trials
 from cardiqc_ray.cluster.session import offline_environment
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from tests.support import BIN, ROOT, free_port, save_patient, table, wait_for
+from tests.support import BIN, ROOT, save_patient, table, wait_for
 
 clusters = st.lists(st.builds(Node, st.integers(1, 64), st.sampled_from([0, 0, 1, 8])), min_size=1, max_size=5)
 

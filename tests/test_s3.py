@@ -1,69 +1,46 @@
 """INPUT, runs and bundles on a real S3 server, SeaweedFS, on loopback."""
 
 import io
-import os
 import shutil
 import socket
-import subprocess
 import time
-from contextlib import suppress
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
 
+from benchmarks.s3_server import ENVIRONMENT, find_weed, s3_server, upload
 from benchmarks.small_stacks import write_small_stacks
 from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.errors import StorageError, UsageError
-from cardiqc_ray.io import lease
+from cardiqc_ray.io import lease, retries
 from cardiqc_ray.io.folders import claim, is_claimed
 from cardiqc_ray.io.locations import locate, names_in
+from cardiqc_ray.io.store import Store
 from cardiqc_ray.nets.bundle import save_bundle
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.run.folder import read_run
-from tests.support import ROOT, free_port, lacking, save_dicom, save_pictures, table, wait_for
+from tests.support import lacking, save_dicom, save_pictures, table
 
-_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+
+@pytest.fixture(scope="module", autouse=True)
+def _credentials():
+    with pytest.MonkeyPatch.context() as changed:
+        for name, value in ENVIRONMENT.items():
+            changed.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
-    weed = shutil.which("weed", path=f"{ROOT / '.venv/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
-    if not weed:
+    if not (weed := find_weed()):
         lacking("SeaweedFS isn't installed")
-    folder, ports = tmp_path_factory.mktemp("weed"), {name: free_port() for name in _PORTS}
-    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3", "-s3.port.iceberg=0"]
-    options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-master.peers=none", "-volume.max=20"]
-    options += ["-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items())]
-    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
-        for name, value in {
-            "AWS_ACCESS_KEY_ID": "tests",
-            "AWS_SECRET_ACCESS_KEY": "only-for-the-tests",
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }.items():
-            patch.setenv(name, value)
-        server = subprocess.Popen([weed, "server", *options], cwd=folder, stdout=log, stderr=log)
-        try:
-            wait_for(ports["s3.port"])
-            locate("s3://hospital?allow_bucket_creation=true").filesystem.create_dir("hospital")
-            for _ in range(60):
-                with suppress(StorageError):
-                    locate("s3://hospital/ready").write_bytes(b"x" * 5000)
-                    break
-                time.sleep(0.5)
-            yield locate("s3://hospital")
-        finally:
-            server.kill()
-            server.wait()
-
-
-def upload(folder, place):
-    for path in folder.rglob("*"):
-        if path.is_file():
-            (place / path.relative_to(folder).as_posix()).write_bytes(path.read_bytes())
+    with pytest.MonkeyPatch.context() as changed, s3_server(weed, tmp_path_factory.mktemp("weed")) as (port, _):
+        changed.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        yield locate("s3://hospital")
 
 
 def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, without_ray):
@@ -101,6 +78,16 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
         scan(source, "s3://hospital/bundle")
 
 
+def test_a_listing_of_many_pages_has_the_stamps_that_stored_runs_know(bucket):
+    names = [f"a b+{k}%20é" for k in range(3)]
+    for name in names:
+        (bucket / f"listed/{name}").write_bytes(name.encode())
+    infos = {name: (bucket / f"listed/{name}").info() for name in names}
+    with patch("cardiqc_ray.io.s3_client._KEYS_PER_PAGE", 2):
+        listed = {source.path: stamp for source, stamp in Store(bucket / "listed").files()}
+    assert listed == {name: f"{info.size}:{info.mtime_ns}" for name, info in infos.items()}
+
+
 def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):
     monkeypatch.setattr(lease, "_SECONDS_BETWEEN_BEATS", 0.2)
     run = bucket / "leased"
@@ -119,7 +106,8 @@ def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):
                 time.sleep(0.1)
 
 
-def test_a_store_that_doesnt_answer_is_no_files_fault(bucket):
+def test_a_store_that_doesnt_answer_is_no_files_fault(monkeypatch):
+    monkeypatch.setattr(retries, "SECONDS_OF_PATIENCE", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         lost = locate(f"s3://hospital/secret/scan.nii?endpoint_override=http://127.0.0.1:{deaf.getsockname()[1]}")

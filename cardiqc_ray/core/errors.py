@@ -1,6 +1,6 @@
 """Errors that a user can act on. The command line shows them without a traceback."""
 
-from cardiqc_ray.core.manifest import Failure, Status
+from cardiqc_ray.core.manifest import Failure, Source, Status
 
 
 class CardiqcError(Exception):
@@ -49,3 +49,6 @@ class NotLate(NotOurs):
 
 class StorageError(CardiqcError):
     """A store or a mount doesn't answer. That is no input's fault, so the job stops."""
+
+    # The file that was being read. Its path stays out of the message.
+    source: Source | None = None

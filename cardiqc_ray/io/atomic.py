@@ -19,7 +19,8 @@ def replacing(path: Location) -> Iterator[Path]:
     if isinstance(path, S3Path):
         with NamedTemporaryFile(suffix=_DRAFT) as file:
             yield Path(file.name)
-            path.write_bytes(Path(file.name).read_bytes())
+            with Path(file.name).open("rb") as whole:
+                path.write_from(whole)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}{_DRAFT}")

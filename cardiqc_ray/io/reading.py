@@ -19,9 +19,16 @@ from cardiqc_ray.io.phase_pairs import join_phases
 from cardiqc_ray.io.pictures import read_pictures
 from cardiqc_ray.io.store import Store
 
+_FETCHED_BYTES = 2**26
+
 
 def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
     """The stack, and which of its sources turned out to be masks."""
+    with store.fetching(ref.sources, _FETCHED_BYTES):
+        return _read_stack(store, ref)
+
+
+def _read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
     if ref.format == "dicom":
         images_of = partial(_dicom_images, dict(zip(ref.sources, ref.stored, strict=False)))
         return replace(read_layout(store, ref, images_of), times_ms=ref.times_ms), ()

@@ -5,18 +5,30 @@ import functools
 import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode
 
 import pyarrow.fs
 
 from cardiqc_ray.core.errors import StorageError, UsageError
+from cardiqc_ray.io.retries import Ranges, patiently
 
-# A DICOM header nearly always arrives in one request of this size.
-_BYTES_PER_REQUEST = 2**17
+if TYPE_CHECKING:
+    from cardiqc_ray.io.s3_client import Bucket
+
+# A store's latency, not its bandwidth, limits how fast small files come and go.
+REQUESTS_AT_ONCE = 32
+# A DICOM header nearly always lies within this, and so does the end of a compressed image.
+HEAD_BYTES = 2**18
+# An exam in a zip file is read in no order, so its blocks are kept.
+_BLOCK, _BLOCKS_KEPT = 2**21, 32
+_PASSING = re.compile(r"NETWORK|SLOW_DOWN|UNAVAILABLE|INTERNAL|THROTTLING|TIMEOUT|status (5\d\d|429)")
+_CONNECTING = threading.Lock()
 # Folders whose lease this process has lost. It writes nothing more to them.
 FORFEITED: set["S3Path"] = set()
 
@@ -26,7 +38,15 @@ def _filesystem(bucket: str, options: str) -> Any:
     # The AWS library asks the cloud's metadata address for a region and a role, even when it has been given both.
     if "endpoint_override" in options or "AWS_ACCESS_KEY_ID" in os.environ:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    return pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?{options}")[0]
+    # A small object is then written in one request, not three.
+    return pyarrow.fs.FileSystem.from_uri(f"s3://{bucket}?{options}&allow_delayed_open=true".replace("?&", "?"))[0]
+
+
+@functools.cache
+def _bucket(name: str, options: str) -> "Bucket":
+    from cardiqc_ray.io.s3_client import Bucket  # Its libraries take a quarter of a second to import.
+
+    return Bucket(name, _filesystem(name, options).region, dict(parse_qsl(options)), REQUESTS_AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -76,8 +96,7 @@ class S3Path:
     resolve = absolute
 
     def info(self) -> Any:
-        with self._reached():
-            return self.filesystem.get_file_info(self.key)
+        return self._ask(self.filesystem.get_file_info, self.key)
 
     def exists(self) -> bool:
         return self.info().type != pyarrow.fs.FileType.NotFound
@@ -88,92 +107,97 @@ class S3Path:
     def is_file(self) -> bool:
         return self.info().is_file
 
-    def listing(self, recursive: bool) -> list[Any]:
-        with self._reached():
-            return self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.key, True, recursive))
-
     def iterdir(self) -> Iterator["S3Path"]:
-        return (self / entry.base_name for entry in self.listing(recursive=False))
+        entries = self._ask(self.filesystem.get_file_info, pyarrow.fs.FileSelector(self.key, allow_not_found=True))
+        return (self / entry.base_name for entry in entries)
 
-    def open(self, mode: str = "rb") -> io.BufferedReader:
-        with self.reading():
-            return io.BufferedReader(_Ranges(self, self.filesystem.open_input_file(self.key)), _BYTES_PER_REQUEST)
+    def objects(self) -> Iterator[tuple[str, int, int]]:
+        """Every object under this folder, by its path from here, with its size and its time in ns."""
+        prefix = f"{self.key}/".partition("/")[2]
+        try:
+            for key, size, modified in self._bucket.objects(prefix):
+                if not key.endswith("/"):
+                    yield key[len(prefix) :], size, modified
+        except OSError as error:
+            raise self._refusal(str(error.strerror)) from None
+
+    def read_part(self, count: int | None, start: int = 0) -> tuple[bytes, int]:
+        """Up to `count` bytes, or all, and the object's whole size, in one request."""
+        try:
+            return self._bucket.read(self.key.partition("/")[2], count, start)
+        except PermissionError:
+            # That is the fault of this object, which is archived or denied, only while the store serves us.
+            replace(self, key=re.split(r"/\.{0,2}(?:/|$)", self.parent.key)[0]).info()
+            raise
 
     def read_bytes(self) -> bytes:
-        with self.reading(), self.filesystem.open_input_file(self.key) as stream:
-            return stream.read()
+        return self.read_part(None)[0]
+
+    def ranges(self, first: tuple[bytes, int] | None = None) -> Ranges:
+        """The object as a file. `first` is what `read_part` gave of its start."""
+        head, size = first or self.read_part(HEAD_BYTES)
+        block = functools.lru_cache(_BLOCKS_KEPT)(lambda number: self.read_part(_BLOCK, number * _BLOCK)[0])
+
+        def read_at(count: int, start: int) -> bytes:
+            if start < len(head):
+                return head[start : start + count]
+            if count > _BLOCK:
+                return self.read_part(count, start)[0]
+            number, within = divmod(start, _BLOCK)
+            return block(number)[within : within + count]
+
+        return Ranges(read_at, size)
+
+    def open(self, mode: str = "rb") -> io.BufferedReader:
+        return io.BufferedReader(self.ranges())
 
     def write_bytes(self, content: bytes) -> None:
+        self.write_from(io.BytesIO(content))
+
+    def write_from(self, file: IO[bytes]) -> None:
         """S3 shows an object only once it is whole."""
+
+        def write() -> None:
+            file.seek(0)
+            with self.filesystem.open_output_stream(self.key, compression=None) as stream:
+                shutil.copyfileobj(file, stream, _BLOCK)
+
         self._check_ours()
-        with self._reached(), self.filesystem.open_output_stream(self.key, compression=None) as stream:
-            stream.write(content)
+        self._ask(write)
 
     def unlink(self, missing_ok: bool = False) -> None:
         self._check_ours()
-        with suppress(*[FileNotFoundError] * missing_ok), self._reached():
-            self.filesystem.delete_file(self.key)
+        with suppress(*[FileNotFoundError] * missing_ok):
+            self._ask(self.filesystem.delete_file, self.key)
+
+    @property
+    def _bucket(self) -> "Bucket":
+        with _CONNECTING:
+            return _bucket(self.key.partition("/")[0], self.options)
 
     def _check_ours(self) -> None:
         if any(self.key.startswith(f"{folder.key}/") for folder in tuple(FORFEITED)):
             raise StorageError("This command was cut off for so long that another took its folder over. It stops here.")
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """An object that can't be read, archived or denied, is that object's fault only while the store answers."""
-        try:
-            with self._reached():
-                yield
-        except StorageError:
-            self.parent.info()
-            raise OSError(errno.EIO, "the store won't hand it over") from None
-
-    @contextmanager
-    def _reached(self) -> Iterator[None]:
+    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """pyarrow's messages hold the key, which may name a patient, so only the error's code is kept."""
-        try:
-            yield
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        except (OSError, ValueError) as error:
-            code = re.search(r"AWS Error ([A-Z_]+( \(HTTP status \d+\))?)", str(error))
-            bucket = self.key.partition("/")[0]
-            raise StorageError(
-                f"The S3 bucket {bucket} can't be used: {code[1] if code else type(error).__name__}. "
-                "Check the endpoint and the credentials, then run the same command again. Finished work is kept."
-            ) from None
 
+        def once() -> Any:
+            try:
+                return call(*arguments)
+            except FileNotFoundError:
+                raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
+            except (OSError, ValueError) as error:
+                found = re.search(r"AWS Error ([A-Z_]+( \(HTTP status \d+\))?)", str(error))
+                code = found[1] if found else type(error).__name__
+            if _PASSING.search(code):
+                raise OSError(errno.EAGAIN, f"the S3 bucket {self.key.partition('/')[0]} gives {code}")
+            raise self._refusal(code)
 
-class _Ranges(io.RawIOBase):
-    name = ""  # pydicom takes every buffered reader to have one.
+        return patiently(once)
 
-    def __init__(self, path: S3Path, file: Any) -> None:
-        self._path, self._file, self._position = path, file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._file.size())[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "Invalid argument")
-        self._position = position
-        return position
-
-    def _take(self, count: int) -> bytes:
-        count = min(count, self._file.size() - self._position)
-        with self._path.reading():
-            content = self._file.read_at(count, self._position) if count > 0 else b""
-        self._position += len(content)
-        return content
-
-    def readall(self) -> bytes:
-        return self._take(self._file.size())
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._take(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
+    def _refusal(self, cause: str) -> StorageError:
+        return StorageError(
+            f"The S3 bucket {self.key.partition('/')[0]} can't be used: {cause}. "
+            "Check the endpoint and the credentials, then run the same command again. Finished work is kept."
+        )

@@ -4,46 +4,48 @@ import errno
 import functools
 import gzip
 import lzma
+import os
 import shutil
-import stat
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from io import BufferedReader
+from dataclasses import dataclass, field
+from io import BufferedReader, FileIO
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, StorageError
-from cardiqc_ray.core.manifest import Failure, Source, Status
+from cardiqc_ray.core.manifest import Failure, Source
 from cardiqc_ray.io.limits import MAX_FILE_BYTES, MAX_ZIP_BYTES, check_unpacked
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.s3 import S3Path
-from cardiqc_ray.io.walk import walk
+from cardiqc_ray.io.retries import Ranges, is_of_the_file, outage, patiently
+from cardiqc_ray.io.s3 import REQUESTS_AT_ONCE, S3Path
+from cardiqc_ray.io.walk import Listed, natural, stamped, walk
 
 UNREADABLE = "the file can't be read"
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-_MOUNT_ERRORS = (errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 @functools.lru_cache(maxsize=2)
-def _zip(path: Location, modified: int) -> zipfile.ZipFile:
+def _zip(path: Location, modified: int) -> tuple[zipfile.ZipFile, Ranges]:
     """Kept open, since a large archive's index takes far longer to read than one of its members."""
-    if path.name.lower().endswith(TAR_SUFFIXES):
-        return _repacked(path)
-    return zipfile.ZipFile(path if isinstance(path, Path) else path.open("rb"))
+    with (raw := _ranges(path)).watched():
+        stream = BufferedReader(raw)
+        return _repacked(stream, raw.size) if path.name.lower().endswith(TAR_SUFFIXES) else zipfile.ZipFile(stream), raw
 
 
-def _repacked(path: Location) -> zipfile.ZipFile:
+def _repacked(stream: IO[bytes], size: int) -> zipfile.ZipFile:
     """A tar file can only be read from its start, so its files are copied once into a zip file that has no name."""
     scratch, unpacked = tempfile.TemporaryFile(), 0  # noqa: SIM115 (it lives as long as the archive)
-    with path.open("rb") as stream, tarfile.open(fileobj=stream) as tar, zipfile.ZipFile(scratch, "w") as archive:
+    with stream, tarfile.open(fileobj=stream) as tar, zipfile.ZipFile(scratch, "w") as archive:
         for entry in tar:
             unpacked += entry.size + tarfile.BLOCKSIZE
-            if max(unpacked, _size_and_time(path)[0] if not archive.filelist else 0) > MAX_FILE_BYTES:
+            if max(unpacked, size) > MAX_FILE_BYTES:
                 raise BadInput(f"a tar file of over {MAX_FILE_BYTES / 2**30:g} GiB: unpack it with tar -xf")
             if entry.isfile() and (member := tar.extractfile(entry)):
                 name = entry.name.removeprefix("./").encode(errors="backslashreplace").decode()
@@ -54,44 +56,60 @@ def _repacked(path: Location) -> zipfile.ZipFile:
     return zipfile.ZipFile(scratch)
 
 
+@functools.cache
+def _is_prefix(root: S3Path) -> bool:
+    return root.is_dir()
+
+
 @dataclass(frozen=True)
 class Store:
     """`root` is a folder or one file."""
 
     root: Location
+    _fetched: dict[str, Future[tuple[bytes, int]]] = field(default_factory=dict, init=False, compare=False)
+    _modified: dict[str, int] = field(default_factory=dict, init=False, compare=False)
 
     @functools.cached_property
     def _base(self) -> Location:
-        return self.root if self.root.is_dir() else self.root.parent
+        is_folder = self.root.is_dir() if isinstance(self.root, Path) else _is_prefix(self.root)
+        return self.root if is_folder else self.root.parent
+
+    def listing(self, leave_out: Location | None = None) -> Iterator[Listed]:
+        """Every file, in no order that can be relied on. Nothing is kept of those that have come."""
+        root = self.root
+        if isinstance(root, S3Path):
+            for path, size, modified in root.objects() if root.is_dir() else [(root.name, *_size_and_time(root))]:
+                if not (leave_out and f"{root}/{path}".startswith(f"{leave_out}/")):
+                    yield Listed(path, f"{size}:{modified}")
+        elif alone := stamped(root, root.name):
+            yield alone
+        else:
+            for listed in walk(root, leave_out if isinstance(leave_out, Path) else None):
+                if isinstance(listed.stamp, Failure):
+                    _check_mount(root)
+                yield listed
 
     def files(self, leave_out: Location | None = None) -> Iterator[tuple[Source, str | Failure]]:
-        """Each file with a stamp of its size and time, or with the reason why it can't be opened."""
-        if isinstance(self.root, S3Path):
-            yield from _objects(self.root, leave_out)
-            return
-        if not self.root.is_dir():
-            yield Source(self.root.name), _stamp(self.root)
-            return
-        for folder in walk(self.root, leave_out if isinstance(leave_out, Path) else None):
-            relative = folder.path.relative_to(self.root).as_posix()
-            if folder.problem:
-                yield Source(relative), Failure(Status.FAILED, folder.problem)
-            for name in folder.names:
-                yield Source(name if relative == "." else f"{relative}/{name}"), _stamp(folder.path / name)
+        """Each file with its stamp, as in `Listed`. Those of a folder are in natural order."""
+        for _, own in groupby(self.listing(leave_out), lambda one: one.path.rpartition("/")[0]):
+            for path, stamp, _ in sorted(own, key=lambda one: (natural(one.path), one.path)):
+                yield Source(path), stamp
 
     def members(self, source: Source) -> dict[Source, str]:
         """A zip or tar file's members, with their stamps."""
-        with _explained(self.root):
-            entries = [entry for entry in self._archive(source).infolist() if not entry.is_dir()]
+        with self._explained(source):
+            entries = [entry for entry in self._archive(source)[0].infolist() if not entry.is_dir()]
         check_unpacked(sum(entry.file_size for entry in entries), MAX_ZIP_BYTES)
         if len({entry.filename for entry in entries}) < len(entries):
             raise BadInput("the zip file holds several members of one name: unpack it, renaming them")
         return {Source(source.path, entry.filename): f"{entry.file_size}:{entry.CRC}" for entry in entries}
 
     def size(self, source: Source) -> int:
-        with _explained(self.root):
+        with self._explained(source):
             if source.member:
-                return self._archive(source).getinfo(source.member).file_size
+                return self._archive(source)[0].getinfo(source.member).file_size
+            if fetched := self._fetched.get(source.path):
+                return fetched.result()[1]
             return _size_and_time(self._base / source.path)[0]
 
     def reads_any(self, sources: Sequence[Source]) -> bool:
@@ -102,74 +120,88 @@ class Store:
         return False
 
     @contextmanager
-    def open(self, source: Source) -> Iterator[IO[bytes]]:
-        with _explained(self.root):
-            if source.member:
-                archive = self._archive(source)
-                entry = archive.getinfo(source.member)
-                check_unpacked(entry.file_size)
-                if entry.flag_bits & 1:
-                    raise NotOurs("encrypted in its zip file")
-                stream: IO[bytes] = BufferedReader(archive.open(entry))  # type: ignore[type-var]
-            else:
-                stream = (self._base / source.path).open("rb")
-            with stream:
-                yield stream
+    def fetching(self, sources: Iterable[Source], count: int) -> Iterator[None]:
+        """On S3, asks for the first `count` bytes of many files at once, so that opening each needs no request."""
+        pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+        try:
+            if isinstance(base := self._base, S3Path):
+                paths = (source.path for source in sources if not source.member)
+                self._fetched.update({path: pool.submit((base / path).read_part, count) for path in paths})
+            yield
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self._fetched.clear()
 
-    def _archive(self, source: Source) -> zipfile.ZipFile:
+    @contextmanager
+    def open(self, source: Source) -> Iterator[IO[bytes]]:
+        """Whatever a reader makes of a failed read, this raises its true cause."""
+        with self._explained(source):
+            if not source.member:
+                fetched = self._fetched.get(source.path)
+                raw = _ranges(self._base / source.path, fetched.result() if fetched else None)
+                with raw.watched(), BufferedReader(raw) as stream:
+                    yield stream
+                return
+            archive, raw = self._archive(source)
+            entry = archive.getinfo(source.member)
+            check_unpacked(entry.file_size)
+            if entry.flag_bits & 1:
+                raise NotOurs("encrypted in its zip file")
+            with raw.watched(), BufferedReader(archive.open(entry)) as member:  # type: ignore[type-var]
+                yield member
+
+    def _archive(self, source: Source) -> tuple[zipfile.ZipFile, Ranges]:
         path = self._base / source.path
-        return _zip(path, _size_and_time(path)[1])
+        if isinstance(path, Path) or source.path not in self._modified:
+            self._modified[source.path] = _size_and_time(path)[1]
+        return _zip(path, self._modified[source.path])
+
+    @contextmanager
+    def _explained(self, source: Source) -> Iterator[None]:
+        """The libraries' own messages hold the path, so they are dropped."""
+        try:
+            yield
+        except (tarfile.TarError, lzma.LZMAError, gzip.BadGzipFile):
+            raise BadInput("corrupt: the tar file is damaged or cut short") from None
+        except (OSError, StorageError) as error:
+            _check_mount(self.root)
+            if isinstance(error, OSError) and is_of_the_file(error):
+                raise BadInput(f"{UNREADABLE}: {error.strerror}") from None
+            _zip.cache_clear()  # A stale handle stays so.
+            stop = outage(error) if isinstance(error, OSError) else error
+            stop.source = source
+            raise stop from None
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            raise BadInput("corrupt: the zip or tar file is damaged or cut short") from None
+        except NotImplementedError:
+            raise BadInput("the zip file uses a compression that can't be read: unpack it") from None
+
+
+def _ranges(path: Location, fetched: tuple[bytes, int] | None = None) -> Ranges:
+    if isinstance(path, S3Path):
+        return path.ranges(fetched)
+    file = patiently(FileIO, path)
+    size = patiently(os.fstat, file.fileno()).st_size
+    return Ranges(functools.partial(patiently, os.pread, file.fileno()), size, file.close)
 
 
 def _size_and_time(path: Location) -> tuple[int, int]:
     if isinstance(path, Path):
-        status = path.stat()
+        status = patiently(path.stat)
         return status.st_size, status.st_mtime_ns
-    with path.reading():
-        if not (info := path.info()).is_file:
-            raise FileNotFoundError
+    if not (info := path.info()).is_file:
+        raise FileNotFoundError(errno.ENOENT, "No such object")
     return info.size, info.mtime_ns
 
 
-def _objects(root: S3Path, leave_out: Location | None) -> Iterator[tuple[Source, str]]:
-    base, entries = (root, root.listing(recursive=True)) if root.is_dir() else (root.parent, [root.info()])
-    for entry in sorted(entries, key=lambda entry: entry.path):
-        if entry.is_file and not (leave_out and f"s3://{entry.path}".startswith(f"{leave_out}/")):
-            yield Source(entry.path[len(base.key) + 1 :]), f"{entry.size}:{entry.mtime_ns}"
-
-
-def _stamp(path: Path) -> str | Failure:
-    try:
-        status = path.stat()
-    except OSError as error:
-        return Failure(Status.FAILED, f"the file or link can't be followed: {error.strerror}")
-    if not stat.S_ISREG(status.st_mode):
-        return Failure(Status.SKIPPED, "not a regular file")
-    return f"{status.st_size}:{status.st_mtime_ns}"
-
-
-def _has_gone(root: Path) -> bool:
+def _check_mount(root: Location) -> None:
     """A mount that drops leaves an empty folder."""
-    try:
-        return not (root.is_file() or any(root.iterdir()))
-    except OSError:
-        return True
-
-
-@contextmanager
-def _explained(root: Location) -> Iterator[None]:
-    """The libraries' own messages hold the path, so they are dropped."""
-    try:
-        yield
-    except (tarfile.TarError, lzma.LZMAError, gzip.BadGzipFile):
-        raise BadInput("corrupt: the tar file is damaged or cut short") from None
-    except OSError as error:
-        if isinstance(root, Path) and (error.errno in _MOUNT_ERRORS or _has_gone(root)):
-            raise StorageError(
-                "INPUT can no longer be read. Check its mount, then run the same command again. Finished work is kept."
-            ) from None
-        raise BadInput(f"{UNREADABLE}: {error.strerror}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise BadInput("corrupt: the zip or tar file is damaged or cut short") from None
-    except NotImplementedError:
-        raise BadInput("the zip file uses a compression that can't be read: unpack it") from None
+    with suppress(OSError):
+        if isinstance(root, S3Path) or root.is_file():
+            return
+        with os.scandir(root) as entries:
+            if any(entries):
+                return
+    raise StorageError(
+        "INPUT can no longer be read. Check its mount, then run the same command again. Finished work is kept."
+    ) from None

@@ -13,6 +13,7 @@ from cardiqc_ray.io import acdc, nifti, pictures
 from cardiqc_ray.io.dicom.header import GZIP_MAGIC, DicomImage, is_dicom, open_dicom, read_images
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.masks import is_mask, named_like_mask
+from cardiqc_ray.io.s3 import HEAD_BYTES
 from cardiqc_ray.io.sidecars import Sidecar, read_sidecar
 from cardiqc_ray.io.store import TAR_SUFFIXES, Store
 
@@ -51,17 +52,20 @@ class Survey:
     root: Location
 
     def __call__(self, sources: Sequence[Source]) -> dict[Source, Finding]:
-        store, findings = Store(self.root), dict[Source, Finding]()
-        for source in sources:
-            try:
-                findings[source] = _examine(store, source)
-            except InputError as error:
-                findings[source] = error.refusal
-            except StorageError:
-                raise
-            except Exception as error:  # One odd file among a million mustn't end the scan.
-                findings[source] = Failure(Status.FAILED, f"unexpected {type(error).__name__} in reading the header")
-        return findings
+        store = Store(self.root)
+        with store.fetching(sources, HEAD_BYTES):
+            return {source: _finding(store, source) for source in sources}
+
+
+def _finding(store: Store, source: Source) -> Finding:
+    try:
+        return _examine(store, source)
+    except InputError as error:
+        return error.refusal
+    except StorageError:
+        raise
+    except Exception as error:  # One odd file among a million mustn't end the scan.
+        return Failure(Status.FAILED, f"unexpected {type(error).__name__} in reading the header")
 
 
 def _examine(store: Store, source: Source) -> Finding:
