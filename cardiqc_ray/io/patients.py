@@ -30,7 +30,11 @@ _HEADINGS = {
 } | {name: [f"{name.partition('_')[0]} {unit}" for unit in units] for name, units in _UNITS.items()}
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F", "o": "O", "other": "O"}
 _BLANK = ("", "-", "?", "na", "n/a", "nan", "none", "null", "unknown")
-_DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
+_DATE_FORMATS = (
+    *("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *(form.format(month) for form in ("%d {} %Y", "%d-{}-%Y", "%d{}%Y", "{} %d, %Y") for month in ("%b", "%B")),
+)
+_TIME_OF_DAY = re.compile(r"(?<=\d)[ T]+\d.*")
 # What a row says of one visit, and not of its patient's others.
 OF_A_VISIT = ("study_date", "accession_number", "age_years", "height", "weight")
 _OLDEST_YEARS = 120
@@ -92,7 +96,7 @@ def _dates(texts: list[str]) -> list[str | None]:
 
 def _date(text: str, form: str) -> str | None:
     with suppress(ValueError):
-        day = re.split("[ T]", text)[0]
+        day = _TIME_OF_DAY.sub("", text)
         if len(day) >= 8:  # Or 43893, a spreadsheet's count of days, would be read as 3 September 4389.
             return datetime.strptime(day, form).date().isoformat()
     return None
