@@ -13,8 +13,9 @@ from selenium.webdriver.support.select import Select
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
+from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import Action, Decision
+from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.heart import Heart
@@ -145,6 +146,25 @@ def test_the_report_is_dated_and_counts_the_models_rejections_after_a_review(pag
     assert texts(page, ".step strong")[-2:] == [f"{28 - rejected} slices kept by the model", "28 slices kept"]
     written = datetime.strptime(texts(page, "#written")[0], "Written %Y-%m-%d, %H:%M UTC").replace(tzinfo=UTC)
     assert timedelta(0) <= datetime.now(UTC) - written < timedelta(minutes=10)
+
+
+def test_every_page_says_what_was_corrected(page, run):
+    stack, what = stack_of(run, "acdc"), "Took ED slice 1 out of the left ventricle"
+    about = Action.EXCLUDE, stack.stack_id, stack.image_id, Phase.ED, 1
+    append_decision(run, Decision("1", "", "Ada", *about, frame=int(stack.ed_frame), region=LEFT))
+    page.get(report(run).as_uri())
+    ef = stack_of(run, "acdc").ef_percent
+    assert ef < stack.ef_percent
+    assert "Stacks corrected 1" in texts(page, ".figures div")
+    assert texts(page, "#corrections tr") == [f"{stack.stack_id} {what}"]
+    for name, shown in (("index", "#summary"), ("exams", "#exam")):
+        page.get((run / f"report/{name}.html").as_uri())
+        choose(page, "corrected", "yes")
+        assert texts(page, "#range") == ["1 to 1 of 1"]
+        assert f"{ef:.1f}" in texts(page, "#list td")
+        click(page, "#list a")
+        wait(page, f"document.querySelector('{shown} .note')")
+        assert texts(page, f"{shown} .note") == [f"Corrected in review. {what}."]
 
 
 def test_a_patient_who_leaves_input_leaves_all_that_is_shared_and_can_return(page, run, tmp_path, without_ray):

@@ -23,8 +23,13 @@ def cohort_context(run: RunTables, stacks: pd.DataFrame, meanings: Mapping[str, 
         "patients": done["subject_id"].nunique(),
         "pending": int((stacks["status"] == Status.PENDING).sum()),
         "flagged": sum(len(own) > 0 for own in done["flags"]),
+        "corrections": [(row["stack_id"], row["correction"]) for row in _corrected(done)],
         "flags": [(name, count, meanings.get(name, "")) for name, count in flags],
     }
+
+
+def _corrected(stacks: pd.DataFrame) -> list[Row]:
+    return stacks.dropna(subset="correction").to_dict("records") if "correction" in stacks else []
 
 
 def known_values(column: pd.Series) -> Array:

@@ -27,8 +27,8 @@ from cardiqc_ray.run.results import RunTables, spans_of
 # An object store answers slowly, but many requests at once.
 _THREADS = 8
 _STACKS_AT_ONCE = 256
-# Every list has these. A run of an earlier release has no exams.
-_FOUND_BY = ("subject_id", "exam_id")
+# A run of an earlier release may lack some.
+_ALWAYS_LISTED = ("subject_id", "exam_id", "correction")
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def write_pages(run: RunTables, decisions: Mapping[str, Sequence[Decision]], lay
             names += pool.map(written, batch)
             listed += (_listed(view, layout) for view in batch)
         rows = [[name, *row] for name, row in zip(names, listed, strict=True)]
-        columns = ["file", *_FOUND_BY, *layout.listed, *layout.counted]
+        columns = ["file", *_ALWAYS_LISTED, *layout.listed, *layout.counted]
         write_bytes(report / "stacks.js", _script("STACKS", {"columns": columns, "rows": rows}))
         scripts = ["dom.js", "selection.js", "tiles.js", *layout.scripts, "stack.js"]
         page = layout.render(layout.template, scripts, data=layout.words, bundle=run.description.get("bundle"))
@@ -110,7 +110,7 @@ def _views(run: RunTables, decisions: Mapping[str, Sequence[Decision]], layout: 
 
 
 def _listed(view: Row, layout: Layout) -> list[object]:
-    stored = [*map(view["stack"].get, _FOUND_BY), *(view["stack"][name] for name in layout.listed)]
+    stored = [*map(view["stack"].get, _ALWAYS_LISTED), *(view["stack"][name] for name in layout.listed)]
     return [*stored, *(count(view) for count in layout.counted.values())]
 
 

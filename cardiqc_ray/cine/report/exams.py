@@ -1,5 +1,6 @@
 """The report's page of exams: the flow of patients, the baseline table, and each exam's function beside its scar."""
 
+from collections import Counter
 from itertools import groupby
 
 from cardiqc_ray.cine.report.layout import INDEXED, MEASURES, RATES, REGIONAL, WORDS, render
@@ -25,7 +26,7 @@ _SCAR = {
 _FUNCTION = MEASURES | INDEXED | REGIONAL | RATES
 _LISTED = (
     *("exam_id", "subject_id", "visit", "days_since_first", "age_years", "sex", "group", "stack_id", "reason"),
-    *("vendor", "flags", "trusted", "doubt"),
+    *("vendor", "flags", "trusted", "doubt", "correction"),
     *("edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
     *("infarct_stack_id", "infarct_reason", "abnormal", *_SCAR),
 )
@@ -56,7 +57,8 @@ def write_exams_page(run: CuratedRun) -> None:
         scars="infarct_stack_id" in listed,
         steps=_diagram(exam_flow(exams)),
         groups={name: len(own) for name, own in groups.items()},
-        women=[[sum(exam["sex"] == sex for exam in own) for sex in "FM"] for own in groups.values()],
+        sexes=[Counter(exam["sex"] for exam in own if exam["sex"]) for own in groups.values()],
+        corrected=[sum(bool(exam["correction"]) for exam in own) for own in groups.values()],
         summary=summary,
     )
     if run.exams is not None:

@@ -18,6 +18,7 @@ function listStacks(stacks) {
     { name: "coverage", title: "Coverage", numeric: true, show: (stack) => percent(stack.coverage) },
     ...DATA.measures.map(numericColumn).flatMap((column) => (column.name === "ef_percent" ? [column, interval] : column)),
     { name: "decisions", title: "Decisions", numeric: true, show: (stack) => stack.decisions > 0 && reviewText(stack) },
+    { name: "correction", title: "Corrected", show: (stack) => stack.correction && html("span", { title: stack.correction }, "yes") },
     { name: "flags", title: "Flags" },
   ].filter(({ name }) => name !== "decisions" || stacks.some((stack) => stack.decisions));
   listRows(stacks, columns, STACK_ORDER, "stack");

@@ -15,7 +15,7 @@ const CHOICES = {
   why_not: "Left out for",
 };
 const RANGES = { ef_percent: "EF (%)", infarct_percent: "Infarct (%)" };
-const IDS = ["stack_id", "exam_id", "subject_id"];
+const IDS = ["stack_id", "exam_id", "subject_id", "infarct_stack_id"];
 const STACK_ORDER = `-${DATA.order}`;
 
 const valuesOf = (row, name) => [row[name] ?? []].flat().map((value) => (value === true ? "yes" : value === false ? "no" : String(value)));
@@ -26,6 +26,7 @@ function listedStacks() {
   for (const stack of stacks) {
     stack.share = "rejected" in stack ? stack.rejected / stack.slices : null;
     stack.reviewed = anyReviewed ? stack.decisions > 0 : null;
+    stack.corrected = anyReviewed ? stack.correction !== null : null;
   }
   return stacks;
 }

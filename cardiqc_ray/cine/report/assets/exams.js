@@ -23,6 +23,8 @@ async function side(exam, title, run, stackId, quantities, remark) {
     html("h3", {}, title, " ", html("a", { class: "id", href: `${run}report/stack.html#${stackId}` }, stackId)),
     html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => figure(label, number(exam[name], digits), unit))),
     remark && html("p", {}, remark),
+    view?.stack.correction && html("p", { class: "note" }, `Corrected in review. ${view.stack.correction}.`),
+    view?.stack.flags.length > 0 && html("p", {}, "⚑ ", html("code", {}, view.stack.flags.join(", "))),
     view && html("div", { class: "tiles" }, fromBase(view, phasesOf(view)[0]).map((row) => tile(view, row, 1))),
   );
 }
@@ -44,9 +46,11 @@ async function showExam() {
 }
 
 if (byId("list")) {
+  const anyCorrected = exams.some((exam) => exam.correction);
   exams.forEach((exam, place) => {
     exam.place = place;
     exam.verdict = exam.reason ?? (exam.trusted ? "trusted" : (exam.doubt ?? null));
+    exam.corrected = anyCorrected ? exam.correction !== null : null;
     exam.why_not = exam.trusted ? null : exam.verdict?.split(". ")[0];
   });
   const columns = [
@@ -56,7 +60,7 @@ if (byId("list")) {
     { name: "sex", title: "Sex" },
     { name: "group", title: "Group" },
     ...[...DATA.function, ...DATA.scar.slice(0, 1)].map(numericColumn),
-    { name: "verdict", title: "Cine" },
+    { name: "verdict", title: "Cine", show: (exam) => [exam.verdict, exam.corrected && " (corrected)"] },
   ];
   listRows(exams, columns, "place", "exam");
   addEventListener("hashchange", showExam);

@@ -35,7 +35,7 @@ function drawSummary(view) {
 
 function drawSlice(view, row) {
   fill("pair", ["Raw", "Enhanced"].map((title, enhanced) => html("figure", {}, tile(view, row, enhanced), html("figcaption", {}, title))));
-  const verdict = `${row.keep ? "✓ Kept" : "✕ Rejected"}${row.review ? " in review" : ""}`;
+  const verdict = `${row.keep ? "✓ Kept" : "✕ Rejected"}${row.review ? " in review" : row.keep && !row.model_keep ? " as corrected" : ""}`;
   fill(
     "verdict",
     html("h3", {}, `${PHASE_TITLES[row.phase]}, slice ${row.slice_index}`),
@@ -56,7 +56,7 @@ function drawStrips(view, current, choose, withRaw) {
       { class: row.keep ? "slice" : "slice rejected", "aria-current": row === current, title: row.reason, click: () => choose(row) },
       withRaw && tile(view, row, 0),
       tile(view, row, 1),
-      html("span", { class: "state" }, row.keep ? "✓ kept" : "✕ rejected", row.review && " •"),
+      html("span", { class: "state" }, row.keep ? "✓ kept" : "✕ rejected", row.review && " •", row.corrected && " ✎"),
       html("span", { class: "muted" }, `${row.slice_index} · risk ${number(row.risk, 2)}`),
     );
   fill(
@@ -69,6 +69,7 @@ function drawStrips(view, current, choose, withRaw) {
         view.outlines && "base to apex",
         withRaw && "raw above, enhanced below",
         rows.some((row) => row.review) && "• decided in review",
+        rows.some((row) => row.corrected) && "✎ corrected",
       ];
       return [html("h3", {}, PHASE_TITLES[phase], " ", html("span", { class: "muted" }, present(notes).join("; "))), strip(rows.map(card))];
     }),
