@@ -243,7 +243,7 @@ def test_the_report_shows_contours_beside_grad_cam(predicted):
 
 
 def test_a_stored_run_and_bundle_still_open_and_measure_the_same(tmp_path, ran):
-    original = ROOT / f"tests/formats/infarct-{bundles.FORMAT_VERSION}"
+    original = ROOT / "tests/formats/infarct-1"
     copy = shutil.copytree(original, tmp_path / "copy")
     for path in (copy / "input").rglob("*"):
         os.utime(path, (1e9, 1e9))

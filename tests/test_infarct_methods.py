@@ -152,16 +152,16 @@ def test_a_stack_that_only_samples_the_ventricle_says_so():
     whole = late_enhancement(Heart(slices=10, frames=1), 0.3)[1]
 
     def flags(chosen):
-        return stack_flags(_findings(whole[chosen]), SPACING, {"abnormal_probability": 1, "mass_g": 100})
+        return stack_flags(_findings(whole[chosen]), SPACING, {"abnormal_probability": 1, "mass_g": 100}, 20)
 
     assert flags(np.arange(len(whole))) == []
     assert flags(np.arange(0, len(whole), 3)) == flags(np.arange(5)) == ["partial_ventricle"]
 
 
 def test_a_normal_patient_whose_ventricle_is_missed_counts_as_an_error():
-    tissues, curve = phantom(0, 0)[1], Platt(slope=1, intercept=-9)
-    marked = score_patient(_findings(tissues, agreement=0.3), tissues, {"size": 1})
-    (row,) = ScoredPatients.of([marked], [{"size": Calibration(patients=curve, slices=curve)}]).patients
+    (stack, tissues), curve = phantom(0, 0), Platt(slope=1, intercept=-9)
+    marked = score_patient(_findings(tissues, agreement=0.3), stack.pixels[0], tissues, {"size": 1})
+    (row,) = ScoredPatients.of([marked], [{"size": Calibration(patients=curve, slices=curve)}], "size").patients
     assert (row["infarct_dice"], row["size"]) == (0, 1)
 
 
@@ -179,7 +179,8 @@ def test_the_published_segmenters_learn(residual):
     config = PAPER.segmenter.model_copy(update={"residual": residual, "network": narrow})
     stack, tissues = phantom(0, 0.3)
     samples = SliceSampler([LgeCase.of("", stack.pixels[0], 1, tissues)], PAPER, locating=False)
-    images, shares = (torch.from_numpy(part).movedim(3, 1) for part in samples.draw(2, np.random.default_rng(0)))
+    batch = samples.draw(2, np.random.default_rng(0))
+    images, shares = (torch.from_numpy(part).movedim(3, 1) for part in (batch.images, batch.shares))
     logits = (network := build_unet(config))(images)
     assert logits.shape == shares.shape == (2, 5, 128, 128)
     tissue_loss(logits, shares, config).backward()

@@ -13,12 +13,16 @@ from cardiqc_ray.run.exams import EXAMS_FILE, exam_table
 # The folder of a run that holds the run of its late enhancement.
 SCARS = "infarct"
 # The columns of that run's exams that stand beside the cine's, under these names.
-_OF_A_SCAR = {name: f"infarct_{name}" for name in ("stack_id", "status", "reason", "flags")} | {
+_OF_A_SCAR = {name: f"infarct_{name}" for name in ("stack_id", "status", "reason", "trusted", "doubt", "flags")} | {
     name: name
     for name in (
         "abnormal",
         "abnormal_probability",
         "infarct_percent",
+        "infarct_low",
+        "infarct_high",
+        "infarct_percent_fwhm",
+        "infarct_percent_5sd",
         "no_reflow_percent",
         "infarct_ml",
         "no_reflow_ml",

@@ -68,6 +68,10 @@ def predict(
 def train(
     data: Data,
     out: NewBundle,
+    cine: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Labelled cines to learn from too, as cardiqc train takes them.")
+    ] = None,
+    labels: Annotated[str, typer.Option(metavar="MAP", help="What the values of the cines' masks mean.")] = "acdc",
     config: Config = None,
     address: Address = None,
 ) -> None:
@@ -75,7 +79,7 @@ def train(
     from cardiqc_ray.commands.infarct.train import train
 
     with console.progress() as progress:
-        evaluation = train(data, out, config=config, address=address, progress=progress)
+        evaluation = train(data, out, cine=cine, labels=labels, config=config, address=address, progress=progress)
     _show(evaluation, "MODEL_CARD.md")
 
 

@@ -1,5 +1,6 @@
 """An infarct bundle: what is in its folder, in the store that all bundles share."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,12 +12,20 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.lge.calibration import Calibration
 from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
+from cardiqc_ray.lge.interval import ShareInterval
 from cardiqc_ray.lge.tissues import TISSUES
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, read_bundle, segmenter_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STARTER = Path(__file__).parents[1] / "starter_infarct"
-LOCATOR = "locator.safetensors"
+# Runs of release 0.2.0 kept no copy of their bundle, and go on with this one.
+EARLIER_STARTER = STARTER.with_name("starter_infarct_0_2_0")
+# In format 1, one locator served all folds.
+SHARED_LOCATOR = "locator.safetensors"
+
+
+def locator_file(fold: int) -> str:
+    return f"locator-{fold}.safetensors"
 
 
 def classifier_file(fold: int) -> str:
@@ -32,6 +41,8 @@ class InfarctIndex(BundleIndex):
 
     `classifier` is the best of those that were tried, if it was kept. `decider` names it or the infarct's size.
     `phase_sensitive` says that the bundle has seen few magnitude images, or none.
+    It `tells_cine` where its locators have learnt from cines too.
+    There is no `interval` in format 1, or from too few patients.
     """
 
     kind: Literal["infarct"] = "infarct"
@@ -43,6 +54,8 @@ class InfarctIndex(BundleIndex):
     calibrations: dict[str, Calibration]
     prevalence: float
     phase_sensitive: bool
+    tells_cine: bool = False
+    interval: ShareInterval | None = None
 
     @model_validator(mode="after")
     def _has_its_decider(self) -> Self:
@@ -73,7 +86,8 @@ class InfarctIndex(BundleIndex):
     @property
     def file_names(self) -> list[str]:
         folds = range(self.recipe.data.folds)
-        names = [*map(segmenter_file, folds), *([LOCATOR] if self.recipe.locator else [])]
+        locators = [SHARED_LOCATOR] if self.format_version == 1 else map(locator_file, folds)
+        names = [*map(segmenter_file, folds), *(locators if self.recipe.locator else [])]
         if self.classifier:
             names += map(classifier_file, folds)
             names += map(backbone_file, self.classifier.backbones if self.recipe.classifiers.frozen else ())
@@ -89,6 +103,12 @@ def open_infarct_bundle(where: Location | str | None) -> InfarctBundle:
 
 
 def _parse(stored: dict[str, Any], folder: Location) -> InfarctIndex:
-    if stored["format_version"] != FORMAT_VERSION:
+    """Networks of format 1 owe nothing to a cine, and don't find the right ventricle."""
+    stored = deepcopy(stored)
+    if stored["format_version"] == 1:
+        stored["recipe"]["segmenter"] |= {"from_cine": False, "ventricle_above": 0.5}
+        if locator := stored["recipe"]["locator"]:
+            locator["left_only"] = True
+    elif stored["format_version"] != FORMAT_VERSION:
         raise UsageError(f"{folder} is a bundle of format {stored['format_version']}. Upgrade cardiqc to open it.")
     return InfarctIndex.model_validate(stored)

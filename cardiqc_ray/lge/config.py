@@ -23,21 +23,25 @@ class InfarctData(DataSource):
 
 
 class UNetSchedule(Schedule):
-    steps: PositiveInt = 1500
+    steps: PositiveInt = 800
     batch: int = Field(default=12, ge=2)
     rate: PositiveFloat = 0.004
 
 
 class TissueSchedule(UNetSchedule):
-    steps: PositiveInt = 4200
-    batch: int = Field(default=16, ge=2)
+    steps: PositiveInt = 3000
+    batch: int = Field(default=18, ge=2)
+    rate: PositiveFloat = 0.003
 
 
 class UNet(Section):
+    """Where labelled cines are given, the folds' networks start from one that learnt for `cine_steps` from those."""
+
     size: int = Field(ge=16, le=1024)
     network: Network
     residual: bool = False
     schedule: UNetSchedule = UNetSchedule()
+    cine_steps: int = Field(default=1200, ge=0)
 
     @model_validator(mode="after")
     def _size_survives_pooling(self) -> Self:
@@ -48,27 +52,36 @@ class UNet(Section):
 
 
 class Locator(UNet):
-    """Looks at whole slices, for the ventricle alone."""
+    """Looks at whole slices, for the left ventricle.
+
+    Unless `left_only`, it also finds the right one, which shows where the septum is, and tells a cine's frame from
+    late enhancement.
+    """
 
     size: int = Field(default=96, ge=16, le=1024)
-    network: Network = Network(widths=(12, 24, 48, 64), patch=2, skips="add", transformer=None)
+    network: Network = Network(widths=(16, 32, 48, 64), patch=2, skips="add", transformer=None, slope=0)
+    left_only: bool = False
 
 
 class InfarctSegmenter(UNet):
     """Looks at a crop of `margin` times the ventricle's diameter, or without a locator at the whole slice.
 
+    A pixel is ventricle where that has more than `ventricle_above` of its probability. At a half, walls come out thin.
     A pixel of the myocardium is infarct where that has more than `infarct_above` of its probability.
+    With `from_cine`, training starts from those weights of the cine starter's segmenter that fit.
     """
 
     size: int = Field(default=64, ge=16, le=1024)
-    network: Network = Network(widths=(24, 48, 80, 112), patch=2, skips="add", transformer=None)
+    network: Network = Network(widths=(16, 32, 64, 96), skips="add", transformer=None, context=2, slope=0)
     margin: float = Field(default=1.3, ge=1)
-    neighbours: bool = True
+    neighbours: bool = False
+    from_cine: bool = True
     clahe: Clahe | None = None
     augmentation: Literal["strong", "published"] = "strong"
     class_weights: tuple[PositiveFloat, ...] = Field(default=(1, 1, 1, 1.5, 1.5), min_length=5, max_length=5)
     dice: NonNegativeFloat = 1
     views: int = Field(default=4, ge=1, le=8)
+    ventricle_above: Share = 0.42
     infarct_above: Share = 0.55
     schedule: TissueSchedule = TissueSchedule()
 
@@ -147,15 +160,18 @@ class Classifiers(Section):
 
 
 class InfarctRecipe(Section):
+    """A stack whose interval for the infarct's share is wider than `widest_interval` points isn't trusted."""
+
     seed: int = Field(default=42, ge=0)
     data: InfarctData = InfarctData()
     locator: Locator | None = Locator()
     segmenter: InfarctSegmenter = InfarctSegmenter()
     classifiers: Classifiers = Classifiers()
+    widest_interval: PositiveFloat = 20
 
 
 class PredictSettings(Choices):
-    """`magnitude` vouches that still images with black air, and no header to say so, are late enhancement."""
+    """`magnitude` vouches that still images are late enhancement, where neither a header nor their contrast says so."""
 
     magnitude: bool = False
 

@@ -28,6 +28,10 @@ def count_voxels(tissues: TissueMap) -> dict[str, int]:
     return {f"{name}_voxels": int(np.count_nonzero(getattr(tissues, name))) for name in REGIONS}
 
 
+def slice_measures(tissues: TissueMap) -> Row:
+    return {"has_infarct": bool(tissues.infarct.any())} | shares(tissues) | count_voxels(tissues)
+
+
 def _length(tissues: TissueMap) -> int:
     return int(tissues.ventricle.any((1, 2)).sum())
 
@@ -51,7 +55,8 @@ def has_ventricle(findings: LgePrediction) -> bool:
     return bool(tissues.cavity.any() and tissues.myocardium.any() and findings.agreement >= _FOUND_FROM)
 
 
-def stack_flags(findings: LgePrediction, spacing: Spacing | None, measures: Row) -> list[str]:
+def stack_flags(findings: LgePrediction, spacing: Spacing | None, measures: Row, widest: float) -> list[str]:
+    """`widest` is the interval, in points, up to which an infarct's share is trusted."""
     segmented, (lightest, heaviest) = findings.tissues.ventricle.any((1, 2)), PLAUSIBLE_MASS_G
     found = {
         "no_spacing": spacing is None,
@@ -62,6 +67,7 @@ def stack_flags(findings: LgePrediction, spacing: Spacing | None, measures: Row)
         "doubtful_mask": findings.agreement < _SURE_FROM,
         "doubtful_slices": (findings.slice_agreements[segmented] < _SLICE_SURE_FROM).any(),
         "borderline": _BORDERLINE[0] < measures["abnormal_probability"] < _BORDERLINE[1],
+        "wide_interval": measures.get("infarct_high", 0) - measures.get("infarct_low", 0) > widest,
         "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,
     }
     return [name for name, raised in found.items() if raised]

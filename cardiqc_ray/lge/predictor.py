@@ -8,7 +8,7 @@ from torch import nn
 
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.lge.bundle import LOCATOR, backbone_file, classifier_file
+from cardiqc_ray.lge.bundle import SHARED_LOCATOR, backbone_file, classifier_file, locator_file
 from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
 from cardiqc_ray.lge.nets.backbones import Trunk, count_parameters
 from cardiqc_ray.lge.nets.classifiers import Classifier, Head, classification, top_maps
@@ -36,7 +36,8 @@ class LgePredictor:
         use_threads(threads)
         self.runtime = runtime = Runtime.choose(gpu, "fp32", resources.batch)
         self._recipe, self._candidate = recipe, classifier
-        self._segment = TissueSegmenter(recipe, files.get(LOCATOR), [files[segmenter_file(k)] for k in folds], runtime)
+        locators = [files[name] for name in (SHARED_LOCATOR, *map(locator_file, folds)) if name in files]
+        self._segment = TissueSegmenter(recipe, locators, [files[segmenter_file(k)] for k in folds], runtime)
         self.parameters = {SIZE_RULE: count_parameters(self._segment.networks)}
         # Heads by the backbones that feed them. Frozen backbones are shared, and so run once.
         self._ensembles: list[tuple[list[nn.Module], list[Head]]] = []
@@ -70,7 +71,14 @@ class LgePredictor:
             for name, one in classifications.items()
         }
         return LgePrediction(
-            TissueMap(undo(found.tissues.values)), found.agreement, found.slice_agreements, classifications, seconds
+            TissueMap(undo(found.tissues.values)),
+            found.agreement,
+            found.slice_agreements,
+            classifications,
+            seconds,
+            found.unsure_percent,
+            None if found.right_ventricle is None else undo(found.right_ventricle),
+            found.cine_probability,
         )
 
     def _classify(self, candidate: Candidate, pixels: Array, tissues: TissueMap) -> Classification:

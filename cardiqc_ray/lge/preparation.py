@@ -14,7 +14,7 @@ from cardiqc_ray.methods.crop import rotation
 from cardiqc_ray.methods.orientation import Orientation
 
 # Of 255. Darker pixels are padding, or air, and their amount says nothing about the tissue.
-_FLOOR = 5
+FLOOR = 5
 _MOST_DEVIATIONS = 4
 
 
@@ -44,7 +44,7 @@ def _rescaled(image: Array) -> Array:
 
 def standardised(square: Array, margin: float | None) -> Array:
     """A z-score, by the disc that the ventricle fills in a crop of `margin`, or else by the whole body."""
-    values = square[_disc(len(square), margin) if margin else square > _FLOOR]
+    values = square[_disc(len(square), margin) if margin else square > FLOOR]
     if not values.size:
         return np.zeros_like(square)
     scores = (square - values.mean()) / max(float(values.std()), 1e-3)

@@ -21,7 +21,7 @@ def one_ventricle(probability: Array) -> Array:
     return np.stack([heaviest(own > probability.max() / 2, core) for own in probability])
 
 
-def decode(probabilities: Array, infarct_above: float) -> TissueMap:
+def decode(probabilities: Array, infarct_above: float, ventricle_above: float = 0.5) -> TissueMap:
     """From (slice, row, column, tissue) without the background.
 
     The wall's tissues vote together first, or a pixel unsure between them would go to the cavity.
@@ -33,7 +33,9 @@ def decode(probabilities: Array, infarct_above: float) -> TissueMap:
         [Tissue.CAVITY, Tissue.HEALTHY, Tissue.NO_REFLOW],
         Tissue.INFARCT,
     )
-    return TissueMap((values * np.stack([heaviest(own > 0.5, own) for own in cavity + wall])).astype(np.uint8))
+    return TissueMap(
+        (values * np.stack([heaviest(own > ventricle_above, own) for own in cavity + wall])).astype(np.uint8)
+    )
 
 
 def agreement(regions: Array) -> float:

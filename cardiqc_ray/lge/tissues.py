@@ -26,6 +26,8 @@ TISSUES = LabelSchema(
         "no_reflow": (4,),
     }
 )
+# What a locator finds. The left ventricle has one class in late enhancement, and another in a cine.
+LOCATED = LabelSchema({"left_ventricle": (1, 3), "right_ventricle": (2,), "in_a_cine": (3,)})
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class LgePrediction:
 
     `classifications` has one for the infarct's size and one for the bundle's classifier, if it has any, by name.
     `seconds` is the processor time that each took.
+    `unsure_percent` is the share of the myocardium that may as well be infarct as healthy.
+    `right_ventricle` is rough, and only says where the septum is. A bundle may find none.
+    `cine_probability` is the locators' that this is a frame of a cine, if they have a class for that.
     """
 
     tissues: TissueMap
@@ -69,3 +74,6 @@ class LgePrediction:
     slice_agreements: Array
     classifications: dict[str, Classification]
     seconds: dict[str, float]
+    unsure_percent: float = 0
+    right_ventricle: Array | None = None
+    cine_probability: float | None = None

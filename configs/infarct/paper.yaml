@@ -7,7 +7,7 @@ segmenter:
   # The paper's widths aren't known to us: these are the original U-Net's. residual: false gives the U-Net.
   network: {widths: [64, 128, 256, 512, 1024], transformer: null}
   residual: true
-  neighbours: false
+  from_cine: false
   clahe: {}
   augmentation: published
   class_weights: [0.10, 0.12, 0.21, 0.30, 0.32]

@@ -44,8 +44,9 @@ def evaluate(
         patient_scores = evaluate_cases(
             workers, "Scoring patients", index.recipe, models.files, index.classifier, cases
         )
-        scored = ScoredPatients.of(patient_scores, [index.calibrations] * len(patient_scores))
-        scores = scored.summary(index.decider) | {"bundle": models.hash, "patients_seen": seen}
+        scored = ScoredPatients.of(patient_scores, [index.calibrations] * len(cases), index.decider)
+        scored = scored.with_intervals([index.interval] * len(cases))
+        scores = scored.summary() | {"bundle": models.hash, "patients_seen": seen}
         names = [{"patient": k, "name": exam.name} for k, exam in enumerate(unseen)]
         write_scores(out, scores | {"cross_validation": index.development}, scored.patients, scored.slices, names)
         write_evaluation_page(out, index, scores, scored.patients, notes)

@@ -5,7 +5,7 @@ from pathlib import Path
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_settings, with_given_spacing
-from cardiqc_ray.lge.bundle import open_infarct_bundle
+from cardiqc_ray.lge.bundle import EARLIER_STARTER, open_infarct_bundle
 from cardiqc_ray.lge.config import InfarctConfig
 from cardiqc_ray.lge.pipeline import LGE
 from cardiqc_ray.nets.bundle import check_recipe
@@ -29,7 +29,7 @@ def predict(
 ) -> RunSummary:
     """Measure every stack under `source` into the run `out`. Run again, it does only what is new or changed."""
     models, settings = (
-        open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE)),
+        open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE, EARLIER_STARTER)),
         read_settings(config, InfarctConfig),
     )
     check_recipe(settings, models.index.recipe)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -9,13 +10,13 @@ import torch
 from torch import Tensor
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.lge.config import InfarctRecipe, InfarctSegmenter, UNet
+from cardiqc_ray.lge.config import InfarctRecipe, InfarctSegmenter, Locator
 from cardiqc_ray.lge.measures import percent_of_myocardium
 from cardiqc_ray.lge.nets.gradcam import grad_cam
 from cardiqc_ray.lge.preparation import grey_levels, standardised, with_neighbours
-from cardiqc_ray.lge.regions import agreement, decode, one_ventricle
+from cardiqc_ray.lge.regions import agreement, decode, heaviest, one_ventricle
 from cardiqc_ray.lge.roi import Roi
-from cardiqc_ray.lge.tissues import TISSUES, Classification, TissueMap
+from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, TissueMap
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
@@ -23,12 +24,16 @@ from cardiqc_ray.nets.weights import filled
 
 _LOCATOR_VIEWS = 4
 _CORRECTIONS = 2
+# The locator looks for the right ventricle in a crop of so many left ones across.
+_BOTH_VENTRICLES = 3.2
+# Between these shares of a wall pixel's probability, it may as well be infarct as healthy.
+_UNSURE = 0.15, 0.85
 
 
-def build_unet(config: UNet) -> ViTUNeT:
+def build_unet(config: Locator | InfarctSegmenter) -> ViTUNeT:
     if isinstance(config, InfarctSegmenter):
         return ViTUNeT(config.network, config.size, TISSUES.classes, 3 if config.neighbours else 1, config.residual)
-    return ViTUNeT(config.network, config.size, 2, 1, config.residual)
+    return ViTUNeT(config.network, config.size, 2 if config.left_only else LOCATED.classes, 1, config.residual)
 
 
 @dataclass(frozen=True)
@@ -37,25 +42,28 @@ class Segmentation:
     agreement: float
     slice_agreements: Array
     by_size: Classification
+    unsure_percent: float
+    right_ventricle: Array | None
+    cine_probability: float | None
 
 
 class TissueSegmenter:
-    """The locator places a crop, single passes of a segmenter correct it, and then all networks are averaged."""
+    """The locators place a crop, single passes of a segmenter correct it, and then all networks are averaged."""
 
     def __init__(
-        self, recipe: InfarctRecipe, locator: bytes | None, segmenters: Sequence[bytes], runtime: Runtime
+        self, recipe: InfarctRecipe, locators: Sequence[bytes], segmenters: Sequence[bytes], runtime: Runtime
     ) -> None:
-        def load(config: UNet, content: bytes) -> ViTUNeT:
+        def load(config: Locator | InfarctSegmenter, content: bytes) -> ViTUNeT:
             filled(network := build_unet(config), content)
             return runtime.place(network.eval().requires_grad_(False))
 
         self._recipe, self._config, self._runtime = recipe, recipe.segmenter, runtime
-        self._locator = load(recipe.locator, locator) if recipe.locator and locator else None
+        self._locators = [load(recipe.locator, content) for content in locators if recipe.locator]
         self._networks = [load(recipe.segmenter, content) for content in segmenters]
 
     @property
     def networks(self) -> list[ViTUNeT]:
-        return [*self._networks, *filter(None, [self._locator])]
+        return [*self._networks, *self._locators]
 
     def __call__(self, pixels: Array, aspect: float) -> Segmentation:
         images, shape = grey_levels(pixels, self._config.clahe), pixels.shape[1:]
@@ -68,7 +76,10 @@ class TissueSegmenter:
                 for k in range(views)
             ]
         )
-        tissues = decode(roi.paste(passes.mean(0), shape), self._config.infarct_above)
+        probabilities = roi.paste(passes.mean(0), shape)
+        tissues = decode(probabilities, self._config.infarct_above, self._config.ventricle_above)
+        _, healthy, *infarct = probabilities[tissues.myocardium].T
+        unsure = np.digitize(sum(infarct) / (healthy + sum(infarct)), _UNSURE) == 1
         walls = passes[..., 1:].sum(-1) > 0.5
         sizes = [
             percent_of_myocardium(one.infarct, one) or 0
@@ -76,16 +87,32 @@ class TissueSegmenter:
         ]
         attention = roi.paste(self._attention(crops), shape)
         by_size = Classification(sizes[0], np.array(sizes[1:]), attention, roi.covers(shape))
-        return Segmentation(tissues, agreement(walls), np.array([*map(agreement, walls.swapaxes(0, 1))]), by_size)
+        agreements = agreement(walls), np.array([*map(agreement, walls.swapaxes(0, 1))])
+        unsure_percent = float(100 * unsure.sum() / max(len(unsure), 1))
+        return Segmentation(tissues, *agreements, by_size, unsure_percent, *self._look_around(pixels, tissues))
+
+    def _locate(self, pixels: Array, roi: Roi, config: Locator) -> Array:
+        """The locators' mean (slice, row, column, class), without the background. They share out the views."""
+        squares = roi.cut(grey_levels(pixels, None), config.size, how=cv2.INTER_LINEAR)
+        shown = np.stack([standardised(square, None) for square in squares])[:, None]
+        turns = zip(range(max(_LOCATOR_VIEWS, len(self._locators))), cycle(self._locators), cycle(VIEWS))
+        seen = np.mean([self._forward(locator, shown, view) for _, locator, view in turns], 0)
+        return roi.paste(seen, pixels.shape[1:]).reshape(*pixels.shape, -1)
+
+    def _look_around(self, pixels: Array, tissues: TissueMap) -> tuple[Array | None, float | None]:
+        """The right ventricle, and the probability that this is a cine's frame."""
+        if not (config := self._recipe.locator) or config.left_only or not tissues.ventricle.any():
+            return None, None
+        chances = self._locate(pixels, Roi.around(tissues.ventricle, _BOTH_VENTRICLES), config)
+        late, _, cine = chances[tissues.ventricle].sum(0, dtype=float)
+        right = np.stack([heaviest(own > 0.5, own) for own in chances[..., 1]]) & ~tissues.ventricle
+        return right, float(cine / (late + cine))
 
     def _place(self, pixels: Array, images: Array, aspect: float) -> Roi:
-        if not (self._locator and self._recipe.locator):
+        if not self._recipe.locator:
             return Roi.whole(pixels.shape)
         roi, shape = Roi.padded(pixels.shape, aspect), pixels.shape[1:]
-        squares = roi.cut(grey_levels(pixels, None), self._recipe.locator.size, how=cv2.INTER_LINEAR)
-        wholes = np.stack([standardised(square, None) for square in squares])[:, None]
-        seen = np.mean([self._forward(self._locator, wholes, view) for view in VIEWS[:_LOCATOR_VIEWS]], 0)
-        ventricle = one_ventricle(roi.paste(seen[..., 0], shape))
+        ventricle = one_ventricle(self._locate(pixels, roi, self._recipe.locator)[..., ::2].sum(-1))
         for look in range(_CORRECTIONS + 1):
             if not ventricle.any():
                 break
@@ -97,14 +124,16 @@ class TissueSegmenter:
 
     def _crops(self, images: Array, roi: Roi) -> Array:
         """(slice, channel, size, size)"""
-        margin = self._config.margin if self._locator else None
+        margin = self._config.margin if self._locators else None
         squares = np.stack([standardised(square, margin) for square in roi.cut(images, self._config.size)])
         if not self._config.neighbours:
             return squares[:, None]
         return squares[[with_neighbours(k, len(squares)) for k in range(len(squares))]]
 
     def _batches(self, images: Array) -> Sequence[Tensor]:
-        return torch.as_tensor(images, device=self._runtime.device).float().split(self._runtime.batch)
+        """A segmenter that looks across slices gets the whole stack at once."""
+        size = len(images) if self._config.network.context else self._runtime.batch
+        return torch.as_tensor(images, device=self._runtime.device).float().split(size)
 
     @torch.no_grad()
     def _forward(self, network: ViTUNeT, images: Array, view: Orientation) -> Array:

@@ -1,51 +1,52 @@
 """The report of an infarct run."""
 
+from dataclasses import replace
+
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.tables import with_columns
+from cardiqc_ray.lge.tables import STACKS
+from cardiqc_ray.lge.trust import LGE_FLAGS
 from cardiqc_ray.report.cohort import cohort_context, distributions
 from cardiqc_ray.report.flow import to_stacks
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.report.stack_views import Layout, write_pages
-from cardiqc_ray.report.wording import FLAGS, Quantity
+from cardiqc_ray.report.wording import Quantity
 from cardiqc_ray.run.results import RunTables
 
 _MEASURES = {
     "abnormal_probability": Quantity("Probability of infarct", "", 2),
     "infarct_percent": Quantity("Infarct", "% of myocardium", 1),
+    "infarct_percent_fwhm": Quantity("By half maximum", "% of myocardium", 1),
+    "infarct_percent_5sd": Quantity("By 5 SD", "% of myocardium", 1),
     "no_reflow_percent": Quantity("No-reflow", "% of myocardium", 1),
     "infarct_ml": Quantity("Infarct volume", "mL", 1),
     "no_reflow_ml": Quantity("No-reflow volume", "mL", 1),
     "mass_g": Quantity("Mass", "g", 0),
 }
-_FLAGS = FLAGS | {
-    "too_few_slices": "Too few slices, or too far apart, to stand for the whole ventricle",
-    "partial_ventricle": "The slices cover only part of the ventricle, and the sizes are of that part",
-    "doubtful_mask": "The segmenters disagree about the myocardium: look at the contours",
-    "doubtful_slices": "The segmenters disagree about some slices, as they may beyond the base or the apex",
-    "borderline": "The probability lies between 0.2 and 0.8",
-    "unfamiliar_contrast": "A magnitude image, and the bundle learnt from phase-sensitive ones",
-}
 render = Renderer("cardiqc_ray.lge.report")
 INFARCT_LAYOUT = Layout(
     render,
     "infarct-stack.html",
-    ("infarct-stack.js",),
+    ("bullseye.js", "infarct-stack.js"),
     {
         "measures": [[name, *quantity] for name, quantity in _MEASURES.items()],
-        "flags": _FLAGS,
+        "flags": LGE_FLAGS,
         "order": "infarct_percent",
         "max_risk": None,
         "tiles": ["Grad-CAM", "contours"],
         "outlines": ["epicardium", "endocardium", "infarct", "no-reflow"],
     },
     ("phase", "slice_index", "has_infarct", "infarct_percent", "no_reflow_percent", "agreement"),
-    ("stack_id", "group", "vendor", "abnormal", *_MEASURES, "flags"),
+    ("stack_id", "group", "vendor", "trusted", "abnormal", *_MEASURES, "doubt", "flags"),
     {},
+    ("segments",),
 )
 
 
 def write_lge_report(path: Location) -> Location:
     run = RunTables.open(path)
+    run = replace(run, stacks=with_columns(run.stacks, STACKS))  # An earlier release's lack some.
     return write_pages(run, {}, INFARCT_LAYOUT, infarct_page(run))
 
 
@@ -58,8 +59,9 @@ def infarct_page(run: RunTables) -> bytes:
         "infarct-cohort.html",
         ["dom.js", "selection.js", "list.js", "cohort.js"],
         data=INFARCT_LAYOUT.words,
-        **cohort_context(run, stacks, _FLAGS),
+        **cohort_context(run, stacks, LGE_FLAGS),
         abnormal=len(abnormal),
+        trusted=int(measured["trusted"].eq(True).sum()),
         steps=to_stacks(run.description.get("counts", {}), stacks, "measured"),
         measures=distributions(measured, _MEASURES),
         attention=len(attended) and [attended[f"attention_{name}"].mean() for name in ("in_heart", "by_chance")],

@@ -14,6 +14,13 @@ def markdown(tables: Sequence[TextTable]) -> str:
 def model_card(index: InfarctIndex) -> str:
     recipe, data, developed = index.recipe, index.recipe.data, index.development
     contrast = "- It learnt from phase-sensitive (PSIR) images.\n" if index.phase_sensitive else ""
+    uses_cine = recipe.segmenter.from_cine or (recipe.locator and not recipe.locator.left_only)
+    borrowed = f"| Labelled cines learnt from | {developed['cine_patients']} |\n" if developed["cine_patients"] else ""
+    if uses_cine:
+        borrowed += (
+            "| Cine starter | It gave first weights, and model-labelled right ventricles for the locator. "
+            f"Licence of its data: {developed['cine_licence']} |\n"
+        )
     return f"""# Model card: infarcts in late enhancement
 
 Segments the cavity, healthy myocardium, infarct and no-reflow in short-axis late-enhancement MRI, and gives the
@@ -25,7 +32,7 @@ probability that a patient has an infarct. Research software, not a medical devi
 | Credit | {data.credit} |
 | Licence of the data | {data.licence} |
 | Segmenter | The mean of {data.folds} {"ResU-Nets" if recipe.segmenter.residual else "U-Nets"}, one from each fold |
-| Classifier in the bundle | {index.classifier.name if index.classifier else "none"} |
+{borrowed}| Classifier in the bundle | {index.classifier.name if index.classifier else "none"} |
 
 {index.decision_rule}{" That won the cross-validation." if recipe.classifiers.candidates else ""}
 
@@ -41,8 +48,8 @@ Nothing was trained, calibrated or chosen on them.
 {markdown(all_tables(index.scores))}
 ## Cross-validation
 
-Each patient is scored by the one fold that left them out, and calibrated on the other folds. The locator, which only
-places the first crop, learnt from all of them. The bundle's calibration is fitted on these scores, and applied to the
-mean of all folds: only the test patients show the effect of that.
+Each patient is scored by the one fold that left them out, and calibrated on the other folds. The bundle's
+calibration and interval are fitted on these scores, and applied to the mean of all folds: only the test patients show
+the effect of that.
 
 {markdown(all_tables(developed))}"""

@@ -16,12 +16,17 @@ from cardiqc_ray.methods.stack_shape import MIN_SLICES
 
 @dataclass(frozen=True)
 class LgeCase:
-    """One patient. `name` may give the diagnosis away, so it is only for messages and private files."""
+    """One patient. `name` may give the diagnosis away, so it is only for messages and private files.
+
+    `right_ventricle` is for the locator to learn. A case that `is_cine` stands in for late enhancement in training.
+    """
 
     name: str
     pixels: Array
     aspect: float
     tissues: TissueMap
+    right_ventricle: Array | None = None
+    is_cine: bool = False
 
     @classmethod
     def of(cls, name: str, pixels: Array, aspect: float, tissues: TissueMap) -> "LgeCase":
@@ -29,7 +34,7 @@ class LgeCase:
         orientation, pixels, aspect = laid_down(pixels, aspect)
         return cls(name, pixels, aspect, TissueMap(orientation.apply(tissues.values)))
 
-    @property
+    @cached_property
     def abnormal(self) -> bool:
         return bool(self.tissues.infarct.any())
 

@@ -1,12 +1,13 @@
-"""What the networks made of a patient, set against the reference mask: small enough to keep for every patient."""
+"""What the networks made of a patient, set against the reference mask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.measures import REGIONS, has_ventricle, shares
+from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, Tissue, TissueMap
 from cardiqc_ray.methods.shapes import dice
 
@@ -33,12 +34,30 @@ class DeciderScores:
 
 @dataclass(frozen=True)
 class PatientScores:
-    """`patient` and `slices` are rows of the segmentation's scores. `scores` are by decider."""
+    """`prediction` is the networks' own, without its maps, before any decision. `scores` are by decider."""
 
-    tissues: TissueMap
-    patient: Row
-    slices: list[Row]
+    image: Array
+    reference: TissueMap
+    prediction: LgePrediction
     scores: dict[str, DeciderScores]
+
+    def rows(self, tissues: TissueMap) -> tuple[Row, list[Row]]:
+        """The patient's scores and the slices', for the mask that was decided on.
+
+        `predict` gives no mask where it finds no ventricle, so that scores 0.
+        """
+        found, reference = has_ventricle(self.prediction), self.reference
+        tissues = TissueMap(tissues.values * found)
+        patient = _overlaps(tissues, reference) | {"found": found, "agreement": self.prediction.agreement}
+        patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
+        patient |= {name: value or 0 for name, value in (shares(tissues) | standard_sizes(self.image, tissues)).items()}
+        patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
+        patient |= {"unsure_percent": self.prediction.unsure_percent}
+        slices = [
+            {"slice_index": k, "has_infarct": bool(tissues[k].infarct.any())} | _overlaps(tissues[k], reference[k])
+            for k in range(len(reference))
+        ]
+        return patient, slices
 
 
 def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
@@ -48,20 +67,14 @@ def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
     return float(np.mean(overlaps)) if overlaps else None
 
 
-def score_patient(findings: LgePrediction, reference: TissueMap, parameters: dict[str, int]) -> PatientScores:
-    """`predict` gives no mask where it finds no ventricle, so that scores 0."""
-    found = has_ventricle(findings)
-    tissues = TissueMap(findings.tissues.values * found)
-    patient = _overlaps(tissues, reference) | {"found": found, "agreement": findings.agreement}
-    patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
-    patient |= {name: value or 0 for name, value in shares(tissues).items()}
-    patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
-    slices = [{"slice_index": k} | _overlaps(tissues[k], reference[k]) for k in range(len(reference))]
+def score_patient(
+    findings: LgePrediction, image: Array, reference: TissueMap, parameters: dict[str, int]
+) -> PatientScores:
     scores = {
         name: DeciderScores.of(classification, reference, findings.seconds[name], parameters[name])
         for name, classification in findings.classifications.items()
     }
-    return PatientScores(tissues, patient, slices, scores)
+    return PatientScores(image, reference, replace(findings, classifications={}, right_ventricle=None), scores)
 
 
 def _overlaps(ours: TissueMap, reference: TissueMap) -> Row:

@@ -1,6 +1,7 @@
 """An infarct bundle's scores as tables of text."""
 
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.lge.thresholds import RULES
 from cardiqc_ray.report.text_tables import TextTable
 
 _SEGMENTATION = {
@@ -14,6 +15,13 @@ _SEGMENTATION = {
     "slice_mean_iou": "Mean IoU of the tissues, by slice",
     "infarct_percent_error": "Infarct's share: mean error, in points",
     "infarct_percent_bias": "Infarct's share: bias, in points",
+    **{
+        f"{rule}_{figure}": f"{title}: {words}, in points"
+        for rule, title in RULES.items()
+        for figure, words in (("error", "mean error"), ("bias", "bias"))
+    },
+    "interval_holds": "Share of the 90% intervals that hold the reference",
+    "interval_width": "Their mean width, in points",
 }
 _VERDICTS = {name.lower(): name for name in ("AUC", "Accuracy", "Sensitivity", "Specificity", "Precision", "F1")}
 
@@ -74,6 +82,9 @@ def _looks_and_costs(scores: Row) -> TextTable:
 
 def all_tables(scores: Row) -> list[TextTable]:
     tables = [*main_tables(scores), _verdicts(scores, "slices", _VERDICTS), _looks_and_costs(scores)]
+    if copies := scores.get("magnitude"):
+        caption, header, rows = main_tables(copies)[0]
+        tables.append(TextTable(f"The same patients, turned into magnitude images. {caption}", header, rows))
     if test := scores.get("friedman"):
         caption = (
             f"Friedman's test of the {test['of']} in {test['blocks']} {test['block']}: "

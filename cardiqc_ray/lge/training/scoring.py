@@ -1,23 +1,27 @@
 """From scored patients to calibrations, rows and scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.learn.conformal import fit_reach
 from cardiqc_ray.learn.intervals import Columns, bootstrap
 from cardiqc_ray.learn.metrics import auroc, column, error_figures, mean
 from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import ALWAYS, Candidate
+from cardiqc_ray.lge.decision import decide
+from cardiqc_ray.lge.interval import ShareInterval, variance_terms
 from cardiqc_ray.lge.measures import REGIONS
+from cardiqc_ray.lge.thresholds import RULES
 from cardiqc_ray.lge.training.patient_scores import PatientScores
 
 
 def calibrate(patients: Sequence[PatientScores]) -> dict[str, Calibration]:
-    ill = column([one.patient for one in patients], "reference_abnormal")
-    ill_slices = column([row for one in patients for row in one.slices], "reference_abnormal")
+    ill = np.array([one.reference.infarct.any() for one in patients])
+    ill_slices = np.concatenate([one.reference.infarct.any((1, 2)) for one in patients])
     return {
         name: Calibration(
             patients=Platt.fit(np.array([one.scores[name].score for one in patients]), ill),
@@ -27,6 +31,14 @@ def calibrate(patients: Sequence[PatientScores]) -> dict[str, Calibration]:
     }
 
 
+def fit_interval(patients: Sequence[Row]) -> ShareInterval | None:
+    """On rows that were scored out of fold."""
+    found = [row for row in patients if row["found"]]
+    errors = column(found, "infarct_percent") - column(found, "reference_infarct_percent")
+    weights = fit_reach([*map(variance_terms, found)], errors)
+    return ShareInterval(weights=weights) if weights else None
+
+
 @dataclass(frozen=True)
 class ScoredPatients:
     """The rows have each decider's probability under its name, and number their `patient`."""
@@ -34,27 +46,33 @@ class ScoredPatients:
     patient_scores: Sequence[PatientScores]
     patients: list[Row]
     slices: list[Row]
+    decider: str
 
     @classmethod
     def of(
-        cls, patient_scores: Sequence[PatientScores], calibrations: Sequence[Mapping[str, Calibration]]
+        cls, patient_scores: Sequence[PatientScores], calibrations: Sequence[Mapping[str, Calibration]], decider: str
     ) -> "ScoredPatients":
-        """Each patient has calibrations of their own, so that none need have been fitted on them.
+        """The masks are those that `predict` would give by `decider`.
 
+        Each patient has calibrations of their own, so that none need have been fitted on them.
         `predict` gives no answer where it finds no ventricle, so that counts as the wrong one.
         """
         patients, slices = [], []
         for number, (one, curves) in enumerate(zip(patient_scores, calibrations, strict=True)):
-            own, scores = {"patient": number, ALWAYS: 1.0}, one.scores.items()
-            patients.append(own | one.patient | {name: float(curves[name].patients(m.score)) for name, m in scores})
+            findings = {
+                name: decide(one.prediction.tissues, own.score, np.array(own.slice_scores), curves[name])
+                for name, own in one.scores.items()
+            }
+            named, (patient, theirs) = {"patient": number, ALWAYS: 1.0}, one.rows(findings[decider].tissues)
+            patients.append(named | patient | {name: own.probability for name, own in findings.items()})
             theirs = [
-                own | row | {name: float(curves[name].slices(m.slice_scores[k])) for name, m in scores}
-                for k, row in enumerate(one.slices)
+                named | row | {name: float(own.slice_probabilities[k]) for name, own in findings.items()}
+                for k, row in enumerate(theirs)
             ]
-            for row in [] if one.patient["found"] else [patients[-1], *theirs]:
+            for row in [] if patient["found"] else [patients[-1], *theirs]:
                 row |= dict.fromkeys(one.scores, float(not row["reference_abnormal"]))
             slices += theirs
-        return cls(patient_scores, patients, slices)
+        return cls(patient_scores, patients, slices, decider).with_intervals([None] * len(patients))
 
     @property
     def deciders(self) -> list[str]:
@@ -66,7 +84,13 @@ class ScoredPatients:
         chances = {name: column(self.patients, name) for name in self.deciders[1:]}
         return sorted(chances, key=lambda name: (-auroc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
 
-    def summary(self, decider: str, folds: Sequence[int] | None = None) -> Row:
+    def with_intervals(self, intervals: Sequence[ShareInterval | None]) -> "ScoredPatients":
+        """One for each patient, so that none need have been fitted on them."""
+        unknown = dict.fromkeys(("infarct_low", "infarct_high"))
+        rows = [row | (own.around(row) if own else unknown) for row, own in zip(self.patients, intervals, strict=True)]
+        return replace(self, patients=rows)
+
+    def summary(self, folds: Sequence[int] | None = None) -> Row:
         """Friedman's blocks are the patients' `folds`, if they have any, and else the patients.
 
         One patient ranks the deciders only by right or wrong: by Brier score, "always abnormal" would win most.
@@ -84,7 +108,7 @@ class ScoredPatients:
             "abnormal": int(ill.sum()),
             "slices": len(self.slices),
             "missed": sum(not row["found"] for row in self.patients),
-            "decider": decider,
+            "decider": self.decider,
             "segmentation": bootstrap(self.patients, _of_segmentation) | by_slice,
             "deciders": {name: self._of_decider(name) for name in self.deciders},
             "friedman": test and test | {"of": loss, "block": block},
@@ -121,9 +145,17 @@ class ScoredPatients:
 
 
 def _of_segmentation(columns: Columns) -> dict[str, float]:
+    truth, low, high = (columns[name] for name in ("reference_infarct_percent", "infarct_low", "infarct_high"))
     return {f"{name}_dice": mean(columns[f"{name}_dice"]) for name in REGIONS} | {
         "infarct_dice_abnormal": mean(columns["infarct_dice"][columns["reference_abnormal"] == 1]),
         "no_reflow_dice_present": mean(columns["no_reflow_dice"][columns["reference_no_reflow_percent"] > 0]),
         "mean_iou": mean(columns["mean_iou"]),
         **error_figures(columns, "infarct_percent"),
+        **{
+            figure: value
+            for rule in RULES
+            for figure, value in error_figures({rule: columns[rule], f"reference_{rule}": truth}, rule).items()
+        },
+        "interval_holds": mean(np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high))),
+        "interval_width": mean(high - low),
     }

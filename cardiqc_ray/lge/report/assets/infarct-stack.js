@@ -1,7 +1,7 @@
 "use strict";
 // What stack.js draws of a stack of late enhancement.
 
-function drawStack({ stack }) {
+function drawStack({ stack, segments }) {
   const shown = (name, digits) => {
     const [value, least] = [stack[name], 10 ** -digits];
     if (name !== "abnormal_probability" || (value >= least && value <= 1 - least)) return number(value, digits);
@@ -10,14 +10,30 @@ function drawStack({ stack }) {
   fill(
     "summary",
     identity(stack),
+    html("p", { id: "trust" }, html("span", { class: stack.trusted ? "badge" : "badge rejected" }, stack.trusted ? "✓ Trusted" : "✕ Not trusted"), stack.doubt && ` ${stack.doubt}.`),
     html(
       "dl",
       { class: "figures" },
       figure("Finding", stack.abnormal ? "abnormal" : "normal"),
-      DATA.measures.map(([name, title, unit, digits]) => figure(title, shown(name, digits), stack[name] !== null && unit)),
+      DATA.measures.map(([name, title, unit, digits]) => [
+        figure(title, shown(name, digits), stack[name] !== null && unit),
+        name === "infarct_percent" && stack.infarct_low !== null && figure("Its 90% interval", `${number(stack.infarct_low)}–${number(stack.infarct_high)}`),
+      ]),
     ),
     flagsOf(stack),
   );
+  drawSegments(segments);
+}
+
+function drawSegments(segments) {
+  const known = segments.filter((row) => row.infarct_percent !== null);
+  const charts = [["infarct_percent", "Infarct", "% of the segment"], ["transmurality", "Transmurality", "% of the wall's thickness"]].map(
+    ([name, title, unit]) => known.length > 0 && bullseye(segments, name, { title, unit, darkest: 100, digits: 0 }),
+  );
+  const why = !known.length
+    ? "There are no segments. They need a right ventricle, and three slices from the base towards the apex."
+    : known.length <= 2 && "Neither the header nor the anatomy tells anterior from inferior, so most segments aren't known.";
+  fill("bullseyes", charts, why && html("p", { class: "muted" }, why));
 }
 
 function drawChosen(view, current, choose) {

@@ -1,0 +1,75 @@
+"""The infarct in each of the 16 AHA segments."""
+
+import math
+
+import numpy as np
+
+from cardiqc_ray.core.types import Array, Grid, Row, Spacing
+from cardiqc_ray.io.nifti import placement
+from cardiqc_ray.lge.levels import Levels
+from cardiqc_ray.lge.preparation import grey_levels
+from cardiqc_ray.lge.roi import Roi
+from cardiqc_ray.lge.tissues import TissueMap
+from cardiqc_ray.methods.segments import NAMES, Landmarks, find_landmarks, segment_means, segment_numbers
+from cardiqc_ray.methods.stack_shape import base_comes_first
+from cardiqc_ray.methods.wall import Wall, along_rays, find_wall
+
+# Shares need no spacing, but the landmarks are sought in mm. Without one, the ventricle is taken to be of usual size.
+_USUAL_DIAMETER_MM, _USUAL_SLICE_MM = 65, 10
+# If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
+_NARROWS_TO = 0.8
+
+
+def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | None, grid: Grid) -> Row:
+    """`septum_degrees` and `anterior_side`, as in `Landmarks`. The row keeps them for a corrected mask."""
+    landmarks = None
+    if right_ventricle is not None:
+        images = grey_levels(image, None)
+        # Lung is told from belly by its darkness, and in a phase-sensitive image black is no lung.
+        above_muscle = Levels.of(images, tissues).scaled(images, np.arange(len(images)))[0].clip(0)
+        affine = placement(grid) if grid.nifti_header else None
+        to_patient = None if affine is None else affine[:3, 2::-1]
+        landmarks = find_landmarks(_wall(tissues, grid.spacing), right_ventricle, above_muscle, to_patient)
+    return {
+        "septum_degrees": landmarks and math.degrees(landmarks.septum),
+        "anterior_side": landmarks and landmarks.anterior,
+    }
+
+
+def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> list[Row]:
+    """Both measures are in percent, and None for a segment that can't be placed. `stack` has the `landmark_columns`.
+
+    `infarct_percent` is of the segment's myocardium. `transmurality` is the share of the way from endocardium to
+    epicardium that is infarct, averaged around the whole segment.
+    """
+    rows: list[Row] = [
+        {"segment": n, "name": name, "infarct_percent": None, "transmurality": None} for n, name in NAMES.items()
+    ]
+    if stack.get("septum_degrees") is None or not tissues.cavity.any():
+        return rows
+    wall = _wall(tissues, spacing)
+    areas = tissues.ventricle.sum((1, 2))[wall.slices]
+    if not len(areas) or areas[-1] > _NARROWS_TO * areas.max():
+        return rows
+    numbers = segment_numbers(wall, Landmarks(math.radians(stack["septum_degrees"]), stack["anterior_side"]))
+    (scar_mm, scar_area), (wall_mm, wall_area) = (_along(own, wall) for own in (tissues.infarct, tissues.myocardium))
+    depths = segment_means(np.where(wall.present, 100 * scar_mm / np.maximum(wall_mm, 1e-6), np.nan), numbers)
+    for row in rows:
+        own = (numbers == row["segment"]) & wall.present
+        if own.any():
+            share = float(100 * scar_area[own].sum() / wall_area[own].sum())
+            row |= {"infarct_percent": share, "transmurality": depths[row["segment"]]}
+    return rows
+
+
+def _wall(tissues: TissueMap, spacing: Spacing | None) -> Wall:
+    if spacing is None:
+        roi = Roi.around(tissues.ventricle, 1)
+        spacing = Spacing(_USUAL_SLICE_MM, _USUAL_DIAMETER_MM / roi.height, _USUAL_DIAMETER_MM / roi.width)
+    return find_wall(tissues.cavity, tissues.myocardium, spacing, base_comes_first([tissues]))
+
+
+def _along(region: Array, wall: Wall) -> Array:
+    """For each ray (slice, ray), its length in the region, and in proportion, the area that it sweeps there."""
+    sampled = (along_rays(region[k], centre, wall.spacing) for k, centre in zip(wall.slices, wall.centres, strict=True))
+    return np.stack([(mm[1] - mm[0]) * np.stack([inside.sum(1), inside @ mm]) for inside, mm in sampled], 1)

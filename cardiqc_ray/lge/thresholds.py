@@ -1,0 +1,59 @@
+"""The two standard ways to size an infarct by brightness, within given contours (Schulz-Menger et al. 2020).
+
+A reader would draw a region in remote muscle and one in the scar. Here the mask gives both, in each slice.
+No-reflow is dark, and counts as infarct under both rules, as readers add it by hand.
+"""
+
+import cv2
+import numpy as np
+
+from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.lge.tissues import TissueMap
+
+RULES = {"infarct_percent_fwhm": "Full width at half maximum", "infarct_percent_5sd": "5 SD above remote muscle"}
+_DEVIATIONS = 5
+# Remote muscle is the darkest stretch of so many of the twelfths around the wall.
+_SECTORS, _REMOTE_SECTORS, _FEWEST_PIXELS = 12, 3, 8
+# The scar's maximum is this percentile, so that one noisy pixel doesn't set it.
+_BRIGHTEST = 99
+
+
+def standard_sizes(image: Array | None, tissues: TissueMap) -> Row:
+    """Each rule's infarct as a share of the myocardium. None without an image, or without any remote muscle.
+
+    A slice that has no remote muscle is left out. The half maximum lies between remote muscle and the brightest scar,
+    since zero is arbitrary in a phase-sensitive image, and a slice in which the mask has no scar has none by that rule.
+    """
+    if image is None:
+        return dict.fromkeys(RULES)
+    wall = half = deviations = 0
+    for k, pixels in enumerate(image):
+        own = tissues[k]
+        if (remote := _remote(pixels, own)) is None:
+            continue
+        values, blocked = pixels[own.myocardium].astype(float), own.no_reflow[own.myocardium]
+        wall += len(values)
+        deviations += int(np.sum(blocked | (values > remote.mean() + _DEVIATIONS * remote.std())))
+        if own.infarct.any():
+            brightest = np.percentile(pixels[own.infarct], _BRIGHTEST)
+            half += int(np.sum(blocked | (values > (remote.mean() + brightest) / 2)))
+    return {name: 100 * count / wall if wall else None for name, count in zip(RULES, (half, deviations), strict=True)}
+
+
+def _remote(image: Array, tissues: TissueMap) -> Array | None:
+    """The grey levels of remote muscle. The wall's edges are left out, since they are partly blood or fat."""
+    healthy = tissues.region("healthy")
+    inner = healthy & (
+        cv2.erode(tissues.myocardium.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) > 0
+    )
+    if not healthy.any():
+        return None
+    centre = np.argwhere(tissues.ventricle).mean(0)
+    for region in (inner, healthy):  # A thin wall is all edge.
+        rows, columns = (np.argwhere(region) - centre).T
+        sectors, values = np.arctan2(rows, columns) / (2 * np.pi) * _SECTORS, image[region].astype(float)
+        stretches = [values[(sectors - first) % _SECTORS < _REMOTE_SECTORS] for first in range(_SECTORS)]
+        least = max(_FEWEST_PIXELS, max(map(len, stretches)) / 2)
+        if whole := [own for own in stretches if len(own) >= least]:
+            return min(whole, key=np.mean)
+    return None

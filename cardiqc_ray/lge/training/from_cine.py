@@ -1,0 +1,86 @@
+"""What late enhancement borrows from cine, of which far more is labelled.
+
+Labelled cines stand in for patients, with the slices beyond the base and the apex that data sets of late
+enhancement leave out. A cine network gives the first weights, and outlines the right ventricle, which those data sets
+don't label and the segments of the wall are counted from.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import safetensors.torch
+
+from cardiqc_ray.core.config import Recipe
+from cardiqc_ray.core.labels import BOTH_VENTRICLES, LabelMap
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.lge.levels import Levels
+from cardiqc_ray.lge.preparation import grey_levels
+from cardiqc_ray.lge.regions import heaviest
+from cardiqc_ray.lge.roi import Roi
+from cardiqc_ray.lge.tissues import Tissue, TissueMap
+from cardiqc_ray.lge.training.cases import LgeCase
+from cardiqc_ray.nets.runtime import Runtime
+from cardiqc_ray.nets.weights import load_segmenter
+
+# A crop of so many left ventricles across holds the right one too.
+_BOTH_VENTRICLES = 2.6
+
+
+@dataclass(frozen=True)
+class FromCine:
+    """One segmenter of a cine bundle that has both ventricles, the licence of its data, and any labelled cines."""
+
+    recipe: Recipe
+    weights: bytes
+    licence: str
+    cases: Sequence[LgeCase] = ()
+
+    def first_weights(self, levels: int) -> bytes:
+        """Its finest `levels`, under the names that they have in a network of so many."""
+        dropped = len(self.recipe.segmenter.networks[0].widths) - levels
+
+        def renamed(name: str) -> str:
+            return re.sub(r"^(decoder|narrow)\.(\d+)", lambda part: f"{part[1]}.{int(part[2]) - dropped}", name)
+
+        weights = safetensors.torch.load(self.weights)
+        return safetensors.torch.save({renamed(name): own for name, own in weights.items() if "head" not in name})
+
+    def with_right_ventricles(self, cases: Sequence[LgeCase]) -> list[LgeCase]:
+        """The network is shown each stack as a cine would look: dark around the heart, and with no scar."""
+        segmenter = load_segmenter(self.recipe, [[self.weights]], Runtime.choose(False), schema=BOTH_VENTRICLES)
+        labelled = []
+        for case in cases:
+            images, tissues = grey_levels(case.pixels, None), case.tissues
+            levels = Levels.of(images, tissues).scaled(images, np.arange(len(images)))[0]
+            levels = np.where(tissues.myocardium, levels.clip(max=0.1), levels).clip(-0.4, 1.2)
+            roi = Roi.around(tissues.ventricle, _BOTH_VENTRICLES)
+            crops = 255 * (roi.cut((levels + 0.4) / 1.6, self.recipe.crop.size).clip(0, 1)) ** 1.5
+            outputs = np.stack([own.mean for own in segmenter.segment([crops.astype(np.uint8)])[0]])
+            chances = roi.paste(BOTH_VENTRICLES.probability("right_ventricle", outputs, -1), images.shape[1:])
+            right = np.stack([heaviest(own > 0.5, own) for own in chances]) & ~tissues.ventricle
+            labelled.append(replace(case, right_ventricle=right))
+        return labelled
+
+
+def cine_case(name: str, frames: Array, labels: Sequence[LabelMap], aspect: float) -> LgeCase:
+    """The first frame, which is ED. Beyond its ends go the slices that the last frame has there: at ES, the atria."""
+    filled = np.flatnonzero(labels[0].ventricle.any((1, 2)))
+    ends = np.flatnonzero(labels[-1].ventricle.any((1, 2)))
+    places = [(-1, k) for k in range(ends[0])] + [(0, k) for k in range(filled[0], len(frames[0]))]
+    pixels, values = np.stack([frames[f][k] for f, k in places]), np.stack([labels[f].values[k] for f, k in places])
+    drawn = LabelMap(values)
+    tissues = np.select([drawn.cavity, drawn.myocardium], [Tissue.CAVITY, Tissue.HEALTHY]).astype(np.uint8)
+    return LgeCase(name, pixels, aspect, TissueMap(tissues), drawn.right_ventricle, is_cine=True)
+
+
+def with_late_contrast(levels: Array, air: Array, heart: Array, rng: np.random.Generator) -> Array:
+    """A cine's slices as levels, with the tissue around the `heart` brightened as the contrast agent does."""
+    signal = ((levels - air) / (1 - air) - 0.03).clip(0)
+    lifted = air + (1 - air) * rng.uniform(0.9, 1.5) * (signal / (signal + 0.04)) * signal ** rng.uniform(0.25, 0.8)
+    sigma = rng.uniform(0.5, 1.2)
+    inside = np.stack([cv2.GaussianBlur(own, (0, 0), sigma) for own in heart])
+    mixed = np.stack([cv2.GaussianBlur(own, (0, 0), 0.8 * sigma) for own in lifted + inside * (levels - lifted)])
+    return mixed + rng.uniform(0.02, 0.15) * rng.standard_normal(levels.shape, np.float32)
