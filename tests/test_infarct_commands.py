@@ -254,6 +254,8 @@ def test_a_stored_run_and_bundle_still_open_and_measure_the_same(tmp_path, ran):
         predict(copy / "input", copy / run, bundle=copy / "bundle", key_file=copy / "run/private/key")
         columns = ["stack_id", "abnormal", "abnormal_probability", "infarct_percent", "mass_g"]
         now, before = (table(one, "stacks")[columns] for one in (copy / run, original / "run"))
+        if run == "anew":  # A normal stack keeps no trace of infarct.
+            before["infarct_percent"] *= before.abnormal
         pd.testing.assert_frame_equal(now, before, rtol=0.03)
     assert records == {path: path.stat().st_mtime_ns for path in records}
 
