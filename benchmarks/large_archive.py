@@ -4,7 +4,6 @@ It repeats the DICOM exam under EXAM with new patients and UIDs. Headers stay wh
 """
 
 import sys
-from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +23,21 @@ def template(path: Path) -> bytes:
     return encode(image)
 
 
+def templates_of(exam: Path) -> list[bytes]:
+    return [template(path) for path in sorted(exam.rglob("*")) if path.is_file()]
+
+
+def write_files(templates: list[bytes], folder: Path, numbers: range) -> None:
+    for file in numbers:
+        patient, number = divmod(file, len(templates))
+        path = folder / f"{patient:06}/{number:04}"
+        if not number or file == numbers.start:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(templates[number].replace(_MARK.encode(), f"777{patient:06}777".encode()))
+
+
 def main() -> None:
-    exam, folder, files = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
-    templates = [template(path) for path in sorted(exam.rglob("*")) if path.is_file()]
-    copies = ((patient, *numbered) for patient in count() for numbered in enumerate(templates))
-    for patient, number, content in islice(copies, files):
-        path = folder / f"{patient:06}" / f"{number:04}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.replace(_MARK.encode(), f"777{patient:06}777".encode()))
+    write_files(templates_of(Path(sys.argv[1])), Path(sys.argv[2]), range(int(sys.argv[3])))
 
 
 if __name__ == "__main__":

@@ -13,14 +13,19 @@ import pytest
 
 from benchmarks.s3_server import ENVIRONMENT
 from cardiqc_ray.core.errors import StorageError
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.progress import SILENT
+from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.io import retries, s3
 from cardiqc_ray.io.locations import locate
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.store import UNREADABLE, Store
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
+from cardiqc_ray.run.execute import make_run
 from tests.strict_s3 import strict_s3
-from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures
+from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
+from tests.test_toy_pipeline import TOY, toy_job
 
 CINE = noise(4, 3, 64, 80)
 IMAGES = [image for k in range(3) for image in PhantomExam("4711").slice(CINE[:, k], k, Spacing(10, 1.5, 1.5), 7)]
@@ -39,6 +44,21 @@ def test_a_file_takes_one_request_in_the_scan_and_one_in_reading(server):
     np.testing.assert_array_equal(only_stack(server.root).pixels, CINE)
     asked = Counter(request for request in server.requests if "secret" in request[1])
     assert asked == {("GET", key): 2 for key in server.objects}
+
+
+@pytest.mark.parametrize(("room", "requests"), [(2**32, 1), (2**20, 2)])
+def test_a_small_run_fetches_each_file_once_and_keeps_no_copy(server, tmp_path, monkeypatch, room, requests):
+    def read_only(session, items, read, build, resources):
+        return [Result(Record(item[0], Status.SKIPPED, read(item)[1].digest)) for item in items]
+
+    monkeypatch.setattr("cardiqc_ray.run.copies._MOST_BYTES", room)
+    monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
+    monkeypatch.setattr("cardiqc_ray.run.stacks.through_models", read_only)
+    make_run(TOY, toy_job(server.root), tmp_path / "run", None, None, None, False, SILENT)
+    asked = Counter(request for request in server.requests if "secret" in request[1])
+    assert asked == {("GET", key): requests for key in server.objects}
+    assert list(table(tmp_path / "run", "stacks")["reason"]) == [only_stack(server.root).digest]
+    assert not (tmp_path / "run/private/fetched").exists()
 
 
 def test_the_listing_gives_the_time_that_pyarrow_did(server):

@@ -10,14 +10,17 @@ Work is tried again for four reasons, and no others:
 - Ray itself fails while nodes come and go, so a job gives up only after three passes in a row that finished nothing.
 """
 
+import os
 import pickle
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from queue import SimpleQueue
 from typing import Any
 
 from cardiqc_ray.cluster.isolation import Isolated, Stage, ready_made
@@ -38,6 +41,8 @@ _SECONDS_FOR_A_NODE = 600
 _SECONDS_BETWEEN_LOOKS = 2
 # A new pass loads the models again, so nodes that join are taken on only this often.
 _SECONDS_BEFORE_GROWING = 60
+# One driver takes in no more headers than this many processes read. Starting one costs about as much as a few tasks.
+_MOST_SCANNERS, _ITEMS_WORTH_A_PROCESS = 8, 3
 
 
 def through_models(
@@ -75,12 +80,33 @@ def across_cpus(session: Session, items: Sequence[Any], stage: Stage, resources:
     return _Job(session, items, plan, resources).outcomes()
 
 
-def on_this_machine(items: Sequence[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
-    """As `across_cpus`, for work that is over sooner than Ray starts."""
-    with closing(Isolated(partial(ready_made, stage), resources)) as isolated:
-        for item in items:
+def on_this_machine(items: Iterable[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
+    """As `across_cpus`, but without Ray and in order. Only a few items are taken ahead of their outcomes."""
+    rest, cores = iter(items), min(_MOST_SCANNERS, os.cpu_count() or 1)
+    first = list(islice(rest, cores * _ITEMS_WORTH_A_PROCESS))
+    count, idle = max(1, len(first) // _ITEMS_WORTH_A_PROCESS), SimpleQueue[Isolated]()
+
+    def outcome(item: Any) -> Any:
+        isolated = idle.get()
+        try:
             answer = isolated(pickle.dumps(item))
-            yield replace(answer, item=item) if isinstance(answer, Failure) else pickle.loads(answer)
+        finally:
+            idle.put(isolated)
+        return replace(answer, item=item) if isinstance(answer, Failure) else pickle.loads(answer)
+
+    with ExitStack() as held:
+        processes = [held.enter_context(closing(Isolated(partial(ready_made, stage), resources))) for _ in range(count)]
+        threads, waiting = ThreadPoolExecutor(count), deque[Future[Any]]()
+        held.callback(threads.shutdown, cancel_futures=True)
+        for isolated in processes:
+            held.callback(isolated.abort)
+            idle.put(isolated)
+        for item in chain(first, rest):
+            waiting.append(threads.submit(outcome, item))
+            if len(waiting) > 2 * count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 class _Job:

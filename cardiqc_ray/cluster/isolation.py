@@ -1,6 +1,7 @@
 """A stage in a process of its own, so that an input which crashes it, hangs it or fills the memory fails alone."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -46,6 +47,7 @@ class Isolated:
         self._build, self._seconds = pickle.dumps(build), limits.seconds_per_stack
         self._gb = limits.gb_per_stack
         self._process: subprocess.Popen[bytes] | None = None
+        self._aborted = False
 
     def __call__(self, item: bytes) -> bytes | Failure:
         for _ in range(_TRIES):
@@ -86,6 +88,10 @@ class Isolated:
         assert isinstance(answer, Failure)
         raise CardiqcError(f"A worker couldn't start: loading {answer.reason}.")
 
+    def abort(self) -> None:
+        """For another thread: the call in progress, and any later one, ends its process and raises."""
+        self._aborted = True
+
     def close(self) -> None:
         if self._process:
             with self._process as process:
@@ -111,11 +117,13 @@ class Isolated:
             raise answer
         return answer
 
-    def _wait(self, seconds: float) -> Failure | None:
+    def _wait(self, seconds: float) -> Failure | CardiqcError | None:
         assert self._process
         deadline, process = time.monotonic() + seconds, psutil.Process(self._process.pid)
         gb = self._gb or psutil.virtual_memory().total / 2e9
         while not self._line.poll(_SECONDS_BETWEEN_LOOKS):
+            if self._aborted:
+                return CardiqcError("The job was stopped.")
             if process.memory_info().rss > gb * 1e9:
                 return Failure.of_worker(f"needed more than {gb:.3g} GB of memory (resources.gb_per_stack)")
             if time.monotonic() > deadline:
@@ -133,7 +141,10 @@ def serve(descriptor: int, seconds: float) -> None:
             requests = [line.recv_bytes() for _ in range(line.recv())]
             try:
                 if stage is None:
+                    gc.disable()  # Imports make a million objects that last, and it would search them again and again.
                     stage = pickle.loads(requests[0])()
+                    gc.freeze()
+                    gc.enable()
                     answers = [pickle.dumps(hasattr(stage, "together"))]
                 else:
                     # This timer needs no interpreter, so it ends even a hung library whose holder has been killed.

@@ -64,6 +64,10 @@ class Session(ExitStack):
         self._needs: dict[str, Callable[[], bool]] = {}
         self._checked: set[str] = set()
 
+    @property
+    def may_skip_ray(self) -> bool:
+        return self._address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
     def require(self, name: str, is_visible: Callable[[], bool]) -> None:
         """Note a place that the workers must see, for `check_workers`."""
         self._needs[name] = is_visible

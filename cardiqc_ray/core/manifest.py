@@ -112,6 +112,8 @@ class StackRef:
     cine: Source | None = None
     # For each source of a DICOM stack, what the scan saw of its pixels, if they can be read without the header.
     stored: tuple[StoredPixels | None, ...] = ()
+    # A summary has this, which stands for its sources and their stamps, and nothing of single files or frames.
+    signature: str = ""
 
     @property
     def exam_name(self) -> str:
@@ -148,3 +150,11 @@ class Manifest:
     left_out: dict[Source, Failure] = field(default_factory=dict)
     stamps: dict[Source, str] = field(default_factory=dict)
     exams: list[ExamRef] = field(default_factory=list)
+
+    def whole(self, ref: StackRef) -> StackRef:
+        """One of `stacks` with its files. The manifest of a running job holds only summaries, to save memory."""
+        return ref
+
+    def in_full(self) -> "Manifest":
+        """With all its files in memory."""
+        return self

@@ -10,20 +10,20 @@ from tempfile import NamedTemporaryFile
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.s3 import S3Path
 
-_DRAFT = ".cardiqc-draft"
+DRAFT = ".cardiqc-draft"
 
 
 @contextmanager
 def replacing(path: Location) -> Iterator[Path]:
     """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name."""
     if isinstance(path, S3Path):
-        with NamedTemporaryFile(suffix=_DRAFT) as file:
+        with NamedTemporaryFile(suffix=DRAFT) as file:
             yield Path(file.name)
             with Path(file.name).open("rb") as whole:
                 path.write_from(whole)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}{_DRAFT}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}{DRAFT}")
     try:
         yield draft
         with draft.open("rb") as written:
@@ -35,7 +35,7 @@ def replacing(path: Location) -> Iterator[Path]:
 
 def remove_drafts(folder: Path) -> None:
     """Those that a killed command left."""
-    for draft in folder.rglob(f".*{_DRAFT}"):
+    for draft in folder.rglob(f".*{DRAFT}"):
         draft.unlink()
 
 
@@ -48,4 +48,8 @@ def write_bytes(path: Location, content: bytes) -> None:
 
 
 def write_json(path: Location, content: object) -> None:
-    write_bytes(path, (json.dumps(content, indent=1, allow_nan=False) + "\n").encode())
+    write_bytes(path, json_bytes(content))
+
+
+def json_bytes(content: object) -> bytes:
+    return (json.dumps(content, indent=1, allow_nan=False) + "\n").encode()

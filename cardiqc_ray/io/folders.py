@@ -10,6 +10,7 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.io.atomic import remove_drafts
 from cardiqc_ray.io.lease import is_leased, lease
 from cardiqc_ray.io.locations import Location, names_in
+from cardiqc_ray.io.permits import revoke_permits
 from cardiqc_ray.io.s3 import S3Path
 
 _LEASES = ".cardiqc-leases"
@@ -41,6 +42,7 @@ def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[
     with lease(mark.parent / _LEASES) if isinstance(mark, S3Path) else _lock(mark) as held:
         if not held:
             raise UsageError(f"Another cardiqc command is writing to {folder}. Wait for it to end, or stop it.")
+        revoke_permits(folder)
         if isinstance(folder, Path):
             remove_drafts(folder)
         yield

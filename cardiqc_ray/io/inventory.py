@@ -1,7 +1,8 @@
 """From what each file is to the stacks that they make."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import cast
@@ -33,39 +34,64 @@ def take_inventory(
     survey: Callable[[Sequence[Source]], Iterable[Findings]],
     select: SelectStacks = cine_stacks,
 ) -> Manifest:
-    """`survey` examines sources, in whatever order and on whatever machines it likes."""
-    manifest = Manifest()
+    """All in memory. `survey` examines sources, in whatever order and on whatever machines it likes."""
+    stamps, unlisted = dict[Source, str](), dict[Source, Failure]()
     for source, stamp in Store(root).files(leave_out):
         if isinstance(stamp, Failure):
-            manifest.left_out[source] = stamp
+            unlisted[source] = stamp
         else:
-            manifest.stamps[source] = stamp
-    findings = _gather(survey(list(manifest.stamps)))
-    members: dict[Source, str] = {}
-    for source, finding in findings.items():
-        if isinstance(finding, Archive):
-            members |= finding.members
-            manifest.left_out[source] = Failure(Status.SKIPPED, "a zip or tar file with no short-axis stack in it")
-    manifest.stamps |= members
-    findings |= _gather(survey(list(members)))
+            stamps[source] = stamp
+    findings = _gather(survey(list(stamps)))
+    members = {k: stamp for one in findings.values() if isinstance(one, Archive) for k, stamp in one.members.items()}
+    findings = dict(sorted((findings | _gather(survey(list(members)))).items()))
+    images = [image for found in findings.values() if isinstance(found, list) for image in found]
+    others = {source: finding for source, finding in findings.items() if bears_on_folder(source, finding)}
+    manifest = assemble_folders(root, others, {folder_of(image.source) for image in images}, select)
+    assemble_dicom(images, manifest, select)
+    own = {source: fate for source, finding in findings.items() if (fate := own_fate(finding))}
+    used = {source for ref in manifest.stacks for source in ref.sources}
+    left_out = {source: fate for source, fate in (unlisted | own | manifest.left_out).items() if source not in used}
+    return replace(manifest, left_out=left_out, stamps=stamps | members)
 
-    folders = defaultdict[PurePosixPath, Findings](dict)
+
+def own_fate(finding: Finding) -> Failure | None:
+    """Why such a file is left out, unless a stack uses it."""
+    if isinstance(finding, Archive):
+        return Failure(Status.SKIPPED, "a zip or tar file with no short-axis stack in it")
+    if isinstance(finding, Sidecar):
+        return Failure(Status.SKIPPED, SIDECAR)
+    return finding if isinstance(finding, Failure) else None
+
+
+def bears_on_folder(source: Source, finding: Finding) -> bool:
+    """Whether `assemble_folders` needs it."""
+    if isinstance(finding, Failure):
+        return finding.status == Status.FAILED and (is_nifti(source) or is_picture(source) or is_info(source))
+    return not isinstance(finding, list | Archive)
+
+
+def folder_of(source: Source) -> PurePosixPath:
+    return _folder(source.name[: source.name.rfind("/") + 1])
+
+
+_folder = functools.lru_cache(1024)(PurePosixPath)
+
+
+def assemble_folders(
+    root: Location, findings: Findings, with_dicom: Container[PurePosixPath], select: SelectStacks
+) -> Manifest:
+    """The stacks of all formats but DICOM. `with_dicom` are the folders that hold DICOM images too."""
+    manifest, folders = Manifest(), defaultdict[PurePosixPath, Findings](dict)
     for source in sorted(findings):
-        folders[PurePosixPath(source.name).parent][source] = finding = findings[source]
-        if isinstance(finding, Failure):
-            manifest.left_out[source] = finding
-        elif isinstance(finding, Sidecar):
-            manifest.left_out[source] = Failure(Status.SKIPPED, SIDECAR)
+        folders[folder_of(source)][source] = finding = findings[source]
+        if fate := own_fate(finding):
+            manifest.left_out[source] = fate
     whole_files = list[StackRef]()
     for folder, found in folders.items():
         named = folder if folder.name else PurePosixPath((root if root.is_dir() else root.parent).resolve().name)
-        whole_files += _nifti_stacks(named, found, manifest, select) + _picture_stacks(named, found, manifest)
+        whole_files += _nifti_stacks(named, found, manifest, select)
+        whole_files += _picture_stacks(named, found, folder in with_dicom, manifest)
     manifest.stacks += pair_phases(whole_files, _headers(findings))
-    images = [image for found in findings.values() if isinstance(found, list) for image in found]
-    assemble_dicom(images, manifest, select)
-    for ref in manifest.stacks:
-        for source in ref.sources:
-            manifest.left_out.pop(source, None)
     return manifest
 
 
@@ -137,7 +163,7 @@ def _acdc_patient(folder: PurePosixPath, source: Source, images: list[Source], f
     )
 
 
-def _picture_stacks(folder: PurePosixPath, found: Findings, manifest: Manifest) -> list[StackRef]:
+def _picture_stacks(folder: PurePosixPath, found: Findings, with_dicom: bool, manifest: Manifest) -> list[StackRef]:
     """A folder's pictures of one file type are a stack, and so is a TIFF of several pages."""
     stacks, kinds = [], defaultdict[str, list[Source]](list)
     for source, finding in found.items():
@@ -147,7 +173,7 @@ def _picture_stacks(folder: PurePosixPath, found: Findings, manifest: Manifest) 
             stacks.append(StackRef("pictures", source.name, source.name, (source,), (source.name,), facts=facts))
         elif is_picture(source) and (isinstance(finding, Picture) or _failure(finding)):
             kinds[path.suffix.lower().replace("jpeg", "jpg").replace("tiff", "tif")].append(source)
-    beside_scans = any(isinstance(finding, list | NiftiHeader) for finding in found.values())
+    beside_scans = with_dicom or any(isinstance(finding, NiftiHeader) for finding in found.values())
     most = max(map(len, kinds.values()), default=0)
     # Folders named ED and ES hold the two phases of one person.
     subject = str(folder.parent if folder.name.upper() in ("ED", "ES") else folder)

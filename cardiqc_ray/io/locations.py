@@ -19,6 +19,11 @@ def locate(where: Location | str) -> Location:
     return S3Path.parse(f"s3://{url[2]}")
 
 
+def address_of(place: Location) -> str:
+    """What `locate` takes, from any working folder."""
+    return str(place.resolve()) if isinstance(place, Path) else place.url
+
+
 def is_inside(inner: Location, outer: Location) -> bool:
     """Or the very same place."""
     return PurePosixPath(str(inner.resolve())).is_relative_to(str(outer.resolve()))

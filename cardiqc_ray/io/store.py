@@ -3,6 +3,7 @@
 import errno
 import functools
 import gzip
+import hashlib
 import lzma
 import os
 import shutil
@@ -63,9 +64,10 @@ def _is_prefix(root: S3Path) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """`root` is a folder or one file."""
+    """`root` is a folder or one file. `copies` is a folder that may hold objects which were fetched before."""
 
     root: Location
+    copies: Path | None = None
     _fetched: dict[str, Future[tuple[bytes, int]]] = field(default_factory=dict, init=False, compare=False)
     _modified: dict[str, int] = field(default_factory=dict, init=False, compare=False)
 
@@ -120,13 +122,29 @@ class Store:
         return False
 
     @contextmanager
-    def fetching(self, sources: Iterable[Source], count: int) -> Iterator[None]:
-        """On S3, asks for the first `count` bytes of many files at once, so that opening each needs no request."""
+    def fetching(self, sources: Iterable[Source], count: int, keep: bool = False) -> Iterator[None]:
+        """On S3, asks for the first `count` bytes of many files at once, so that opening each needs no request.
+
+        With `keep`, those that came whole join the `copies`.
+        """
+
+        def fetch(path: S3Path) -> tuple[bytes, int]:
+            copy = self.copies and self.copies / hashlib.sha256(path.key.encode()).hexdigest()
+            if copy and not keep:
+                with suppress(OSError):
+                    return (content := copy.read_bytes()), len(content)
+            content, size = path.read_part(count)
+            if copy and keep and len(content) == size:
+                with suppress(OSError):  # This node lacks the folder, or its disk is full.
+                    (draft := copy.with_suffix(f".{os.getpid()}")).write_bytes(content)
+                    draft.replace(copy)
+            return content, size
+
         pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
         try:
             if isinstance(base := self._base, S3Path):
                 paths = (source.path for source in sources if not source.member)
-                self._fetched.update({path: pool.submit((base / path).read_part, count) for path in paths})
+                self._fetched.update({path: pool.submit(fetch, base / path) for path in paths})
             yield
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cardiqc_ray.io.s3 import HEAD_BYTES
 from cardiqc_ray.io.sidecars import Sidecar, read_sidecar
 from cardiqc_ray.io.store import TAR_SUFFIXES, Store
 
+UNEXPECTED = "unexpected"
 _OURS = (".dcm", ".dcm.gz", ".ima", ".zip", *TAR_SUFFIXES)
 
 
@@ -50,10 +51,11 @@ def is_info(source: Source) -> bool:
 @dataclass(frozen=True)
 class Survey:
     root: Location
+    copies: Path | None = None
 
     def __call__(self, sources: Sequence[Source]) -> dict[Source, Finding]:
-        store = Store(self.root)
-        with store.fetching(sources, HEAD_BYTES):
+        store = Store(self.root, self.copies)
+        with store.fetching(sources, HEAD_BYTES, keep=True):
             return {source: _finding(store, source) for source in sources}
 
 
@@ -65,7 +67,7 @@ def _finding(store: Store, source: Source) -> Finding:
     except StorageError:
         raise
     except Exception as error:  # One odd file among a million mustn't end the scan.
-        return Failure(Status.FAILED, f"unexpected {type(error).__name__} in reading the header")
+        return Failure(Status.FAILED, f"{UNEXPECTED} {type(error).__name__} in reading the header")
 
 
 def _examine(store: Store, source: Source) -> Finding:

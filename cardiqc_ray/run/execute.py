@@ -1,10 +1,9 @@
 """A run from its scan to its report, whichever pipeline its stacks go through."""
 
-import hashlib
 import os
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,27 +11,30 @@ from typing import Any
 
 from cardiqc_ray import __version__
 from cardiqc_ray.cluster.session import Session
-from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
+from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.patients import read_patients, rows_of_exams
-from cardiqc_ray.io.store import UNREADABLE, Store
+from cardiqc_ray.io.store import UNREADABLE
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
+from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.edited import edited_notes
 from cardiqc_ray.run.exams import exams_of
 from cardiqc_ray.run.folder import RunFolder, description_of, open_run
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.reassembly import ASSEMBLY
-from cardiqc_ray.run.scan import check_folders, freeze_manifests
+from cardiqc_ray.run.scan import check_folders, freeze_manifests, listed
 from cardiqc_ray.run.stacks import process_stacks
 from cardiqc_ray.run.tables import Counts, conclude
 from cardiqc_ray.run.tally import in_stage
 
+_STOPPED_AT = "errors/stopped-at.txt"
 _LIBRARIES = ("ray", "torch", "opencv-python", "scikit-learn", "numpy", "nibabel", "pydicom")
 
 
@@ -61,8 +63,13 @@ def scan_run(
     """The files and stacks alone, with no model. Stacks that have results keep them."""
     started, table = time.monotonic(), read_patients(groups) if groups else None
     check_folders(source, out)
-    with open_run(out, key_file, pipeline) as run, Session(address) as session:
-        (manifest,) = freeze_manifests(source, [(run, pipeline.select)], session, progress)
+    with (
+        open_run(out, key_file, pipeline) as run,
+        Session(address) as session,
+        _naming_the_file(run),
+        listed(source, run) as catalog,
+    ):
+        (manifest,) = freeze_manifests(source, catalog, [(run, pipeline.select)], session, progress)
         counts, notes = conclude(run, pipeline.tables, manifest, table or run.remembered_patients())
         pipeline.report(out)
     return RunSummary(out, counts, time.monotonic() - started, notes)
@@ -92,8 +99,11 @@ def make_run(
             _describe(run.folder, run.pipeline, run.job)
             copy_bundle(run.job.bundle, run.folder.private / KEPT_BUNDLE)
         table = table or main.remembered_patients()
+        held.enter_context(_naming_the_file(main))
+        catalog = held.enter_context(listed(source, main))
+        copies = held.enter_context(folder_for_copies(source, main.private, catalog.count_unexamined()))
         # All that shapes the tables. While it stays the same, a finished run needs no second scan.
-        inputs: list[object] = [__version__, ASSEMBLY, _listing(source, out), table, *(run.settings() for run in runs)]
+        inputs: list[object] = [__version__, ASSEMBLY, catalog.listing, table, *(run.settings() for run in runs)]
         summaries = [summary for run in runs if (summary := run.finished(inputs))]
         if len(summaries) == len(runs) and not retry_failed:
             progress.say("Nothing under INPUT has changed since this run was finished.")
@@ -101,13 +111,17 @@ def make_run(
                 run.pipeline.report(run.folder.path)
         else:
             selections = [(run.folder, run.pipeline.select) for run in runs]
-            work = list(zip(runs, freeze_manifests(source, selections, session, progress, job.resources), strict=True))
+            scans = freeze_manifests(
+                source, catalog, selections, session, progress, job.resources, retry_failed, copies
+            )
+            work = list(zip(runs, scans, strict=True))
             # An ambiguous table is refused now, and not after hours of work.
             for _, manifest in work:
                 rows_of_exams(exams_of(manifest, manifest.stacks), table)
             try:
                 for run, manifest in work:
-                    process_stacks(run.pipeline, run.job, run.folder, manifest, session, retry_failed, progress)
+                    its_job = replace(run.job, copies=copies)
+                    process_stacks(run.pipeline, its_job, run.folder, manifest, session, retry_failed, progress)
             finally:
                 # The parts come first, since the run's own tables and pages show theirs.
                 ended = [conclude(run.folder, run.pipeline.tables, manifest, table) for run, manifest in work[::-1]]
@@ -147,16 +161,21 @@ class _Run:
         if (note := description_of(run.path)["bundle"]["note"]) and counts.stacks[Status.OK]:
             notes.append(note)
         # A file that couldn't be read may be readable next time, with nothing else about it changed.
-        if not any(reason.startswith(UNREADABLE) for reason in counts.reasons.get(Status.FAILED, ())):
+        if not any(UNREADABLE in reason for reason in counts.reasons.get(Status.FAILED, ())):
             run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
         return RunSummary(run.path, counts, 0, notes)
 
 
-def _listing(source: Location, out: Location) -> str:
-    digest = hashlib.sha256(os.fsencode(str(source.resolve())))
-    for entry in Store(source.absolute()).files(out):
-        digest.update(ascii(entry).encode())
-    return digest.hexdigest()
+@contextmanager
+def _naming_the_file(run: RunFolder) -> Iterator[None]:
+    """One bad sector stops every attempt, so the user must be able to find its file."""
+    try:
+        yield
+    except StorageError as error:
+        if not error.source:
+            raise
+        write_bytes(run.private / _STOPPED_AT, os.fsencode(error.source.name))
+        raise StorageError(f"{error} If only one file is at fault, private/{_STOPPED_AT} names it.") from None
 
 
 def _describe(run: RunFolder, pipeline: Pipeline, job: Job[Any, Any]) -> None:

@@ -6,12 +6,11 @@ import hmac
 import json
 import os
 import secrets
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
-from functools import cached_property
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,10 @@ from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Phase, Row
-from cardiqc_ray.io.atomic import write_bytes, write_json
+from cardiqc_ray.io.atomic import json_bytes, write_bytes, write_json
 from cardiqc_ray.io.folders import claim, private_folder
-from cardiqc_ray.io.locations import Location, locate, names_in
+from cardiqc_ray.io.locations import Location, address_of, locate, names_in
+from cardiqc_ray.io.permits import Permit
 
 FORMAT_VERSION = 1
 # What stands for the phase in the name of a whole cine's mask.
@@ -61,10 +61,29 @@ def set_aside(run: Location, name: str, content: bytes) -> None:
 
 def read_record(run: Location, stack_id: str) -> Record | None:
     try:
-        stored = json.loads((run / "records" / f"{stack_id}.json").read_bytes())
+        stored = json.loads((run / _record_name(stack_id)).read_bytes())
         return Record(**stored | {"status": Status(stored["status"])})
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
+
+
+def _record_name(stack_id: str) -> str:
+    return f"records/{stack_id}.json"
+
+
+def possible_files(stack_id: str) -> frozenset[str]:
+    phases = (name for phase in (*map(str, Phase), ALL_FRAMES) for name in (phase, right_ventricle_of(phase)))
+    masks = (mask_name(stack_id, name) for name in phases)
+    return frozenset([*masks, sheet_name(stack_id), outlines_name(stack_id), _record_name(stack_id)])
+
+
+def _files_to_write(result: Result) -> dict[str, bytes]:
+    stack_id, preview = result.record.stack_id, result.preview
+    files = {mask_name(stack_id, name): content for name, content in result.masks.items()}
+    if preview:
+        files[sheet_name(stack_id)] = preview.sheet
+        files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode()
+    return {name: content for name, content in files.items() if content}
 
 
 def _files_of(record: Record) -> set[str]:
@@ -79,6 +98,10 @@ class RunFolder:
         self.path, self._key, self.private = path, key, private or path / "private"
         # A store's latency, not its bandwidth, limits how fast small files come and go.
         self.requests_at_once = 1 if isinstance(path, Path) else 16
+
+    def absolute(self) -> "RunFolder":
+        """For a process with another working folder."""
+        return RunFolder(self.path.absolute(), self._key, self.private.absolute())
 
     def pseudonym(self, kind: str, text: str) -> str:
         """Keyed, so that nobody can test a guess of a name or an ID against it.
@@ -99,63 +122,74 @@ class RunFolder:
         return self.pseudonym("i", digest)
 
     def signature(self, ref: StackRef, manifest: Manifest) -> str:
+        if ref.signature:
+            return ref.signature
         stamps = repr([(tuple(source), manifest.stamps[source]) for source in ref.sources])
         return self.pseudonym("v", f"{stamps} revised" if ref.revised else stamps)
 
-    def commit(self, result: Result, signature: str) -> None:
-        """The record goes first and comes back last, so one that exists always describes the masks beside it."""
-        stack_id = result.record.stack_id
-        preview = result.preview
-        names = (name for phase in (*map(str, Phase), ALL_FRAMES) for name in (phase, right_ventricle_of(phase)))
-        files = {mask_name(stack_id, name): result.masks.get(name) for name in names}
-        for name in self._edited_by_hand(stack_id, files):
-            del files[name]
-        self._record_path(stack_id).unlink(missing_ok=True)
-        files[sheet_name(stack_id)] = preview.sheet if preview else None
-        files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode() if preview else None
-        for name, content in files.items():
-            if content:
-                write_bytes(self.path / name, content)
-            else:
-                (self.path / name).unlink(missing_ok=True)
+    def commit(
+        self, result: Result, signature: str, earlier: Collection[str] | None = None, permit: Permit | None = None
+    ) -> None:
+        """The record goes first and comes back last, so one that exists always describes the masks beside it.
+
+        `earlier` are the stack's files from before this job, if known. A worker writes under the job's `permit`.
+        """
+        stack_id, record_name = result.record.stack_id, _record_name(result.record.stack_id)
+        write, remove = (permit.write, permit.remove) if permit else (write_bytes, methodcaller("unlink", True))
+        earlier = possible_files(stack_id) if earlier is None else earlier
+        if permit:
+            permit.check()
+        files, record = _files_to_write(result), json_bytes(asdict(self._as_stored(result, signature)))
+        stored = self._read(record_name)
+        # A worker that dies after its last write is taken to have done nothing, and its stack comes again.
+        if stored is not None and record_name not in earlier:
+            return
+        stale = set(earlier) - {record_name}
+        for name in self._edited_by_hand(stack_id, files, [name for name in stale if name.startswith("masks/")]):
+            files.pop(name, None)
+            stale.remove(name)
+        if stored is not None:
+            remove(self.path / record_name)
+        with ThreadPoolExecutor(self.requests_at_once) as pool:
+            changes = [pool.submit(write, self.path / name, content) for name, content in files.items()]
+            for change in changes + [pool.submit(remove, self.path / name) for name in stale - files.keys()]:
+                change.result()
         if result.trace:
             write_bytes(self.private / "errors" / f"{stack_id}.txt", result.trace.encode(errors="replace"))
+        if permit:
+            permit.check()
+        write(self.path / record_name, record)
+
+    def _as_stored(self, result: Result, signature: str) -> Record:
         digest = result.record.digest and self.image_id(result.record.digest)
         hashes = {name: file_hash(content) for name, content in result.masks.items()}
         copies = {name: base64.b64encode(own).decode() for name, own in result.masks.items() if ALL_FRAMES not in name}
-        record = replace(result.record, signature=signature, digest=digest, mask_hashes=hashes, masks=copies)
-        write_json(self._record_path(stack_id), asdict(record))
+        return replace(result.record, signature=signature, digest=digest, mask_hashes=hashes, masks=copies)
 
-    @cached_property
-    def _masks_before(self) -> set[str]:
-        return {f"masks/{name}" for name in names_in(self.path / "masks")}
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
 
-    def _edited_by_hand(self, stack_id: str, new: dict[str, bytes | None]) -> list[str]:
+    def _edited_by_hand(self, stack_id: str, new: dict[str, bytes], present: list[str]) -> list[str]:
         """Those of a stack's masks that must stay as they are. One that no record can vouch for is set aside."""
-        present, edited = sorted(new.keys() & self._masks_before), []
-        record = read_record(self.path, stack_id) if present else None
+        record, edited = read_record(self.path, stack_id) if present else None, []
         known = {mask_name(stack_id, name): own for name, own in record.mask_hashes.items()} if record else {}
-        for name in present:
-            with suppress(FileNotFoundError):
-                content = (self.path / name).read_bytes()
-                if content != new[name] and name not in known:
-                    set_aside(self.path, name.removeprefix("masks/"), content)
-                elif content != new[name] and file_hash(content) != known[name]:
-                    edited.append(name)
+        for name in sorted(present):
+            if (content := self._read(name)) is None or content == new.get(name):
+                continue
+            if name not in known:
+                set_aside(self.path, name.removeprefix("masks/"), content)
+            elif file_hash(content) != known[name]:
+                edited.append(name)
         return edited
 
-    def commit_all(self, signed: Iterable[tuple[Result, str]]) -> Iterator[Record]:
-        """Each record once it is stored. Writing starts at once, and goes on while the next result is awaited."""
-        writing = deque[tuple[Future[None], Record]]()
-        with ThreadPoolExecutor(self.requests_at_once) as pool:
-            for result, signature in signed:
-                writing.append((pool.submit(self.commit, result, signature), result.record))
-                while writing and (len(writing) >= self.requests_at_once or writing[0][0].done()):
-                    writing[0][0].result()
-                    yield writing.popleft()[1]
-            for write, record in writing:
-                write.result()
-                yield record
+    def stack_files(self) -> set[str]:
+        """Every record, mask and preview that is there."""
+        return {
+            f"{folder}/{name}" for folder in ("records", "masks", "previews") for name in names_in(self.path / folder)
+        }
 
     def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
         """The outcome for the stack as it now is, or None where it is still to be curated."""
@@ -167,11 +201,10 @@ class RunFolder:
 
     def records(self, manifest: Manifest) -> Iterator[tuple[StackRef, Record]]:
         """Every stack by its ID, with its outcome. One that has none yet, or whose masks have gone, is pending."""
-        stored = self.recorded_ids()
-        files = {f"{folder}/{name}" for folder in ("masks", "previews") for name in names_in(self.path / folder)}
+        files = self.stack_files()
 
         def read(ref: StackRef) -> tuple[StackRef, Record]:
-            record = self.record(ref, manifest) if ref.refusal or self.stack_id(ref) in stored else None
+            record = self.record(ref, manifest) if ref.refusal or _record_name(self.stack_id(ref)) in files else None
             if record and files >= _files_of(record):
                 return ref, record
             return ref, Record(self.stack_id(ref), Status.PENDING, None)
@@ -196,7 +229,7 @@ class RunFolder:
         Stacks that were `reassembled` are still there, though their IDs may not be.
         """
         noted = self.private / "input"
-        here = os.fsencode(source.resolve() if isinstance(source, Path) else source.url)
+        here = os.fsencode(address_of(source))
         if earlier := self.recorded_ids():
             known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
             same_place = noted.exists() and noted.read_bytes() == here
@@ -239,9 +272,6 @@ class RunFolder:
                 raise UsageError(f"{part.path} is a run of its own. Move it away.")
             part.describe(key_check=check, kind=pipeline.name, command=pipeline.command, part=True)
             yield part
-
-    def _record_path(self, stack_id: str) -> Location:
-        return self.path / "records" / f"{stack_id}.json"
 
 
 def description_of(run: Location) -> dict[str, Any]:

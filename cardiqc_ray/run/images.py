@@ -85,7 +85,7 @@ class SourceImages:
         try:
             if not ref or ref.refusal:
                 raise BadInput("it is no longer under INPUT")
-            stack, _ = read_stack(store, ref)
+            stack, _ = read_stack(store, self._manifest.whole(ref) if self._manifest else ref)
             if self.run.image_id(stack.digest) != image_id:
                 raise BadInput("its pixels have changed")
             return usable_pixels(with_spacing(stack, self.spacing))

@@ -1,6 +1,7 @@
 """What one run of a pipeline works on, and with."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from cardiqc_ray.core.config import Choices, Resources
@@ -21,3 +22,5 @@ class Job(Generic[AnyBundle, AnyChoices]):
     choices: AnyChoices
     resources: Resources
     remembered: Row = field(default_factory=dict)
+    # As in `Store`.
+    copies: Path | None = None

@@ -3,38 +3,39 @@
 import gzip
 import json
 import zlib
-from dataclasses import fields, is_dataclass
-from typing import Any
-
-from pydantic import ConfigDict, TypeAdapter
+from itertools import islice
 
 from cardiqc_ray import __version__
-from cardiqc_ray.core import types
 from cardiqc_ray.core.manifest import Manifest, Source, StackRef
 from cardiqc_ray.io.atomic import replacing
+from cardiqc_ray.io.encoding import from_json, stack_json, to_json
+from cardiqc_ray.run.assembly import Scan
 from cardiqc_ray.run.folder import RunFolder
 
 _FILE = "manifest.jsonl.gz"
+_STAMPS_AT_ONCE = 10_000
 
 
-def save_manifest(run: RunFolder, manifest: Manifest) -> None:
-    with replacing(run.private / _FILE) as draft, gzip.open(draft, "wt", compresslevel=1) as file:
-        for line in (__version__, list(manifest.stamps.items()), *manifest.stacks):
-            print(json.dumps(line, default=_plain), file=file)
+def save_manifest(run: RunFolder, scan: Scan) -> None:
+    """A line each for the release, all the stamps, and every stack."""
+    with replacing(run.private / _FILE) as draft, gzip.open(draft, "wb", compresslevel=1) as file:
+        file.write(f"{to_json(__version__)}\n[".encode())
+        stamps, comma = scan.catalog.stamps(), ""
+        while some := list(islice(stamps, _STAMPS_AT_ONCE)):
+            file.write(f"{comma}{to_json(some)[1:-1]}".encode())
+            comma = ","
+        file.write(b"]\n")
+        for ref in scan.stacks:
+            file.write(stack_json(scan.packed(ref), ref.subject) + b"\n")
 
 
 def saved_manifest(run: RunFolder) -> Manifest | None:
     """None where there is none of this release, which may describe a stack otherwise than the one before."""
     try:
-        version, stamps, *stacks = map(json.loads, gzip.decompress((run.private / _FILE).read_bytes()).splitlines())
+        version, stamps, *stacks = gzip.decompress((run.private / _FILE).read_bytes()).splitlines()
+        if json.loads(version) != __version__:
+            return None
+        refs = [from_json(StackRef, line) for line in stacks]
+        return Manifest(refs, stamps={Source(*source): stamp for source, stamp in json.loads(stamps)})
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
         return None
-    if version != __version__:
-        return None
-    refs = TypeAdapter(list[StackRef], config=ConfigDict(val_json_bytes="hex"))
-    refs.rebuild(_types_namespace=vars(types))
-    return Manifest(refs.validate_python(stacks), stamps={Source(*source): stamp for source, stamp in stamps})
-
-
-def _plain(value: Any) -> object:
-    return {field.name: getattr(value, field.name) for field in fields(value)} if is_dataclass(value) else value.hex()

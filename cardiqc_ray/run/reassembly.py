@@ -15,6 +15,7 @@ def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
     tables = [run.private / f"{name}/part-0.parquet" for name in ("files", "members")]
     if description_of(run.path).get("assembly") == ASSEMBLY or not (run.recorded_ids() and tables[0].exists()):
         return 0
+    manifest = manifest.in_full()
     rows = [row for table in tables if table.exists() for row in read_table(table).to_pylist() if row["stack_id"]]
     archives = {row["path"] for row in rows if row.get("member")}
     earlier, failed = (

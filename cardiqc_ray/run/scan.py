@@ -1,20 +1,24 @@
 """The scan: which files and stacks are under INPUT."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 from cardiqc_ray.cluster.dataflow import across_cpus, on_this_machine
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Resources
-from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.io.dicom.selection import SelectStacks
-from cardiqc_ray.io.inventory import Findings, take_inventory
-from cardiqc_ray.io.locations import Location, is_inside
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.survey import Finding, Survey
+from cardiqc_ray.io.locations import Location, address_of, is_inside
+from cardiqc_ray.io.store import TAR_SUFFIXES, Store
+from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.run.assembly import Scan, assemble
+from cardiqc_ray.run.catalog import Catalog, open_catalog
 from cardiqc_ray.run.departed import set_departed_aside
 from cardiqc_ray.run.folder import RunFolder, description_of
 from cardiqc_ray.run.manifests import save_manifest
@@ -22,9 +26,15 @@ from cardiqc_ray.run.reassembly import ASSEMBLY, count_reassembled
 from cardiqc_ray.run.tally import in_stage
 
 _FILES_PER_TASK = 500
-# Fewer files are scanned sooner than Ray starts.
-_FILES_WORTH_RAY = 5000
+# What a zip or tar file counts as, since its finding lists all its members.
+_FILES_PER_ARCHIVE = 50
+# Ray takes all its tasks at once, so they go in rounds.
+_TASKS_PER_ROUND = 400
+# Fewer files are scanned here sooner than a cluster's actors start.
+_FILES_WORTH_RAY = 20_000
 _FILES_TO_SEE = 20
+# A long scan saves what it knows this often, unless that would take over a twentieth of its time.
+_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 60, 20
 _LIMITS = Resources()
 
 
@@ -35,61 +45,99 @@ def check_folders(source: Location, out: Location) -> None:
         raise UsageError("INPUT lies inside --out. Choose another folder for --out.")
 
 
+@contextmanager
+def listed(source: Location, run: RunFolder) -> Iterator[Catalog]:
+    """The run's catalog, with the files that are under `source` now."""
+    with open_catalog(run.private, run.pseudonym("k", address_of(source))) as catalog:
+        catalog.take_listing(Store(source.absolute()).listing(run.path))
+        yield catalog
+
+
 def freeze_manifests(
     source: Location,
+    catalog: Catalog,
     runs: Sequence[tuple[RunFolder, SelectStacks]],
     session: Session,
     progress: Progress,
     limits: Resources = _LIMITS,
-) -> list[Manifest]:
-    """Of a run and then its parts, from one reading of each header."""
-    out, known, scanned = runs[0][0].path, Findings(), []
-    with in_stage(out, "scanning"):
-        for run, select in runs:
-            manifest = take_manifest(source, out, select, session, progress, limits, known)
-            reassembled = count_reassembled(run, manifest)
-            run.check_input(source, manifest, bool(reassembled or description_of(run.path).get("reassembled")))
-            scanned.append((run, manifest, reassembled))
-    for run, manifest, reassembled in scanned:
-        run.describe(finished=None, assembly=ASSEMBLY, **({"reassembled": reassembled} if reassembled else {}))
-        save_manifest(run, manifest)
-        set_departed_aside(run, manifest)
-    return [manifest for _, manifest, _ in scanned]
+    retry_failed: bool = False,
+    copies: Path | None = None,
+) -> list[Scan]:
+    """Of a run and then its parts. Only the headers of new and changed files are read."""
+    main, reassembled = runs[0][0], list[int]()
+    with in_stage(main.path, "scanning"):
+        catalog.forget_doubtful(retry_failed)
+        _examine(Survey(source.absolute(), copies), catalog, session, progress, limits)
+        scans = assemble(catalog, source.absolute(), [select for _, select in runs], main.signature)
+        for (run, _), scan in zip(runs, scans, strict=True):
+            reassembled.append(count_reassembled(run, scan))
+            run.check_input(source, scan, bool(reassembled[-1] or description_of(run.path).get("reassembled")))
+    catalog.save()
+    for (run, _), scan, count in zip(runs, scans, reassembled, strict=True):
+        run.describe(finished=None, assembly=ASSEMBLY, **({"reassembled": count} if count else {}))
+        save_manifest(run, scan)
+        set_departed_aside(run, scan)
+    return scans
 
 
 def take_manifest(
-    source: Location,
-    leave_out: Location | None,
-    select: SelectStacks,
-    session: Session,
-    progress: Progress,
-    limits: Resources = _LIMITS,
-    known: Findings | None = None,
+    source: Location, leave_out: Location | None, select: SelectStacks, session: Session, progress: Progress
 ) -> Manifest:
-    """What is under `source` now. This writes nothing. Files that are `known` aren't read, and the others join them."""
-    survey, known = Survey(source.absolute()), {} if known is None else known
-    store = Store(survey.root)
-    worth_ray = _FILES_WORTH_RAY if isinstance(source, Path) else _FILES_PER_TASK
+    """What is under `source` now. This writes nothing."""
+    with open_catalog(None) as catalog:
+        catalog.take_listing(Store(source.absolute()).listing(leave_out))
+        _examine(Survey(source.absolute()), catalog, session, progress, _LIMITS)
+        return assemble(catalog, source.absolute(), [select], lambda ref, manifest: "")[0].in_full()
 
-    def examine(sources: Sequence[Source]) -> Iterator[Findings]:
-        yield {source: known[source] for source in sources if source in known}
-        sources = [source for source in sources if source not in known]
-        if sources and not sources[0].member:
-            session.require("INPUT", partial(store.reads_any, sources[:: 1 + len(sources) // _FILES_TO_SEE]))
-        tasks = [sources[start : start + _FILES_PER_TASK] for start in range(0, len(sources), _FILES_PER_TASK)]
-        done, spread = 0, partial(across_cpus, session) if len(sources) >= worth_ray else on_this_machine
-        for findings in spread(tasks, survey, limits):
-            if isinstance(findings, Failure):
-                findings = dict(one_by_one(findings.item))
-            done += len(findings)
-            known.update(findings)
-            progress.count("Scanning files", done, len(sources))
-            yield findings
 
-    def one_by_one(sources: Sequence[Source]) -> Iterator[tuple[Source, Finding]]:
-        for found in on_this_machine([[source] for source in sources], survey, limits):
-            if isinstance(found, Failure):
-                found = {found.item[0]: Failure(Status.FAILED, f"reading its header {found.reason}")}
-            yield from found.items()
+def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progress, limits: Resources) -> None:
+    """The files, and then the members of those that turned out to be zip or tar files."""
+    save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+    if sample := catalog.sample(_FILES_TO_SEE):
+        session.require("INPUT", partial(Store(survey.root).reads_any, sample))
+    while total := catalog.count_unexamined():
+        done, tasks = 0, _in_tasks(catalog.unexamined())
+        if total < _FILES_WORTH_RAY or session.may_skip_ray:
+            outcomes = on_this_machine(tasks, survey, limits)
+        else:
+            rounds = iter(partial(_next_round, tasks), [])
+            outcomes = chain.from_iterable(across_cpus(session, one, survey, limits) for one in rounds)
+        try:
+            for outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    _one_by_one(outcome.item, catalog, survey, limits)
+                else:
+                    catalog.note(outcome)
+                done += len(outcome.item if isinstance(outcome, Failure) else outcome)
+                progress.count("Scanning files", done, total)
+                if (began := time.monotonic()) > save_at:
+                    catalog.save()
+                    save_at = began + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (time.monotonic() - began))
+        except CardiqcError:
+            catalog.save()
+            raise
 
-    return take_inventory(survey.root, leave_out, examine, select)
+
+def _in_tasks(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    task, files = list[Source](), 0
+    for source in sources:
+        task.append(source)
+        files += _FILES_PER_ARCHIVE if source.name.lower().endswith((".zip", *TAR_SUFFIXES)) else 1
+        if files >= _FILES_PER_TASK:
+            yield task
+            task, files = [], 0
+    if task:
+        yield task
+
+
+def _next_round(tasks: Iterator[list[Source]]) -> list[list[Source]]:
+    return list(islice(tasks, _TASKS_PER_ROUND))
+
+
+def _one_by_one(sources: Sequence[Source], catalog: Catalog, survey: Survey, limits: Resources) -> None:
+    """For a task that brought its process down, so that only the culprit fails."""
+    for found in on_this_machine([[source] for source in sources], survey, limits):
+        if isinstance(found, Failure):
+            catalog.note({found.item[0]: Failure(Status.FAILED, f"reading its header {found.reason}")}, doubtful=True)
+        else:
+            catalog.note(found)

@@ -1,18 +1,26 @@
-"""The stacks that are due go through the cluster, and each is committed as it comes back."""
+"""The stacks that are due go through the cluster. Workers commit them, and the driver those that they can't."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from cardiqc_ray.cluster.dataflow import through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.core.manifest import Failure, Manifest, StackRef, Status
+from cardiqc_ray.core.manifest import Failure, Status
 from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.io.permits import permit
+from cardiqc_ray.io.store import UNREADABLE
+from cardiqc_ray.run.assembly import Scan
+from cardiqc_ray.run.folder import RunFolder, possible_files
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import stages
 from cardiqc_ray.run.tally import Meter, Tally
+from cardiqc_ray.run.workers import Committing, Order, load
 
 _FAULTS_IN_A_ROW = 10
 
@@ -21,38 +29,76 @@ def process_stacks(
     pipeline: Pipeline,
     job: Job[Any, Any],
     run: RunFolder,
-    manifest: Manifest,
+    scan: Scan,
     session: Session,
     retry_failed: bool,
     progress: Progress,
 ) -> None:
-    waiting, retried, tally, faults = dict[str, StackRef](), set[str](), Tally("curating"), 0
-    for ref, record in run.records(manifest):
-        if record.status == Status.PENDING or (retry_failed and record.status == Status.FAILED and not ref.refusal):
-            waiting[record.stack_id] = ref
-            if record.status == Status.FAILED:
-                retried.add(record.stack_id)
+    waiting, retried, tally = _due(run, scan, retry_failed)
+    meter, (read, build) = Meter(run.path, tally), stages(pipeline, job)
+    progress.count(pipeline.task, 0, len(waiting))
+    with permit(run.path) as ours:
+        committing = partial(Committing, build, run.absolute(), ours)
+        outcomes = through_models(session, list(waiting.items()), partial(load, read), committing, job.resources)
+        for done, record in enumerate(_stored(run, waiting, _with_faults_recorded(outcomes, retried)), 1):
+            meter.committed(record)
+            progress.count(pipeline.task, done, len(waiting))
+
+
+def _due(run: RunFolder, scan: Scan, retry_failed: bool) -> tuple[dict[str, Order], set[str], Tally]:
+    """The stacks to do by their IDs, which of them have failed before, and the tally of the run so far."""
+    waiting, retried, tally, files = dict[str, Order](), set[str](), Tally("curating"), run.stack_files()
+    for ref, record in run.records(scan):
+        # A file that couldn't be read may be readable now, with nothing else about it changed.
+        again = (
+            record.status == Status.FAILED and not ref.refusal and (retry_failed or UNREADABLE in str(record.reason))
+        )
+        if again:
+            retried.add(record.stack_id)
+        if again or record.status == Status.PENDING:
+            earlier = possible_files(record.stack_id) & files
+            waiting[record.stack_id] = Order(ref.name, ref.subject, scan.packed(ref), ref.signature, earlier)
         else:
             tally.add(record)
     tally.stacks[Status.PENDING] = len(waiting)
-    meter = Meter(run.path, tally)
+    return waiting, retried, tally
 
-    def signed(outcome: Result | Failure) -> tuple[Result, str]:
-        nonlocal faults
+
+def _with_faults_recorded(
+    outcomes: Iterable[Record | Result | Failure], retried: set[str]
+) -> Iterator[Record | Result]:
+    faults = 0
+    for outcome in outcomes:
         if not isinstance(outcome, Failure):
             faults = 0
-        else:
-            faults += not (outcome.in_reading or outcome.item[0] in retried)
-            if faults == _FAULTS_IN_A_ROW:
-                raise CardiqcError(
-                    f"{faults} stacks in a row failed; the last {outcome.reason}. That points to the machine or the "
-                    "settings. Mend those, and run the same command with --retry-failed."
-                )
-            outcome = Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.reason}"))
-        return outcome, run.signature(waiting[outcome.record.stack_id], manifest)
+            yield outcome
+            continue
+        faults += not (outcome.in_reading or outcome.item[0] in retried)
+        if faults == _FAULTS_IN_A_ROW:
+            raise CardiqcError(
+                f"{faults} stacks in a row failed; the last {outcome.reason}. That points to the machine or the "
+                "settings. Mend those, and run the same command with --retry-failed."
+            )
+        yield Result(Record(outcome.item[0], Status.FAILED, f"the stack {outcome.reason}"))
 
-    progress.count(pipeline.task, 0, len(waiting))
-    outcomes = through_models(session, list(waiting.items()), *stages(pipeline, job), job.resources)
-    for done, record in enumerate(run.commit_all(map(signed, outcomes)), 1):
-        meter.committed(record)
-        progress.count(pipeline.task, done, len(waiting))
+
+def _stored(run: RunFolder, orders: Mapping[str, Order], outcomes: Iterable[Record | Result]) -> Iterator[Record]:
+    """Each record once it is stored. Writing starts at once, and goes on while the next outcome is awaited."""
+
+    def store(outcome: Record | Result) -> Record:
+        if isinstance(outcome, Record):
+            return outcome
+        order = orders[outcome.record.stack_id]
+        # The worker of a stack that failed may have left some of its files.
+        run.commit(outcome, order.signature, order.earlier if outcome.masks else None)
+        return outcome.record
+
+    writing = deque[Future[Record]]()
+    with ThreadPoolExecutor(run.requests_at_once) as pool:
+        for outcome in outcomes:
+            writing.append(pool.submit(store, outcome))
+            while writing and (
+                len(writing) >= run.requests_at_once or writing[0].done() or isinstance(outcome, Record)
+            ):
+                yield writing.popleft().result()
+        yield from (write.result() for write in writing)

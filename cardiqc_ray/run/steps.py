@@ -38,7 +38,7 @@ class LoadedStack:
 def read(job: Job[Any, Any], item: tuple[str, StackRef]) -> LoadedStack:
     """The first step of every pipeline: from a stack's ID and its files to its pixels."""
     stack_id, ref = item
-    stack, masks = read_stack(Store(job.source), ref)
+    stack, masks = read_stack(Store(job.source, job.copies), ref)
     return LoadedStack(stack_id, with_spacing(stack, job.choices.spacing), masks, stack.digest, ref.format, ref.cine)
 
 

@@ -1,28 +1,27 @@
 """The Parquet tables, derived afresh from the manifest and the records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from cardiqc_ray.core.errors import ReferenceMask
-from cardiqc_ray.core.manifest import Manifest, Source, StackRef, Status
+from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.pipeline import Tables
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Decision, Row
-from cardiqc_ray.io.atomic import replacing, write_bytes
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.patients import rows_of_exams, unread_notes
-from cardiqc_ray.io.tables import read_table, write_table
+from cardiqc_ray.io.tables import growing_table, read_table, write_table
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run import schemas
+from cardiqc_ray.run.assembly import Scan
 from cardiqc_ray.run.corrections import Corrector
 from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_table, exams_of
+from cardiqc_ray.run.files_table import FilesTable
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
@@ -31,10 +30,7 @@ from cardiqc_ray.run.tally import Tally
 
 STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
 REPEATED_IMAGES = "repeated_images"
-_ROWS_PER_GROUP = 10_000
 _FROM_THE_EXAM = ("exam_id", "subject_id", "group", "bsa_m2")
-# Where a file serves several stacks, as a zip does, its row tells of the one that came furthest.
-_PRECEDENCE = (Status.USED, Status.FAILED, Status.SKIPPED)
 
 
 @dataclass
@@ -57,7 +53,7 @@ def table_file(name: str) -> str:
     return f"tables/{name}/part-0.parquet"
 
 
-def conclude(run: RunFolder, tables: Tables, manifest: Manifest, patients: list[Row]) -> tuple[Counts, list[str]]:
+def conclude(run: RunFolder, tables: Tables, manifest: Scan, patients: list[Row]) -> tuple[Counts, list[str]]:
     """Write the tables and the counts, and give notes. The table of `patients` holds until another is given."""
     stated, log = rows_of_exams(exams_of(manifest, manifest.stacks), patients), read_decisions(run.path)
     if patients:
@@ -79,26 +75,24 @@ def conclude(run: RunFolder, tables: Tables, manifest: Manifest, patients: list[
 def write_tables(
     run: RunFolder,
     tables: Tables,
-    manifest: Manifest,
+    manifest: Scan,
     stated: Mapping[str, Row],
     decisions: Mapping[str, Sequence[Decision]],
 ) -> Counts:
     """`stated` is what the table of patients says of each exam."""
     tally = Tally("ended")
     counts, refs, stacks = Counts(), list[StackRef](), list[Row]()
-    fates: dict[Source, Row] = {
-        s: _fate(None, failure.status, failure.reason) for s, failure in manifest.left_out.items()
-    }
+    sources = FilesTable(manifest)
     hashes = list[str]()
     with ExitStack() as files:
         add = {
-            name: files.enter_context(_growing_table(run.path / table_file(name), schema))
+            name: files.enter_context(growing_table(run.path / table_file(name), schema))
             for name, schema in {"slices": tables.slices, **tables.further}.items()
         }
         for ref, record in _under_corrections(run, tables, manifest, decisions):
             tally.add(record)
             hashes += hash_lines(record)
-            _note_sources(fates, ref, record)
+            sources.add(ref, record)
             stack, rows = _stack_row(ref, record), record.slices
             if tables.reviewed:
                 stack, rows = tables.reviewed(stack, rows, decisions.get(record.stack_id, []))
@@ -121,7 +115,10 @@ def write_tables(
         counts.flags.update(row["flags"])
     write_table(run.path / STACKS_FILE, table := pa.Table.from_pylist(stacks, tables.stacks))
     _write_exams(run, tables, list({row["exam_id"]: row for row in exams.values()}.values()), table)
-    _write_files(run, fates, counts)
+    for (status, reason), count in sources.write(run).items():
+        counts.files[status] += count
+        if reason:
+            counts.reasons[status][reason] += count
     tally.save(run.path)
     return counts
 
@@ -145,22 +142,6 @@ def _under_corrections(
     corrector.keep_only(kept)
 
 
-@contextmanager
-def _growing_table(path: Location, schema: pa.Schema) -> Iterator[Callable[[list[Row]], None]]:
-    """Gives a way to add rows. Few are held in memory, and the file appears only when it is whole."""
-    waiting = list[Row]()
-    with replacing(path) as draft, pq.ParquetWriter(draft, schema) as writer:
-
-        def add(rows: list[Row], least: int = _ROWS_PER_GROUP) -> None:
-            waiting.extend(rows)
-            if len(waiting) >= least:
-                writer.write_table(pa.Table.from_pylist(waiting, schema))
-                waiting.clear()
-
-        yield add
-        add([], 0)
-
-
 def _write_exams(run: RunFolder, tables: Tables, exams: list[Row], stacks: pa.Table) -> None:
     exams = [exam | {"reason": exam["reason"] or tables.no_stack} for exam in exams]
     write_table(run.private / IDENTIFIERS_FILE, exams, schemas.IDENTIFIERS)
@@ -180,38 +161,3 @@ def _stack_row(ref: StackRef, record: Record) -> Row:
         **ref.facts,
         **record.columns,
     }
-
-
-def _fate(stack_id: str | None, status: Status, reason: str | None) -> Row:
-    return {"stack_id": stack_id, "status": status, "reason": reason}
-
-
-def _keep_better(fates: dict[Source, Row], source: Source, fate: Row) -> None:
-    if source not in fates or _PRECEDENCE.index(fate["status"]) < _PRECEDENCE.index(fates[source]["status"]):
-        fates[source] = fate
-
-
-def _note_sources(fates: dict[Source, Row], ref: StackRef, record: Record) -> None:
-    status = Status.USED if record.status in (Status.OK, Status.PENDING) else record.status
-    fate = _fate(record.stack_id if record.is_stack else None, status, record.reason)
-    for index, source in enumerate(ref.sources):
-        mask = index in record.masks_among_sources
-        _keep_better(fates, source, _fate(None, Status.SKIPPED, str(ReferenceMask())) if mask else fate)
-
-
-def _write_files(run: RunFolder, fates: dict[Source, Row], counts: Counts) -> None:
-    """`files` has exactly the files on disk. What lies inside zip files goes to `members`."""
-    for source in sorted(source for source in fates if source.member):
-        _keep_better(fates, Source(source.path), fates[source])
-    zips = {source.path for source in fates if source.member}
-    files, members = list[Row](), list[Row]()
-    for source, fate in sorted(fates.items()):
-        # A name that isn't valid UTF-8 can't go into Parquet as it is.
-        names = {key: text.encode(errors="backslashreplace").decode() for key, text in source._asdict().items()}
-        (members if source.member else files).append(names | fate)
-        if source.member or source.path not in zips:
-            counts.files[fate["status"]] += 1
-            if fate["reason"]:
-                counts.reasons[fate["status"]][fate["reason"]] += 1
-    write_table(run.private / "files/part-0.parquet", files, schemas.FILES)
-    write_table(run.private / "members/part-0.parquet", members, schemas.MEMBERS)

@@ -24,7 +24,7 @@ _MISREAD_ABOVE = 0.6
 def audit_labels(job: CineJob, run: RunFolder, manifest: Manifest, progress: Progress) -> list[str]:
     """The audit, if the run has been given a label map."""
     mapping = audited_label_mapping(description_of(run.path), "labels")
-    return audit(run, manifest, job.source, mapping, progress) if mapping else []
+    return audit(run, manifest.in_full(), job.source, mapping, progress) if mapping else []
 
 
 def audit(

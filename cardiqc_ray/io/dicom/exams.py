@@ -23,11 +23,21 @@ def assemble_dicom(images: Sequence[DicomImage], manifest: Manifest, select: Sel
     """Add the stacks that `select` chooses to `manifest`, and the reasons for the other files."""
     exams = by_exam(images)
     for exam, subject in sorted(identify(exams).items()):
-        stacks, left_out = assemble_exam(exams[exam], exam, subject, select)
-        visit = exam_reference(exams[exam], exam, subject)
-        manifest.exams.append(replace(visit, paths=stacks[0].paths) if stacks else visit)
-        manifest.stacks += [replace(ref, exam=visit.name) for ref in stacks]
-        manifest.left_out |= left_out
+        found = assemble_visit(exams[exam], exam, subject, select)
+        manifest.exams += found.exams
+        manifest.stacks += found.stacks
+        manifest.left_out |= found.left_out
+
+
+def assemble_visit(images: Sequence[DicomImage], exam: Exam, subject: str, select: SelectStacks) -> Manifest:
+    """Of one exam alone."""
+    stacks, left_out = assemble_exam(images, exam, subject, select)
+    visit = exam_reference(images, exam, subject)
+    return Manifest(
+        [replace(ref, exam=visit.name) for ref in stacks],
+        left_out,
+        exams=[replace(visit, paths=stacks[0].paths) if stacks else visit],
+    )
 
 
 def assemble_exam(

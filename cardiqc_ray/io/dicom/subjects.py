@@ -70,13 +70,26 @@ def by_exam(images: Sequence[DicomImage]) -> dict[Exam, list[DicomImage]]:
     exams: dict[Exam, list[DicomImage]] = {}
     visits = defaultdict[object, list[Exam]](list)
     for study in sorted(studies, key=lambda study: (-len(studies[study]), study.count(""), study)):
-        whose = _real(study.patient_id) or _real(study.name)
-        known = visits[whose, study.date, study.time] if whose or study.time.strip("0.") else []
+        known = visits[_visit(study)]
         same = (exam for exam in known if not _conflict(exam, study) and _is_part(studies[study], exams[exam]))
         if (exam := next(same, study)) is study:
             known.append(study)
         exams.setdefault(exam, []).extend(studies[study])
     return exams
+
+
+def may_be_one_exam(spellings: Iterable[Exam]) -> list[list[Exam]]:
+    """In groups. `by_exam` gives the same for the images of each group alone as for all at once."""
+    groups = defaultdict[object, list[Exam]](list)
+    for spelling, study in _unify(spellings).items():
+        groups[_visit(study)].append(spelling)
+    return list(groups.values())
+
+
+def _visit(study: Exam) -> object:
+    """What studies share if they may be one exam."""
+    whose = _real(study.patient_id) or _real(study.name)
+    return (whose, study.date, study.time) if whose or study.time.strip("0.") else study
 
 
 def _is_part(study: list[DicomImage], exam: list[DicomImage]) -> bool:
