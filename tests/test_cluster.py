@@ -4,6 +4,7 @@ import re
 import subprocess
 import threading
 from contextlib import suppress
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.s3_server import free_port
+from cardiqc_ray import __version__
 from cardiqc_ray.cluster.ray_private import keep_to_loopback, stop_executors
 from cardiqc_ray.cluster.resources import Node, plan_growth, plan_pools, plan_trials
 from cardiqc_ray.cluster.session import offline_environment
@@ -60,6 +62,9 @@ def test_cluster_yaml_fits_rays_schema():
     jsonschema.validate(cluster, schema)
     assert all((ROOT / source).exists() for source in cluster["file_mounts"].values())
     assert "--dashboard-host=127.0.0.1" in cluster["head_start_ray_commands"][-1]
+    for kind in cluster["available_node_types"].values():
+        assert "ubuntu-24.04" in kind["node_config"]["ImageId"]
+        assert kind["node_config"]["IamInstanceProfile"]
 
 
 def test_an_autoscaler_is_asked_for_the_kinds_of_node_that_are_busy():
@@ -82,7 +87,31 @@ def test_the_kuberay_and_slurm_files_run_the_job_script():
         False,
         True,
     ]
-    subprocess.run(["bash", "-n", ROOT / "configs/cluster/slurm.sh"], check=True)
+    image = groups[0]["template"]["spec"]["containers"][0]["image"]
+    assert image == f"cardiqc:{__version__}"
+    assert f"--tag {image}" in (ROOT / "Dockerfile").read_text()
+    assert job["rayClusterSpec"]["rayVersion"].rpartition(".")[0] == version("ray").rpartition(".")[0]
+
+
+def test_the_slurm_script_gives_ray_its_cores_and_the_users_settings(tmp_path):
+    """With scripts that only note their calls in place of Slurm, Ray and the job."""
+    stand_ins = {
+        "bin/ray": f'[ "$1" = status ] || {{ env > {tmp_path}/head; sleep 1; }}',
+        "bin/srun": f'echo "$@" > {tmp_path}/srun',
+        "jobs/curate.py": "",
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o700)
+    environment = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "16", "SLURM_JOB_NUM_NODES": "3", "SLURMD_NODENAME": "a"}
+    environment |= {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{BIN}:{os.defpath}"}
+    script = ROOT / "configs/cluster/slurm.sh"
+    subprocess.run(["bash", script, "INPUT"], cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert "--nodes=2 --ntasks=2 --cpus-per-task=16" in (tmp_path / "srun").read_text()
+    head = dict(line.split("=", 1) for line in (tmp_path / "head").read_text().splitlines())
+    assert head["HOME"] != str(tmp_path)
+    assert all(head[name].startswith(str(tmp_path)) for name in ("PYTHONUSERBASE", "AWS_CONFIG_FILE"))
 
 
 @pytest.fixture

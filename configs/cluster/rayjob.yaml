@@ -1,5 +1,6 @@
 # A KubeRay RayJob: kubectl apply -f configs/cluster/rayjob.yaml. See docs/cluster.md.
-# It needs an image with this project in /cardiqc, installed, and a ReadWriteMany claim named cardiac-data.
+# It needs KubeRay 1.5.1 or later, for authOptions; the Dockerfile's image, pushed to your registry and named below;
+# and a ReadWriteMany claim named cardiac-data that user 1000 may write to.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -21,7 +22,7 @@ spec:
             - {name: data, persistentVolumeClaim: {claimName: cardiac-data}}
           containers:
             - name: ray-head
-              image: &image cardiqc:0.2.0
+              image: &image cardiqc:0.3.0
               volumeMounts: &mounts
                 - {name: data, mountPath: /data}
               resources:

@@ -20,6 +20,9 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_ADDRESS=
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 echo '{}' > "$scratch/ray_bootstrap_config.yaml"
+# The head's workers inherit that home, and must still find your packages and your settings for S3.
+PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())')
+export PYTHONUSERBASE AWS_CONFIG_FILE=${AWS_CONFIG_FILE:-$HOME/.aws/config}
 export AWS_SHARED_CREDENTIALS_FILE=${AWS_SHARED_CREDENTIALS_FILE:-$HOME/.aws/credentials}
 
 node=(--block --num-cpus="$SLURM_CPUS_PER_TASK")
@@ -28,8 +31,9 @@ head=$!
 until ray status > /dev/null 2>&1; do kill -0 "$head"; sleep 2; done
 if ((SLURM_JOB_NUM_NODES > 1)); then
     others=$((SLURM_JOB_NUM_NODES - 1))
-    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" --kill-on-bad-exit=0 \
-        ray start --address="$address" "${node[@]}" &
+    # In some releases of Slurm, srun doesn't inherit --cpus-per-task, and would give Ray one core.
+    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+        --exclude="$SLURMD_NODENAME" --kill-on-bad-exit=0 ray start --address="$address" "${node[@]}" &
 fi
 
 python jobs/curate.py "$@"
