@@ -1,5 +1,6 @@
 """Each fast path gives what the plain one does. How fast it is, `cardiqc bench` shows."""
 
+import pickle
 from copy import deepcopy
 from dataclasses import replace
 
@@ -10,7 +11,10 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cardiqc_ray.cine.bundle import check_agrees, open_bundle
+from cardiqc_ray.cine.bundle import EARLIER_STARTER, GATE, PUBLISHED_GATE, STARTER, check_agrees, open_bundle
+from cardiqc_ray.cine.gates.logistic import Logistic
+from cardiqc_ray.cine.gates.storage import unpack_model
+from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.core.config import Config, Enhancement, Network, Recipe, Resources
@@ -28,11 +32,12 @@ from cardiqc_ray.methods.shapes import bounds
 from cardiqc_ray.nets import runtime
 from cardiqc_ray.nets.batches import Batches
 from cardiqc_ray.nets.ensemble import Ensemble
+from cardiqc_ray.nets.fused import FusedConvolution, fuse_convolutions
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.run.steps import LoadedStack
-from tests.support import noise
+from tests.support import ROOT, noise
 
 shapes = st.tuples(st.integers(1, 70), st.integers(1, 70))
 
@@ -76,6 +81,55 @@ def test_the_window_clips_at_numpys_percentiles(dtype, percentile):
     volume = noise(3, 7, 11).astype(dtype).T
     low, high = np.percentile(volume, [100 - percentile, percentile])
     np.testing.assert_allclose(window(volume, percentile), np.clip((volume - low) / (high - low), 0, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "slope", "bf16"), [(1, 0, False), (4, 0.1, False), (16, 0, True), (20, 0.1, True)])
+@torch.inference_mode()
+def test_a_fused_convolution_is_pytorchs(inputs, slope, bf16):
+    activation = torch.nn.LeakyReLU(slope) if slope else torch.nn.ReLU()
+    plain = torch.nn.Sequential(torch.nn.Conv2d(inputs, 24, 3, padding=1), torch.nn.Identity(), activation)
+    fuse_convolutions(fused := deepcopy(plain))
+    assert isinstance(fused[0], FusedConvolution)
+    for images in (torch.randn(7, inputs, 5, 19), torch.randn(1, inputs, 8, 8)):
+        with Runtime(bf16=bf16 and runtime.has_bf16("cpu")).autocast():
+            torch.testing.assert_close(fused(images), plain(images), atol=1e-2 if bf16 else 1e-5, rtol=1e-2)
+
+
+def test_a_network_predicts_alike_with_and_without_gradients():
+    network, crops = ViTUNeT(Network(widths=(4, 8, 8), transformer=None), 16).eval(), torch.randn(2, 1, 16, 16)
+    expected = network(crops)
+    with torch.no_grad():
+        torch.testing.assert_close(network(crops), expected)
+
+
+@given(st.integers(2, 60), st.floats(0, 1), st.floats(0.25, 0.6), st.booleans())
+def test_the_search_finds_the_phases_that_all_frames_would_from_few(count, start, systole, spiked):
+    beat = (np.arange(count) / count + start) % 1
+    areas = np.outer(np.interp(beat, [0, systole, 1], [1, 0.4, 1]) + np.arange(count) * 1e-9, [3, 2, 2])
+    if spiked and count >= 20:
+        areas[np.argmin(np.abs(beat - (systole + 1) / 2)), 0] = 0
+    asked = []
+    curve = search_curve(lambda frames: asked.extend(frames) or areas[frames], count)
+    assert find_phases(curve) == find_phases(cavity_curve(areas))
+    assert len(set(asked)) == len(asked) <= 14 + count / 5
+    assert {0, count - 1} <= set(asked)
+
+
+def test_a_frame_is_enhanced_only_when_asked_for_and_after_a_journey_too():
+    stack = Heart(slices=3, frames=4).render()[0]
+    config = Enhancement()
+    whole, sent = list(prepare(stack, config).images), pickle.loads(pickle.dumps(prepare(stack, config)))
+    np.testing.assert_array_equal(sent.images[-1], whole[3])
+    assert list(sent.images._made) == list(sent.plain._made) == [3]
+
+
+@pytest.mark.parametrize("folder", [STARTER, EARLIER_STARTER, ROOT / "tests/formats/1/bundle"])
+def test_the_gate_read_without_scikit_learn_gives_its_risks(folder):
+    content = (folder / GATE).read_bytes()
+    ours = Logistic.read(content)
+    terms = np.random.default_rng(0).normal(size=(9, len(ours.mean)))
+    np.testing.assert_allclose(ours.predict_proba(terms), unpack_model(content, []).predict_proba(terms), atol=1e-12)
+    assert Logistic.read((STARTER / PUBLISHED_GATE).read_bytes()) is None
 
 
 @pytest.mark.parametrize(
@@ -226,7 +280,7 @@ def stacks_loaded():
     enhancement = open_bundle(None).index.recipe.enhancement
     hearts = Heart(slices=4, frames=4), Heart(slices=5, frames=1, shape=(150, 224))
     stacks = [heart.render()[0] for heart in hearts]
-    prepared = [replace(prepare(stack, enhancement), source=stack.pixels) for stack in stacks]
+    prepared = [prepare(stack, enhancement) for stack in stacks]
     return [LoadedStack(f"s{k}", stack, (), "") for k, stack in enumerate(prepared)]
 
 
@@ -234,7 +288,7 @@ def test_a_cines_metrics_wait_until_its_phases_are_known(stacks_loaded, analyse)
     cine = stacks_loaded[0].stack
     assert (list(cine.metrics), list(stacks_loaded[1].stack.metrics)) == ([], [0])
     record = analyse(stacks_loaded[0]).record
-    assert record.slices[-1]["rms_contrast_after"] == pytest.approx(cine.images[record.columns["es_frame"], -1].std())
+    assert record.slices[-1]["rms_contrast_after"] == pytest.approx(cine.images[record.columns["es_frame"]][-1].std())
 
 
 def test_on_a_cpu_a_stack_is_exactly_the_same_in_company(stacks_loaded, analyse):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cardiqc_ray.cine.masks import native_mask, without_strays
-from cardiqc_ray.cine.predictor import CinePredictor
+from cardiqc_ray.cine.masks import native_mask
+from cardiqc_ray.cine.predictor import CinePredictor, cleaned
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
@@ -21,9 +21,7 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
 
     def segmented(images: Array) -> Array:
         (outputs,) = models.segmenter.segment([np.stack([prediction.crops[k].cut(images[k]) for k in shown])])
-        means = np.stack([output.mean for output in outputs])
-        if models.recipe.segmenter.sees_stacks:
-            means = without_strays(means, models.schema, models.recipe.segmenter.basal_ring)
+        means = cleaned(models, outputs)
         return native_mask(stack, prediction.crops, dict(zip(shown, means, strict=True)), models.schema).values
 
     frames = [known[index] if index in known else segmented(images) for index, images in enumerate(stack.images)]

@@ -1,5 +1,7 @@
 """ED and ES of a cine, from the size of its cavity."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from cardiqc_ray.core.types import Array, Phase
@@ -7,6 +9,31 @@ from cardiqc_ray.core.types import Array, Phase
 # With fewer frames, a real beat changes too much from one to the next to tell a spike from it.
 _FRAMES_TO_DESPIKE = 12
 _SPIKE = 0.2
+_COARSE_STEPS = 6
+
+
+def coarse_frames(count: int) -> list[int]:
+    """Where the search for ED and ES starts: evenly through the beat, and its last frame. A short cine's are all."""
+    if count < _FRAMES_TO_DESPIKE:
+        return list(range(count))
+    return [*(step * count // _COARSE_STEPS for step in range(_COARSE_STEPS)), count - 1]
+
+
+def search_curve(areas_in: Callable[[Sequence[int]], Array], count: int) -> Array:
+    """The `cavity_curve` of `count` frames, asking for the areas (frame, slice) of only some.
+
+    After the coarse frames it asks for those beside the fullest and the emptiest, until both have known neighbours.
+    The other frames are interpolated.
+    """
+    known, wanted = dict[int, Array](), coarse_frames(count)
+    while wanted:
+        known.update(zip(wanted, areas_in(wanted), strict=True))
+        frames = sorted(known)
+        columns = np.array([known[frame] for frame in frames]).T
+        curve = cavity_curve(np.array([np.interp(np.arange(count), frames, column) for column in columns]).T)
+        beside = {(frame + step) % count for frame in find_phases(curve).values() for step in (-1, 0, 1)}
+        wanted = sorted(beside - known.keys())
+    return curve
 
 
 def cavity_curve(areas: Array) -> Array:

@@ -1,6 +1,6 @@
 """The steps from a cine's enhanced images to its masks. Training and scoring run these very steps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
@@ -9,7 +9,7 @@ import numpy as np
 from cardiqc_ray.cine import features
 from cardiqc_ray.cine.bundle import Networks
 from cardiqc_ray.cine.masks import native_mask, without_strays
-from cardiqc_ray.cine.phases import cavity_curve, find_phases
+from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.tracking import SURE, follow, heart_crop, place_crops, search_crops
 from cardiqc_ray.cine.types import PhaseMask, Prediction
@@ -81,21 +81,20 @@ class PhasedStack:
 
 def find_ed_and_es(models: CinePredictor, stack: Prepared) -> PhasedStack:
     """The frames that the source names, or else those with the fullest and the emptiest cavity."""
-    phases, curve = stack.phases or {Phase.SINGLE: 0}, None
+    phases, curve, seen = stack.phases or {Phase.SINGLE: 0}, None, dict[int, PhaseFrame]()
     if not stack.phases and len(stack.images) > 1:
-        areas = _cavity_boxes if models.phase_rule == "cavity_box" else _cavity_areas
-        fullness = cavity_curve(areas(models, stack.images))
+        fullness, seen = (_curve_of_boxes if models.phase_rule == "cavity_box" else _curve_of_masks)(models, stack)
         phases, curve = find_phases(fullness), fullness.round(4).tolist()
-    return PhasedStack(stack, {phase: PhaseFrame(index) for phase, index in phases.items()}, curve)
+    return PhasedStack(stack, {phase: seen.get(index, PhaseFrame(index)) for phase, index in phases.items()}, curve)
 
 
 def detect(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[PhasedStack]:
-    """The boxes of the ventricle and its cavity in each slice."""
-    volumes = [stack.prepared.images[frame.index] for stack in stacks for frame in stack.frames.values()]
+    """The boxes of the ventricle and its cavity in each slice, unless the search for ED and ES has found them."""
+    volumes = [one.prepared.images[frame.index] for one in stacks for frame in one.frames.values() if not frame.found]
     found = iter(_detect_frames(models, volumes))
     return [
-        replace(stack, frames={phase: PhaseFrame(frame.index, next(found)) for phase, frame in stack.frames.items()})
-        for stack in stacks
+        replace(one, frames={name: replace(own, found=own.found or next(found)) for name, own in one.frames.items()})
+        for one in stacks
     ]
 
 
@@ -103,8 +102,8 @@ def crop(models: CinePredictor, stack: PhasedStack) -> PhasedStack:
     """The squares that the segmenter sees. A phase takes the first one's if it has none, or for whole stacks."""
     crops = list[list[Crop] | None]()
     for frame in stack.frames.values():
-        shared = models.recipe.segmenter.sees_stacks and any(crops)
-        crops.append(None if shared else _crops(models, stack.prepared.images[frame.index], frame.found))
+        shared, images = models.recipe.segmenter.sees_stacks and any(crops), stack.prepared.images[frame.index]
+        crops.append(None if shared else frame.crops or find_crops(models, images, frame.found)[0])
     any_crops = next(filter(None, crops), None)
     # The published gate judges before there is a mask, so the boxes say which end is the base.
     evidence = [list(map(_ventricle_evidence, frame.found)) for frame in stack.frames.values()]
@@ -123,43 +122,59 @@ def segment(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[tuple[
     return [(stack.prepared, _prediction(models, stack, outputs)) for stack in stacks]
 
 
-def _detect_frames(models: CinePredictor, frames: Sequence[Array] | Array) -> list[list[Detection]]:
-    found = iter(models.detector.candidates([image for frame in frames for image in frame], models.recipe.detector))
+def cleaned(models: CinePredictor, outputs: Iterable[EnsembleOutput]) -> Array:
+    """A frame's probabilities (slice, row, column, label). Under one crop, what lies apart from the heart goes."""
+    means, config = np.stack([output.mean for output in outputs]), models.recipe.segmenter
+    return without_strays(means, models.schema, config.basal_ring) if config.sees_stacks else means
+
+
+def _detect_frames(models: CinePredictor, frames: Sequence[Array]) -> list[list[Detection]]:
+    images = [image for frame in frames for image in frame]
+    found = iter(models.detector.candidates(images, models.recipe.detector) if images else ())
     return [follow(list(islice(found, len(frame)))) for frame in frames]
 
 
-def _crops(models: CinePredictor, images: Array, found: list[Detection]) -> list[Crop] | None:
-    """Each slice's own around the left ventricle, or one for all around both, which a first quick look finds."""
+def find_crops(models: CinePredictor, images: Array, found: list[Detection]) -> tuple[list[Crop] | None, Array]:
+    """Each slice's own around the left ventricle, or one for all around both, which a first quick look finds.
+
+    With them comes each slice's size of cavity. That look tells an atrium from a ventricle, and the detector doesn't.
+    """
     config = models.recipe.crop
     if not models.recipe.segmenter.sees_stacks:
-        return place_crops(found, config)
+        return place_crops(found, config), np.array(list(map(_cavity_evidence, found)))
     searches = search_crops(found, images.shape[1:], config.size)
-    hearts = np.split(
-        models.segmenter.hearts([np.stack(list(map(one.cut, images))) for one in searches]), len(searches)
+    looks = zip(
+        searches, *models.segmenter.glance([np.stack(list(map(one.cut, images))) for one in searches]), strict=True
     )
-    search, heart = max(zip(searches, hearts, strict=True), key=lambda pair: pair[0].side ** 2 * pair[1].sum())
-    return [heart_crop(search, heart, config.heart_margin)] * len(images)
+    search, sizes, heart = max(looks, key=lambda look: look[0].side ** 2 * look[2].sum())
+    return [heart_crop(search, heart, config.heart_margin)] * len(images), sizes
 
 
-def _cavity_boxes(models: CinePredictor, cine: Array) -> Array:
-    return np.array([[one.cavity.area if one.cavity else 0 for one in own] for own in _detect_frames(models, cine)])
+def _curve_of_boxes(models: CinePredictor, stack: Prepared) -> tuple[Array, dict[int, PhaseFrame]]:
+    """With the curve come the frames of which something is known by then."""
+    found = _detect_frames(models, list(stack.images))
+    areas = np.array([[one.cavity.area if one.cavity else 0 for one in own] for own in found])
+    return cavity_curve(areas), {frame: PhaseFrame(frame, own) for frame, own in enumerate(found)}
 
 
-def _cavity_areas(models: CinePredictor, cine: Array) -> Array:
-    """The cavity (frame, slice), in one view, under crops that stand still. The detector sees only three frames."""
-    sampled = cine[sorted({0, len(cine) // 3, 2 * len(cine) // 3})]
-    seen = zip(sampled, _detect_frames(models, sampled), strict=True)
-    images, found = max(seen, key=lambda one: sum(map(_cavity_evidence, one[1])))
-    crops, areas = _crops(models, images, found), np.zeros(cine.shape[:2])
-    if crops:
-        sizes = np.array(list(map(_cavity_evidence, found)))
-        if models.recipe.segmenter.sees_stacks:  # It tells an atrium from a ventricle, and the detector doesn't.
-            (sizes,) = models.segmenter.cavity_areas([np.stack(list(map(crops[0].cut, images)))])
-        largest = np.sort(np.argsort(-sizes)[:_SLICES_FOR_PHASES])
-        pixels = [np.stack([crops[k].cut(frame[k]) for k in largest]) for frame in cine]
-        areas[:, largest] = models.segmenter.cavity_areas(pixels)
-        areas *= [square.side**2 for square in crops]
-    return areas
+def _curve_of_masks(models: CinePredictor, stack: Prepared) -> tuple[Array, dict[int, PhaseFrame]]:
+    """By one network, under the crops of the fullest of three frames. Every third slice shows which that is."""
+    cine = stack.images
+    sampled = sorted({0, len(cine) // 3, 2 * len(cine) // 3})
+    glimpses = _detect_frames(models, [cine[frame][::3] for frame in sampled])
+    full = sampled[np.argmax([sum(map(_cavity_evidence, own)) for own in glimpses])]
+    (found,) = _detect_frames(models, [cine[full]])
+    crops, sizes = find_crops(models, cine[full], found)
+    seen = {full: PhaseFrame(full, found, crops)}
+    if not crops:
+        return np.zeros(len(cine)), seen
+    largest = np.sort(np.argsort(-sizes)[:_SLICES_FOR_PHASES])
+
+    def areas_in(frames: Sequence[int]) -> Array:
+        pixels = [np.stack([crops[k].cut(cine[frame][k]) for k in largest]) for frame in frames]
+        return models.segmenter.glance(pixels)[0] * [crops[k].side ** 2 for k in largest]
+
+    return search_curve(areas_in, len(cine)), seen
 
 
 def _crop_frame(
@@ -204,17 +219,15 @@ def _label_frame(
     """Takes the frame's own `outputs`, and completes its rows."""
     images, rows, schema = stack.images[frame.index], frame.rows, models.schema
     own, crops = {k: next(outputs) for k in frame.pixels}, frame.crops or []
-    means = [output.mean for output in own.values()]
-    if means and models.recipe.segmenter.sees_stacks:
-        found = np.stack(means)
-        kept = without_strays(found, schema, models.recipe.segmenter.basal_ring)
-        before, after = (np.count_nonzero(schema.probability("cavity", one, -1) > 0.5, (1, 2)) for one in (found, kept))
-        # What is dropped right beside the ventricle is doubt about its end, which `risk` already weighs.
-        apart = np.convolve(after, [1, 1, 1])[1:-1] == 0
-        for k, lost in zip(own, (before * apart).tolist(), strict=True):
-            rows[k]["stray_share"] = lost / max(int(after.sum()), 1)
-        means = list(kept)
-    probabilities = dict(zip(own, means, strict=True))
+    probabilities = dict(zip(own, cleaned(models, own.values()) if own else (), strict=True))
+    before, after = (
+        np.array([np.count_nonzero(schema.probability("cavity", one, -1) > 0.5) for one in each], int)
+        for each in ([output.mean for output in own.values()], probabilities.values())
+    )
+    # What is dropped right beside the ventricle is doubt about its end, which `risk` already weighs.
+    for place, k in enumerate(own):
+        if not after[max(0, place - 1) : place + 2].any():
+            rows[k]["stray_share"] = int(before[place]) / max(int(after.sum()), 1)
     for k, output in own.items():
         labels, box = decode(probabilities[k], schema), frame.found[k].ventricle
         rows[k] |= features.crop_features(frame.pixels[k], output, labels, crops[k], box)

@@ -1,12 +1,13 @@
 """The cine's steps on CPUs, which need no model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 
 import numpy as np
 
 from cardiqc_ray.cine.bundle import Bundle
+from cardiqc_ray.cine.phases import coarse_frames
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Stack
@@ -16,26 +17,43 @@ from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
 from cardiqc_ray.methods.image_metrics import METRICS
 from cardiqc_ray.methods.orientation import Orientation
-from cardiqc_ray.methods.pixels import Padding, framed, standard_padding, usable_pixels, with_padding
+from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_padding
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import LoadedStack
 
 CineJob = Job[Bundle, Curation]
-Filters = Callable[[Array, Enhancement], Array]
+
+
+class Frames:
+    """8-bit images (frame, slice, row, column). A frame is made when first asked for, since a cine needs only some."""
+
+    def __init__(self, make: Callable[[int], Array], shape: tuple[int, ...]) -> None:
+        self._make, self._made, self.shape = make, dict[int, Array](), shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, frame: int) -> Array:
+        if (frame := range(len(self))[frame]) not in self._made:
+            self._made[frame] = self._make(frame)
+        return self._made[frame]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Enhanced 8-bit images (frame, slice, row, column) on the working grid, in the standard orientation.
+    """Enhanced images on the working grid, in the standard orientation.
 
-    `plain` is the same before enhancement. Both leave out the source's `padding`, as `standard_padding` finds it.
+    `plain` is the same before enhancement. Both leave out the `padding` of the `source`, the pixels as they were read.
     `native_shape` is a source slice's shape without that, in the standard orientation.
     `metrics` has a row for each image of the frames that are sure to be measured. A cine's ED and ES are found later.
     """
 
-    images: Array
-    plain: Array
+    images: Frames
+    plain: Frames
     metrics: dict[int, list[Row]]
     orientation: Orientation
     native_shape: tuple[int, ...]
@@ -46,9 +64,8 @@ class Prepared:
     padding: Padding
     missing_slices: tuple[int, ...]
     missing_images: tuple[tuple[int, int], ...]
-    # The pixels as they were read, and the frames' times. Only measuring needs them, so training goes without.
-    source: Array | None = None
-    times_ms: tuple[float, ...] = ()
+    source: Array
+    times_ms: tuple[float, ...]
 
     def on_source_grid(self, values: Array) -> Array:
         """From (slice, row, column) of `native_shape`."""
@@ -83,27 +100,25 @@ def read_other_frames(job: CineJob, loaded: LoadedStack) -> LoadedStack:
     return replace(loaded, stack=replace(cine, pixels=pixels, grid=stack.grid, flags=stack.flags, phases=phases))
 
 
-def enhance_stack(job: CineJob, loaded: LoadedStack, filters: Filters = enhance) -> LoadedStack:
-    stack = usable_pixels(loaded.stack)
-    prepared = prepare(stack, job.bundle.index.recipe.enhancement, filters)
-    return replace(loaded, stack=replace(prepared, source=stack.pixels, times_ms=stack.times_ms))
+def enhance_stack(job: CineJob, loaded: LoadedStack) -> LoadedStack:
+    prepared = prepare(loaded.stack, job.bundle.index.recipe.enhancement)
+    if not prepared.phases:
+        for frame in coarse_frames(len(prepared.images)):  # Here, to spare the process that holds the models.
+            prepared.images[frame]
+    return replace(loaded, stack=prepared)
 
 
-def prepare(stack: Stack, config: Enhancement, filters: Filters = enhance) -> Prepared:
+def prepare(stack: Stack, config: Enhancement) -> Prepared:
     stack = usable_pixels(stack)
-    padding = standard_padding(stack, config)
-    frames = framed(stack.pixels, padding, config.clip_percentile)
-    first = next(frames)
+    framing = Framing.standard_for(stack, config)
+    first = framing.apply(stack.pixels[0])
     orientation = Orientation.standard_for(first.mean(0))
     native_shape = orientation.apply(first[0]).shape
     aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
-    shape = working_shape(native_shape, aspect, config.size)
-    plain = np.empty((*stack.pixels.shape[:2], *shape), np.uint8)
-    for frame, windowed in enumerate(chain([first], frames)):
-        plain[frame] = [to_bytes(orientation.apply(image), shape) for image in windowed]
-    images = np.array([[filters(image, config) for image in frame] for frame in plain])
+    size = working_shape(native_shape, aspect, config.size)
+    plain = Frames(partial(_plain_frame, stack.pixels, framing, orientation, size), (*stack.pixels.shape[:2], *size))
     prepared = Prepared(
-        images,
+        Frames(partial(_enhanced_frame, plain, config), plain.shape),
         plain,
         {},
         orientation,
@@ -112,12 +127,22 @@ def prepare(stack: Stack, config: Enhancement, filters: Filters = enhance) -> Pr
         stack.frame_numbers,
         stack.phases,
         stack.flags,
-        padding,
+        framing.padding,
         stack.missing_slices,
         stack.missing_images,
+        stack.pixels,
+        stack.times_ms,
     )
     measured = stack.phases.values() if len(plain) > 1 else [0]
     return replace(prepared, metrics={frame: prepared.metrics_of(frame) for frame in measured})
+
+
+def _plain_frame(pixels: Array, framing: Framing, orientation: Orientation, size: tuple[int, int], frame: int) -> Array:
+    return np.array([to_bytes(orientation.apply(image), size) for image in framing.apply(pixels[frame])])
+
+
+def _enhanced_frame(plain: Frames, config: Enhancement, frame: int) -> Array:
+    return np.array([enhance(image, config) for image in plain[frame]])
 
 
 def _image_metrics(before: Array, after: Array) -> Row:

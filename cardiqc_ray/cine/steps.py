@@ -9,6 +9,7 @@ import numpy as np
 
 from cardiqc_ray.cine.cycle import measure_cycle, segment_frames
 from cardiqc_ray.cine.flags import interval_flags, stack_flags
+from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, count_voxels, fullest, measure
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import CineJob, Prepared
@@ -29,10 +30,9 @@ class CineModels(CinePredictor):
     """The context of the steps on models: a bundle's networks, and its gates."""
 
     def __init__(self, job: CineJob, gpu: bool, threads: int) -> None:
-        from cardiqc_ray.cine.gates.storage import load_gates  # scikit-learn takes seconds to import.
-
         bundle, choices = job.bundle, job.choices
-        self.gates, self.gate = load_gates(bundle, choices.max_risk), choices.gate
+        with_published = choices.gate != "risk" or not choices.segment_rejected
+        self.gates, self.gate = load_gates(bundle, choices.max_risk, with_published), choices.gate
         self.all_frames = choices.all_frames
         self.ef_interval = bundle.index.gate.ef_interval
         self.has_expert_trabeculae = bundle.index.trabeculae == "labelled"
@@ -77,7 +77,6 @@ def measure_stack(models: CineModels, judged: JudgedStack) -> Analysis:
     phases, spacing = prediction.phases, stack.grid.spacing
     masks = {phase: seen.labels for phase, seen in phases.items()}
     measures = measure(masks, spacing)
-    assert stack.source is not None
     image = stack.source[stack.frame_numbers.index(phases[fullest(phases)].frame)]
     regions = measure_regions(masks, image, stack.grid, stack.missing_slices)
     measures |= regions.columns

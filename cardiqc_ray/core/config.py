@@ -355,7 +355,7 @@ class Resources(Section):
 
     gpus: int | None = Field(default=None, ge=0)
     actors_per_gpu: int | None = Field(default=None, ge=1, le=32)
-    batch: PositiveInt = 32
+    batch: PositiveInt = 12
     gpu_batch: PositiveInt = 256
     compiled: bool = True
     enhance_on_gpu: bool = False  # It has no effect: the readers always enhance.

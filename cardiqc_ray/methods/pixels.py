@@ -1,7 +1,7 @@
 """What is done to a stack's pixels before any network sees them: a check, and a standard frame."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import cv2
 import numpy as np
@@ -20,46 +20,53 @@ _CLOSE_FIELD_MM, _USUAL_FIELD_MM = 160, 330
 
 def usable_pixels(stack: Stack) -> Stack:
     """The stack with any pixels that aren't numbers set to black."""
-    if stack.pixels.dtype.kind == "f" and not (finite := np.isfinite(stack.pixels)).all():
-        if finite.mean() < 0.5:
+    ranges = np.array([(volume.min(), volume.max()) for volume in stack.pixels])
+    if not np.isfinite(ranges).all():
+        if (finite := np.isfinite(stack.pixels)).mean() < 0.5:
             raise BadInput("most pixels are NaN or infinite")
         pixels = np.where(finite, stack.pixels, stack.pixels[finite].min())
-        stack = replace(stack, pixels=pixels, flags=(*stack.flags, "nan_pixels"))
-    if any(volume.min() == volume.max() for volume in stack.pixels):
+        return usable_pixels(replace(stack, pixels=pixels, flags=(*stack.flags, "nan_pixels")))
+    if any(low == high for low, high in ranges):
         raise BadInput("constant: every pixel of a frame has the same value")
     return stack
 
 
-def standard_padding(stack: Stack, config: Enhancement) -> Padding:
-    """What makes a stack's framing usual: blank borders go, and an image cut close to the heart gets some.
+@dataclass(frozen=True)
+class Framing:
+    """What makes a stack's framing usual: its `blank` borders go, and an image cut close to the heart gets some.
 
     Either would otherwise shift the image's contrast, and show the detector a heart of a size that it never saw.
+    `padding` is the two together.
     """
-    pixels, spacing = stack.pixels, stack.grid.spacing if config.widen_close_crops else None
-    (top, bottom), (left, right) = _blank_borders(pixels)
-    shown = pixels.shape[-2] - top - bottom, pixels.shape[-1] - left - right
-    rows = columns = 0
-    if spacing and max(shown[0] * spacing.row, shown[1] * spacing.column) < _CLOSE_FIELD_MM:
-        needed = _USUAL_FIELD_MM / spacing.row, _USUAL_FIELD_MM / spacing.column
-        # To at most three times its size, whatever a header says.
-        rows, columns = (int(min((want - have) / 2, have)) for want, have in zip(needed, shown, strict=True))
-    return (top - rows, bottom - rows), (left - columns, right - columns)
 
+    blank: Padding
+    padding: Padding
+    percentile: float
 
-def framed(pixels: Array, padding: Padding, percentile: float) -> Iterator[Array]:
-    """Each frame of a stack without its `padding`, and in 0..1.
+    @classmethod
+    def standard_for(cls, stack: Stack, config: Enhancement) -> Self:
+        pixels, spacing = stack.pixels, stack.grid.spacing if config.widen_close_crops else None
+        (top, bottom), (left, right) = blank = _blank_borders(pixels)
+        shown = pixels.shape[-2] - top - bottom, pixels.shape[-1] - left - right
+        rows = columns = 0
+        if spacing and max(shown[0] * spacing.row, shown[1] * spacing.column) < _CLOSE_FIELD_MM:
+            needed = _USUAL_FIELD_MM / spacing.row, _USUAL_FIELD_MM / spacing.column
+            # To at most three times its size, whatever a header says.
+            rows, columns = (int(min((want - have) / 2, have)) for want, have in zip(needed, shown, strict=True))
+        return cls(blank, ((top - rows, bottom - rows), (left - columns, right - columns)), config.clip_percentile)
 
-    An image cut close to the heart has no air and little fat to set black and white by, so it is only scaled. It then
-    fades out into what is added, since a hard edge would pass for a wall.
-    """
-    blank = _blank_borders(pixels)
-    added = np.subtract(blank, padding).tolist()
-    for volume in without_padding(pixels, blank):
-        if blank == padding:
-            yield window(volume, percentile)
-        else:
-            values = volume.astype(np.float32) - min(float(volume.min()), 0)
-            yield np.stack([_fading(one, added) for one in values / (np.percentile(values, 99.9) or 1)]).clip(0, 1)
+    def apply(self, volume: Array) -> Array:
+        """One frame without its `padding`, and in 0..1.
+
+        An image cut close to the heart has no air and little fat to set black and white by, so it is only scaled. It
+        then fades out into what is added, since a hard edge would pass for a wall.
+        """
+        volume = without_padding(volume, self.blank)
+        if self.blank == self.padding:
+            return window(volume, self.percentile)
+        added = np.subtract(self.blank, self.padding).tolist()
+        values = volume.astype(np.float32) - min(float(volume.min()), 0)
+        return np.stack([_fading(one, added) for one in values / (np.percentile(values, 99.9) or 1)]).clip(0, 1)
 
 
 def _fading(image: Array, added: list[list[int]]) -> Array:

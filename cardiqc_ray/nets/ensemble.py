@@ -68,11 +68,9 @@ class Ensemble:
         outputs = map(EnsembleOutput, means, dice[:, :2].min(1).tolist(), dice[:, 2:].min(1, initial=1).tolist())
         return [list(islice(outputs, len(stack))) for stack in stacks]
 
-    def cavity_areas(self, stacks: Sequence[Array]) -> Array:
-        return self._through(self._glance, stacks)[0].reshape(len(stacks), -1)
-
-    def hearts(self, stacks: Sequence[Array]) -> Array:
-        return self._through(self._glance, stacks)[1]
+    def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
+        areas, hearts = self._through(self._glance, stacks)
+        return areas.reshape(len(stacks), -1), hearts.reshape(len(stacks), -1, *hearts.shape[1:])
 
     def _through(self, batches: Batches, stacks: Sequence[Array]) -> list[Array]:
         return batches(np.concatenate(stacks), list(map(len, stacks)) if self._sees_stacks else None)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.kernels import can_compile
+from cardiqc_ray.nets.fused import fuse_convolutions
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -22,6 +23,17 @@ def use_threads(threads: int) -> None:
     cv2.setNumThreads(1)
 
 
+def probe_gpu() -> int | str:
+    """The GPU's free memory in bytes once it has run a convolution, or why it can't."""
+    if not torch.cuda.is_available():
+        return f"PyTorch {torch.__version__} finds no CUDA card with a driver that is new enough"
+    try:
+        nn.Conv2d(1, 8, 3, device="cuda")(torch.ones(1, 1, 8, 8, device="cuda")).relu().sum().item()
+        return torch.cuda.mem_get_info()[0]
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+
+
 def has_bf16(device: str) -> bool:
     """Only hardware support counts: emulated bf16 is slower than fp32."""
     if device == "cuda":
@@ -31,7 +43,7 @@ def has_bf16(device: str) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`compiled` lets fp32 on a CPU use our own convolutions. `fp16` is half precision for a GPU without bf16."""
+    """`compiled` allows faster convolutions on a CPU. `fp16` is half precision for a GPU without bf16."""
 
     device: str = "cpu"
     bf16: bool = False
@@ -46,7 +58,6 @@ class Runtime:
 
     @classmethod
     def for_curation(cls, gpu: bool, precision: str, resources: Resources) -> "Runtime":
-        """Where a CPU has bf16, that is faster than our own convolutions, which serve the CPUs without it."""
         if gpu:
             torch.backends.cudnn.allow_tf32 = False  # Or fp32 would have the digits of fp16.
         chosen = cls.choose(gpu, precision, resources.gpu_batch if gpu else resources.batch)
@@ -56,12 +67,15 @@ class Runtime:
         return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'fp32'}"
 
     def for_inference(self, network: Module) -> Module:
-        """Of a network whose norms have been folded."""
+        """Of a network whose norms have been folded. oneDNN's bf16 is faster than our own convolutions in fp32."""
         if self.compiled and str(self) == "cpu fp32" and can_compile():
             from cardiqc_ray.methods.kernels.winograd import compile_convolutions
 
             compile_convolutions(network)
-        return self.place(network)
+        self.place(network)
+        if self.compiled and self.device == "cpu" and torch.backends.mkldnn.is_available():
+            fuse_convolutions(network)
+        return network
 
     def place(self, network: Module) -> Module:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

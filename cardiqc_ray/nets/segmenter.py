@@ -15,8 +15,8 @@ class Segmenter(Protocol):
     def segment(self, stacks: Sequence[Array]) -> list[list[EnsembleOutput]]:
         """For each stack, an output for each slice."""
 
-    def cavity_areas(self, stacks: Sequence[Array]) -> Array:
-        """A quick estimate (stack, slice) in pixels, for the frames of one cine."""
+    def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
+        """A quick estimate for stacks of one length: each cavity's area in pixels, and the pixels of the heart.
 
-    def hearts(self, stacks: Sequence[Array]) -> Array:
-        """A quick estimate of which pixels (slice, row, column) aren't background, for all the stacks in turn."""
+        Their axes are (stack, slice) and (stack, slice, row, column).
+        """

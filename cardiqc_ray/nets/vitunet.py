@@ -119,11 +119,12 @@ class ViTUNeT(nn.Module):
         self.head = nn.Conv2d(widths[0], classes * config.patch**2, 1)
 
     def forward(self, crops: Tensor, lengths: Sequence[int] | None = None, offset: Tensor | None = None) -> Tensor:
-        features = functional.pixel_unshuffle(crops, self._patch).contiguous(memory_format=torch.channels_last)
+        features = functional.pixel_unshuffle(crops, self._patch) if self._patch > 1 else crops
+        features = features.contiguous(memory_format=torch.channels_last)
         skips, plain = [], len(self.encoder) - len(self.context)
         neighbours = neighbours_in(lengths or [len(crops)]) if self.context else None
         for depth, level in enumerate(self.encoder):
-            features = level(functional.max_pool2d(features, 2) if depth else features)
+            features = level(_pooled(features) if depth else features)
             if depth >= plain:
                 features = self.context[depth - plain](features, neighbours)
             skips.append(features)
@@ -132,4 +133,12 @@ class ViTUNeT(nn.Module):
         for narrow, level in zip(self.narrow, self.decoder, strict=True):
             features = functional.interpolate(narrow(features), scale_factor=2, mode="bilinear")
             features = level(features + skips.pop() if self._adds else torch.cat([features, skips.pop()], dim=1))
-        return functional.pixel_shuffle(self.head(features), self._patch)
+        return functional.pixel_shuffle(self.head(features), self._patch) if self._patch > 1 else self.head(features)
+
+
+def _pooled(features: Tensor) -> Tensor:
+    """2 × 2 max-pooling. PyTorch's own also notes where each maximum lay, which only training needs."""
+    if features.requires_grad or not features.is_cpu:
+        return functional.max_pool2d(features, 2)
+    rows = torch.maximum(features[:, :, :-1:2], features[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])

@@ -5,9 +5,9 @@ from typing import Any
 from zipfile import ZIP_DEFLATED
 
 import numpy as np
-import skops.io
 
 from cardiqc_ray.cine.bundle import GATE, PUBLISHED_GATE, Bundle
+from cardiqc_ray.cine.gates.logistic import Logistic
 from cardiqc_ray.cine.gates.published import IN_SHARES, PublishedGate
 from cardiqc_ray.cine.gates.risk import TERMS, Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
@@ -23,6 +23,8 @@ _TRUSTED = [
 
 
 def pack_model(model: object) -> bytes:
+    import skops.io
+
     return skops.io.dumps(model, compression=ZIP_DEFLATED)
 
 
@@ -32,13 +34,15 @@ def pack_gates(gates: Gates) -> dict[str, bytes]:
     return {GATE: pack_model(gates.risk.classifier), PUBLISHED_GATE: pack_model(published)}
 
 
-def load_gates(bundle: Bundle, max_risk: float | None = None) -> Gates:
+def load_gates(bundle: Bundle, max_risk: float | None = None, with_published: bool = True) -> Gates:
+    """Only the published gate needs scikit-learn."""
     record, published = bundle.index.gate, None
     if not set(record.terms) <= set(TERMS):
         raise UsageError("The bundle's gate needs features that this version of cardiqc doesn't compute. Upgrade it.")
     threshold = record.max_risk if max_risk is None else max_risk
-    risk = Gate(unpack_model(bundle.files[GATE], []), record.terms, threshold, record.high_risk)
-    if PUBLISHED_GATE in bundle.files:
+    classifier = Logistic.read(bundle.files[GATE]) or unpack_model(bundle.files[GATE], [])
+    risk = Gate(classifier, record.terms, threshold, record.high_risk)
+    if with_published and PUBLISHED_GATE in bundle.files:
         pipelines = unpack_model(bundle.files[PUBLISHED_GATE], _TRUSTED)
         for pipeline in filter(None, pipelines):
             _check_trees(pipeline[-1])
@@ -47,6 +51,8 @@ def load_gates(bundle: Bundle, max_risk: float | None = None) -> Gates:
 
 
 def unpack_model(content: bytes, trusted: list[str]) -> Any:
+    import skops.io
+
     if strangers := sorted(set(skops.io.get_untrusted_types(data=content)) - set(trusted)):
         raise UsageError(f"The bundle's gate holds types that aren't safe to load: {', '.join(strangers)}.")
     return skops.io.loads(content, trusted)

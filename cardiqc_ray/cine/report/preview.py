@@ -21,7 +21,7 @@ _MARGIN_OF_BOTH = 1.25
 def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = None) -> Preview:
     """Slices lie as they do in the source, with square pixels, all under one crop."""
     undo, phases = stack.orientation.undo, prediction.phases
-    shape = undo(stack.images[0, 0]).shape
+    shape = undo(stack.images[0][0]).shape
 
     def unpadded(labels: LabelMap) -> LabelMap:
         return replace(labels, values=without_padding(labels.values, stack.padding))
@@ -42,7 +42,7 @@ def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = No
             _regions(masks[phase]) | {"trabeculae": masks[phase].region("trabeculae")}, to_native
         )
     frames = [traced(_regions(unpadded(cycle[index])), to_native) for index in range(len(cycle))] if cycle else []
-    rows += map(row, stack.plain[: len(frames)])
+    rows += [row(stack.plain[index]) for index in range(len(frames))]
     base_first = bool(base_comes_first([seen.labels for seen in phases.values()]))
     return packed(rows, paths, base_first, prediction.cavity_curve, frames)
 

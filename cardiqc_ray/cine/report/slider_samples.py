@@ -55,7 +55,7 @@ class SliderSamples:
         samples = []
         for patient, frame in enumerate(self._frames):
             stack = prepare(frame, Enhancement(size=size, clip_percentile=clip_percentile, widen_close_crops=widen))
-            images = {k: stack.plain[0, k].copy() for own, k in self._chosen if own == patient}
+            images = {k: stack.plain[0][k].copy() for own, k in self._chosen if own == patient}
             samples += [Sample(patient + 1, k, image, image, stack.orientation) for k, image in images.items()]
         return samples
 

@@ -10,7 +10,7 @@ from cardiqc_ray.cine.training.trabeculae import derive_trabeculae
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Phase, Stack
-from cardiqc_ray.methods.pixels import framed, standard_padding, without_padding
+from cardiqc_ray.methods.pixels import Framing, without_padding
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
 from cardiqc_ray.phantom.heart import Heart
 
@@ -83,11 +83,11 @@ class Case:
         labels = tuple(map(derive_trabeculae, self.stack.pixels, self.labels))
         return replace(self, labels=labels, labelled=self.labelled | {Label.TRABECULAE})
 
-    def framed(self, config: Enhancement) -> list[tuple[Array, LabelMap]]:
-        """Each frame's images in 0..1 and its labels, framed as for a prediction."""
-        padding = standard_padding(self.stack, config)
-        labels = [LabelMap(without_padding(one.values, padding)) for one in self.labels]
-        return list(zip(framed(self.stack.pixels, padding, config.clip_percentile), labels, strict=True))
+    def framed(self, frame: int, config: Enhancement) -> tuple[Array, LabelMap]:
+        """A frame's images in 0..1 and its labels, framed as for a prediction."""
+        framing = Framing.standard_for(self.stack, config)
+        labels = without_padding(self.labels[frame].values, framing.padding)
+        return framing.apply(self.stack.pixels[frame]), LabelMap(labels)
 
     def teaching(self, learnt: frozenset[Label]) -> "Case":
         """For networks that learn only these structures. All others are known to be background."""

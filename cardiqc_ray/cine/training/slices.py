@@ -41,7 +41,7 @@ class TrainingSlice:
 
 
 def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[TrainingSlice]:
-    volume, labels = case.framed(enhancement)[frame]
+    volume, labels = case.framed(frame, enhancement)
     shape = working_shape(volume.shape, case.stack.grid.aspect, enhancement.size)
     outlines = [(outline(labels[k].ventricle, shape), outline(labels[k].cavity, shape)) for k in range(len(labels))]
     boxes = {k: box_around(outer) for k, (outer, _) in enumerate(outlines) if outer.size}

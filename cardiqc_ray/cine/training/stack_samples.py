@@ -29,7 +29,8 @@ class TrainingStack:
     """A case's images on the working grid, and its labels cut down to where anything is drawn."""
 
     def __init__(self, case: Case, recipe: Recipe, selected: Array | None = None) -> None:
-        config, frames = recipe.enhancement, case.framed(recipe.enhancement)
+        config = recipe.enhancement
+        frames = [case.framed(frame, config) for frame in range(len(case.labels))]
         self.shape = working_shape(frames[0][0].shape, case.stack.grid.aspect, config.size)
         self.plain = np.array([[to_bytes(image, self.shape) for image in volume] for volume, _ in frames])
         self.images = np.array([[enhance(image, config) for image in frame] for frame in self.plain])

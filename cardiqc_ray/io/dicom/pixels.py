@@ -41,8 +41,11 @@ def read_layout(store: Store, ref: StackRef, images_of: Callable[[Store, Source]
     for source, uses in wanted.items():
         stored = images_of(store, ref.sources[source])
         for frame, index, place in uses:
-            image = (stored[place.frame] * place.slope + place.intercept).astype(np.float32)
+            image = stored[place.frame]
+            if (place.slope, place.intercept) != (1, 0) or image.dtype.kind == "f":
+                image = image * place.slope + place.intercept
             if place.move:
+                image = image.astype(np.float32)
                 image = cv2.warpAffine(
                     image, np.reshape(place.move, (2, 3)), ref.shape[::-1], borderValue=float(image.min())
                 )
