@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -63,3 +64,20 @@ class Together:
 
     def together(self, orders):
         return [(obey(order), len(orders)) for order in orders]
+
+
+def small_card():
+    return 2 * 2**30
+
+
+def large_card():
+    return 80 * 2**30
+
+
+def read_or_crash(order):
+    return obey("crash") if order == "unreadable" else order
+
+
+def build_littering(gpu, threads):
+    tempfile.mkdtemp()
+    return obey

@@ -73,7 +73,8 @@ def test_an_autoscaler_is_asked_for_the_kinds_of_node_that_are_busy():
 
     small, large, gpu = Node(2), Node(64), Node(2, gpus=1)
     assert growth([small], 100) == []
-    assert growth([Node(0), small], 10_000) == [small]
+    assert growth([Node(0), small], 10_000, gpus=0) == [small]
+    assert growth([Node(0), small], 10_000) == [small, Node(1, gpus=1)]
     assert growth([small, gpu], 10_000) == [gpu, small]
     assert growth([large, gpu], 10_000) == [gpu]
     assert growth([small, gpu], 10_000, gpus=1) == [small]

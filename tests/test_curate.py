@@ -257,7 +257,8 @@ def test_exit_status_and_message(source, monkeypatch, cardiqc, arguments, status
     assert message in shown
 
 
-def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(tmp_path):
+def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")  # Or so small a job would do without Ray.
     project, site = tmp_path / "project", tmp_path / "site"
     shutil.copytree(ROOT / "cardiqc_ray", project / "cardiqc_ray", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):

@@ -53,8 +53,8 @@ def test_an_input_that_kills_its_actor_fails_alone(cluster):
 
 
 def test_rays_private_table_of_free_resources_has_each_node(cluster):
-    assert sum(node.get("CPU", 0) for node in free_resources_by_node()) <= 2
-    assert sum("memory" in node for node in free_resources_by_node()) >= 2
+    assert sum(node.get("CPU", 0) for node in free_resources_by_node().values()) <= 2
+    assert sum("memory" in node for node in free_resources_by_node().values()) >= 2
 
 
 def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
@@ -77,6 +77,7 @@ def test_a_path_that_the_workers_cant_see_is_refused(cluster, tmp_path, monkeypa
 def test_models_keep_to_gpu_nodes_as_those_come_and_go(cluster, monkeypatch):
     add, remove = cluster
     monkeypatch.setattr(dataflow, "_SECONDS_BEFORE_GROWING", 0)
+    monkeypatch.setattr("cardiqc_ray.cluster.gpus._probe", stages.large_card)
     first, outcomes, second = add("gpu 1", num_cpus=0, num_gpus=1), [], None
     with Session(None) as session:
         for outcome in through_models(session, range(160), stages.read_here, stages.build_model, Resources()):
@@ -89,3 +90,31 @@ def test_models_keep_to_gpu_nodes_as_those_come_and_go(cluster, monkeypatch):
     assert first is None
     assert sorted(item for item, *_ in outcomes) == list(range(160))
     assert {outcome[1:] for outcome in outcomes} == {("cpu", "gpu 1", True), ("cpu", "gpu 2", True)}
+
+
+def test_a_job_on_cpus_moves_to_a_gpu_that_joins(cluster, monkeypatch):
+    add, remove = cluster
+    monkeypatch.setattr(dataflow, "_SECONDS_BEFORE_GROWING", 0)
+    monkeypatch.setattr("cardiqc_ray.cluster.gpus._probe", stages.small_card)
+    places, node = [], None
+    with Session(None) as session:
+        for outcome in through_models(session, range(5000), stages.read_here, stages.build_model, Resources()):
+            places.append(outcome[2:])
+            node = node or add("gpu", num_cpus=0, num_gpus=1)
+            if outcome[3]:
+                break
+    remove(node)
+    assert (places[0], places[-1]) == (("cpu", False), ("gpu", True))
+
+
+def test_a_gpu_that_isnt_cuda_is_left_alone_and_the_job_says_so(cluster, monkeypatch, caplog):
+    add, remove = cluster
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")  # No such card, even on a machine that has one.
+    node = add("pretend", num_cpus=0, num_gpus=1)
+    with Session(None) as session:
+        outcomes = list(through_models(session, [0], stages.read_here, stages.build_model, Resources()))
+        with pytest.raises(UsageError, match=r"resources\.gpus is 1"):
+            list(through_models(session, [0], stages.read_here, stages.build_model, Resources(gpus=1)))
+    remove(node)
+    assert outcomes == [(0, "cpu", "cpu", False)]
+    assert caplog.text.count("finds no CUDA card") == caplog.text.count("Going on with CPUs") == 1

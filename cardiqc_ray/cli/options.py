@@ -19,7 +19,7 @@ Labels = Annotated[
 ]
 Bundle = Annotated[str | None, typer.Option(help="A bundle's folder. Without it, the starter bundle.")]
 Config = Annotated[Path | None, typer.Option(help="A YAML file of settings.")]
-Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Without it, Ray starts on this machine.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Without it, the job runs on this machine.")]
 Groups = Annotated[
     Path | None,
     typer.Option(metavar="TABLE", help="A CSV file: patient or folder, and group, date, age, sex, height or weight."),

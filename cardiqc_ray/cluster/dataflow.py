@@ -10,7 +10,6 @@ Work is tried again for four reasons, and no others:
 - Ray itself fails while nodes come and go, so a job gives up only after three passes in a row that finished nothing.
 """
 
-import os
 import pickle
 import time
 from collections import Counter, deque
@@ -23,7 +22,9 @@ from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any
 
+from cardiqc_ray.cluster.gpus import with_usable_gpus
 from cardiqc_ray.cluster.isolation import Isolated, Stage, ready_made
+from cardiqc_ray.cluster.local import count_cores, in_processes, is_small
 from cardiqc_ray.cluster.nodes import asking_for, free_nodes, live_nodes
 from cardiqc_ray.cluster.resources import Node, Pool, plan_blocks, plan_growth, plan_pools, plan_scanners
 from cardiqc_ray.cluster.session import Session
@@ -51,18 +52,20 @@ def through_models(
     """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes.
 
     That stage takes one item. If it has a method `together` too, that is given lists of them on a GPU.
+    A small job on this machine does without Ray.
     """
+    if items and session.may_skip_ray and is_small(len(items), resources):
+        session.use_scratch_folder()
+        return session.enter_context(closing(in_processes(items, read, build_model, resources)))
     on_gpus: bool | None = None
 
     def plan(count: int) -> tuple[Stages, list[Node]]:
-        """A job keeps to the kind of device that it began on, and waits for a node that was taken from it."""
+        """A job on CPUs moves to a GPU that joins. One on GPUs waits for a node that was taken from it."""
         nonlocal on_gpus
-        if on_gpus is None:
-            nodes, gpus = free_nodes(), resources.gpus
-        else:
-            nodes = free_nodes(_SECONDS_FOR_A_NODE, gpu=on_gpus)
-            free = sum(node.gpus for node in nodes)
-            gpus = min(free, resources.gpus or free) if on_gpus else 0
+        nodes = free_nodes() if on_gpus is None else free_nodes(_SECONDS_FOR_A_NODE, gpu=on_gpus)
+        nodes, gpus = nodes if resources.gpus == 0 else with_usable_gpus(nodes), resources.gpus
+        if gpus and on_gpus is not None:
+            gpus = min(gpus, sum(node.gpus for node in nodes))
         readers, models = plan_pools(nodes, gpus, count, resources.actors_per_gpu)
         on_gpus = models.gpus > 0
         return [
@@ -82,7 +85,7 @@ def across_cpus(session: Session, items: Sequence[Any], stage: Stage, resources:
 
 def on_this_machine(items: Iterable[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
     """As `across_cpus`, but without Ray and in order. Only a few items are taken ahead of their outcomes."""
-    rest, cores = iter(items), min(_MOST_SCANNERS, os.cpu_count() or 1)
+    rest, cores = iter(items), min(_MOST_SCANNERS, count_cores())
     first = list(islice(rest, cores * _ITEMS_WORTH_A_PROCESS))
     count, idle = max(1, len(first) // _ITEMS_WORTH_A_PROCESS), SimpleQueue[Isolated]()
 

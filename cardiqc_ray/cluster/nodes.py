@@ -26,8 +26,10 @@ def free_nodes(patience: float = 300, gpu: bool = False) -> list[Node]:
 
     start, lacking = time.monotonic(), Node(1, gpus=int(gpu))
     while time.monotonic() - start < patience:
-        free = free_resources_by_node()
-        nodes = [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in free]
+        nodes = [
+            Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0), id=node)
+            for node, has in free_resources_by_node().items()
+        ]
         cpus, gpus, whole = sum(n.cpus for n in nodes), sum(n.gpus for n in nodes), ray.cluster_resources()
         settled = time.monotonic() - start > _SECONDS_TO_SETTLE
         if cpus and gpus >= gpu and (settled or (cpus, gpus) == (whole.get("CPU"), whole.get("GPU", 0))):

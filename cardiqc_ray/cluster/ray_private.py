@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterable
 
 
-def free_resources_by_node() -> list[dict[str, float]]:
+def free_resources_by_node() -> dict[str, dict[str, float]]:
     """The public API gives only the cluster's total, and an actor has to fit on one node."""
     from ray._private.state import available_resources_per_node
 
-    return list(available_resources_per_node().values())
+    return available_resources_per_node()
 
 
 def keep_to_loopback() -> None:

@@ -1,7 +1,7 @@
 """How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
@@ -10,6 +10,8 @@ _ACTORS_PER_GPU = range(2, 9)
 _CPUS_PER_READER = 8
 _READERS_PER_GPU_ACTOR = 4
 _MEMORY_PER_ACTOR = 1.25 * 2**30
+# An estimate, for CUDA's own needs and a batch. Batches that need more are halved.
+_GPU_MEMORY_PER_ACTOR = 1.5 * 2**30
 # With less work waiting than this for each model actor, the job would end before a new node was ready.
 _STACKS_WORTH_A_NODE = 300
 _BLOCK_ON_CPUS, _BLOCK_ON_GPUS = 4, 8
@@ -21,6 +23,8 @@ class Node:
     cpus: int
     gpus: int = 0
     memory: float = float("inf")
+    gpu_memory: float = float("inf")
+    id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ def plan_pools(
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
         room = min(min(node.cpus, node.memory / _MEMORY_PER_ACTOR) // (2 * node.gpus) for node in nodes if node.gpus)
-        sharing = actors_per_gpu or int(min(max(room, _ACTORS_PER_GPU[0]), _ACTORS_PER_GPU[-1]))
+        on_card = max(1, min(node.gpu_memory for node in nodes if node.gpus) / _GPU_MEMORY_PER_ACTOR)
+        sharing = actors_per_gpu or int(min(max(room, _ACTORS_PER_GPU[0]), _ACTORS_PER_GPU[-1], on_card))
         # Ray counts in ten thousandths, and the shares must not add up to more than one.
         models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=10_000 // sharing / 10_000)
         return Pool(min(stacks, max(1, cpus - models.size), _READERS_PER_GPU_ACTOR * models.size), cpus=0.5), models
@@ -73,12 +78,12 @@ def plan_blocks(pool: Pool, items: int) -> Iterator[int]:
 
 
 def plan_growth(nodes: Sequence[Node], readers: Pool, models: Pool, wanted_gpus: int | None, stacks: int) -> list[Node]:
-    """The nodes to ask an autoscaler for: as many again of each kind that is fully at work."""
+    """The nodes to ask an autoscaler for: as many again of each kind that is fully at work, and a first GPU."""
     if stacks < _STACKS_WORTH_A_NODE * models.size:
         return []
     plain = [node for node in nodes if node.cpus and not node.gpus]
     if not models.gpus:
-        return plain
+        return [*plain, Node(1, gpus=1)] if wanted_gpus is None else plain
     with_gpus = [node for node in nodes if node.gpus]
     starved = readers.size < _READERS_PER_GPU_ACTOR * models.size
     return (with_gpus if wanted_gpus is None else []) + (plain if starved else [])

@@ -16,6 +16,8 @@ from cardiqc_ray.cluster.ray_private import keep_to_loopback
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
 _SECONDS_TO_LOOK = 120
+# Ray's sockets lie under it, and a socket's whole path may have 103 characters.
+_LONGEST_TEMPORARY_PATH = 26
 # Without these, glibc hands every large tensor back to the kernel and faults it in again.
 WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
@@ -50,7 +52,8 @@ _TOKEN = secrets.token_hex(32)
 class Session(ExitStack):
     """Ray as the caller left it, else the cluster at `address` or of this Ray job, else a new one here.
 
-    It starts only when work needs it, and ends with the `with` block.
+    It starts only when work needs it, and ends with the `with` block, leaving nothing in the temporary folder.
+    With the address "local", even a small job gets a new one here.
     """
 
     def __init__(self, address: str | None) -> None:
@@ -60,13 +63,21 @@ class Session(ExitStack):
                 f"--address takes the head's HOST:PORT or 'auto', not {address}. From outside the cluster, "
                 "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
             )
-        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+        self._address = address or os.environ.get("RAY_ADDRESS")
+        self._scratch: Path | None = None
         self._needs: dict[str, Callable[[], bool]] = {}
         self._checked: set[str] = set()
 
     @property
     def may_skip_ray(self) -> bool:
-        return self._address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+        return not (self._address or _is_running())
+
+    def use_scratch_folder(self) -> Path:
+        """It is the temporary folder of every process that starts from now on, so a killed one leaves nothing."""
+        if not self._scratch:
+            self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
+            self.enter_context(_environment({"TMPDIR": str(self._scratch)}))
+        return self._scratch
 
     def require(self, name: str, is_visible: Callable[[], bool]) -> None:
         """Note a place that the workers must see, for `check_workers`."""
@@ -100,15 +111,22 @@ class Session(ExitStack):
                 )
 
     def start(self) -> None:
-        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if _is_running():
             return
-        if self._address == "local":
-            home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
-            self.enter_context(_environment(offline_environment(home) | WORKER_ENVIRONMENT))
-            _start()
-        else:
+        if self._address and self._address != "local":
             _join(self._address)
+        else:
+            self.enter_context(_environment(offline_environment(self.use_scratch_folder()) | WORKER_ENVIRONMENT))
+            if "RAY_TMPDIR" not in os.environ:  # Set it to keep Ray's logs.
+                parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
+                logs = self.enter_context(tempfile.TemporaryDirectory(prefix="", dir=parent))
+                self.enter_context(_environment({"RAY_TMPDIR": logs}))
+            _start()
         self.callback(sys.modules["ray"].shutdown)
+
+
+def _is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _host_if_blind(is_visible: Callable[[], bool]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from cardiqc_ray.cluster.gpus import with_usable_gpus
 from cardiqc_ray.cluster.nodes import free_nodes
 from cardiqc_ray.cluster.resources import plan_trials
 from cardiqc_ray.cluster.session import Session
@@ -40,7 +41,7 @@ def run_trials(
     from ray import tune
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-    pool = plan_trials(free_nodes(), gpus, len(trials))
+    pool = plan_trials(free_nodes() if gpus == 0 else with_usable_gpus(free_nodes()), gpus, len(trials))
     session.check_workers()
 
     def run(config: dict[str, int], data: Any) -> None:

@@ -19,6 +19,7 @@ import pyarrow as pa
 from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cluster.local import count_cores
 from cardiqc_ray.core.config import Curation, Resources
 from cardiqc_ray.core.errors import CardiqcError, InputError, ReferenceMask, UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
@@ -139,9 +140,11 @@ def _models_of(job: Job[Bundle, Curation]) -> Any:
     if job.bundle.hash not in _models:
         import torch
 
+        from cardiqc_ray.nets.runtime import probe_gpu
+
         _models.clear()
-        threads = min(torch.get_num_threads(), len(os.sched_getaffinity(0)), _MOST_THREADS)
-        _models[job.bundle.hash] = CINE.load_models(job, torch.cuda.is_available(), threads)
+        threads = min(torch.get_num_threads(), count_cores(), _MOST_THREADS)
+        _models[job.bundle.hash] = CINE.load_models(job, isinstance(probe_gpu(), int), threads)
     models = copy(_models[job.bundle.hash])
     models.all_frames = job.choices.all_frames
     return models

@@ -1,0 +1,87 @@
+"""A small job does without Ray, and loses nothing by it."""
+
+import subprocess
+import sys
+import tempfile
+import time
+
+import psutil
+import pytest
+
+from benchmarks.kills import check_equal
+from cardiqc_ray.cluster import local
+from cardiqc_ray.cluster.dataflow import through_models
+from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.core.config import Resources
+from cardiqc_ray.core.errors import StorageError
+from cardiqc_ray.core.manifest import Failure
+from cardiqc_ray.phantom.archive import write_archive
+from tests import stages
+from tests.support import ROOT
+
+
+@pytest.fixture
+def temporary(monkeypatch):
+    """An empty temporary folder, whose path is short enough for Ray."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield ROOT / folder
+
+
+@pytest.fixture
+def run_small(monkeypatch):
+    monkeypatch.setattr(Session, "may_skip_ray", True)
+    return lambda session, orders: through_models(
+        session, orders, stages.read_or_crash, stages.build_littering, Resources(gpus=0)
+    )
+
+
+def test_only_a_small_job_for_this_machines_cpus_skips_ray(monkeypatch):
+    monkeypatch.setattr("cardiqc_ray.cluster.session._is_running", lambda: False)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert [Session(address).may_skip_ray for address in (None, "local", "auto")] == [True, False, False]
+    for driver, expected in ((False, [True, True, False]), (True, [False, True, False])):
+        monkeypatch.setattr(local, "_has_cuda_driver", lambda driver=driver: driver)
+        assert [local.is_small(100, Resources(gpus=gpus)) for gpus in (None, 0, 1)] == expected
+    assert not local.is_small(101, Resources(gpus=0))
+
+
+def test_a_crash_fails_its_item_alone_and_says_whether_reading_did(run_small):
+    with Session(None) as session:
+        outcomes = list(run_small(session, ["a", "crash", "unreadable", "b"]))
+    failures = {one.item: one.in_reading for one in outcomes if isinstance(one, Failure)}
+    assert failures == {"crash": False, "unreadable": True}
+    assert sorted(one for one in outcomes if not isinstance(one, Failure)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, StorageError])
+def test_a_job_that_is_stopped_leaves_no_process_and_no_file(run_small, temporary, error):
+    earlier, started = set(psutil.Process().children()), time.monotonic()
+
+    def stopped():
+        with Session(None) as session:
+            next(run_small(session, ["a" if error is KeyboardInterrupt else "lose the store", "hang", "hang"]))
+            assert list(temporary.glob("*/*"))
+            raise KeyboardInterrupt
+
+    with pytest.raises(error):
+        stopped()
+    assert time.monotonic() - started < 300  # The hung stages would take 600.
+    assert set(psutil.Process().children()) <= earlier
+    assert not list(temporary.iterdir())
+
+
+def test_curate_gives_the_same_with_and_without_ray_and_leaves_no_temporary_file(tmp_path, temporary):
+    write_archive(tmp_path / "input", 2)
+    (tmp_path / "key").write_text("the same pseudonyms in both runs")
+    (tmp_path / "cpu.yaml").write_text("resources: {gpus: 0}")
+    script = "import atexit, sys, cardiqc_ray.cli.app as app; atexit.register(lambda: print(*sys.modules)); app.main()"
+    curate = [sys.executable, "-c", script, "curate", tmp_path / "input", "--key-file", tmp_path / "key"]
+    for name, options in (("direct", []), ("ray", ["--address", "local"])):
+        command = [*curate, "--config", tmp_path / "cpu.yaml", "--out", tmp_path / name, *options]
+        shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+        assert "Stacks:  2 ok" in shown
+        assert {"ray", "torch", "sklearn"} & set(shown.split()) == ({"ray"} if options else set())
+        assert not list(temporary.iterdir())
+    check_equal(tmp_path / "direct", tmp_path / "ray")
