@@ -4,32 +4,35 @@ import json
 import pickle
 import subprocess
 import sys
-import time
 from contextlib import closing
 from functools import partial
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from cardiqc_ray.cine.bench import script
 from cardiqc_ray.cine.bench.agreement import agreement
-from cardiqc_ray.cine.bench.subjects import PUBLISHED
-from cardiqc_ray.cine.bench.timing import SteadyState, Timing, side_by_side_figures
-from cardiqc_ray.cine.bench.work import count_flop
+from cardiqc_ray.cine.bench.networks import NnUNet
+from cardiqc_ray.cine.bench.published import PUBLISHED
 from cardiqc_ray.cluster.isolation import Isolated, ready_made
 from cardiqc_ray.cluster.processes import Answers, side_by_side
 from cardiqc_ray.cluster.resources import Node, Pool, plan_blocks, plan_pools
+from cardiqc_ray.commands.bench import write_archive
 from cardiqc_ray.core.config import Recipe, Resources
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.core.manifest import Failure, Status
-from cardiqc_ray.core.records import Record, Result
+from cardiqc_ray.core.manifest import Failure
 from cardiqc_ray.core.types import Grid
+from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.io.nifti import encode_nifti
 from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.methods.kernels.winograd import Winograd
+from cardiqc_ray.nets.runtime import probe_gpu
+from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from tests import stages
-from tests.support import ROOT, in_process, noise, save_nifti
+from tests.support import ROOT, inventory, noise, only_stack, save_dicom, save_nifti, save_patient
 
 
 def test_the_published_baseline_has_the_sizes_of_paper_yaml():
@@ -39,95 +42,90 @@ def test_the_published_baseline_has_the_sizes_of_paper_yaml():
     assert PUBLISHED.segmenter.networks == paper.segmenter.networks[-1:]
 
 
-def test_work_is_counted_as_direct_and_as_done():
-    layer, image, direct = torch.nn.Conv2d(8, 16, 3, padding=1), torch.zeros(1, 8, 4, 4), 2 * 9 * 8 * 16 * 4 * 4
-    assert count_flop(lambda: layer(image)) == (direct, direct)
-    assert count_flop(partial(Winograd(layer, 1), image)) == (direct, direct / 4)
+def test_nnunet_has_the_size_that_it_plans_for_acdc():
+    with torch.device("meta"):
+        network = NnUNet()
+    assert sum(one.numel() for one in network.parameters()) == pytest.approx(20.6e6, rel=0.01)
 
 
-def test_a_stage_isnt_charged_for_those_it_calls(monkeypatch):
-    timing, clock = Timing(), iter([0, 1, 4, 10])
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "perf_counter", lambda: next(clock))
-        timing.timed("measure", timing.timed("segment", list))()
-    assert timing.seconds == {"segment": 3, "measure": 7}
+def test_agreement_counts_what_differs_and_what_is_missing(tmp_path):
+    def run(name, wall, qualities):
+        rows = [{"stack_id": "s", "phase": "ED", "slice_index": k, "quality": q} for k, q in enumerate(qualities)]
+        write_bytes(tmp_path / name / "masks/s_ED.nii.gz", encode_nifti(np.uint8([[[2, 2, 1, wall]]]), Grid()))
+        (tmp_path / name / "tables").mkdir()
+        pd.DataFrame(rows).assign(keep=True).to_parquet(tmp_path / name / "tables/slices")
+        return tmp_path / name
+
+    ours, theirs = run("ours", 1, ["high", "high"]), run("theirs", 0, ["high", "medium"])
+    assert agreement(ours, theirs) == pytest.approx({"slices": 2, "mean_dice": (1 + 2 / 3) / 2, "same_verdicts": 0.5})
+    (ours / "masks/s_ED.nii.gz").unlink()
+    assert agreement(ours, theirs)["mean_dice"] == 0
 
 
-def test_rates_add_up_over_processes():
-    timing = Timing(100, {"detect": 1, "segment": 3, "write": 1}, flop=8e9, flop_done=2e9, peak=1e9)
-    figures = side_by_side_figures([timing, timing])
-    assert (figures["slices_per_second"], figures["share_of_peak"]) == (40, 0.5)
-    assert figures["ms_per_slice"] == pytest.approx({"detect": 5, "segment": 15, "write": 5})
-
-
-def test_the_clock_waits_for_resting_readers_and_ignores_bursts():
-    steady, now = SteadyState(seconds=24, least_stacks=10), 1000
-    for k in range(200):  # Eight results a burst, which come twice as fast while the readers rest.
-        now += 0 if k % 8 else 1 if k < 80 else 2
-        if steady.is_over_after(now, 20, max(130, k + 50)):
-            break
-    assert k == 80 + 8 * 12
-    assert steady.figures() == pytest.approx({"slices_per_second": 80, "slices": 1920, "reads_per_stack": 1}, rel=0.015)
-
-
-def test_agreement_counts_what_differs_and_what_is_missing():
-    def result(wall, qualities):
-        rows = [{"phase": "ED", "slice_index": k, "model_keep": True, "quality": q} for k, q in enumerate(qualities)]
-        labels = np.array([[[2, 2, 1, wall]]], np.uint8)
-        return Result(Record("s", Status.OK, None, slices=rows), {"ED": encode_nifti(labels, Grid())})
-
-    ours = {"s": result(1, ["high", "high"])}
-    same = agreement(ours, {"s": result(0, ["high", "medium"])})
-    assert same == pytest.approx({"slices": 2, "mean_dice": (1 + 2 / 3) / 2, "same_verdicts": 0.5})
-    assert agreement(ours, {"s": Result(Record("s", Status.SKIPPED, ""))})["mean_dice"] == 0
+def test_copies_of_a_dicom_cine_are_exams_of_their_own_with_its_pixels(tmp_path):
+    heart = Heart(slices=4, frames=3)
+    pixels, exam = heart.render()[0].pixels, PhantomExam("secret")
+    save_dicom(tmp_path / "input", [one for k in range(4) for one in exam.slice(pixels[:, k], k, heart.spacing, k)])
+    write_archive(tmp_path / "input", tmp_path / "copies", 3)
+    assert len({ref.subject for ref in inventory(tmp_path / "copies").stacks}) == 3
+    copy, original = only_stack(tmp_path / "copies/0/000002"), only_stack(tmp_path / "input")
+    np.testing.assert_array_equal(copy.pixels, original.pixels)
 
 
 @pytest.fixture
-def in_this_process(monkeypatch):
-    """One core, no Ray, and a small network for the published one."""
+def in_this_process(monkeypatch, without_ray, cardiqc):
+    """One core, no Ray, and small networks for the others'. Gives the commands in their order."""
+    ran = []
+
+    def run_command(module, *arguments):
+        ran.append("ray" if "--address" in arguments else module.rpartition(".")[2])
+        if module.endswith("script"):
+            script.main(*map(str, arguments))
+        elif (done := cardiqc(*arguments))[0]:
+            raise CardiqcError(done[1])
+        return {"seconds": len(ran), "peak_memory_gb": 1}
+
     for name, stand_in in {
-        "Session.start": lambda session: None,
-        "free_nodes": lambda: [Node(1)],
-        "through_models": in_process,
-        "side_by_side": lambda build, count, item, limits: Answers([build()(item)], 1, 1e9),
+        "run_command": run_command,
+        "side_by_side": lambda build, count, item, limits: Answers([build()(item / 100)], 1, 1e9),
+        "is_small": lambda *_: True,
         "PUBLISHED": Recipe(enhancement=PUBLISHED.enhancement),
         "_SECONDS_TO_LISTEN": 0.01,
     }.items():
         monkeypatch.setattr(f"cardiqc_ray.commands.bench.{name}", stand_in)
+    monkeypatch.setattr("cardiqc_ray.cine.bench.networks._PATCH", (64, 64))
+    monkeypatch.setattr(script.multiprocessing, "Pool", ThreadPool)
+    return ran
 
 
-@pytest.mark.usefixtures("in_this_process")
-def test_bench_sets_the_ways_side_by_side(cardiqc, tmp_path):
-    save_nifti(tmp_path / "input/heart.nii", Heart(slices=5, frames=1).render()[0].pixels[0, 1:4])
+def test_bench_alternates_the_ways_and_sets_them_side_by_side(in_this_process, cardiqc, tmp_path):
+    save_patient(tmp_path / "input/p1", *Heart(slices=5).render())
     (tmp_path / "input/broken.nii").write_text("no image")
-    (tmp_path / "fp32.yaml").write_text("curate: {precision: fp32}")  # For the compiled convolutions, on any CPU.
-    options = ["--seconds", 1, "--json", tmp_path / "speed.json", "--config", tmp_path / "fp32.yaml"]
-    code, shown = cardiqc("bench", tmp_path / "input", *options)
+    code, shown = cardiqc("bench", tmp_path / "input", "--exams", 1, "--json", tmp_path / "speed.json")
     assert code == 0, shown
+    assert in_this_process == ["cardiqc_ray", "script", "script", "cardiqc_ray", "ray"]
     figures = json.loads((tmp_path / "speed.json").read_text())
-    job, direct, plain, paper = figures["ways"].values()
-    assert figures["job_speedup"] == job["slices_per_second"] / plain["slices_per_second"]
-    assert figures["paper_speedup"] == job["slices_per_second"] / paper["slices_per_second"]
+    job, plain, paper = (figures["ways"][name] for name in ("job", "plain", "paper"))
+    assert (figures["exams_per_hour"], figures["ray_overhead"]) == pytest.approx((3600 * 2 / (1 + 4), 1))
+    assert figures["job_speedup"] == pytest.approx(job["slices_per_second"] / plain["slices_per_second"])
+    assert figures["paper_speedup"] == pytest.approx(job["slices_per_second"] / paper["slices_per_second"])
     assert f"{figures['enhancement_speedup']:.2f}× plain OpenCV" in shown
-    assert figures["agreement"] == pytest.approx({"slices": 3, "mean_dice": 1, "same_verdicts": 1}, abs=0.002)
-    assert list(direct["ms_per_slice"]) == list(plain["ms_per_slice"])
-    assert direct["gflop_per_slice"] == pytest.approx(plain["gflop_per_slice"])
-    assert direct["share_of_peak"] < direct["share_of_peak_if_direct"] / 2
-    assert plain["share_of_peak"] == plain["share_of_peak_if_direct"]
+    assert figures["agreement"] == {"slices": 10, "mean_dice": 1, "same_verdicts": 1}
+    assert plain["mean_ef"] == pytest.approx(job["mean_ef"], abs=0.5)
 
 
 @pytest.mark.usefixtures("in_this_process")
 def test_bench_refuses_what_it_cant_time(cardiqc, tmp_path):
     save_nifti(tmp_path / "noise.nii", noise(3, 40, 40))
-    code, shown = cardiqc("bench", tmp_path)
+    code, shown = cardiqc("bench", tmp_path, "--exams", 1)
     assert (code, "holds no short-axis stack" in shown) == (1, True)
     assert cardiqc("bench", tmp_path / "missing")[0] == 2
     assert cardiqc("bench", "--json", tmp_path / "missing/speed.json")[0] == 2
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, cardiqc_ray.cli.app; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    code = "import sys, cardiqc_ray.cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pydantic", "cv2", "torch", "ray"} & set(loaded)
 
 
@@ -157,3 +155,19 @@ def test_a_gpu_gets_more_actors_the_more_cores_feed_it():
     sizes = [plan_pools([Node(cpus, gpus=2)], None, 1000)[1].size for cpus in (2, 24, 128)]
     assert sizes == [2 * 2, 2 * 6, 2 * 8]
     assert plan_pools([Node(128, gpus=2)], None, 1000, actors_per_gpu=1)[1] == Pool(2, cpus=0, gpus=1)
+
+
+def test_a_small_card_gets_fewer_actors():
+    sizes = [plan_pools([Node(64, gpus=1, gpu_memory=gb * 2**30)], None, 1000)[1].size for gb in (1, 5, 80)]
+    assert sizes == [1, 3, 8]
+
+
+def test_a_card_that_cant_run_pytorchs_kernels_is_known_by_trying(monkeypatch):
+    def too_old(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand advice for debugging")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "finds no CUDA card" in probe_gpu()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.nn, "Conv2d", too_old)
+    assert probe_gpu() == "CUDA error: no kernel image is available"

@@ -1,36 +1,33 @@
-"""Whether two ways through the job came to the same results."""
+"""Whether two runs of the same stacks came to the same results."""
 
-import gzip
-from collections.abc import Mapping
+from pathlib import Path
 
 import nibabel
 import numpy as np
+import pandas as pd
 
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.records import Result
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.methods.shapes import dice
 
 
-def agreement(ours: Mapping[str, Result], theirs: Mapping[str, Result]) -> Row:
-    """The mean Dice is over each phase's cavity and myocardium. What only one of them has counts as disagreement."""
-    overlaps, verdicts = list[float](), list[bool]()
-    for stack_id in ours:
-        one, other = ours[stack_id], theirs[stack_id]
-        for phase in one.masks.keys() | other.masks.keys():
-            if phase in one.masks and phase in other.masks:
-                a, b = _labels(one.masks[phase]), _labels(other.masks[phase])
-                overlaps += [dice(a.cavity, b.cavity), dice(a.myocardium, b.myocardium)]
-            else:
-                overlaps += [0, 0]
-        own, others = _verdicts(one), _verdicts(other)
-        verdicts += [own.get(key) == others.get(key) for key in own.keys() | others.keys()]
-    return {"slices": len(verdicts), "mean_dice": float(np.mean(overlaps)), "same_verdicts": float(np.mean(verdicts))}
+def agreement(run: Path, reference: Path) -> Row:
+    """Over the masks and slices of `reference`. What `run` lacks of them counts as disagreement."""
+    overlaps = list[float]()
+    for path in (reference / "masks").iterdir():
+        theirs = _labels(path)
+        ours = _labels(own) if (own := run / "masks" / path.name).exists() else LabelMap(0 * theirs.values)
+        pairs = (ours.cavity, theirs.cavity), (ours.myocardium, theirs.myocardium)
+        overlaps += [dice(one, other) for one, other in pairs if one.any() or other.any()]
+    found, expected = _verdicts(run), _verdicts(reference)
+    same = [found.get(key) == verdict for key, verdict in expected.items()]
+    return {"slices": len(same), "mean_dice": float(np.mean(overlaps)), "same_verdicts": float(np.mean(same))}
 
 
-def _labels(content: bytes) -> LabelMap:
-    return LabelMap(np.asarray(nibabel.Nifti1Image.from_bytes(gzip.decompress(content)).dataobj))
+def _labels(path: Path) -> LabelMap:
+    return LabelMap(np.asarray(nibabel.Nifti1Image.from_filename(path).dataobj))
 
 
-def _verdicts(result: Result) -> dict[tuple[str, int], tuple[bool, str]]:
-    return {(row["phase"], row["slice_index"]): (row["model_keep"], row["quality"]) for row in result.record.slices}
+def _verdicts(run: Path) -> dict[tuple[object, ...], tuple[object, ...]]:
+    table = pd.read_parquet(run / "tables/slices", columns=["stack_id", "phase", "slice_index", "keep", "quality"])
+    return {row[:3]: row[3:] for row in table.itertuples(index=False, name=None)}
