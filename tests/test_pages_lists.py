@@ -5,11 +5,14 @@ import os
 import re
 import shutil
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 from selenium.webdriver.support.select import Select
 
+from cardiqc_ray.cine.report.exams import write_exams_page
+from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
@@ -92,7 +95,7 @@ def test_filters_choose_just_what_they_name(page, cohort):
         ("group", "(none)", range(2, 30, 3)),
         ("vendor", "GE", range(4)),
         ("flags", "gap", range(24, 30)),
-        *([("trusted", "yes", range(5))] if cohort == "ef_percent" else []),
+        ("trusted", "yes", range(5)),
     ):
         choose(page, name, text)
         assert chosen() == list(expected), text
@@ -165,6 +168,16 @@ def test_every_page_says_what_was_corrected(page, run):
         click(page, "#list a")
         wait(page, f"document.querySelector('{shown} .note')")
         assert texts(page, f"{shown} .note") == [f"Corrected in review. {what}."]
+
+
+def test_a_scar_that_isnt_trusted_stays_out_of_the_baseline(page, run):
+    exams = open_curated(run).exams.to_pylist()
+    exam = next(one for one in exams if one["stack_id"]) | {"trusted": True, "group": None, "infarct_stack_id": "s"}
+    rows = [exam | {"infarct_percent": size, "infarct_trusted": size < 50} for size in (10.0, 20.0, 90.0)]
+    write_exams_page(SimpleNamespace(path=run, description={}, exams=pa.Table.from_pylist(rows)))
+    page.get((run / "report/exams.html").as_uri())
+    assert "Infarct (% of myocardium) 15.0 ± 7.1 n = 2" in texts(page, "#baseline tr")
+    assert {"20.0", "90.0 not trusted"} <= {*texts(page, "#list td")}
 
 
 def test_a_patient_who_leaves_input_leaves_all_that_is_shared_and_can_return(page, run, tmp_path, without_ray):

@@ -28,7 +28,7 @@ _LISTED = (
     *("exam_id", "subject_id", "visit", "days_since_first", "age_years", "sex", "group", "stack_id", "reason"),
     *("vendor", "flags", "trusted", "doubt", "correction"),
     *("edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
-    *("infarct_stack_id", "infarct_reason", "abnormal", *_SCAR),
+    *("infarct_stack_id", "infarct_reason", "infarct_trusted", "infarct_doubt", "abnormal", *_SCAR),
 )
 
 
@@ -36,7 +36,7 @@ def write_exams_page(run: CuratedRun) -> None:
     """With flow.csv beside it."""
     exams = run.exams.to_pylist() if run.exams else []
     listed = [name for name in _LISTED if exams and name in exams[0]]
-    groups = baseline_by_group(exams)
+    groups = baseline_by_group(map(_without_doubtful_scar, exams))
     summary = [
         (quantity, cells)
         for name, quantity in (_BODY | _FUNCTION | _SCAR).items()
@@ -64,6 +64,11 @@ def write_exams_page(run: CuratedRun) -> None:
     if run.exams is not None:
         write_bytes(run.path / "report/flow.csv", flow_csv(exams))
     write_bytes(run.path / "report/exams.html", page)
+
+
+def _without_doubtful_scar(exam: Row) -> Row:
+    """A trusted cine doesn't vouch for the late enhancement."""
+    return exam if exam.get("infarct_trusted") else exam | dict.fromkeys(_SCAR)
 
 
 def _diagram(flow: list[Row]) -> list[FlowStep]:

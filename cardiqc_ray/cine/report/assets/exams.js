@@ -33,10 +33,10 @@ async function showExam() {
   const address = location.hash;
   const exam = exams.find((one) => `#${one.exam_id}` === address);
   if (!exam) return;
-  const trust = exam.trusted ? "Trusted." : exam.doubt && `Not trusted: ${exam.doubt}.`;
-  const sides = [await side(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trust)];
+  const trust = (trusted, doubt) => (trusted ? "Trusted." : doubt && `Not trusted: ${doubt}.`);
+  const sides = [await side(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trust(exam.trusted, exam.doubt))];
   if (HAS_SCARS) {
-    const finding = exam.abnormal === null ? null : exam.abnormal ? "Abnormal." : "Normal.";
+    const finding = exam.abnormal === null ? null : `${exam.abnormal ? "Abnormal" : "Normal"}. ${trust(exam.infarct_trusted, exam.infarct_doubt) ?? ""}`;
     sides.push(await side(exam, "Scar", "../infarct/", exam.infarct_stack_id, DATA.scar, exam.infarct_reason ?? finding));
   }
   if (location.hash !== address) return;
@@ -59,7 +59,8 @@ if (byId("list")) {
     ...[["visit", "Visit", "", 0], ["days_since_first", "Day", "", 0], ["age_years", "Age", "", 0]].map(numericColumn),
     { name: "sex", title: "Sex" },
     { name: "group", title: "Group" },
-    ...[...DATA.function, ...DATA.scar.slice(0, 1)].map(numericColumn),
+    ...DATA.function.map(numericColumn),
+    ...DATA.scar.slice(0, 1).map(numericColumn).map((column) => ({ ...column, show: (exam) => [column.show(exam), exam.infarct_stack_id && !exam.infarct_trusted && html("div", { class: "muted" }, "not trusted")] })),
     { name: "verdict", title: "Cine", show: (exam) => [exam.verdict, exam.corrected && " (corrected)"] },
   ];
   listRows(exams, columns, "place", "exam");
