@@ -96,6 +96,10 @@ def main() -> None:
     rows = pd.DataFrame([measured(patient, given.bundle) for patient in patients])
     error, pair = rows["max_wall_mm"] - rows["reference_mm"], rows[rows["group"].isin(["HCM", "NOR"])]
     print(f"{len(rows)} patients. Thickest wall: off by {error.abs().mean():.2f} mm, with a bias of {error.mean():.2f}")
+    thin = rows[rows["reference_mm"] < 15]
+    print(
+        f"At worst {error.abs().max():.1f} mm. Of {len(thin)} under 15 mm, {(thin['max_wall_mm'] >= 15).sum()} are over"
+    )
     for column in ("max_wall_mm", "reference_mm"):
         print(
             f"AUC for HCM against normal, by {column}:",
@@ -107,6 +111,7 @@ def main() -> None:
         print("{}: {} of {} withheld from training".format(column, *rows[column].sum()))
     print("Slices with a ventricle that are exported as background:", rows["wrongly"].sum())
     print("Stroke volumes differ:", pd.crosstab(rows["ours"], rows["experts"]), sep="\n")
+    print(f"Bias of the right ESV: {(rows['rv_esv_ml'] - rows['reference_rv_esv_ml']).mean():.1f} mL")
     print(rows.groupby("group")[["max_wall_mm", *_FRACTAL]].agg(["mean", "std"]).round(3).to_string())
     print("Largest changes:", rows.filter(like=", ").max().round(4).to_string(), sep="\n")
     print("Seconds after the first call:", rows[["seconds", "cpu"]][1:].agg(["median", "max"]).round(2), sep="\n")
