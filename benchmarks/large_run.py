@@ -35,7 +35,7 @@ _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --window-size=1400,1000"
 )
-_REVIEW_IS_READY = "!document.body.classList.contains('busy') && document.querySelector('#pair image')"
+_REVIEW_IS_READY = "!document.body.classList.contains('busy') && document.querySelector('#picture image')"
 
 
 def repeat(small: Path, folder: Path, count: int) -> None:
@@ -92,7 +92,7 @@ def time_pages(folder: Path, page: webdriver.Chrome) -> None:
         page.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")  # Until it is painted.
 
     def decide() -> None:
-        webdriver.ActionChains(page).send_keys("r").perform()
+        webdriver.ActionChains(page).send_keys("a").perform()
         until(_REVIEW_IS_READY)
 
     report = (folder / "report").absolute().as_uri()

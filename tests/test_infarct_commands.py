@@ -219,7 +219,6 @@ def test_a_faulty_mask_is_named(tmp_path, change, cause):
         ("infarct predict {input} --out {run} --spacing 1,1,8", "predict.spacing is"),
         ("infarct predict {input} --out {new} --config {config}", "what the bundle was trained with"),
         ("infarct train {input} --out {bundle}", "already holds a finished bundle"),
-        ("review {run}", "is an infarct run"),
         ("export {run} --format png --out {new}", "is an infarct run"),
     ],
 )

@@ -18,14 +18,13 @@ from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.report.layout import MEASURES
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.summary import summarise
-from cardiqc_ray.commands.review import review
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.io.tables import read_table, write_table
-from cardiqc_ray.review.log import LOG, append_decision, read_decisions
+from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import STACKS_FILE
 from tests import browser
 from tests.browser import MARKUP, texts, wait
@@ -184,57 +183,6 @@ def test_reports_of_runs_with_little_to_show(page, run, tmp_path):
     open_stack(page, run, stack_of(run, "acdc"))
     assert "pictures are missing" in texts(page, "#problem")[0]
     assert len(texts(page, ".slice")) == 12
-
-
-def test_review_by_keyboard(page, run):
-    order = table(run, "slices").sort_values("risk", ascending=False, kind="stable")
-    first, second, third = (tuple(row) for row in order[["stack_id", "phase", "slice_index"]].to_numpy()[:3])
-    with review(run, who=MARKUP) as address:
-        page.get(address)
-        wait(page, IDLE)
-        assert shows_markup_as_text(page, "#who")
-        assert texts(page, "#queue b") == [f"{risk:.2f}" for risk in order["risk"][:14]]
-        press(page, "k", "r", "u")
-        assert texts(page, "#progress")[0].startswith("1 of 28 slices decided")
-        press(page, Keys.DOWN, "c", MARKUP, Keys.ENTER)
-        assert shows_markup_as_text(page, "#verdict")
-        press(page, "c", "keep or reject", Keys.ESCAPE)
-        page.execute_script(
-            "document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'k', repeat: true, bubbles: true}))"
-        )
-        press(page, "R")
-        log = read_decisions(run)
-    assert [(one.action, one.stack_id, one.phase, one.slice_index) for one in log] == [
-        ("keep", *first),
-        ("reject", *second),
-        ("undo", *second),
-        ("comment", *third),
-        ("reject", third[0], None, None),
-    ]
-    assert {one.who for one in log} == {MARKUP}
-    assert log[3].comment == MARKUP
-
-
-def test_the_threshold_slider_and_saves_that_fail(page, run):
-    risks = table(run, "slices")["risk"]
-    with review(run, who="Ada") as address:
-        page.get(address)
-        wait(page, IDLE)
-        page.find_element("id", "threshold").send_keys(Keys.HOME, Keys.RIGHT * 10)
-        wait(page, "document.getElementById('would').textContent.startsWith('At 0.10:')")
-        assert texts(page, "#would b") == [f"{(risks <= 0.1).sum()} of 28 slices"]
-        assert texts(page, "#setting") == ["curate: max_risk: 0.1"]
-
-        (run / LOG).mkdir(parents=True)
-        press(page, "r", "n")
-        assert re.fullmatch(r"NOT SAVED: Rejected .*\. Is a directory\.", texts(page, "#problem")[0])
-        assert texts(page, "#progress")[0].startswith("0 of 28")
-        (run / LOG).rmdir()
-        press(page, "r")
-        assert not page.find_element("id", "problem").is_displayed()
-    press(page, "r")
-    assert re.match(r"NOT SAVED: .* doesn't answer", texts(page, "#problem")[0])
-    assert len(read_decisions(run)) == 1
 
 
 def test_the_sliders_move_the_metrics_and_save_a_config(page, tmp_path, rendered):

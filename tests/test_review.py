@@ -32,7 +32,7 @@ class Client:
         self.url = urlsplit(address)
 
     def request(self, path, sent=None, headers=None, token=None, **query):
-        connection = HTTPConnection(self.url.netloc, timeout=60)
+        connection = HTTPConnection(self.url.netloc, timeout=300)
         target = f"{path}?{self.url.query if token is None else token}&{urlencode(query)}"
         connection.request("POST" if sent else "GET", target, sent and json.dumps(sent), headers or {})
         with connection.getresponse() as reply:

@@ -26,3 +26,11 @@ def right_in_doubt(slices: pa.Table) -> Array:
     rows = slices.select(["review", "rv_keep", "rv_voxels", "rv_interior", "rv_peak_probability"]).to_pandas()
     none = rows["rv_voxels"].eq(0) & rows["rv_interior"].eq(False) & rows["rv_peak_probability"].lt(_NO_TRACE)
     return (rows["rv_keep"].eq(False) & rows["review"].ne(Action.KEEP) & ~none).to_numpy(bool)
+
+
+def without_wall(slices: pa.Table) -> Array:
+    """The slices of a phase whose mask came from a file that marks no myocardium, which is then no background."""
+    rows = slices.select(["stack_id", "phase", "corrected", "compact_voxels"]).to_pandas()
+    return (rows["corrected"] & rows.groupby(["stack_id", "phase"])["compact_voxels"].transform("sum").eq(0)).to_numpy(
+        bool
+    )

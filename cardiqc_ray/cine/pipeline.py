@@ -4,7 +4,6 @@ from cardiqc_ray.cine.audit.run import audit_labels
 from cardiqc_ray.cine.predictor import crop, detect, find_ed_and_es, segment
 from cardiqc_ray.cine.prepare import enhance_stack, read_other_frames, skip_late_enhancement
 from cardiqc_ray.cine.report.cohort import write_cine_report
-from cardiqc_ray.cine.review.results import apply_review
 from cardiqc_ray.cine.steps import CineModels, judge, measure_stack, segment_all_frames
 from cardiqc_ray.cine.tables import TABLES
 from cardiqc_ray.core.pipeline import Batched, Pipeline
@@ -24,5 +23,4 @@ CINE = Pipeline(
     tables=TABLES,
     finish=audit_labels,
     report=write_cine_report,
-    apply_review=apply_review,
 )

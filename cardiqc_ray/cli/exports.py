@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray.cli import console
-from cardiqc_ray.cli.options import Curated
+from cardiqc_ray.cli.options import Curated, MovedInput, RunKey
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.export import ExportSummary
@@ -40,17 +40,15 @@ def export(
         str | None,
         typer.Option(metavar="EXPR", help="A filter on the tables' columns: \"risk < 0.1 and 'gap' not in flags\"."),
     ] = None,
-    masks: Annotated[Masks, typer.Option(help="The model's, or your own after curate --labels.")] = Masks.MODEL,
+    masks: Annotated[Masks, typer.Option(help="As reviewed, or your own after curate --labels.")] = Masks.MODEL,
     trabeculae: Annotated[
         bool, typer.Option("--trabeculae", help="Keep rule-derived trabeculae apart from the cavity.")
     ] = False,
     identified: Annotated[
         bool, typer.Option("--identified", help="Add patient IDs, accession numbers and dates to exams.csv.")
     ] = False,
-    source: Annotated[
-        str | None, typer.Option("--input", metavar="INPUT", help="Where the archive is, if it has moved.")
-    ] = None,
-    key_file: Annotated[Path | None, typer.Option(help="The key that the run was curated with, if any.")] = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
     folds: Annotated[int, typer.Option(help="Subjects are dealt into these. YOLO and PNG validate on the first.")] = 5,
     seed: Annotated[int, typer.Option(help="Of that deal.")] = 0,
 ) -> None:
@@ -78,7 +76,8 @@ def export(
 def _show(summary: "ExportSummary") -> None:
     outcome, withheld = summary.outcome, _WITHHELD.get(Format(summary.kind), "left out")
     console.out.print(f"\nExams:   {outcome.exams:,}\n" if outcome.exams else "\n", end="")
-    console.out.print(f"Stacks:  {outcome.stacks:,}")
+    corrected = f", {len(outcome.corrections):,} of them corrected in review" if outcome.corrections else ""
+    console.out.print(f"Stacks:  {outcome.stacks:,}{corrected}")
     console.out.print(f"Phases:  {outcome.phases:,}")
     for reason, count in outcome.left_out.most_common():
         console.out.print(f"  {count:>7,} left out: {reason}")

@@ -33,3 +33,7 @@ Spacing = Annotated[
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Try the stacks that failed once more.")]
 Scores = Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")]
 NewBundle = Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")]
+MovedInput = Annotated[
+    str | None, typer.Option("--input", metavar="INPUT", help="Where the archive is, if it has moved.")
+]
+RunKey = Annotated[Path | None, typer.Option(help="The key that the run was curated with, if any.")]

@@ -7,33 +7,59 @@ from typing import Annotated
 import typer
 
 from cardiqc_ray.cli import console
-from cardiqc_ray.cli.options import Curated, Input
+from cardiqc_ray.cli.options import Curated, Input, MovedInput, RunKey
 
 commands = typer.Typer()
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1; 0 takes any that is free.")]
+Who = Annotated[str | None, typer.Option(metavar="NAME", help="For the log. Without it, your login name.")]
 
 
 @commands.command()
 def report(run: Curated) -> None:
     """Write a run's report again, with its review as it stands."""
     from cardiqc_ray.commands.report import report
+    from cardiqc_ray.commands.runs import notes_on_edits
 
     console.out.print(f"The report is {report(run)}")
+    console.show_notes(notes_on_edits(run))
 
 
 @commands.command()
-def review(
-    run: Curated,
-    who: Annotated[str | None, typer.Option(metavar="NAME", help="For the log. Without it, your login name.")] = None,
-    port: Port = 0,
-) -> None:
-    """Look at the slices, riskiest first, and overrule the verdicts."""
+def review(run: Curated, who: Who = None, port: Port = 0, source: MovedInput = None, key_file: RunKey = None) -> None:
+    """Accept or correct each exam, the doubtful ones first. Several people can, at once."""
     from cardiqc_ray.commands.review import review
+    from cardiqc_ray.commands.runs import notes_on_edits
 
-    with review(run, who=who, port=port) as address:
+    with review(run, who=who, port=port, source=source, key_file=key_file) as address:
+        console.show_notes(notes_on_edits(run))
         _serve(address, "Each decision is saved at once. Ctrl-C ends the review, and updates the report.")
     console.out.print(f"\nThe tables and {Path(run, 'report/index.html')} are up to date.")
+
+
+@commands.command()
+def correct(
+    run: Curated,
+    stack_id: Annotated[str, typer.Argument(metavar="STACK_ID", help="As in the tables and the masks' names.")],
+    mask: Annotated[Path, typer.Option(metavar="FILE", help="NIfTI, NRRD or MetaImage, in the run's labels.")],
+    phase: Annotated[str | None, typer.Option(metavar="ED|ES", help="Unless the stack has one frame.")] = None,
+    rv: Annotated[Path | None, typer.Option(metavar="FILE", help="The right ventricle, as 0 and 1.")] = None,
+    who: Who = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
+) -> None:
+    """Take in a mask from 3D Slicer or ITK-SNAP, as a review decision."""
+    from cardiqc_ray.commands.correct import correct
+    from cardiqc_ray.report.pages import number
+
+    done = correct(run, stack_id, mask, phase=phase, rv=rv, who=who, source=source, key_file=key_file)
+    for name, title, unit, digits in done.headline:
+        before, after = done.before[name], done.after[name]
+        if before is not None or after is not None:
+            console.out.print(f"{title}: {number(before, digits)} -> {number(after, digits)} {unit}")
+    doubt = done.after.get("doubt")
+    console.show_notes([*([f"The stack isn't trusted. {doubt}."] if doubt else []), *done.notes])
+    console.out.print("\nThe tables and the report follow this mask. cardiqc review can undo it.")
 
 
 @commands.command()

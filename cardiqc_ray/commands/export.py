@@ -6,25 +6,26 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardiqc_ray.cine import export as exporting
-from cardiqc_ray.cine.export import Member, Outcome, Reread, Writer
-from cardiqc_ray.cine.export_tables import table_files
-from cardiqc_ray.cine.pipeline import CINE
-from cardiqc_ray.cine.review.results import CuratedRun, open_curated
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.commands.runs import kind_of, notes_on_edits, parts_of
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.export import images as exporting
+from cardiqc_ray.export.images import Member, Outcome, Reread, Writer
+from cardiqc_ray.export.tables import table_files
 from cardiqc_ray.io.export.cases import File, Structure
 from cardiqc_ray.io.export.folder import count_foreign, publish
 from cardiqc_ray.io.export.splits import assign_folds
 from cardiqc_ray.io.locations import Location, is_inside, locate
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.store import Store
-from cardiqc_ray.review.decisions import lapsed_notes
+from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.run.folder import RunFolder, read_run
+from cardiqc_ray.run.folder import RunFolder, outermost, read_run
+from cardiqc_ray.run.images import find_input
 from cardiqc_ray.run.manifests import saved_manifest
+from cardiqc_ray.run.reviewed import ReviewedRun
 from cardiqc_ray.run.scan import take_manifest
 
 FORMATS, MASKS = ("nnunet", "yolo", "png", "dicom-seg", "csv"), ("model", "reference")
@@ -65,7 +66,8 @@ def export(
     if not isinstance(folder, Path):
         raise UsageError("An export's --out is a folder on this machine. Copy it to S3 afterwards.")
     _check_arguments(run, kind, folder, masks, identified, folds, seed)
-    curated = open_curated(run)
+    curated = kind_of(run).review.open(run, source, key_file)
+    _check_parts(run)
     bundle = curated.description.get("bundle", {})
     derived = not by_reference and bundle.get("trabeculae") == "derived"
     merged = derived and not trabeculae and kind in _FOR_TRAINING
@@ -85,6 +87,7 @@ def export(
     files: Iterable[File]
     if kind == "csv":
         files = table_files(curated, slices.filter(chosen), where is not None, identified, outcome)
+        outcome.notes += notes_on_edits(run)
     else:
         members = exporting.members_of(curated, slices, chosen, kind, by_reference, outcome)
         keyed = read_run(run, key_file)
@@ -92,8 +95,9 @@ def export(
         usable_stacks = {member.stack["stack_id"] for member in members if any(map(any, member.usable.values()))}
         dealt = assign_folds([row for row in curated.stacks.to_pylist() if row["image_id"]], usable_stacks, folds, seed)
         outcome.notes += _cautions(kind, members, len(set(dealt.values())), folds)
-        percentile = curated.description["config"]["enhancement"]["clip_percentile"]
-        files = Writer(kind, reread, dealt, percentile, derived, licence, outcome).files(_counted(members, progress))
+        own = exporting.kind_of_export(curated)
+        writer = Writer(kind, reread, dealt, own, own.clip_percentile(curated), derived, licence, outcome)
+        files = writer.files(_counted(members, progress))
         asked |= {"seed": seed, "folds": len(set(dealt.values()))}
         asked |= {} if kind == "yolo" else {"labels": _labels(structures)}
 
@@ -120,24 +124,28 @@ def _check_arguments(run: Location, kind: str, out: Path, masks: str, identified
     if (identified or kind == "dicom-seg") and isinstance(run, Path) and run.exists():
         # As it is written too: a link that leads out of the run would still be copied with it.
         ways = (Path(os.path.normpath(out.absolute())), out.resolve())
-        if any(folder.exists() and folder.samefile(run) for way in ways for folder in (way, *way.parents)):
+        if any(
+            folder.exists() and folder.samefile(str(outermost(run))) for way in ways for folder in (way, *way.parents)
+        ):
             raise UsageError("This export carries identifiers, and a run may be shared. Choose an --out outside RUN.")
 
 
+def _check_parts(run: Location) -> None:
+    """The exams have a part's measures as its stored tables give them, which a killed review leaves behind its log."""
+    for part in parts_of(run):
+        if read_decisions(part) and not kind_of(part).review.open(part, None, None).is_stored():
+            raise CardiqcError(f"The tables of {part} are behind its review log. Run cardiqc report {run} first.")
+
+
 def _find_input(run: RunFolder, given: Location | str | None, out: Path) -> Location:
-    try:
-        source = locate(given) if given else run.noted_input()
-    except FileNotFoundError:
-        raise UsageError(f"{run.path} doesn't say where its INPUT is. Give that with --input.") from None
-    if not source.exists():
-        raise UsageError(f"The images are read from INPUT, and {source} doesn't exist. Give its place with --input.")
-    if is_inside(out, source) and not (is_inside(out, run.path) and is_inside(run.path, source)):
+    source = find_input(run, given)
+    if is_inside(out, source) and not (is_inside(out, whole := outermost(run.path)) and is_inside(whole, source)):
         raise UsageError("--out lies inside INPUT, where the export would be curated as new scans. Choose another.")
-    return source.absolute()
+    return source
 
 
 def _rereader(
-    curated: CuratedRun,
+    curated: ReviewedRun,
     run: RunFolder,
     source: Location,
     members: list[Member],
@@ -146,7 +154,7 @@ def _rereader(
 ) -> Reread:
     if not (manifest := saved_manifest(run)):
         with Session(None) as session:
-            manifest = take_manifest(source, run.path, CINE.select, session, progress)
+            manifest = take_manifest(source, outermost(run.path), kind_of(run.path).pipeline.select, session, progress)
     refs, store = {run.stack_id(ref): ref for ref in manifest.stacks}, Store(source)
     if gone := [member.stack["stack_id"] for member in members if member.stack["stack_id"] not in refs]:
         raise CardiqcError(
@@ -154,7 +162,8 @@ def _rereader(
             "Give the archive's place with --input, or run cardiqc curate again to drop them."
         )
     references = References(store, manifest) if members[0].references else None
-    return Reread(run, store, refs, references, curated.description["config"]["curate"]["spacing"], structures)
+    corrector, decisions = curated.corrector, standing(read_decisions(run.path))
+    return Reread(run, store, refs, references, corrector.images.spacing, structures, corrector, decisions)
 
 
 def _counted(members: list[Member], progress: Progress) -> Iterator[Member]:

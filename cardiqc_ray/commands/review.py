@@ -1,50 +1,50 @@
-"""`cardiqc review`: a local page on which people keep, reject and comment."""
+"""`cardiqc review`: a local page on which people accept, reject, correct and comment."""
 
-import getpass
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cardiqc_ray.cine.report.cohort import write_cine_report
-from cardiqc_ray.cine.review.page import review_routes
-from cardiqc_ray.cine.review.results import check_curated, open_curated
-from cardiqc_ray.cine.review.session import ReviewSession
-from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.io.locations import Location, locate
+from cardiqc_ray.commands.runs import catch_up, kind_of, on_disk
+from cardiqc_ray.core.errors import CardiqcError
+from cardiqc_ray.io.locations import Location
+from cardiqc_ray.report.review.page import review_routes
+from cardiqc_ray.report.review.session import ReviewSession
 from cardiqc_ray.report.server import serving
+from cardiqc_ray.review.decisions import reviewer_name
 from cardiqc_ray.run.folder import claim_run
 
 _SECONDS_BETWEEN_SAVES = 0.5
-_LONGEST_NAME = 100
 
 
 @contextmanager
-def review(run: Location | str, *, who: str | None = None, port: int = 0) -> Iterator[str]:
-    """Serve the page for as long as the `with` block lasts, and give its address. Then write the report."""
-    folder, who = locate(run), _reviewer(who)
-    if not isinstance(folder, Path):
-        raise UsageError("review needs a run on a disk or mount, to append to its log. Copy the run here first.")
-    check_curated(folder)
+def review(
+    run: Location | str,
+    *,
+    who: str | None = None,
+    port: int = 0,
+    source: Location | str | None = None,
+    key_file: Path | None = None,
+) -> Iterator[str]:
+    """Serve the page for as long as the `with` block lasts, and give its address. Then write the report.
+
+    `who` is the first browser's reviewer. `source` is where INPUT is, if it has moved.
+    """
+    folder, name = on_disk(run, "review"), reviewer_name(who)
+    layout = kind_of(folder).review
     with claim_run(folder):
-        curated = open_curated(folder)
-        if not curated.spans:
+        reviewed = layout.open(folder, source, key_file)
+        if not reviewed.spans:
             raise CardiqcError(f"{folder} has no curated stack to review. cardiqc status says why.")
-        curated.save_tables()  # The last server may have been killed before it did.
-        session = ReviewSession(curated, folder, who)
-        with _saving_tables(session) as warning, serving(review_routes(session, warning), port) as address:
+        if source or key_file:
+            reviewed.corrector.images.check()
+        session = ReviewSession(reviewed.save_tables(), layout, folder)  # The last server may have been killed.
+        with (
+            _saving_tables(session) as warning,
+            serving(review_routes(session, name, who is not None, warning), port) as address,
+        ):
             yield address
-        write_cine_report(folder)
-
-
-def _reviewer(who: str | None) -> str:
-    try:
-        who = (getpass.getuser() if who is None else who).strip()
-    except (KeyError, OSError):
-        raise UsageError("This account has no name. Say who is reviewing with --who.") from None
-    if not (0 < len(who) <= _LONGEST_NAME and who.isprintable()):
-        raise UsageError(f"--who takes a name of 1 to {_LONGEST_NAME} printable characters.")
-    return who
+        catch_up(folder, source, key_file)
 
 
 @contextmanager
@@ -58,8 +58,9 @@ def _saving_tables(session: ReviewSession) -> Iterator[Callable[[], str | None]]
             try:
                 session.save_tables()
                 warning = None
-            except OSError as error:
-                warning = f"Your decisions are in the log, but the tables can't be updated: {error.strerror}."
+            except (OSError, CardiqcError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                warning = f"Your decisions are in the log, but the tables can't be updated: {cause}."
 
     saver = threading.Thread(target=keep_saving, daemon=True)
     saver.start()

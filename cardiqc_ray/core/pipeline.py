@@ -86,8 +86,6 @@ class Pipeline:
     report: Callable[[Any], Any]
     # Work between the tables and the report. From the job, the run, its manifest and the progress, to notes.
     finish: Callable[[Any, Any, Manifest, Progress], list[str]] | None = None
-    # Takes a run's folder, and brings its tables up to date with its review log.
-    apply_review: Callable[[Any], None] | None = None
 
 
 def pipeline_name(description: Mapping[str, Any]) -> str:

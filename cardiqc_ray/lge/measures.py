@@ -1,5 +1,7 @@
 """An infarct's size, summed on the native grid, and what may make it misleading. What can't be known is None."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Row, Spacing
@@ -55,19 +57,29 @@ def has_ventricle(findings: LgePrediction) -> bool:
     return bool(tissues.cavity.any() and tissues.myocardium.any() and findings.agreement >= _FOUND_FROM)
 
 
+def mask_flags(tissues: TissueMap, spacing: Spacing | None, measures: Row) -> dict[str, bool]:
+    """Whether each is raised, of the flags that follow from the mask alone."""
+    lightest, heaviest = PLAUSIBLE_MASS_G
+    return {
+        "no_spacing": spacing is None,
+        "too_few_slices": is_sparse(_length(tissues), spacing),
+        "partial_ventricle": _is_partial(tissues, spacing),
+        "gap": has_gap(tissues),
+        "shifted_slices": has_shifted_slice(tissues),
+        "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,
+    }
+
+
+def doubts_a_slice(agreements: Iterable[float]) -> bool:
+    return any(own < _SLICE_SURE_FROM for own in agreements)
+
+
 def stack_flags(findings: LgePrediction, spacing: Spacing | None, measures: Row, widest: float) -> list[str]:
     """`widest` is the interval, in points, up to which an infarct's share is trusted."""
-    segmented, (lightest, heaviest) = findings.tissues.ventricle.any((1, 2)), PLAUSIBLE_MASS_G
-    found = {
-        "no_spacing": spacing is None,
-        "too_few_slices": is_sparse(_length(findings.tissues), spacing),
-        "partial_ventricle": _is_partial(findings.tissues, spacing),
-        "gap": has_gap(findings.tissues),
-        "shifted_slices": has_shifted_slice(findings.tissues),
+    found = mask_flags(findings.tissues, spacing, measures) | {
         "doubtful_mask": findings.agreement < _SURE_FROM,
-        "doubtful_slices": (findings.slice_agreements[segmented] < _SLICE_SURE_FROM).any(),
+        "doubtful_slices": doubts_a_slice(findings.slice_agreements[findings.tissues.ventricle.any((1, 2))]),
         "borderline": _BORDERLINE[0] < measures["abnormal_probability"] < _BORDERLINE[1],
         "wide_interval": measures.get("infarct_high", 0) - measures.get("infarct_low", 0) > widest,
-        "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,
     }
     return [name for name, raised in found.items() if raised]

@@ -2,10 +2,11 @@
 
 import pyarrow as pa
 
-from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.pipeline import Tables
-from cardiqc_ray.lge.trust import trust
-from cardiqc_ray.run.schemas import SLICE_COLUMNS, STACK_COLUMNS, columns
+from cardiqc_ray.core.types import Action, Row
+from cardiqc_ray.lge.review.corrections import CORRECTIONS, reviewed
+from cardiqc_ray.run.exams import exam_table
+from cardiqc_ray.run.schemas import REVIEW_COLUMNS, SLICE_COLUMNS, STACK_COLUMNS, columns
 
 STACKS = pa.schema(
     STACK_COLUMNS
@@ -18,12 +19,15 @@ STACKS = pa.schema(
     + columns(pa.bool_(), "trusted")
     + columns(pa.string(), "doubt")
     + columns(pa.list_(pa.string()), "flags")
+    + REVIEW_COLUMNS
 )
 SLICES = pa.schema(
     SLICE_COLUMNS
     + columns(pa.bool_(), "has_infarct")
     + columns(pa.float64(), "infarct_percent no_reflow_percent agreement")
     + columns(pa.int32(), "cavity_voxels myocardium_voxels infarct_voxels no_reflow_voxels")
+    + columns(pa.bool_(), "keep corrected")
+    + columns(pa.string(), "reason review comment")
 )
 SEGMENTS = pa.schema(
     columns(pa.string(), "stack_id")
@@ -32,11 +36,18 @@ SEGMENTS = pa.schema(
     + columns(pa.float64(), "infarct_percent transmurality")
 )
 
+
+def _merit(stack: Row) -> tuple[float, ...]:
+    return stack["review"] != Action.REJECT, stack["review"] == Action.KEEP, stack["n_slices"] or 0
+
+
 TABLES = Tables(
     STACKS,
     SLICES,
     lambda row: "with infarct" if row["has_infarct"] else "without infarct",
+    reviewed,
     further={"segments": SEGMENTS},
-    derived=lambda row: trust(row) if row["status"] == Status.OK else {},
     no_stack="it has no short-axis late enhancement",
+    exams=lambda run, exams, stacks: exam_table(exams, stacks, _merit),
+    corrections=CORRECTIONS,
 )

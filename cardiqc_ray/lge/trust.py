@@ -1,5 +1,7 @@
 """Whether a stack's infarct size can be used unseen, and if not, why."""
 
+from collections.abc import Sequence
+
 from cardiqc_ray.core.types import Action, Row
 from cardiqc_ray.report.wording import FLAGS
 
@@ -22,12 +24,16 @@ OF_THE_MASK = (
 )
 
 
-def trust(stack: Row) -> Row:
-    """`trusted` and `doubt`, from a measured stack's row."""
-    accepted = stack.get("review") == Action.KEEP
+def trust(stack: Row, slices: Sequence[Row] = ()) -> Row:
+    """`trusted` and `doubt`, from a measured stack's row. A mask that is all a person's counts as accepted."""
+    accepted = stack.get("review") == Action.KEEP or (slices and all(row.get("drawn") for row in slices))
     doubts = [LGE_FLAGS[flag] for flag in (*OF_THE_SCAN, *(() if accepted else OF_THE_MASK)) if flag in stack["flags"]]
     if stack.get("review") == Action.REJECT:
         doubts.insert(0, "A reviewer rejected it")
-    if stack.get("infarct_low") is None and not accepted:
+    elif any(row.get("review") == Action.REJECT for row in slices):
+        doubts.insert(0, "A reviewer rejected a slice's mask, which still counts in the measures")
+    if stack.get("corrected") and not accepted:
+        doubts.append("It was corrected, and has no interval: accept it in review")
+    elif stack.get("infarct_low") is None and not accepted:
         doubts.append("It has no interval, so nothing says how far off its infarct may be")
     return {"trusted": not doubts, "doubt": ". ".join(doubts) or None}

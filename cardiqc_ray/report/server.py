@@ -1,4 +1,4 @@
-"""A web server for one person at this machine. It answers the routes that it is given, and never maps a path to a file.
+"""A web server for the people at this machine. It answers the routes that it is given, and never maps a path to a file.
 
 Other users of the machine lack the token. A page of another site can't borrow the user's browser either: its requests
 carry a foreign Origin, or a foreign Host if it has pointed its own name at this machine.
@@ -26,7 +26,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.io.settings import explain
 
 Model = TypeVar("Model", bound=BaseModel)
-_MOST_BYTES = 2**16
+_MOST_BYTES = 2**18
 # Any port, since an SSH tunnel may end at another.
 _OUR_HOSTS = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {

@@ -1,1 +1,1 @@
-"""People's decisions on a run, and their log."""
+"""People's decisions on a run: their log, and what they make of verdicts and masks."""

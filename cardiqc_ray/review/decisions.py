@@ -1,9 +1,31 @@
-"""Which of the decisions in a review log still hold."""
+"""Making a decision, and which of those in a review log still hold."""
 
+import getpass
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
 
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Action, Decision, Row
+
+LONGEST_NAME = 100
+
+
+def reviewer_name(who: str | None, given_by: str = "--who") -> str:
+    """Without one, the login name."""
+    try:
+        who = (getpass.getuser() if who is None else who).strip()
+    except (KeyError, OSError):
+        raise UsageError("This account has no name. Say who is reviewing with --who.") from None
+    if not (0 < len(who) <= LONGEST_NAME and who.isprintable()):
+        raise UsageError(f"{given_by} takes a name of 1 to {LONGEST_NAME} printable characters.")
+    return who
+
+
+def new_decision(who: str, **fields: Any) -> Decision:
+    return Decision(id=secrets.token_hex(8), when=datetime.now(UTC).isoformat(timespec="seconds"), who=who, **fields)
 
 
 def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:

@@ -71,13 +71,15 @@ class Corrector:
             raise CardiqcError(f"Stack {stack['stack_id']} lacks its file in records/. Curate the run again.")
         return record
 
-    def masks(self, stack: Row, decisions: Sequence[Decision], record: Record | None = None) -> CorrectedStack:
-        """Without the images, which are slow to read."""
+    def masks(
+        self, stack: Row, decisions: Sequence[Decision], record: Record | None = None, to_replace: bool = False
+    ) -> CorrectedStack:
+        """Without the images, which are slow to read. Masks that are only `to_replace` needn't be the model's."""
         record, decisions = record or self.model_record(stack), applying(stack, decisions)
         try:
             grid = self._grid(stack, record)
             model = {phase: self._model_mask(record, phase, grid) for phase in _phases_of(record)}
-            if not record.mask_hashes:
+            if not (record.mask_hashes or to_replace):
                 self._check_not_lost(record, decisions)
             phases = replay(model, decisions)
         except InputError as error:

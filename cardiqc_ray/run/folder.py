@@ -319,10 +319,16 @@ def open_run(path: Location, key_file: Path | None, pipeline: Pipeline) -> Itera
 
 def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
     """The run with its key, for a command that changes nothing in it. A part has the key of the run around it."""
-    if description_of(path).get("part"):
-        whole = _keyed((place := path.resolve()).parent, _read_key(key_file))
-        return RunFolder(path, whole._key, whole.private / place.name)
-    return _keyed(path, _read_key(key_file))
+    return RunFolder(path, _keyed(outermost(path), _read_key(key_file))._key, private_of(path))
+
+
+def outermost(run: Location) -> Location:
+    """The run that this one is a part of, or else itself."""
+    return run.resolve().parent if description_of(run).get("part") else run
+
+
+def private_of(run: Location) -> Location:
+    return run / "private" if (whole := outermost(run)) == run else whole / "private" / run.resolve().name
 
 
 def _keyed(path: Location, supplied: bytes | None) -> RunFolder:

@@ -69,6 +69,10 @@ class SourceImages:
             raise CardiqcError("The run has no list of its images. Run the command that made it once more.")
         return {self.run.stack_id(ref): ref for ref in manifest.stacks}
 
+    def check(self) -> None:
+        """That the key and INPUT are at hand, for a command that was told where they are."""
+        find_input(self.run, self._source)
+
     def stack(self, row: Row) -> Stack:
         """Of a row of the stacks table, if its pixels are still those that were curated. Else an error says why."""
         with self._lock:

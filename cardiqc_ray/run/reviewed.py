@@ -57,7 +57,7 @@ class ReviewedRun(RunTables):
         assert tables.corrections
         stored, images = RunTables.open(path), SourceImages(path, tables.corrections.section, source, key_file)
         stacks, slices = (
-            _none_corrected_by_default(with_columns(table, schema))
+            _with_defaults(with_columns(table, schema))
             for table, schema in ((stored.stacks, tables.stacks), (stored.slices, tables.slices))
         )
         run = cls(path, stored.description, stacks, slices, tables, Corrector(path, tables.corrections, images))
@@ -138,6 +138,10 @@ class ReviewedRun(RunTables):
         stacks = _with_rows(self.stacks, {stack_id: [own.stack] for stack_id, own in changed.items()})
         return replace(self, stacks=stacks.sort_by("stack_id"), slices=slices, remade={**self.remade, **remade})
 
+    def is_stored(self) -> bool:
+        """Whether the exams on disk are these."""
+        return self.exams is None or self.exams.equals(read_table(self.path / EXAMS_FILE))
+
     def save_tables(self) -> Self:
         """With the corrected masks, and the counts in run.json. The caller holds the run's claim.
 
@@ -168,8 +172,12 @@ class ReviewedRun(RunTables):
         return outcomes
 
 
-def _none_corrected_by_default(table: pa.Table) -> pa.Table:
-    return table.set_column(table.column_names.index("corrected"), "corrected", table["corrected"].fill_null(False))
+def _with_defaults(table: pa.Table) -> pa.Table:
+    """In the tables of a release that lacked the columns, nothing was corrected, and no slice rejected."""
+    for name, default in (("corrected", False), ("keep", True)):
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, table[name].fill_null(default))
+    return table
 
 
 def _with_rows(table: pa.Table, rows: Mapping[str, list[dict[str, Any]]]) -> pa.Table:

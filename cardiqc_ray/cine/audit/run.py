@@ -14,7 +14,7 @@ from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.tables import write_table
-from cardiqc_ray.run.folder import RunFolder, description_of
+from cardiqc_ray.run.folder import RunFolder, description_of, read_record
 
 _REASONS_SHOWN = 5
 # Labels that disagree with the model in most slices are more likely misread than wrong.
@@ -40,9 +40,15 @@ def audit(
     compare, results = Audit(run, References(Store(source), manifest), mapping), []
     for done, one in enumerate(phases, 1):
         ref = refs[one["stack_id"]]
-        record = run.record(ref, manifest) if ref.format == "pictures" else None
+        stack, risks = stacks[one["stack_id"]], one["risk_list"]
+        record = read_record(run.path, stack["stack_id"]) if ref.format == "pictures" or stack["corrected"] else None
+        if record:  # The audit is of the model's masks, in the model's frames.
+            stack, risks = (
+                stack | record.columns,
+                [row["risk"] for row in record.slices if row["phase"] == one["phase"]],
+            )
         not_slices = record.masks_among_sources if record else ()
-        results.append(compare(ref, stacks[one["stack_id"]], one["phase"], one["risk_list"], not_slices))
+        results.append(compare(ref, stack, one["phase"], risks, not_slices))
         progress.count("Auditing labels", done, len(phases))
     _save(run, mapping, results)
     return _notes(mapping, results)

@@ -1,1 +1,1 @@
-"""The page on which people overrule the verdicts."""
+"""The review of a cine run: its verdicts, its corrected measures, and what its page shows."""

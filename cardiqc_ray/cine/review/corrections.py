@@ -102,6 +102,11 @@ def _curves(stack: CorrectedStack, columns: Row) -> tuple[Row, list[Row]]:
     return measure_cycle(tuple(row["frame"] for row in rows), times, stack.cycle, columns | frames)
 
 
+def outlined(labels: LabelMap) -> dict[str, Array]:
+    inner = {"endocardium": labels.cavity, "trabeculae": labels.region("trabeculae")}
+    return {"epicardium": labels.ventricle, "right_ventricle": labels.right_ventricle} | inner
+
+
 def redraw(stack: CorrectedStack, preview: Preview) -> Outlines:
     config = Enhancement.model_validate(stack.description["config"]["enhancement"])
 
@@ -109,11 +114,7 @@ def redraw(stack: CorrectedStack, preview: Preview) -> Outlines:
         plain = [to_bytes(image, image.shape) for image in window(volume, config.clip_percentile)]
         return [plain, [enhance_plainly(image, config) for image in plain]]
 
-    def regions(labels: LabelMap) -> dict[str, Array]:
-        inner = {"endocardium": labels.cavity, "trabeculae": labels.region("trabeculae")}
-        return {"epicardium": labels.ventricle, "right_ventricle": labels.right_ventricle} | inner
-
-    outlines = redrawn(stack, preview, regions, pictures)
+    outlines = redrawn(stack, preview, outlined, pictures)
     if not outlines.frames:
         return outlines
     shown = {one.frame: outlines.paths[phase] for phase, one in stack.phases.items()}

@@ -21,15 +21,7 @@ class CuratedRun(ReviewedRun):
         return self.description.get("bundle", {}).get("max_risk") if chosen is None else chosen
 
 
-def check_curated(path: Location) -> None:
-    if (name := pipeline_name(check_tabled(path))) != "cine":
-        raise UsageError(f"{path} is an {name} run, and only runs of curate can be reviewed or exported.")
-
-
 def open_curated(path: Location, source: Location | str | None = None, key_file: Path | None = None) -> CuratedRun:
-    check_curated(path)
+    if (name := pipeline_name(check_tabled(path))) != "cine":
+        raise UsageError(f"{path} is an {name} run, and this takes a run of cardiqc curate.")
     return CuratedRun.under_review(path, TABLES, source, key_file)
-
-
-def apply_review(path: Location) -> None:
-    open_curated(path).save_tables()

@@ -33,7 +33,10 @@ class Structure:
 
 @dataclass(frozen=True)
 class ExportCase:
-    """One phase of a stack. Only the `usable` slices of `values` may be learnt from, and not where `unsure`."""
+    """One phase of a stack. Only the `usable` slices of `values` may be learnt from, and not where `unsure`.
+
+    `corrected` says that a person set some of the values.
+    """
 
     stack_id: str
     phase: str
@@ -43,6 +46,7 @@ class ExportCase:
     usable: Array
     grid: Grid
     unsure: Array | bool = False
+    corrected: bool = False
 
     @property
     def name(self) -> str:

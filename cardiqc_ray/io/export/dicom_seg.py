@@ -70,7 +70,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
             stand_ins,
             values,
             "BINARY",
-            _segments(structures, derived),
+            _segments(structures, derived, case.corrected),
             series_instance_uid=generate_uid(None),
             series_number=_FIRST_SERIES + case.frame,
             sop_instance_uid=generate_uid(None),
@@ -160,7 +160,7 @@ def _valid_clock(header: Dataset, keyword: str) -> str:
     return ""
 
 
-def _segments(structures: list[Structure], derived: bool) -> list[SegmentDescription]:
+def _segments(structures: list[Structure], derived: bool, corrected: bool) -> list[SegmentDescription]:
     algorithm = highdicom.AlgorithmIdentificationSequence("cardiqc", codes.DCM.ArtificialIntelligence, __version__)
     kinds = [
         (
@@ -171,7 +171,8 @@ def _segments(structures: list[Structure], derived: bool) -> list[SegmentDescrip
         for one in structures
     ]
     kinds.append((NOT_EVALUATED, codes.SCT.SpatialAndRelationalConcept, codes.SCT.NotEvaluated))
-    return [SegmentDescription(number, *kind, "AUTOMATIC", algorithm) for number, kind in enumerate(kinds, 1)]
+    how = "SEMIAUTOMATIC" if corrected else "AUTOMATIC"
+    return [SegmentDescription(number, *kind, how, algorithm) for number, kind in enumerate(kinds, 1)]
 
 
 def _refer(seg: Any, origins: dict[str, _Origin]) -> None:

@@ -20,7 +20,7 @@ def case_files(case: ExportCase, structures: list[Structure]) -> Iterator[File]:
 
 
 def dataset_files(
-    folds: Mapping[str, int], structures: list[Structure], description: str, licence: str
+    folds: Mapping[str, int], structures: list[Structure], description: str, licence: str, channel: str = "cineMRI"
 ) -> Iterator[File]:
     """`folds` has the fold of each case, by name."""
     splits = [
@@ -33,7 +33,7 @@ def dataset_files(
     dataset = {
         "description": description,
         "licence": licence,
-        "channel_names": {"0": "cineMRI"},
+        "channel_names": {"0": channel},
         "labels": {"background": 0} | {one.name: one.value for one in structures} | {"ignore": _ignore(structures)},
         "numTraining": len(folds),
         "file_ending": ".nii.gz",

@@ -53,7 +53,8 @@ def _classes(structures: list[Structure]) -> dict[str, list[int]]:
     wall = [one.value for one in structures if one.meaning in LEFT_VENTRICLE.regions["wall"]]
     cavity = [one.value for one in structures if one.meaning in (Label.CAVITY, Label.TRABECULAE)]
     right = [one.value for one in structures if one.meaning == Label.RIGHT_VENTRICLE]
-    classes = {"left_ventricle": wall and wall + cavity, "cavity": cavity, "right_ventricle": right}
+    scar = [one.value for one in structures if one.name in ("infarct", "no_reflow")]
+    classes = {"left_ventricle": wall and wall + cavity, "cavity": cavity, "right_ventricle": right, "infarct": scar}
     return {name: values for name, values in classes.items() if values}
 
 

@@ -1,20 +1,23 @@
 """The report of an infarct run."""
 
-from dataclasses import replace
+from pathlib import Path
 
 from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.types import Action
 from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.tables import with_columns
-from cardiqc_ray.lge.tables import STACKS
+from cardiqc_ray.lge.tables import TABLES
 from cardiqc_ray.lge.trust import LGE_FLAGS
 from cardiqc_ray.report.cohort import cohort_context, distributions
 from cardiqc_ray.report.flow import to_stacks
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.report.stack_views import Layout, write_pages
 from cardiqc_ray.report.wording import Quantity
-from cardiqc_ray.run.results import RunTables
+from cardiqc_ray.review.decisions import standing
+from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.verdicts import SET_BY_REVIEW
+from cardiqc_ray.run.reviewed import ReviewedRun
 
-_MEASURES = {
+MEASURES = {
     "abnormal_probability": Quantity("Probability of infarct", "", 2),
     "infarct_percent": Quantity("Infarct", "% of myocardium", 1),
     "infarct_percent_fwhm": Quantity("By half maximum", "% of myocardium", 1),
@@ -30,27 +33,30 @@ INFARCT_LAYOUT = Layout(
     "infarct-stack.html",
     ("bullseye.js", "infarct-stack.js"),
     {
-        "measures": [[name, *quantity] for name, quantity in _MEASURES.items()],
+        "measures": [[name, *quantity] for name, quantity in MEASURES.items()],
         "flags": LGE_FLAGS,
         "order": "infarct_percent",
         "max_risk": None,
         "tiles": ["Grad-CAM", "contours"],
         "outlines": ["epicardium", "endocardium", "infarct", "no-reflow"],
     },
-    ("phase", "slice_index", "has_infarct", "infarct_percent", "no_reflow_percent", "agreement"),
-    ("stack_id", "group", "vendor", "trusted", "abnormal", *_MEASURES, "doubt", "flags"),
-    {},
+    ("phase", "slice_index", "has_infarct", "infarct_percent", "no_reflow_percent", "agreement", *SET_BY_REVIEW),
+    ("stack_id", "group", "vendor", "trusted", "abnormal", *MEASURES, "doubt", "flags", "corrected"),
+    {"decisions": lambda view: len(view["decisions"])},
     ("segments",),
 )
 
 
+def open_infarcts(path: Location, source: Location | str | None = None, key_file: Path | None = None) -> ReviewedRun:
+    return ReviewedRun.under_review(path, TABLES, source, key_file)
+
+
 def write_lge_report(path: Location) -> Location:
-    run = RunTables.open(path)
-    run = replace(run, stacks=with_columns(run.stacks, STACKS))  # An earlier release's lack some.
-    return write_pages(run, {}, INFARCT_LAYOUT, infarct_page(run))
+    run = open_infarcts(path)
+    return write_pages(run, standing(read_decisions(path)), INFARCT_LAYOUT, infarct_page(run))
 
 
-def infarct_page(run: RunTables) -> bytes:
+def infarct_page(run: ReviewedRun) -> bytes:
     stacks = run.stacks.to_pandas()
     measured = stacks[stacks["status"] == Status.OK]
     abnormal = measured[measured["abnormal"].eq(True)]
@@ -63,6 +69,6 @@ def infarct_page(run: RunTables) -> bytes:
         abnormal=len(abnormal),
         trusted=int(measured["trusted"].eq(True).sum()),
         steps=to_stacks(run.description.get("counts", {}), stacks, "measured"),
-        measures=distributions(measured, _MEASURES),
+        measures=distributions(measured[measured["review"] != Action.REJECT], MEASURES),
         attention=len(attended) and [attended[f"attention_{name}"].mean() for name in ("in_heart", "by_chance")],
     )

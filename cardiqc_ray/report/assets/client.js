@@ -2,7 +2,8 @@
 // Requests to the cardiqc command that served this page.
 
 const TOKEN = new URLSearchParams(location.search).get("token");
-const SECONDS_TO_WAIT = 60;
+// Moving a phase loads the networks first.
+const SECONDS_TO_WAIT = 300;
 
 const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
 
@@ -18,8 +19,8 @@ async function request(url, options) {
 }
 
 const ask = (path, query) => request(address(path, query));
-const send = (path, content) =>
-  request(address(path), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(content) });
+const send = (path, content, query) =>
+  request(address(path, query), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(content) });
 
 // For a slider: one piece of work at a time, and then one more for wherever the slider has come to meanwhile.
 function latestOnly(work) {

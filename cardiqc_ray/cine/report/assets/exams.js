@@ -36,7 +36,7 @@ async function showExam() {
   const trust = (trusted, doubt) => (trusted ? "Trusted." : doubt && `Not trusted: ${doubt}.`);
   const sides = [await side(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trust(exam.trusted, exam.doubt))];
   if (HAS_SCARS) {
-    const finding = exam.abnormal === null ? null : `${exam.abnormal ? "Abnormal" : "Normal"}. ${trust(exam.infarct_trusted, exam.infarct_doubt) ?? ""}`;
+    const finding = exam.abnormal === null ? trust(false, exam.infarct_doubt) : `${exam.abnormal ? "Abnormal" : "Normal"}. ${trust(exam.infarct_trusted, exam.infarct_doubt) ?? ""}`;
     sides.push(await side(exam, "Scar", "../infarct/", exam.infarct_stack_id, DATA.scar, exam.infarct_reason ?? finding));
   }
   if (location.hash !== address) return;

@@ -1,5 +1,5 @@
 "use strict";
-// A curated stack's verdicts, as the report and the review page both draw them.
+// A curated stack's verdicts, as the report draws them.
 
 const PHASE_TITLES = { ED: "End-diastole", ES: "End-systole", single: "Single frame" };
 
@@ -76,19 +76,13 @@ function drawStrips(view, current, choose, withRaw) {
   );
 }
 
-function describe(decision) {
-  const what = decision.phase ? sliceName(decision) : "the whole stack";
-  const act = { keep: "Kept", reject: "Rejected", comment: decision.comment ? "Commented on" : "Cleared the comment on" };
-  return `${act[decision.action]} ${what}`;
-}
-
 // Without the columns that are empty.
 function tableOf(titles, rows) {
   const line = (tag, cells) => html("tr", {}, cells.map((cell, k) => rows.some((row) => row[k]) && html(tag, {}, cell)));
   return html("table", {}, html("thead", {}, line("th", titles)), html("tbody", {}, rows.map((cells) => line("td", cells))));
 }
 
-function drawHistory(view, control = () => null) {
-  const rows = view.decisions.map((one) => [one.when.replace("T", " "), one.who, one.what, one.comment, control(one)]);
-  fill("history", rows.length > 0 && [html("h2", {}, "Decisions in review"), tableOf(["When", "Who", "What", "Comment", ""], rows)]);
+function drawHistory(view) {
+  const rows = view.decisions.map((one) => [one.when.replace("T", " "), one.who, one.what, one.comment]);
+  fill("history", rows.length > 0 && [html("h2", {}, "Decisions in review"), tableOf(["When", "Who", "What", "Comment"], rows)]);
 }

@@ -4,7 +4,7 @@
 function drawStack({ stack, segments }) {
   const shown = (name, digits) => {
     const [value, least] = [stack[name], 10 ** -digits];
-    if (name !== "abnormal_probability" || (value >= least && value <= 1 - least)) return number(value, digits);
+    if (name !== "abnormal_probability" || value === null || (value >= least && value <= 1 - least)) return number(value, digits);
     return value < least ? `< ${number(least, digits)}` : `> ${number(1 - least, digits)}`;
   };
   fill(
@@ -20,6 +20,8 @@ function drawStack({ stack, segments }) {
         name === "infarct_percent" && stack.infarct_low !== null && figure("Its 90% interval", `${number(stack.infarct_low)}–${number(stack.infarct_high)}`),
       ]),
     ),
+    stack.correction && html("p", { class: "note", id: "correction" }, `Corrected in review. ${stack.correction}.`),
+    stack.comment && html("p", { class: "comment" }, stack.comment),
     flagsOf(stack),
   );
   drawSegments(segments);
@@ -44,6 +46,9 @@ function drawChosen(view, current, choose) {
     "verdict",
     html("h3", {}, `Slice ${current.slice_index}`),
     html("span", { class: current.has_infarct ? "badge rejected" : "badge" }, share(current)),
+    current.corrected && html("p", {}, "A reviewer corrected its mask."),
+    !current.keep && html("p", {}, "A reviewer rejected its mask."),
+    current.comment && html("p", { class: "comment" }, current.comment),
     current.no_reflow_percent > 0 && html("p", {}, `No-reflow is ${number(current.no_reflow_percent, 1)}% of its myocardium.`),
     html("p", {}, `The segmenters' agreement on its myocardium is ${number(current.agreement, 2)}.`),
     view.stack.attention_in_heart !== null &&

@@ -3,29 +3,32 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cardiqc_ray.cine.export import Outcome
-from cardiqc_ray.cine.review.results import CuratedRun
 from cardiqc_ray.cine.study import flow_csv
-from cardiqc_ray.cine.tables import TABLES
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.export.images import Outcome
 from cardiqc_ray.io.export.cases import File
 from cardiqc_ray.io.export.spreadsheet import encode_csv
 from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.run.exams import IDENTIFIERS_FILE
+from cardiqc_ray.run.folder import private_of
+from cardiqc_ray.run.reviewed import ReviewedRun
 
 _NO_EXAMS = "This run has no table of exams yet. cardiqc scan INPUT --out RUN adds it, and runs no model."
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."
 
 
 def table_files(
-    curated: CuratedRun, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome
+    curated: ReviewedRun, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome
 ) -> list[File]:
     """Of the stacks that `slices` belong to. Unless they were `filtered`, exams with no stack are there too."""
     chosen = pc.field("stack_id").isin(slices["stack_id"].unique())
     tables = {"slices": slices, "stacks": curated.stacks.filter(chosen)}
-    tables |= {name: table.filter(chosen) for name in TABLES.further if (table := curated.further(name))}
+    tables |= {name: table.filter(chosen) for name in curated.tables.further if (table := curated.further(name))}
     outcome.stacks, outcome.phases = len(tables["stacks"]), len(slices.group_by(["stack_id", "phase"]).aggregate([]))
     outcome.slices = len(slices.filter(slices["keep"]))
+    outcome.corrections = {
+        row["stack_id"]: row["correction"] for row in tables["stacks"].filter(pc.field("corrected")).to_pylist()
+    }
     outcome.withheld_slices = len(slices) - outcome.slices
     files = [(f"{name}.csv", encode_csv(table)) for name, table in tables.items()]
     if curated.exams is None:
@@ -41,9 +44,9 @@ def table_files(
     return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow_csv(curated.exams.to_pylist()))]
 
 
-def _with_identifiers(curated: CuratedRun, exams: pa.Table) -> pa.Table:
+def _with_identifiers(curated: ReviewedRun, exams: pa.Table) -> pa.Table:
     try:
-        private = read_table(curated.path / "private" / IDENTIFIERS_FILE)
+        private = read_table(private_of(curated.path) / IDENTIFIERS_FILE)
     except FileNotFoundError:
         raise UsageError(f"--identified needs private/exams, which {curated.path} lacks.") from None
     private = private.take(pc.index_in(exams["exam_id"], private["exam_id"])).drop_columns("exam_id")

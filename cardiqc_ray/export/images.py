@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,12 +17,12 @@ from cardiqc_ray.cine.audit.compare import (
     audited_label_mapping,
     reference_id,
 )
-from cardiqc_ray.cine.export_slices import right_in_doubt, surely_outside
-from cardiqc_ray.cine.review.results import CuratedRun
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotOurs, UsageError
-from cardiqc_ray.core.labels import Label, LabelMap
+from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.manifest import StackRef, Status
-from cardiqc_ray.core.types import Action, Array, Row, Stack, frame_of
+from cardiqc_ray.core.pipeline import pipeline_name
+from cardiqc_ray.core.types import Action, Array, Decision, Phase, Row, Stack, frame_of
+from cardiqc_ray.export.kinds import EXPORT_KINDS, ExportKind
 from cardiqc_ray.io.cohort import select
 from cardiqc_ray.io.export import nnunet, pictures
 from cardiqc_ray.io.export.cases import (
@@ -35,22 +35,24 @@ from cardiqc_ray.io.export.cases import (
     without_trabeculae,
 )
 from cardiqc_ray.io.export.spreadsheet import encode_csv
-from cardiqc_ray.io.label_maps import LabelMapping
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.methods.enhancement import window
 from cardiqc_ray.methods.pixels import usable_pixels
+from cardiqc_ray.run.corrections import Corrector
+from cardiqc_ray.run.edited import refuse_edits
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.masks import read_mask
+from cardiqc_ray.run.reviewed import ReviewedRun
 from cardiqc_ray.run.steps import with_spacing
 
 _SLICE = ["stack_id", "phase", "slice_index"]
 _INDEX = pa.schema(
     [(name, pa.string()) for name in ("file", "stack_id", "subject_id", "phase")]
     + [(name, pa.int32()) for name in ("frame", "slice_index", "fold")]
-    + [("pixel_mm", pa.float64())]
+    + [("pixel_mm", pa.float64()), ("corrected", pa.bool_())]
 )
 
 
@@ -59,29 +61,39 @@ class Member:
     """A row of the stacks table, and for each of its phases in the cohort, which slices may be learnt from.
 
     `references` has the ID of each phase's reference mask, where those are exported.
-    `left_only` marks the slices whose right ventricle may be wrong, so that only their left one can be learnt from.
+    `left_only` marks the slices of which only the left ventricle can be learnt from, as where the right may be wrong.
+    `corrected` marks those whose mask a person set.
     """
 
     stack: Row
     usable: dict[str, Array] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)
     left_only: dict[str, Array] = field(default_factory=dict)
+    corrected: dict[str, Array] = field(default_factory=dict)
 
 
 @dataclass
 class Outcome:
-    """`slices` counts those that can be learnt from. `left_out` counts the phases that the filter chose in vain."""
+    """`slices` counts those that can be learnt from. `left_out` counts the phases that the filter chose in vain.
+
+    `corrections` says what people corrected, by the ID of each stack that was exported with their masks or measures.
+    """
 
     exams: int = 0
     stacks: int = 0
     phases: int = 0
     slices: int = 0
     withheld_slices: int = 0
+    corrections: dict[str, str] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
 
-def choose(curated: CuratedRun, where: str | None, outcome: Outcome) -> tuple[pa.Table, Array]:
+def kind_of_export(curated: ReviewedRun) -> ExportKind:
+    return EXPORT_KINDS[pipeline_name(curated.description)]
+
+
+def choose(curated: ReviewedRun, where: str | None, outcome: Outcome) -> tuple[pa.Table, Array]:
     """The slices table with the label audit's columns, and which of its rows pass the filter."""
     slices = curated.slices
     stacks = curated.stacks.take(pc.index_in(slices["stack_id"], curated.stacks["stack_id"]))
@@ -113,13 +125,15 @@ def choose(curated: CuratedRun, where: str | None, outcome: Outcome) -> tuple[pa
 
 
 def members_of(
-    curated: CuratedRun, slices: pa.Table, chosen: Array, kind: str, by_reference: bool, outcome: Outcome
+    curated: ReviewedRun, slices: pa.Table, chosen: Array, kind: str, by_reference: bool, outcome: Outcome
 ) -> list[Member]:
     """The phases in which the filter chose a slice, but for those that this export can't hold."""
-    usable = chosen & (slices["keep"].to_numpy() | surely_outside(slices))
-    left_only = np.zeros(len(slices), bool) if by_reference else right_in_doubt(slices)
+    own_kind, corrected = kind_of_export(curated), slices["corrected"].to_numpy() & (not by_reference)
+    usable = chosen & (slices["keep"].to_numpy() | own_kind.background(slices))
+    left_only = np.zeros(len(slices), bool) if by_reference else own_kind.partly_labelled(slices)
     # A picture can't say that a part of it isn't labelled, and without a left ventricle no part would be.
-    usable &= ~left_only | (slices["segmented"].to_numpy() & (kind not in ("png", "yolo")))
+    if left_only.any():
+        usable &= ~left_only | (slices["segmented"].to_numpy() & (kind not in ("png", "yolo")))
     audits: dict[tuple[str, ...], Row] = {}
     if by_reference:
         usable &= slices["suspicion"].is_valid().to_numpy()  # The audit scores exactly the slices that have a mask.
@@ -136,10 +150,13 @@ def members_of(
             own, audit = usable[rows[phases[rows] == phase]], audits.get((stack["stack_id"], stack["image_id"], phase))
             if by_reference and not audit:
                 raise CardiqcError("Some stacks were curated after the label audit. Run cardiqc curate --labels again.")
-            if reason := _why_not(stack, own, audit, kind):
+            if by_reference and _was_moved(curated, stack["stack_id"], phase):
+                outcome.left_out["a reviewer moved it to another frame than the reference mask's"] += 1
+            elif reason := _why_not(stack, own, audit, kind):
                 outcome.left_out[reason] += 1
             else:
                 member.usable[phase], member.left_only[phase] = own, left_only[rows[phases[rows] == phase]]
+                member.corrected[phase] = corrected[rows[phases[rows] == phase]]
                 member.references.update({phase: audit["reference_id"]} if audit else {})
         members += [member] if member.usable else []
     if kind == "nnunet":
@@ -147,6 +164,11 @@ def members_of(
     if not any(usable.any() for member in members for usable in member.usable.values()):
         raise CardiqcError(nothing_left(outcome))
     return members
+
+
+def _was_moved(curated: ReviewedRun, stack_id: str, phase: str) -> bool:
+    remade = curated.remade.get(stack_id)
+    return any(row.get("moved") for row in remade.slices if row["phase"] == phase) if remade else False
 
 
 def _without_mixed_spacing(members: list[Member], outcome: Outcome) -> list[Member]:
@@ -172,12 +194,11 @@ def nothing_left(outcome: Outcome) -> str:
     return f"No kept slice is left to export.{reasons}"
 
 
-def structures_in(curated: CuratedRun, by_reference: bool, merged: bool) -> list[Structure]:
+def structures_in(curated: ReviewedRun, by_reference: bool, merged: bool) -> list[Structure]:
     """Trabeculae that are `merged` are part of the cavity."""
-    description, both = curated.description, curated.slices["rv_voxels"].null_count < len(curated.slices)
+    description = curated.description
     if not by_reference:
-        labels = {label.value: label for label in Label if both or label != Label.RIGHT_VENTRICLE}
-        ours = structures_of(LabelMapping("ours", labels), list(labels))
+        ours = kind_of_export(curated).structures(curated)
         return without_trabeculae(ours) if merged else ours
     if not (mapping := audited_label_mapping(description)):
         raise UsageError("This run has no reference masks. Run cardiqc curate again with --labels first.")
@@ -194,9 +215,13 @@ class Reread:
     references: References | None
     spacing: list[float] | None
     structures: list[Structure]
+    corrector: Corrector
+    decisions: Mapping[str, Sequence[Decision]]
 
     def __call__(self, member: Member) -> list[ExportCase]:
         stack_id = member.stack["stack_id"]
+        if not self.references:
+            refuse_edits(self.run.path, stack_id, self.corrector.corrections, self.decisions.get(stack_id, ()))
         try:
             stack, not_slices = self._stack(member.stack)
             return [self._case(member, phase, stack, not_slices) for phase in member.usable]
@@ -225,12 +250,15 @@ class Reread:
             if reference_id(self.run, reference) != member.references[phase]:
                 raise BadInput("its reference mask has changed since the label audit")
             mask = reference.values
+        elif member.stack["corrected"]:
+            mask = self.corrector.masks(member.stack, self.decisions[stack_id]).phases[Phase(phase)].labels.values
         pixels = stack.pixels[stack.frame_numbers.index(frame)].astype(np.float32)
         # Pixels that were filled in are no images to learn from.
         filled = [*stack.missing_slices, *(k for own, k in stack.missing_images if stack.frame_numbers[own] == frame)]
         usable = member.usable[phase] & ~np.isin(np.arange(len(pixels)), filled)
         unsure = member.left_only[phase][:, None, None] & ~LabelMap(mask).ventricle
-        return ExportCase(stack_id, phase, frame, pixels, renumbered(mask, self.structures), usable, stack.grid, unsure)
+        values, corrected = renumbered(mask, self.structures), bool(member.corrected[phase].any())
+        return ExportCase(stack_id, phase, frame, pixels, values, usable, stack.grid, unsure, corrected)
 
 
 @dataclass(frozen=True)
@@ -240,6 +268,7 @@ class Writer:
     kind: str
     reread: Reread
     folds: Mapping[str, int]
+    of_the_run: ExportKind
     clip_percentile: float
     derived: bool
     licence: str
@@ -259,18 +288,24 @@ class Writer:
                 yield from files
                 cases[case.name] = fold
                 which = {name: member.stack[name] for name in ("stack_id", "subject_id")}
-                index += [which | {"phase": case.phase, "frame": case.frame, "fold": fold} | row for row in images]
+                which |= {"phase": case.phase, "frame": case.frame, "fold": fold}
+                drawn = member.corrected[case.phase]
+                index += [
+                    which | {"corrected": drawn[row.get("slice_index", ...)].any().item()} | row for row in images
+                ]
+                if member.stack["corrected"] and not self.reread.references:
+                    outcome.corrections[case.stack_id] = member.stack["correction"]
                 outcome.slices += int(case.usable.sum())
                 outcome.withheld_slices += int((~case.usable).sum())
         if not outcome.slices:
             raise CardiqcError(nothing_left(outcome))
         outcome.stacks, outcome.phases = len({row["stack_id"] for row in index}), len(cases)
         yield "index.csv", encode_csv(pa.Table.from_pylist(index, _INDEX))
-        if self.kind in ("nnunet", "png"):
+        if self.kind != "yolo" and self.of_the_run.label_map:
             yield label_map_file(structures, self.derived)
         if self.kind == "nnunet":
-            description = " ".join(["Short-axis cardiac MRI.", *outcome.notes])
-            yield from nnunet.dataset_files(cases, structures, description, self.licence)
+            description = " ".join([self.of_the_run.description, *outcome.notes])
+            yield from nnunet.dataset_files(cases, structures, description, self.licence, self.of_the_run.channel)
         elif self.kind == "yolo":
             yield pictures.yolo_description(structures, validated)
 
@@ -293,7 +328,7 @@ class Writer:
         ]
 
 
-def description_file(curated: CuratedRun, asked: Row, outcome: Outcome) -> File:
+def description_file(curated: ReviewedRun, asked: Row, outcome: Outcome) -> File:
     made = {"cardiqc": __version__, "bundle": curated.description["bundle"]["hash"], "max_risk": curated.max_risk}
     made["licence_of_weights"] = curated.description["bundle"]["licence_of_data"]
     return "export.json", json.dumps(asked | made | vars(outcome), indent=1).encode() + b"\n"

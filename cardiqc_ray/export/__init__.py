@@ -1,0 +1,1 @@
+"""A run of either pipeline, as files for the next tool."""

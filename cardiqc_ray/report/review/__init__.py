@@ -1,0 +1,1 @@
+"""The page on which people judge and correct a run of any pipeline."""
