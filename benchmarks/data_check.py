@@ -51,7 +51,7 @@ def is_caught(case: Case, masks: Array) -> bool:
     try:
         check_phases(ed, es)
         check_frame(ed, LEGEND)
-        check_frame(es, LEGEND)
+        check_frame(es, LEGEND, systolic=True)
     except BadInput:
         return True
     return False

@@ -18,5 +18,7 @@ segmenter:
 cleaning:
   schedule: {steps: 3, batch: 4}
 gate: {damaged_copies: 1, grid: small}
+adapt:
+  schedule: {steps: 3, batch: 4}
 compare:
   schedule: {steps: 3, batch: 4}

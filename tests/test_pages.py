@@ -255,7 +255,7 @@ def test_the_evaluation_page(page, tmp_path):
         "flags": "",
     }
     patients = [
-        {"patient": k, "group": group, "heart_found": True, "cavity_dice": dice, "myocardium_dice": 0.8}
+        {"patient": k, "exam": k, "group": group, "heart_found": True, "cavity_dice": dice, "myocardium_dice": 0.8}
         | unknown
         | {"trabeculae_dice": 0.5, "edv_ml": edv, "reference_edv_ml": 100}
         for k, (group, dice, edv) in enumerate(
@@ -274,9 +274,13 @@ def test_the_evaluation_page(page, tmp_path):
     ]
     slices = with_baselines(slices, {})
     notes = ["A note."]
-    path = write_evaluation_page(tmp_path, summarise(patients, slices), patients, slices, notes)
+    scores = summarise(patients, slices) | {"gate": "risk", "max_risk": 0.3, "unreliable_dice": 0.8}
+    path = write_evaluation_page(tmp_path, scores, patients, slices, notes)
     page.get(path.as_uri())
     assert texts(page, ".note") == notes
+    assert "Dice below 0.8" in texts(page, "#judged")[0]
+    assert "above a risk of 0.300" in texts(page, "#judged")[0]
+    assert texts(page, "#worst tbody tr")[0].startswith("3 3 0.000 0.800")
     assert texts(page, "#scores td")[:2] == ["Dice, cavity", "0.650"]
     assert texts(page, "#groups td")[:3] == [MARKUP, "2", "0.800 (0.70–0.90)"]
     assert texts(page, "#agreement figcaption") == ["EDV. Bias +2.0 mL, limits −1.9 to +5.9; n = 3."]

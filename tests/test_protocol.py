@@ -76,7 +76,7 @@ def watched(data, tmp_path_factory):
 
     def noting_models(session, items, read, build, resources):
         for _, ensemble, corrupted in items:
-            own = build.args[0].args[1][ensemble]
+            own = build.args[0].args[0][ensemble][1]
             for weights in (own.detector, own.cleaner, *(one for fold in own.segmenters for one in fold)):
                 run_on[weights].add(corrupted.case.patient)
         return in_process(session, items, read, build, resources)

@@ -62,6 +62,14 @@ def test_more_slices_of_the_same_patients_dont_narrow_an_interval():
     assert few["mean"]["interval"] == pytest.approx([1.9, 5.1], abs=0.25)
 
 
+def test_a_patient_with_many_visits_counts_once():
+    rows = [{"patient": k, "ef": 50 + k, "reference_ef": 50} for k in range(8)]
+    once, again = (bootstrap(own, lambda one: metrics.error_figures(one, "ef")) for own in (rows, rows + rows[7:] * 9))
+    assert once == again
+    assert again["ef_error"]["value"] == 3.5
+    assert again["ef_error"] == bootstrap(rows, lambda one: {"mean": (one["ef"] - 50).mean()})["mean"]
+
+
 def test_rank_biserial():
     assert rank_biserial(np.array([0, 1, -2, 3, 4])) == pytest.approx((1 + 3 + 4 - 2) / 10)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from cardiqc_ray.cine.gates.cleaning import CleaningRules
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.interval import EfInterval
-from cardiqc_ray.core.config import Config, GateKind, Recipe
+from cardiqc_ray.core.config import Config, DataSource, GateKind, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, LabelSchema
 from cardiqc_ray.core.types import Row
@@ -60,6 +60,13 @@ class GateRecord(BaseModel):
     ef_interval: EfInterval | None = None
 
 
+class Parent(BaseModel):
+    """The bundle that another was adapted from, and all the data that it had learnt from."""
+
+    hash: str
+    sources: list[DataSource]
+
+
 class Index(BundleIndex):
     """The content of bundle.json. `labels` is what the values of the masks meant, where --labels said."""
 
@@ -69,11 +76,17 @@ class Index(BundleIndex):
     labels: dict[int, str]
     trabeculae: Literal["derived", "labelled"]
     gate: GateRecord
+    parent: Parent | None = None
+
+    @property
+    def sources(self) -> list[DataSource]:
+        """All the data whose terms bind the weights."""
+        return [*(self.parent.sources if self.parent else ()), *self.recipe.data.sources]
 
     @property
     def description(self) -> Row:
         return {
-            "licence_of_data": "; ".join(dict.fromkeys(one.licence for one in self.recipe.data.sources)),
+            "licence_of_data": "; ".join(dict.fromkeys(one.licence for one in self.sources)),
             "max_risk": self.gate.max_risk,
             "ef_interval": self.gate.ef_interval and self.gate.ef_interval.model_dump(),
             "trabeculae": self.trabeculae,

@@ -1,5 +1,7 @@
 """The whole heartbeat: a mask for every frame, both ventricles' volume curves, and their peak rates."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cardiqc_ray.cine.masks import native_mask
@@ -7,7 +9,7 @@ from cardiqc_ray.cine.predictor import CinePredictor, cleaned
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Phase, Row
+from cardiqc_ray.core.types import Array, EnsembleOutput, Phase, Row
 from cardiqc_ray.methods.curves import peak_rates, volume_curve
 
 
@@ -20,7 +22,16 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
     shown = [k for k, row in enumerate(ed.features) if not row["screened_out"] and k not in prediction.blank_slices]
 
     def segmented(images: Array) -> Array:
-        (outputs,) = models.segmenter.segment([np.stack([prediction.crops[k].cut(images[k]) for k in shown])])
+        crops = [np.stack([prediction.crops[k].cut(images[k]) for k in shown])]
+        (outputs,) = models.segmenter.segment(crops)
+        if models.es_segmenter:  # ED's rule gives way to ES's as the ventricle empties, so the curve has no step.
+            full, empty = (int(prediction.phases[phase].labels.cavity.sum()) for phase in (Phase.ED, Phase.ES))
+            emptied = (full - int(LabelMap(masked(outputs), models.schema).cavity.sum())) / max(full - empty, 1)
+            share, pairs = min(max(emptied, 0), 1), zip(outputs, *models.es_segmenter.segment(crops), strict=True)
+            outputs = [replace(one, mean=one.mean + share * (other.mean - one.mean)) for one, other in pairs]
+        return masked(outputs)
+
+    def masked(outputs: list[EnsembleOutput]) -> Array:
         means = cleaned(models, outputs)
         return native_mask(stack, prediction.crops, dict(zip(shown, means, strict=True)), models.schema).values
 

@@ -31,7 +31,7 @@ _SLICES_FOR_PHASES = 7
 class CinePredictor:
     """The networks that the steps use. Called, it runs the steps on one stack.
 
-    The cleaning detector runs only where `networks` has one.
+    The cleaning detector runs only where `networks` has one. Only an adapted bundle may have an `es_segmenter`.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class CinePredictor:
     ) -> None:
         # Only here, so that the process which plans a job is spared PyTorch.
         from cardiqc_ray.nets.runtime import Runtime, use_threads
-        from cardiqc_ray.nets.weights import load_detector, load_segmenter
+        from cardiqc_ray.nets.weights import differs_at_es, load_detector, load_segmenter
 
         use_threads(threads)
         self.runtime = runtime = Runtime.for_curation(gpu, config.curate.precision, config.resources)
@@ -49,6 +49,9 @@ class CinePredictor:
         self.cleaner = load_detector(recipe.cleaning, networks.cleaner, runtime) if networks.cleaner else None
         folds = networks.segmenters[: config.curate.folds]
         self.segmenter = load_segmenter(recipe, folds, runtime, schema=networks.schema)
+        self.es_segmenter = None
+        if any(differs_at_es(weights) for fold in folds for weights in fold):
+            self.es_segmenter = load_segmenter(recipe, folds, runtime, schema=networks.schema, systolic=True)
 
     def __call__(self, stack: Prepared) -> Prediction:
         return run_steps([find_ed_and_es, Batched(detect), crop, Batched(segment)], self, stack)[1]
@@ -117,8 +120,17 @@ def crop(models: CinePredictor, stack: PhasedStack) -> PhasedStack:
 
 def segment(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[tuple[Prepared, Prediction]]:
     """Masks on the native grid, and the features by which each slice will be judged."""
-    cropped = [frame.pixels for stack in stacks for frame in stack.frames.values() if frame.pixels]
-    outputs = chain.from_iterable(models.segmenter.segment([np.stack(list(own.values())) for own in cropped]))
+    cropped = [
+        (models.es_segmenter if phase == Phase.ES and models.es_segmenter else models.segmenter, frame.pixels)
+        for stack in stacks
+        for phase, frame in stack.frames.items()
+        if frame.pixels
+    ]
+    results = {
+        segmenter: iter(segmenter.segment([np.stack(list(own.values())) for one, own in cropped if one is segmenter]))
+        for segmenter in dict.fromkeys(one for one, _ in cropped)
+    }
+    outputs = chain.from_iterable(next(results[segmenter]) for segmenter, _ in cropped)
     return [(stack.prepared, _prediction(models, stack, outputs)) for stack in stacks]
 
 

@@ -1,5 +1,6 @@
 """The commands that train a bundle and weigh the evidence for it."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,15 +21,21 @@ def train(
     data: Data,
     out: NewBundle,
     labels: Labels = None,
+    parent: Annotated[
+        str | None,
+        typer.Option("--from", metavar="starter|BUNDLE", help="Adapt this bundle, in minutes. Ten patients will do."),
+    ] = None,
     config: Config = None,
     groups: Groups = None,
     address: Address = None,
 ) -> None:
-    """Train a bundle on labelled scans."""
+    """Train a bundle on labelled scans or a reviewed run, or adapt one to them."""
+    from cardiqc_ray.commands.adapt import adapt_bundle
     from cardiqc_ray.commands.train import train
 
+    command = train if parent is None else partial(adapt_bundle, parent=parent)
     with console.progress() as progress:
-        evaluation = train(data, labels, out, config=config, groups=groups, address=address, progress=progress)
+        evaluation = command(data, labels, out, config=config, groups=groups, address=address, progress=progress)
     _show(evaluation)
 
 
@@ -105,6 +112,7 @@ def fit_gate(
 def _show(evaluation: "Evaluation") -> None:
     from cardiqc_ray.cine.training.score_text import (
         GATE_FIGURES,
+        change_table,
         further_tables,
         gate_rows,
         score_basis,
@@ -118,5 +126,7 @@ def _show(evaluation: "Evaluation") -> None:
     console.out.print(f"\n{score_basis(evaluation.scores)}", figures, "", gates, sep="\n")
     for table in further_tables(evaluation.scores):
         console.out.print("", console.table(*table), sep="\n")
+    if "change" in evaluation.scores:
+        console.out.print("", console.table(*change_table(evaluation.scores)), sep="\n")
     console.show_notes(evaluation.notes)
     console.out.print(f"\nResults are in {evaluation.folder}.")

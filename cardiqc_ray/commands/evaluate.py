@@ -9,7 +9,8 @@ from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.predictions import predict_cases
-from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
+from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
+from cardiqc_ray.cine.training.scoring import compare, exam_names, judged, judged_by, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Config
@@ -19,6 +20,9 @@ from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.learn.outputs import Evaluation, check_any_unseen, write_scores
 from cardiqc_ray.learn.workers import Workers
+
+# Of the settings of `curate`, those that change a score.
+_FOLLOWED = {"gate", "max_risk", "folds", "precision"}
 
 
 def evaluate(
@@ -40,7 +44,7 @@ def evaluate(
     data, out, index = locate(data), locate(out), models.index
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
-        distinct, repeats, fingerprints, expert_trabeculae = read_labelled(data, labels, sets, groups, progress)
+        distinct, repeats, fingerprints, expert_trabeculae, _ = read_labelled(data, labels, sets, groups, progress)
         seen = {patient for patient, own in fingerprints.items() if not own.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
         check_any_unseen(cases, data)
@@ -52,9 +56,15 @@ def evaluate(
         slices = with_baselines(judged(slices, gates, settings.curate.gate), index.gate.baselines)
         exams = with_trust(exams, slices, index.gate.ef_interval, index.recipe.gate.widest_ef)
         scores = summarise(exams, slices) | {"bundle": models.hash, "patients_seen": len(seen)}
-        names = [{"patient": row["patient"], "exam": row["exam"], "name": cases[row["exam"]].name} for row in exams]
-        write_scores(out, scores, exams, slices, names)
+        choices = settings.curate.model_dump(mode="json", include=_FOLLOWED, exclude_defaults=True)
+        scores |= judged_by(settings.curate.gate, gates.risk, index.recipe) | {"curate": choices}
+        write_scores(out, scores, exams, slices, exam_names(exams, cases))
         notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
+        if choices:
+            stated = ", ".join(f"curate.{name} to {value}" for name, value in choices.items())
+            notes.append(f"These aren't the scores of the bundle's defaults: the config set {stated}.")
+        if any(case.reviewed for case in cases):
+            notes.append(REVIEWED_NOTE)
         if seen:
             notes.append(f"{len(seen)} patients that the bundle was trained or calibrated on were left out.")
         if models.trabeculae_note or not expert_trabeculae:

@@ -13,6 +13,7 @@ from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
 from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases
+from cardiqc_ray.cine.training.scoring import exam_names, judged_by
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.atomic import write_bytes, write_json
@@ -43,7 +44,7 @@ def train(
     settings, meanings = read_config(config), read_label_mapping(labels).meanings if labels else {}
     recipe, data, out = settings.recipe, locate(data), locate(out)
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
-        cases, repeats, fingerprints, expert_trabeculae = read_labelled(
+        cases, repeats, fingerprints, expert_trabeculae, _ = read_labelled(
             data, labels, recipe.data.sets, groups, progress
         )
         split = split_cases(cases, recipe, expert_trabeculae)
@@ -57,6 +58,7 @@ def train(
         tested = final_test(test, trained, fitted, recipe, workers)
 
         networks, gate = files_of(trained.whole()), fitted.gates.risk
+        scores = tested.scores | judged_by("risk", gate, recipe)
         files = networks | pack_gates(fitted.gates)
         hashes = {name: sha256(content) for name, content in files.items()}
         index = Index(
@@ -76,16 +78,17 @@ def train(
                 ef_interval=fitted.ef_interval,
             ),
             seen=sorted(fingerprint for patient in split.development for fingerprint in fingerprints[patient]),
-            scores=tested.scores,
+            scores=scores,
             development=fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)},
         )
         notes = [] if expert_trabeculae else [DERIVED_NOTE]
         write_table(out / OUT_OF_FOLD, _named(fitted.out_of_fold.slices, development))
+        write_table(private / "names.parquet", exam_names(tested.exams, test))
         write_table(out / TEST, _named(tested.slices, test))
-        write_evaluation_page(out / "evidence", tested.scores, tested.exams, tested.slices, notes)
+        write_evaluation_page(out / "evidence", scores, tested.exams, tested.slices, notes)
         write_bytes(out / CARD, model_card(index).encode())
         save_bundle(out, index, files)
-    return Evaluation(out, tested.scores, notes)
+    return Evaluation(out, scores, notes)
 
 
 def _named(slices: Sequence[Row], cases: Sequence[Case]) -> list[Row]:

@@ -349,6 +349,12 @@ class Adaptation(Section):
 
     schedule: AdaptationSchedule = AdaptationSchedule()
 
+    def schedule_for(self, networks: int) -> Schedule:
+        """Unless the config gives the steps, a bundle with more networks than the starter's three takes half."""
+        if networks <= 3 or "steps" in self.schedule.model_fields_set:
+            return self.schedule
+        return self.schedule.model_copy(update={"steps": self.schedule.steps // 2})
+
 
 class Resources(Section):
     """These change a run's speed, and its results no more than other hardware would. A resumed run may change them."""

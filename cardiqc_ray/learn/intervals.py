@@ -17,7 +17,8 @@ _FEWEST_PATIENTS = 5
 def bootstrap(rows: Sequence[Row], figures: Callable[[Columns], dict[str, float]]) -> dict[str, Row]:
     """Patients are drawn whole, since the slices of one heart are alike.
 
-    A figure that can't be known is left out, and one patient gives no interval.
+    A figure that can't be known is left out, and one patient gives no interval. A patient who is drawn twice gets two
+    numbers in the column `patient`.
     """
     if not rows:
         return {}
@@ -26,7 +27,8 @@ def bootstrap(rows: Sequence[Row], figures: Callable[[Columns], dict[str, float]
     resampled = []
     for draw in np.random.default_rng(0).integers(len(theirs), size=(RESAMPLES if theirs[1:] else 0, len(theirs))):
         chosen = np.concatenate([theirs[patient] for patient in draw])
-        resampled.append(figures({name: values[chosen] for name, values in columns.items()}))
+        numbers = np.repeat(np.arange(len(draw)), [len(theirs[patient]) for patient in draw])
+        resampled.append(figures({name: values[chosen] for name, values in columns.items()} | {"patient": numbers}))
 
     def interval(name: str) -> list[float] | None:
         return (

@@ -14,14 +14,26 @@ def column(rows: Sequence[Row], name: str) -> Array:
 
 
 def error_figures(columns: Mapping[str, Array], name: str) -> dict[str, float]:
-    """The mean absolute error and the bias of a measure against its column `reference_NAME`."""
+    """The mean absolute error and the bias of a measure against its column `reference_NAME`, over patients."""
     errors = columns[name] - columns[f"reference_{name}"]
-    return {f"{name}_error": mean(np.abs(errors)), f"{name}_bias": mean(errors)}
+    return {f"{name}_error": patient_mean(np.abs(errors), columns), f"{name}_bias": patient_mean(errors, columns)}
 
 
 def mean(values: Array) -> float:
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else np.nan
+
+
+def of_each_patient(values: Array, patients: Array) -> Array:
+    """The mean of each patient who has a known value, so that one with two visits doesn't count twice."""
+    known = ~np.isnan(values)
+    _, patient, counts = np.unique(patients[known], return_inverse=True, return_counts=True)
+    return np.bincount(patient, values[known]) / counts
+
+
+def patient_mean(values: Array, columns: Mapping[str, Array]) -> float:
+    """The mean in which each of the column `patient` counts once."""
+    return mean(of_each_patient(values, columns["patient"]))
 
 
 def auroc(scores: Array, positive: Array) -> float:

@@ -42,8 +42,13 @@ def _orthogonal(matrix: Tensor) -> Tensor:
 
 
 def optimisers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
-    """Biases and norms don't decay. Muon takes only the matrices that are wide both ways."""
+    """Biases and norms don't decay. Muon takes only the matrices that are wide both ways.
+
+    A parameter with a `rate_factor` learns so many times as fast.
+    """
     trained = [weights for weights in network.parameters() if weights.requires_grad]
+    fast = [weights for weights in trained if hasattr(weights, "rate_factor")]
+    trained = [weights for weights in trained if not hasattr(weights, "rate_factor")]
     chosen: list[Optimizer] = []
     if schedule.optimiser == "muon":
         wide = [weights for weights in trained if weights.ndim > 1 and min(weights.shape[:2]) >= 8]
@@ -53,6 +58,7 @@ def optimisers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
     groups = [
         {"params": [weights for weights in trained if weights.ndim > 1], "weight_decay": schedule.weight_decay},
         {"params": [weights for weights in trained if weights.ndim <= 1], "weight_decay": 0, "biases": True},
+        *({"params": [weights], "weight_decay": 0, "factor": vars(weights)["rate_factor"]} for weights in fast),
     ]
     if schedule.optimiser == "sgd":
         return [SGD(groups, schedule.rate, schedule.momentum)]
@@ -73,5 +79,5 @@ def adjust(optimiser: Optimizer, progress: float, epoch: int, schedule: Schedule
     momentum = cold + warm * (schedule.momentum - cold)
     for group in optimiser.param_groups:
         start = schedule.warm_up_bias_rate if group.get("biases") else 0
-        group["lr"] = start + warm * (rate_at(progress, epoch, schedule) - start)
+        group["lr"] = (start + warm * (rate_at(progress, epoch, schedule) - start)) * group.get("factor", 1)
         group.update({"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum})

@@ -14,6 +14,7 @@ from cardiqc_ray.nets.detector import Detector, build_detector
 from cardiqc_ray.nets.ensemble import Ensemble
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.segmenter import Segmenter
+from cardiqc_ray.nets.systole import AT_ES, in_phase
 from cardiqc_ray.nets.vitunet import ViTUNeT
 
 # A pretrained detector's head is for other classes, but the rest must fit.
@@ -27,9 +28,14 @@ def pack(weights: Mapping[str, Tensor]) -> bytes:
     )
 
 
-def filled(network: nn.Module, content: bytes) -> nn.Module:
-    network.load_state_dict(safetensors.torch.load(content))
+def filled(network: nn.Module, content: bytes, systolic: bool = False) -> nn.Module:
+    network.load_state_dict(in_phase(safetensors.torch.load(content), systolic))
     return network
+
+
+def differs_at_es(content: bytes) -> bool:
+    """Whether a segmenter was adapted to draw ES by a rule of its own."""
+    return any(name.endswith(AT_ES) for name in safetensors.torch.load(content))
 
 
 def load_detector(config: Yolo, content: bytes, runtime: Runtime) -> Detector:
@@ -42,11 +48,12 @@ def load_segmenter(
     runtime: Runtime,
     kinds: Sequence[Network] | None = None,
     schema: LabelSchema = LEFT_VENTRICLE,
+    systolic: bool = False,
 ) -> Segmenter:
     """Each fold has the weights of `kinds`, which are the recipe's networks unless given."""
     networks = [
         [
-            filled(ViTUNeT(kind, recipe.crop.size, schema.classes), content)
+            filled(ViTUNeT(kind, recipe.crop.size, schema.classes), content, systolic)
             for kind, content in zip(kinds or recipe.segmenter.networks, fold, strict=True)
         ]
         for fold in folds

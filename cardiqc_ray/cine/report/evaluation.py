@@ -9,9 +9,11 @@ from cardiqc_ray.cine.report.layout import MEASURES, render
 from cardiqc_ray.cine.report.rates import categories
 from cardiqc_ray.cine.training import scoring
 from cardiqc_ray.cine.training.score_text import (
+    CHANGE_BASIS,
     GATE_FIGURES,
     GATES,
     STRUCTURE_TITLES,
+    change_table,
     figure_text,
     further_tables,
     gate_rows,
@@ -26,7 +28,7 @@ from cardiqc_ray.learn import metrics
 from cardiqc_ray.report.charts import curves, histogram, levelled
 
 _POINTS_ON_A_CURVE = 100
-_FEWEST_FOR_LIMITS = 3
+_FEWEST_FOR_LIMITS, _WORST_SHOWN = 3, 10
 
 
 def write_evaluation_page(
@@ -43,6 +45,9 @@ def write_evaluation_page(
         basis=score_basis(scores),
         figures=score_rows(scores),
         notes=notes,
+        change=change_table(scores) if "change" in scores else None,
+        change_basis=CHANGE_BASIS,
+        worst=_worst(table, structures),
         structures=[STRUCTURE_TITLES[name] for name in structures],
         tables=further_tables(scores),
         exam_coverage=_exam_coverage(table),
@@ -62,9 +67,25 @@ def write_evaluation_page(
 
 
 def _dice(name: str, patients: pd.DataFrame, structures: Sequence[str]) -> Row:
-    columns = [patients[f"{structure}_dice"].dropna() for structure in structures]
+    columns = [
+        patients[f"{structure}_dice"].astype(float).groupby(patients["patient"]).mean().dropna()
+        for structure in structures
+    ]
     spans = [(one.mean(), one.min(), one.max()) if len(one) else None for one in columns]
-    return {"name": name, "n": len(patients), "dice": spans}
+    return {"name": name, "n": patients["patient"].nunique(), "dice": spans}
+
+
+def _worst(exams: pd.DataFrame, structures: Sequence[str]) -> list[Row]:
+    """The exams with the lowest Dice and those with the largest error of EF."""
+    dice = exams[[f"{name}_dice" for name in structures]].astype(float)
+    lowest = dice.drop(columns="trabeculae_dice", errors="ignore").min(axis=1)
+    off = exams["ef_percent"].astype(float) - exams["reference_ef_percent"].astype(float)
+    ranks = pd.concat([lowest.rank(), off.abs().rank(ascending=False)], axis=1).min(axis=1)
+    return [
+        {name: exams.at[k, name] for name in ("exam", "patient", "flags")}
+        | {"figures": [None if np.isnan(one) else one for one in (*dice.loc[k], off[k])]}
+        for k in ranks.nsmallest(_WORST_SHOWN).index
+    ]
 
 
 def _exam_coverage(patients: pd.DataFrame) -> object | None:
@@ -82,11 +103,12 @@ def _exam_coverage(patients: pd.DataFrame) -> object | None:
 
 
 def _bland_altman(patients: pd.DataFrame, name: str) -> Row | None:
-    ours, theirs = patients[[name, f"reference_{name}"]].dropna().to_numpy(float).T
+    known = patients[[name, f"reference_{name}", "patient", "exam"]].dropna()
+    ours, theirs, whose, exams = known.to_numpy(float).T
     if not len(ours):
         return None
     quantity, differences = MEASURES[name], ours - theirs
-    bias = float(differences.mean())
+    bias = float(metrics.of_each_patient(differences, whose).mean())
     limits = [bias + z * differences.std(ddof=1) for z in (-1.96, 1.96)] if len(ours) >= _FEWEST_FOR_LIMITS else []
     unit = quantity.unit if quantity.unit in ("mL", "g") else "points"
     chart = levelled(
@@ -96,7 +118,10 @@ def _bland_altman(patients: pd.DataFrame, name: str) -> Row | None:
         differences,
         {"zero": [0], "level": [bias], "guide": limits},
     )
-    return {"quantity": quantity, "unit": unit, "n": len(ours), "bias": bias, "limits": limits, "chart": chart}
+    beyond = [k for k in np.argsort(-np.abs(differences)) if limits and not limits[0] <= differences[k] <= limits[1]]
+    outliers = [(int(exams[k]), differences[k]) for k in beyond[:_WORST_SHOWN]]
+    figure = {"quantity": quantity, "unit": unit, "n": len(ours), "bias": bias, "limits": limits}
+    return figure | {"outliers": outliers, "chart": chart}
 
 
 def _verdicts(slices: Sequence[Row]) -> Row | None:

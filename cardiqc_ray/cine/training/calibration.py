@@ -20,7 +20,7 @@ _WEIGHT_OF_DAMAGE = 0.1
 # `high` slices hold no more than this share of the unreliable masks.
 _MISSED_BY_HIGH = 0.02
 # A mask that is more likely wrong than right is never kept.
-_HIGHEST_THRESHOLD = 0.5
+HIGHEST_THRESHOLD = 0.5
 
 
 def fit_gate(
@@ -28,7 +28,7 @@ def fit_gate(
 ) -> tuple[Gate, Array]:
     """The gate, and each real slice's risk under a gate fitted without its `fold`, which give the thresholds."""
     classifier, risks = _fit(terms([*real, *damaged], names), real, damaged, "unreliable")
-    max_risk = min(_HIGHEST_THRESHOLD, threshold(real, risks, catch))
+    max_risk = min(HIGHEST_THRESHOLD, threshold(real, risks, catch))
     high_risk = min(max_risk / 2, threshold(real, risks, 1 - _MISSED_BY_HIGH))
     return Gate(classifier, names, max_risk, high_risk), risks
 
@@ -37,7 +37,7 @@ def fit_right_gate(real: Sequence[Row], damaged: Sequence[Row], catch: float) ->
     """The same for the right ventricle, on slices that label it."""
     classifier, risks = _fit(right_ventricle.terms([*real, *damaged]), real, damaged, "rv_unreliable")
     weights, intercept = coefficients(classifier)
-    max_risk = min(_HIGHEST_THRESHOLD, threshold(real, risks, catch, "rv_unreliable"))
+    max_risk = min(HIGHEST_THRESHOLD, threshold(real, risks, catch, "rv_unreliable"))
     named = dict(zip(right_ventricle.TERMS, weights, strict=True))
     return RightGate(weights=named, intercept=intercept, max_risk=max_risk), risks
 
@@ -72,4 +72,4 @@ def coefficients(classifier: Any) -> tuple[list[float], float]:
 def threshold(rows: Sequence[Row], risks: Array, catch: float, outcome: str = "unreliable") -> float:
     """The risk above which that share of the unreliable masks lies."""
     theirs = risks[column(rows, outcome)]
-    return float(np.nextafter(np.quantile(theirs, 1 - catch, method="lower"), 0)) if len(theirs) else _HIGHEST_THRESHOLD
+    return float(np.nextafter(np.quantile(theirs, 1 - catch, method="lower"), 0)) if len(theirs) else HIGHEST_THRESHOLD

@@ -1,5 +1,7 @@
 """A bundle's model card."""
 
+from collections.abc import Sequence
+
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
 from cardiqc_ray.cine.training.interval_fit import FEWEST_EXAMS
 from cardiqc_ray.cine.training.score_text import (
@@ -9,7 +11,7 @@ from cardiqc_ray.cine.training.score_text import (
     score_basis,
     score_rows,
 )
-from cardiqc_ray.core.config import DataConfig, DataSet, DataSource, Network
+from cardiqc_ray.core.config import DataSet, DataSource, Network
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.text_tables import markdown_table
 
@@ -27,7 +29,7 @@ def _network(network: Network) -> str:
     return f"a ViTUNeT ({widths}; {network.transformer.layers} transformer layers of width {network.transformer.width})"
 
 
-def _scores(scores: Row) -> str:
+def score_tables(scores: Row) -> str:
     gates = (
         [
             title,
@@ -45,13 +47,13 @@ def _scores(scores: Row) -> str:
     )
 
 
-def _sources(data: DataConfig) -> str:
+def credit_lines(sources: Sequence[DataSource]) -> str:
     def convention(one: DataSource) -> str:
         other = isinstance(one, DataSet) and one.other_convention
         return " It is drawn by another convention, and is scored apart." if other else ""
 
     return "\n".join(
-        f"- **{one.name}.** Credit: {one.credit}. Licence: {one.licence}.{convention(one)}" for one in data.sources
+        f"- **{one.name}.** Credit: {one.credit}. Licence: {one.licence}.{convention(one)}" for one in sources
     )
 
 
@@ -82,7 +84,7 @@ Research software, not a medical device.
 
 ## Data
 
-{_sources(recipe.data)}
+{credit_lines(recipe.data.sources)}
 
 Treat the weights as bound by the same terms. The data were split by patient: {development["patients_of_all_sets"]} in \
 {recipe.data.folds} folds trained the networks, with {recipe.data.phantoms} phantoms, and \
@@ -112,14 +114,14 @@ were set to reject {recipe.gate.catch:.0%} of the unreliable masks out of fold.
 
 ### Final test
 
-{_scores(index.scores)}
+{score_tables(index.scores)}
 
 ### Out of fold
 
 Here each patient is segmented by one fold's networks rather than by all. The thresholds, the baselines and the cleaning
 rules were fitted on these slices, so only the final test is independent.{caveat}
 
-{_scores(development)}
+{score_tables(development)}
 
 ## Limits
 

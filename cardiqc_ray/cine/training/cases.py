@@ -24,6 +24,7 @@ class Case:
 
     `stack.phases` names every frame of `stack`, and `labels` has one map for each. A lone frame may be `named` ED or
     ES. Only the structures in `labelled` are drawn. `weight` and `other_convention` are those of its `data_set`.
+    `reviewed` masks began as a model's, and a reviewer accepted or corrected them.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Case:
     data_set: str | None = None
     weight: float = 1
     other_convention: bool = False
+    reviewed: bool = False
 
     @property
     def sets_the_standard(self) -> bool:

@@ -26,15 +26,17 @@ class CorruptedCase:
         return self.case.name
 
     def stack(self) -> Stack:
+        """A lone frame is shown as the phase that it is named, as it would be beside its other phase."""
+        stack = replace(self.case.stack, phases={self.case.named: 0}) if self.case.named else self.case.stack
         if not self.damage:
-            return self.case.stack
+            return stack
         pixels, rng = (
             np.stack([window(volume, 99) for volume in self.case.stack.pixels]),
             np.random.default_rng(self.seed),
         )
         for (frame, k), (kind, strength) in self.damage.items():
             pixels[frame, k] = kind(pixels[frame, k], self.case.labels[frame][k], strength, rng)
-        return replace(self.case.stack, pixels=pixels)
+        return replace(stack, pixels=pixels)
 
 
 def damaged_copies(cases: Sequence[Case], copies: int, seed: int) -> list[CorruptedCase]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cardiqc_ray.cine.training.mask_fit import cavity_misfit, misfit
+from cardiqc_ray.cine.training.mask_fit import cavity_misfit, misfit, systolic_misfit
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase
@@ -12,6 +12,10 @@ from cardiqc_ray.io.labelled.frames import Frame
 _WIDTH_MM, _MAX_SLICE_MM = (10, 160), 30
 # A failing heart ejects so little that two sound masks may be all but equal.
 _MAX_ES_OVER_ED = 1.05
+
+
+class Misfit(BadInput):
+    """A mask that doesn't seem to have been drawn on its image. Unlike other faults, that is a matter of degree."""
 
 
 def lacking(frame: Frame, mapping: LabelMapping) -> bool:
@@ -27,7 +31,7 @@ def cavity_size(frame: Frame) -> int:
     return int(np.count_nonzero(frame.labels.cavity) or np.count_nonzero(frame.labels.right_ventricle))
 
 
-def check_frame(frame: Frame, mapping: LabelMapping) -> None:
+def check_frame(frame: Frame, mapping: LabelMapping, systolic: bool = False) -> None:
     if lacking(frame, mapping):
         needed = "a cavity or a myocardium" if Label.COMPACT in mapping.labelled else "a cavity"
         raise BadInput(f'under the label map "{mapping.name}", the mask lacks {needed}')
@@ -41,8 +45,9 @@ def check_frame(frame: Frame, mapping: LabelMapping) -> None:
                 f"by its image's spacing, the ventricle is {width:.0f} mm wide and its slices {spacing.slice:g} mm "
                 "apart, which is impossible. Check the header"
             )
-    if fault := (misfit if Label.COMPACT in mapping.labelled else cavity_misfit)(frame.pixels, frame.labels):
-        raise BadInput(fault)
+    judge = cavity_misfit if Label.COMPACT not in mapping.labelled else systolic_misfit if systolic else misfit
+    if fault := judge(frame.pixels, frame.labels):
+        raise Misfit(fault)
 
 
 def check_phases(ed: Frame, es: Frame) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import Dataset, read_dataset
 from cardiqc_ray.cine.training.repeats import without_repeats
+from cardiqc_ray.cine.training.reviewed import is_run, read_reviewed
 from cardiqc_ray.core.config import DataSet
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
@@ -21,40 +22,55 @@ from cardiqc_ray.io.locations import Location
 class LabelledData(NamedTuple):
     """Each exam once. `repeats` is {repeat: the exam that it repeats}, and `fingerprints` has each patient's.
 
-    Where no set has `expert_trabeculae`, those of the cases were derived.
+    Where no set has `expert_trabeculae`, those of the cases were derived. `misfits` is as in `Dataset`.
     """
 
     cases: list[Case]
     repeats: dict[str, str]
     fingerprints: dict[str, set[str]]
     expert_trabeculae: bool
+    misfits: list[str]
 
 
-def read_sets(data: Location, labels: str | None, sets: Sequence[DataSet], groups: Path | None) -> Dataset:
+def read_sets(
+    data: Location, labels: str | None, sets: Sequence[DataSet], groups: Path | None, without_misfits: bool = False
+) -> Dataset:
     """With the masks as drawn. A set's patients and exams are named after its folder too."""
+    if is_run(data) and not sets:
+        return read_reviewed(data, read_groups(groups) if groups else None)
     if bool(labels) == bool(sets):
         raise UsageError(
             "Say what the masks' values mean with --labels, or name data.sets in the config, but not both."
         )
     if labels:
-        return read_dataset(data, read_label_mapping(labels), read_groups(groups) if groups else None)
+        return read_dataset(
+            data, read_label_mapping(labels), read_groups(groups) if groups else None, "*", without_misfits
+        )
     if groups:
         raise UsageError("With data.sets, give each set its own groups in the config, in place of --groups.")
     if len({one.name for one in sets}) < len(sets):
         raise UsageError("Give each of data.sets a name of its own.")
-    parts = [_read_set(data, one) for one in sets]
+    parts = [_read_set(data, one, without_misfits) for one in sets]
     cases = [case for part in parts for case in part.cases]
     if twice := [name for name, count in Counter(case.name for case in cases).items() if count > 1]:
         raise UsageError(f"{twice[0]} is in two of data.sets. Part them with `files`.")
     layouts = sorted({layout for part in parts for layout in part.layouts})
-    return Dataset(cases, layouts, sum((part.left_aside for part in parts), Counter[str]()))
+    return Dataset(
+        cases,
+        layouts,
+        sum((part.left_aside for part in parts), Counter[str]()),
+        [one for part in parts for one in part.misfits],
+    )
 
 
-def _read_set(data: Location, given: DataSet) -> Dataset:
+def _read_set(data: Location, given: DataSet, without_misfits: bool) -> Dataset:
     mapping, folder = read_label_mapping(given.labels, given.name), given.folder.strip("/")
     try:
         groups = read_groups(data / given.groups) if given.groups else None
-        part = read_dataset(data / folder, mapping, groups, given.files)
+        if is_run(data / folder):
+            part = read_reviewed(data / folder, groups)
+        else:
+            part = read_dataset(data / folder, mapping, groups, given.files, without_misfits)
     except CardiqcError as error:
         raise type(error)(f'In the data set "{given.name}":\n{error}') from error
     cases = [
@@ -72,9 +88,17 @@ def _read_set(data: Location, given: DataSet) -> Dataset:
 
 
 def read_labelled(
-    data: Location, labels: str | None, sets: Sequence[DataSet], groups: Path | None, progress: Progress
+    data: Location,
+    labels: str | None,
+    sets: Sequence[DataSet],
+    groups: Path | None,
+    progress: Progress,
+    without_misfits: bool = False,
 ) -> LabelledData:
-    every = read_sets(data, labels, sets, groups).cases
+    dataset = read_sets(data, labels, sets, groups, without_misfits)
+    every = dataset.cases
+    for line in dataset.misfits:
+        progress.say(f"Left out: {line}")
     if not (expert := any(Label.TRABECULAE in case.labelled for case in every)):
         every = [case.with_derived_trabeculae() for case in every]
     cases, repeats = without_repeats(every)
@@ -86,4 +110,4 @@ def read_labelled(
         while name in repeats:
             name = repeats[name]
         fingerprints[patients[name]] |= case.all_fingerprints
-    return LabelledData(cases, repeats, fingerprints, expert)
+    return LabelledData(cases, repeats, fingerprints, expert, dataset.misfits)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cardiqc_ray.cine.training.cases import Case
-from cardiqc_ray.cine.training.data_check import cavity_size, check_frame, check_phases, lacking
+from cardiqc_ray.cine.training.data_check import Misfit, cavity_size, check_frame, check_phases, lacking
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase, Stack
@@ -15,6 +15,7 @@ from cardiqc_ray.io.aliases import Aliases, match_rows
 from cardiqc_ray.io.label_maps import LabelMapping
 from cardiqc_ray.io.labelled.frames import Frame, FrameReader
 from cardiqc_ray.io.labelled.layouts import ACDC, DataCheck, LabelledExam, find_exams
+from cardiqc_ray.io.labelled.seg import find_seg_exams
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.nifti import affine_of
 from cardiqc_ray.io.store import Store
@@ -22,15 +23,21 @@ from cardiqc_ray.io.store import Store
 # The flag of a stack that lacks slices, so that its volumes aren't the heart's.
 PARTLY_LABELLED = "partly_labelled"
 _SLICES_FOR_AN_EF = 3
+# More misfits than this share of the frames point to a wrong label map or conversion.
+_MOST_MISFITS = 0.2
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The cases with their masks as drawn, the layouts that they came in, and what else was there."""
+    """The cases with their masks as drawn, the layouts that they came in, and what else was there.
+
+    `misfits` has a line for each frame that was left out because its mask doesn't fit.
+    """
 
     cases: list[Case]
     layouts: list[str]
     left_aside: Counter[str]
+    misfits: list[str] = field(default_factory=list)
 
 
 def read_cases(root: Location, mapping: LabelMapping, groups: Mapping[str, str] | None = None) -> list[Case]:
@@ -40,32 +47,39 @@ def read_cases(root: Location, mapping: LabelMapping, groups: Mapping[str, str] 
 
 
 def read_dataset(
-    root: Location, mapping: LabelMapping, groups: Mapping[str, str] | None = None, files: str = "*"
+    root: Location,
+    mapping: LabelMapping,
+    groups: Mapping[str, str] | None = None,
+    files: str = "*",
+    without_misfits: bool = False,
 ) -> Dataset:
-    """One error names every file that is at fault."""
+    """One error names every file that is at fault. `without_misfits` leaves a few ill-fitting masks out instead."""
     if Label.CAVITY not in mapping.labelled and mapping.labelled != {Label.RIGHT_VENTRICLE}:
         raise UsageError(f'The label map "{mapping.name}" must give a value for the cavity.')
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
     store, findings = Store(root), DataCheck()
-    exams = find_exams(store, findings, files)
+    exams = find_exams(store, findings, files) + find_seg_exams(store, findings, files)
     if groups and exams:
         exams = _with_groups(exams, groups)
     reader = FrameReader(store, mapping, findings)
     cases = [replace(case, labelled=mapping.labelled) for exam in exams for case in _cases(exam, reader)]
-    if findings.faults:
+    misfits, frames = findings.misfits, sum(len(case.labels) for case in cases)
+    few = len(misfits) <= _MOST_MISFITS * (frames + len(misfits))
+    if findings.faults and not (without_misfits and few and findings.faults == misfits):
         raise CardiqcError("\n".join(findings.faults))
     if not cases:
         raise CardiqcError(
             f"{root} holds no labelled patients. It needs NIfTI images or pictures with masks named like them: "
-            "a.nii.gz and a_gt.nii.gz, say, or images/patient1/7.png and masks/patient1/7.png."
+            "a.nii.gz and a_gt.nii.gz, say, or images/patient1/7.png and masks/patient1/7.png. "
+            "DICOM images need DICOM SEG files."
         )
     if mapping.has_trabeculae and not any(labels.count(Label.TRABECULAE) for case in cases for labels in case.labels):
         raise UsageError(f'The label map "{mapping.name}" has trabeculae, but no mask does. Pass a map without them.')
     if not any(labels.right_ventricle.any() for case in cases for labels in case.labels):
         # The presets name it, but many who use them draw only the left ventricle.
         cases = [replace(case, labelled=case.labelled - {Label.RIGHT_VENTRICLE}) for case in cases]
-    return Dataset(list(_named_apart(cases)), sorted({exam.layout for exam in exams}), findings.left_aside)
+    return Dataset(list(_named_apart(cases)), sorted({exam.layout for exam in exams}), findings.left_aside, misfits)
 
 
 def _with_groups(exams: Sequence[LabelledExam], groups: Mapping[str, str]) -> list[LabelledExam]:
@@ -74,7 +88,7 @@ def _with_groups(exams: Sequence[LabelledExam], groups: Mapping[str, str]) -> li
     if not any(given):
         raise UsageError(
             f'The table of groups matches no patient. It has names such as "{next(iter(groups))}", '
-            f'and the data such as "{exams[0].patient}".'
+            f'and the data such as "{_aliases(exams[0]).patient_id}".'
         )
     of_patient = {exam.patient: group for exam, group in zip(exams, given, strict=True) if group}
     return [
@@ -85,18 +99,25 @@ def _with_groups(exams: Sequence[LabelledExam], groups: Mapping[str, str]) -> li
 
 def _aliases(exam: LabelledExam) -> Aliases:
     files = (volume.pairs[0].image.path for volume in exam.volumes)
-    return Aliases(exam.patient, exam.patient, (*files, *(volume.name for volume in exam.volumes), exam.name))
+    return Aliases(
+        exam.patient, exam.patient_id or exam.patient, (*files, *(volume.name for volume in exam.volumes), exam.name)
+    )
 
 
 def _cases(exam: LabelledExam, read: FrameReader) -> list[Case]:
     frames, findings = [], read.findings
-    for frame in (frame for volume in exam.volumes for frame in read(exam, volume)):
+    drawn = [frame for volume in exam.volumes for frame in read(exam, volume)]
+    for frame in drawn:
         if lacking(frame, read.mapping) and (exam.exported or not frame.whole or len(frame.labels) == 1):
             findings.left_aside["frames with no ventricle in their labelled slices"] += 1
             continue
-        with findings.about(frame.files):
-            check_frame(frame, read.mapping)
+        systolic = frame.phase == Phase.ES or (not frame.phase and cavity_size(frame) < max(map(cavity_size, drawn)))
+        try:
+            check_frame(frame, read.mapping, systolic)
             frames.append(frame)
+        except BadInput as error:
+            findings.faults.append(f"{frame.files}: {error}.")
+            findings.misfits += findings.faults[-1:] if isinstance(error, Misfit) else []
     if len(frames) == 2:
         # Where the files don't name the phases, ED is the fuller.
         ed, es = sorted(frames, key=lambda one: (one.phase != Phase.ED, one.phase == Phase.ES, -cavity_size(one)))

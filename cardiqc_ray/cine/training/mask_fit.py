@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.orientation import MOVES
 from cardiqc_ray.methods.shapes import ring_closure
@@ -43,7 +43,7 @@ class Fit:
 
 def misfit(volume: Array, labels: LabelMap) -> str | None:
     """What is wrong with a mask that has a cavity and a myocardium, if anything."""
-    fit, closure = measure_fit(volume, labels), ring_closure(labels[np.flatnonzero(labels.cavity.any((1, 2)))])
+    fit, closure = measure_fit(volume, labels), _closure(labels)
     few = fit.slices < _ENOUGH_SLICES
     if closure < (_MIN_CLOSURE_OF_FEW if few else _MIN_CLOSURE):
         return (
@@ -63,6 +63,22 @@ def misfit(volume: Array, labels: LabelMap) -> str | None:
     if not few and fit.edge < _MIN_EDGE:
         return "the cavity's contour doesn't follow the image's edges. Check that this is the image's mask"
     return None
+
+
+def systolic_misfit(volume: Array, labels: LabelMap) -> str | None:
+    """At ES many experts draw the cavity beyond the blood's edge, around the trabeculae that have closed up."""
+    fault, cavity = misfit(volume, labels), labels.cavity.astype(np.uint8)
+    if not fault:
+        return None
+    rim = np.stack([one > cv2.erode(one, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) for one in cavity])
+    narrowed = LabelMap(np.where(rim, Label.COMPACT.value, labels.values))
+    # The rim would close any ring.
+    sound = _closure(labels) >= _MIN_CLOSURE and narrowed.cavity.any() and not misfit(volume, narrowed)
+    return None if sound else fault
+
+
+def _closure(labels: LabelMap) -> float:
+    return ring_closure(labels[np.flatnonzero(labels.cavity.any((1, 2)))])
 
 
 def cavity_misfit(volume: Array, labels: LabelMap) -> str | None:

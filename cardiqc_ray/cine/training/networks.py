@@ -30,6 +30,8 @@ from cardiqc_ray.nets.weights import pack, read_pretrained, start_from
 # The detector, the cleaning detector, or a segmenter by its place in the recipe.
 Role = Literal["detector", "cleaner"] | int
 _PoolLoss = Callable[[Any, np.random.Generator, float], Tensor]
+# Called before the network sees a batch: what its crops should give, and the `merging` under which each is compared.
+Targets = Callable[[samples.SegmenterBatch], tuple[Tensor, Tensor]]
 # A vector that the segmenter is given with slices of another convention, and never when it predicts.
 _OTHER_CONVENTION = "other_convention"
 
@@ -89,26 +91,33 @@ class NetworkTrial(TrainingTrial):
 
     def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, _PoolLoss]:
         recipe, config, classes = self.recipe, self.recipe.segmenter, self.schema.classes
-        network = ViTUNeT(config.networks[int(self.role)], recipe.crop.size, classes)
+        network, targets = self._new_segmenter(runtime)
         offset = nn.Parameter(0.5 * torch.randn(network.bottom_width, 1, 1))
         network.register_parameter(_OTHER_CONVENTION, offset)
         runtime.place(network)
 
         def loss(pool: "SlicePool | StackPool", rng: np.random.Generator, progress: float) -> Tensor:
-            count = config.schedule.batch
+            count = self.plan.schedule.batch
             if isinstance(pool, SlicePool):
                 batch = samples.for_segmenter(pool, recipe, count, rng)
             else:
                 batch = pool.batch(count, classes, rng)
-            matrices = np.stack([merging(labelled, classes) for labelled in batch.labelled])
-            shares, merges, other = (
-                torch.as_tensor(one, device=runtime.device) for one in (batch.shares, matrices, batch.other_convention)
-            )
+            other = torch.as_tensor(batch.other_convention, device=runtime.device)
+            target, merges = targets(batch)
             with runtime.autocast():
                 logits = network(runtime.images(batch.crops), batch.lengths, other.view(-1, 1, 1, 1) * offset)
-            return segmentation_loss(logits, shares.movedim(3, 1), config.loss, merges)
+            return segmentation_loss(logits, target, config.loss, merges)
 
         return network, loss
+
+    def _new_segmenter(self, runtime: Runtime) -> tuple[ViTUNeT, Targets]:
+        def as_drawn(batch: samples.SegmenterBatch) -> tuple[Tensor, Tensor]:
+            matrices = np.stack([merging(labelled, self.schema.classes) for labelled in batch.labelled])
+            shares, merges = (torch.as_tensor(one, device=runtime.device) for one in (batch.shares, matrices))
+            return shares.movedim(3, 1), merges
+
+        kind = self.recipe.segmenter.networks[int(self.role)]
+        return ViTUNeT(kind, self.recipe.crop.size, self.schema.classes), as_drawn
 
 
 def _schedule(recipe: Recipe, role: Role) -> Schedule:

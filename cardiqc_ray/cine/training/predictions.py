@@ -1,6 +1,7 @@
 """Predictions on labelled cines, through the very steps that `curate` runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from cardiqc_ray.cine.bundle import Networks
@@ -21,8 +22,23 @@ def predict_cases(
     choices: Curation | None = None,
 ) -> list[Prediction]:
     """Each case by the ensemble of that number. Without `choices`, the whole of it, as a model card describes it."""
+    return predict_under_recipes(workers, task, [(recipe, networks) for networks in ensembles], cases, choices)
+
+
+def predict_under_recipes(
+    workers: Workers,
+    task: str,
+    models: Sequence[tuple[Recipe, Networks]],
+    cases: Sequence[tuple[int, CorruptedCase]],
+    choices: Curation | None = None,
+) -> list[Prediction]:
+    """The same where each ensemble has a recipe of its own. All must prepare their images alike."""
     config = Config(curate=choices or Curation(), resources=workers.resources)
-    return workers.predict(task, cases, partial(_load, recipe, ensembles, config), partial(_prepare, recipe))
+    seen = workers.predict(task, cases, partial(_load, models, config), partial(_prepare, models[0][0]))
+    return [
+        replace(one, phases=dict(zip(shown.case.stack.phases, one.phases.values(), strict=True)))
+        for one, (_, shown) in zip(seen, cases, strict=True)
+    ]
 
 
 def _prepare(recipe: Recipe, case: CorruptedCase) -> Prepared:
@@ -30,6 +46,6 @@ def _prepare(recipe: Recipe, case: CorruptedCase) -> Prepared:
 
 
 def _load(
-    recipe: Recipe, ensembles: Sequence[Networks], config: Config, number: int, gpu: bool, threads: int
+    models: Sequence[tuple[Recipe, Networks]], config: Config, number: int, gpu: bool, threads: int
 ) -> CinePredictor:
-    return CinePredictor(recipe, ensembles[number], config, gpu, threads)
+    return CinePredictor(*models[number], config, gpu, threads)

@@ -29,7 +29,8 @@ class SegmenterBatch:
     """Z-scored crops (n, size, size), and each label's share of each pixel (n, size, size, label).
 
     For each crop, `labelled` has the structures that its mask marks, and `other_convention` whether it was drawn by
-    other rules than the bundle's. `lengths` says how many crops in a row are of one stack.
+    other rules than the bundle's. `lengths` says how many crops in a row are of one stack, and `systolic` which
+    are of ES.
     """
 
     crops: Array
@@ -37,6 +38,7 @@ class SegmenterBatch:
     labelled: list[frozenset[Label]]
     other_convention: Array
     lengths: list[int]
+    systolic: Array
 
 
 def label_shares(values: Array, to_values: Array, size: int, classes: int) -> Array:
@@ -59,8 +61,9 @@ def for_segmenter(pool: SlicePool, recipe: Recipe, count: int, rng: np.random.Ge
         crops.append(np.rot90(z_score(sample(image, to_image, (size, size), cv2.INTER_CUBIC)), turns))
         to_native = scaling(item.shape, item.image.shape) @ to_image
         targets.append(np.rot90(label_shares(item.labels.values, to_native, size, LEFT_VENTRICLE.classes), turns))
-    other = np.array([item.other_convention for item in items])
-    return SegmenterBatch(np.stack(crops), np.stack(targets), [item.labelled for item in items], other, [1] * count)
+    other, systolic = np.array([(item.other_convention, item.systolic) for item in items]).T
+    labelled = [item.labelled for item in items]
+    return SegmenterBatch(np.stack(crops), np.stack(targets), labelled, other.copy(), [1] * count, systolic.copy())
 
 
 def for_detector(

@@ -2,7 +2,7 @@
 
 from cardiqc_ray.core.types import Row
 
-_FIGURES = {
+FIGURES = {
     "cavity_dice": ("Dice, cavity", 3),
     "myocardium_dice": ("Dice, myocardium", 3),
     "trabeculae_dice": ("Dice, trabeculae", 3),
@@ -53,6 +53,14 @@ GATE_FIGURES = {
     "calibration_error": ("Calibration error", 3),
 }
 ARMS = {"raw": "raw", "enhanced": "enhanced", "filtered": "filtered", "random": "dropped at random"}
+REVIEWED_NOTE = (
+    "The reference masks began as a model's own, and a reviewer accepted or corrected them. "
+    "That flatters the model that drew them."
+)
+CHANGE_BASIS = (
+    "Each patient is segmented by one fold's networks: as the parent had them, and after they were adapted without "
+    "that patient. The bundle's own networks then went on to learn from everyone, and it takes the mean of them all."
+)
 
 
 def figure_text(figure: Row | None, digits: int) -> tuple[str, str]:
@@ -66,8 +74,18 @@ def score_rows(scores: Row) -> list[tuple[str, str, str]]:
     """Each figure's name, value and interval."""
     figures = scores["figures"]
     return [
-        (title, *figure_text(figures[name], digits)) for name, (title, digits) in _FIGURES.items() if name in figures
+        (title, *figure_text(figures[name], digits)) for name, (title, digits) in FIGURES.items() if name in figures
     ]
+
+
+def change_table(scores: Row) -> tuple[list[str], list[list[str]]]:
+    """A header and rows for what adapting changed."""
+    rows = []
+    for name, one in scores["change"].items():
+        title, digits = FIGURES[name]
+        means = (f"{one[side]:.{digits}f}" for side in ("before", "after"))
+        rows.append([title, str(one["patients"]), *means, *figure_text(one["change"], digits), one["finding"]])
+    return ["Figure", "Patients", "Before", "After", "Change", "95% interval", "Finding"], rows
 
 
 def gate_rows(scores: Row) -> list[tuple[str, list[tuple[str, str]]]]:
@@ -107,6 +125,10 @@ def score_basis(scores: Row) -> str:
         f"{scores['patients']} unseen patients. Of their {scores['slices']:,} slices with a ventricle in either mask, "
         f"{scores['slices_unreliable']:,} were unreliable; {scores['slices_empty_in_both']:,} more were empty in both."
     )
+    if scores["exams"] > scores["patients"]:
+        text += (
+            f" They have {scores['exams']:,} exams or lone frames, and each patient counts once in the means of those."
+        )
     if scores["hearts_missed"] or scores["patients_without_ef"]:
         text += (
             f" No heart was found in {scores['hearts_missed']} exams, which score a Dice of 0, and "

@@ -11,6 +11,7 @@ from typing import get_args
 import numpy as np
 
 from cardiqc_ray.cine.flags import interval_flags, stack_flags
+from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.measures import count_voxels, measure
@@ -18,7 +19,7 @@ from cardiqc_ray.cine.review.verdicts import concluded
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED
 from cardiqc_ray.cine.types import Prediction
-from cardiqc_ray.core.config import GateKind
+from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open
@@ -142,6 +143,11 @@ def compare(
     return exams, slices
 
 
+def exam_names(exams: Sequence[Row], cases: Sequence[Case]) -> list[Row]:
+    """Who each number is. This is private."""
+    return [{"patient": row["patient"], "exam": row["exam"], "name": cases[row["exam"]].name} for row in exams]
+
+
 def judged(slices: Sequence[Row], gates: Gates, chosen: GateKind) -> list[Row]:
     """With the verdict of the `chosen` gate, and KIND_quality and KIND_keep of each gate that the bundle has."""
     rows = [row | right for row, right in zip(slices, gates.judge_right(slices), strict=True)]
@@ -151,6 +157,11 @@ def judged(slices: Sequence[Row], gates: Gates, chosen: GateKind) -> list[Row]:
             row |= {f"{kind}_quality": verdict.quality, f"{kind}_keep": verdict.keep}
             row |= asdict(verdict) if kind == chosen else {}
     return rows
+
+
+def judged_by(chosen: GateKind, gate: Gate, recipe: Recipe) -> Row:
+    """What scores record of how the slices were judged."""
+    return {"gate": chosen, "max_risk": gate.max_risk, "unreliable_dice": recipe.gate.unreliable_dice}
 
 
 def by_exam(slices: Sequence[Row]) -> dict[int, list[Row]]:

@@ -38,6 +38,7 @@ class TrainingSlice:
     at_an_end: bool
     labelled: frozenset[Label]
     other_convention: bool
+    systolic: bool
 
 
 def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[TrainingSlice]:
@@ -50,7 +51,18 @@ def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[Trai
         nearest = boxes[min(boxes, key=lambda other: abs(other - k))]
         at_an_end = not min(boxes) < k < max(boxes)
         other = case.other_convention and (at_an_end or case.systolic[frame])
-        yield TrainingSlice(image, labels[k], shape, outlines[k], nearest, largest, at_an_end, case.labelled, other)
+        yield TrainingSlice(
+            image,
+            labels[k],
+            shape,
+            outlines[k],
+            nearest,
+            largest,
+            at_an_end,
+            case.labelled,
+            other,
+            case.systolic[frame],
+        )
 
 
 class SlicePool:

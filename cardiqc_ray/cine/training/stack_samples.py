@@ -48,7 +48,7 @@ class TrainingStack:
         # Hospitals agree on the middle of the ventricle at ED, and differ at its ends and at ES.
         around = np.pad(filled, ((0, 0), (1, 1)))
         disputed = ~(around[:, :-2] & filled & around[:, 2:]) | np.array(case.systolic)[:, None]
-        self.other_convention = disputed & case.other_convention
+        self.other_convention, self.systolic = disputed & case.other_convention, case.systolic
         weight = _PHANTOM_WEIGHT if case.synthetic else _DISPUTED_WEIGHT if self.other_convention.all() else 1
         self.weight = case.weight * weight * len(self.frames)
 
@@ -84,22 +84,23 @@ class StackPool:
         return sum(len(frame) for stack in self._stacks for frame in stack.frames)
 
     def batch(self, count: int, classes: int, rng: np.random.Generator) -> SegmenterBatch:
-        crops, shares, labelled, other, lengths = list[Array](), [], [], [], list[int]()
+        crops, shares, labelled, other, systolic, lengths = list[Array](), [], [], [], [], list[int]()
         while sum(lengths) < count:
             stack = self._stacks[rng.choice(len(self._stacks), p=self._chances)]
-            places = _run(stack, min(int(rng.integers(*_RUN_LENGTHS)), count - sum(lengths)), rng)
+            frame = stack.frames[rng.integers(len(stack.frames))]
+            places = _run(stack, frame, min(int(rng.integers(*_RUN_LENGTHS)), count - sum(lengths)), rng)
             images, own = _shown(stack, places, self._recipe, classes, rng)
             crops += map(z_score, images)
             shares += list(own)
             labelled += [stack.labelled] * len(places)
             other += [stack.other_convention[place] for place in places]
+            systolic += [stack.systolic[frame[0][0]]] * len(places)
             lengths.append(len(places))
-        return SegmenterBatch(np.stack(crops), np.stack(shares), labelled, np.array(other), lengths)
+        return SegmenterBatch(np.stack(crops), np.stack(shares), labelled, np.array(other), lengths, np.array(systolic))
 
 
-def _run(stack: TrainingStack, length: int, rng: np.random.Generator) -> list[_Place]:
-    """Slices in a row, more often at the ends. Clinical stacks go on beyond the ventricle, so these often do too."""
-    places = stack.frames[rng.integers(len(stack.frames))]
+def _run(stack: TrainingStack, places: list[_Place], length: int, rng: np.random.Generator) -> list[_Place]:
+    """Some of a frame's slices in a row, more often at the ends. Like clinical stacks, many go beyond the ventricle."""
     if rng.random() < 0.08:  # Slices twice as far apart.
         places = places[rng.integers(2) :: 2] or places
     before, after = (

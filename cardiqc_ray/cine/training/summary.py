@@ -11,7 +11,7 @@ from cardiqc_ray.cine.training.scoring import MEASURES, STRUCTURES, THIRDS
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.learn.intervals import Columns, bootstrap, numeric_columns
-from cardiqc_ray.learn.metrics import error_figures, mean
+from cardiqc_ray.learn.metrics import error_figures, mean, patient_mean
 
 _DICE = [f"{structure}_dice" for structure in STRUCTURES]
 CORRELATED = (
@@ -25,7 +25,8 @@ _IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
     """Of the exams in the bundle's own convention, with each data set's beside them.
 
-    Slices that are empty in both masks are counted apart: they would flatter the gate.
+    A patient with several exams counts once in a mean over exams. Slices that are empty in both masks are counted
+    apart: they would flatter the gate.
     """
     sets, everyone = _by_data_set(exams, slices), len({row["patient"] for row in exams})
     exams, slices = ([row for row in own if not row["other_convention"]] or own for own in (exams, slices))
@@ -52,7 +53,7 @@ def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
         | bootstrap(seen, _of_gates)
         | _right_gate(slices),
         "groups": {name: bootstrap([row for row in exams if row["group"] == name], _of_dice) for name in groups},
-        "thirds": {name: bootstrap([row for row in seen if row["third"] == name], _of_dice) for name in THIRDS},
+        "thirds": {name: bootstrap([row for row in seen if row["third"] == name], _of_slices) for name in THIRDS},
         "confusion": {
             name: metrics.confusion(columns[column] == 1, columns["unreliable"] == 1)
             for name, column in verdict_columns(columns).items()
@@ -100,6 +101,10 @@ def _right_gate(slices: Sequence[Row]) -> dict[str, Row]:
 
 
 def _of_dice(columns: Columns) -> dict[str, float]:
+    return {name: patient_mean(columns[name], columns) for name in _DICE}
+
+
+def _of_slices(columns: Columns) -> dict[str, float]:
     return {name: mean(columns[name]) for name in _DICE}
 
 
@@ -107,7 +112,7 @@ def _of_exams(columns: Columns) -> dict[str, float]:
     figures = _of_dice(columns)
     for name in MEASURES:
         figures |= error_figures(columns, name)
-    figures["beyond_ventricle"] = mean(columns["beyond_ventricle"])
+    figures["beyond_ventricle"] = patient_mean(columns["beyond_ventricle"], columns)
     return figures | (_of_trust(columns) if "trusted" in columns else {})
 
 
@@ -118,12 +123,16 @@ def _of_trust(columns: Columns) -> dict[str, float]:
     known = ~np.isnan(errors + widths)
     if not known.any():
         return {}
+
+    def among(chosen: Array, values: Array) -> float:
+        return patient_mean(np.where(chosen, values, np.nan), columns)
+
     return {
-        "ef_interval_holds": mean(((columns["ef_low"] <= reference) & (reference <= columns["ef_high"]))[known] * 1.0),
+        "ef_interval_holds": among(known, (columns["ef_low"] <= reference) & (reference <= columns["ef_high"])),
         "ef_interval_width": float(np.median(widths[known])),
         "ef_aurc": mean(metrics.risk_coverage(widths[known], errors[known])),
-        "trusted": mean(trusted[~np.isnan(reference)] * 1.0),
-        "ef_percent_error_trusted": mean(errors[trusted]),
+        "trusted": among(~np.isnan(reference), trusted),
+        "ef_percent_error_trusted": among(trusted, errors),
     }
 
 

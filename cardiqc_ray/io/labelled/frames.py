@@ -11,8 +11,10 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Stack
 from cardiqc_ray.io.label_maps import LabelMapping
 from cardiqc_ray.io.labelled.layouts import ACDC, DataCheck, LabelledExam, Volume, span
+from cardiqc_ray.io.labelled.seg import SegVolume
 from cardiqc_ray.io.nifti import read_nifti
 from cardiqc_ray.io.pictures import read_label_pages, read_pages
+from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.references import check_place, check_shape, laid_over
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import is_nifti
@@ -47,7 +49,18 @@ class FrameReader:
     findings: DataCheck
 
     def __call__(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
+        if isinstance(volume, SegVolume):
+            return self._of_seg(volume)
         return (self._of_nifti if is_nifti(volume.pairs[0].image) else self._of_pictures)(exam, volume)
+
+    def _of_seg(self, volume: SegVolume) -> list[Frame]:
+        with self.findings.about(volume.name):
+            labels, labelled = volume.labels(self.mapping)
+            image, kept = read_stack(self.store, volume.stack)[0], self._kept(labels, labelled)
+            places, whole = tuple(volume.places[k] for k in kept), len(kept) == volume.slices
+            pixels, name = image.pixels[0][kept], volume.name
+            return [Frame(name, name, None, volume.frame, pixels, labels[kept], image.grid, places, whole)]
+        return []
 
     def _of_nifti(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
         (pair,), image = volume.pairs, None

@@ -31,9 +31,13 @@ _FILES_SHOWN = 4
 
 @dataclass
 class DataCheck:
-    """A line for each file at fault, and how many were left aside for each reason."""
+    """A line for each file at fault, and how many were left aside for each reason.
+
+    `misfits` are those of the `faults` that only say that a mask doesn't seem to fit its image.
+    """
 
     faults: list[str] = field(default_factory=list)
+    misfits: list[str] = field(default_factory=list)
     left_aside: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
@@ -65,7 +69,7 @@ class Volume:
 class LabelledExam:
     """`ignore` is the masks' value for "not labelled". An `exported` one lacks the slices that cardiqc rejected.
 
-    `right_ventricle` is that structure's value, where an export states it.
+    `right_ventricle` is that structure's value, where an export states it. `patient_id` is that of DICOM files.
     """
 
     name: str
@@ -76,11 +80,12 @@ class LabelledExam:
     ignore: int | None = None
     exported: bool = False
     right_ventricle: int | None = None
+    patient_id: str = ""
 
 
 def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[LabelledExam]:
     """Those whose images' paths fit the pattern."""
-    files = list(_visible(store, findings))
+    files = list(visible_files(store, findings))
     subjects, pairing = _read_subjects(store, files, findings), Pairing(files)
     folders = defaultdict[str, list[Source]](list)
     for image in sorted(pairing.images, key=lambda image: natural(image.path)):
@@ -100,7 +105,7 @@ def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[La
     return sorted(exams, key=lambda exam: natural(exam.name))
 
 
-def _visible(store: Store, findings: DataCheck) -> Iterator[Source]:
+def visible_files(store: Store, findings: DataCheck) -> Iterator[Source]:
     for source, stamp in store.files():
         if not re.search(r"(^|/)(\.|__MACOSX/)", source.path):
             if not isinstance(stamp, Failure):

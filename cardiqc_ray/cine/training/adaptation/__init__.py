@@ -1,0 +1,1 @@
+"""Adapting a bundle to a few labelled patients: `cardiqc train --from`."""
