@@ -39,6 +39,7 @@ class Run:
         self.path, self.log = folder / name, folder / f"{name}.log"
         (folder / "key").write_text("the same pseudonyms in every run")
         arguments = ["curate", folder / "input", "--out", self.path, "--key-file", folder / "key"]
+        arguments += ["--address", "local"]  # Through Ray, however few stacks are left.
         self._command = [sys.executable, "-m", "cardiqc_ray", *map(str, arguments)]
         self._written: dict[Path, int] = {}
         self.seen: list[psutil.Process] = []
