@@ -11,7 +11,6 @@ import torch
 
 from cardiqc_ray.cine.bundle import EARLIER_STARTER, GATE, open_bundle
 from cardiqc_ray.cine.cycle import segment_frames
-from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
@@ -300,7 +299,7 @@ def test_few_patients_can_widen_the_interval_but_not_narrow_it():
 
 
 def test_the_gate_moves_with_the_evidence(features):
-    parent = load_gates(open_bundle(None))
+    parent = refit.gates_to_refit(open_bundle(None))
 
     def mean_risk(copies, unreliable, wall=1):
         known = {"cavity_dice": 1, "myocardium_dice": wall, "rv_unreliable": None, "unreliable": unreliable}

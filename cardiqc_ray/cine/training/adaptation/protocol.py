@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cardiqc_ray.cine.bundle import Bundle, Networks
-from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
-from cardiqc_ray.cine.training.adaptation.refit import refit_gates, refit_interval
+from cardiqc_ray.cine.training.adaptation.refit import gates_to_refit, refit_gates, refit_interval
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
@@ -69,7 +68,7 @@ def adapt(
     folder: Location,
     workers: Workers,
 ) -> Adapted:
-    old, gates = parent.networks, load_gates(parent)
+    old, gates = parent.networks, gates_to_refit(parent)
     trials = plan_adapting(old, recipe, schedule, cases, split.folds, folder)
     workers.run("Adapting networks", [trial for fold in trials for trial in fold], cases)
     blind = [[trial.blind.weights() for trial in fold] for fold in trials]

@@ -11,9 +11,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from cardiqc_ray.cine.bundle import GATE, Bundle
 from cardiqc_ray.cine.gates import right_ventricle, risk
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import Gate
+from cardiqc_ray.cine.gates.storage import load_gates, unpack_model
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import COVERAGE, EfInterval, variance_terms
 from cardiqc_ray.cine.training.calibration import HIGHEST_THRESHOLD, coefficients, threshold
@@ -28,6 +30,12 @@ _SPREAD_OF_INTERCEPT, _SPREAD_OF_WEIGHT = 0.7, 0.15
 _MASKS_OF_PRIOR, _EXAMS_OF_PRIOR = 50, 4
 # From so many patients on, the interval is fitted anew, and may be narrower than the parent's.
 PATIENTS_FOR_OWN_INTERVAL = 30
+
+
+def gates_to_refit(bundle: Bundle) -> Gates:
+    """With `risk` as scikit-learn's own pipeline, which can be changed and stored again."""
+    gates = load_gates(bundle)
+    return replace(gates, risk=replace(gates.risk, classifier=unpack_model(bundle.files[GATE], [])))
 
 
 def refit_gates(parent: Gates, slices: Sequence[Row], catch: float) -> Gates:
