@@ -203,6 +203,22 @@ def test_a_slice_comes_back_with_its_own_outline_or_else_its_neighbours(run):
     assert np.abs([added.min(0) - original.min(0), added.max(0) - original.max(0)]).max() <= 2
 
 
+@pytest.mark.parametrize(("kind", "phase"), [("acdc", "ED"), ("pictures", "single")])
+def test_a_phase_with_no_slice_left_has_no_measures_and_can_be_drawn_anew(run, kind, phase):
+    stack = stack_of(run, kind)
+    with reviewing(run) as client:
+        for index in np.flatnonzero(voxels(mask_path(run, stack, phase)).any((1, 2))).tolist():
+            client.decide("exclude", stack, phase=phase, slice_index=index)
+        empty = client.get("/view", stack_id=stack["stack_id"])["stack"]
+        if kind == "acdc":  # Its first slice never had an outline.
+            assert b"brush" in client.request("/decisions", proposal("include", stack, phase=phase, slice_index=0))[1]
+        client.decide("paint", stack, phase=phase, slice_index=1, brush="cavity", runs=[[0, 7]])
+    assert [empty[name] for name in ("edv_ml", "ef_percent", "ef_low", "mass_g", "tv_percent")] == [None] * 5
+    assert "phase_not_segmented" in empty["flags"]
+    assert not empty["trusted"]
+    assert slices_of(run, stack).loc[phase, "blood_voxels"].sum() == 7
+
+
 def test_accepting_a_stack_leaves_what_a_person_rejected_until_it_is_mended(run):
     stack = stack_of(run)
     with reviewing(run) as client:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from cardiqc_ray.core.corrections import Corrections
-from cardiqc_ray.core.errors import CardiqcError
+from cardiqc_ray.core.errors import CardiqcError, InputError
 from cardiqc_ray.core.types import Decision
 from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.review.decisions import standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.folder import SET_ASIDE, read_record
-from cardiqc_ray.run.masks import edited_files, stacks_maybe_edited
+from cardiqc_ray.run.masks import edited_files, grid_of_mask, stacks_maybe_edited
 
 _NAMES_SHOWN = 10
 
@@ -31,7 +31,13 @@ def edits_note(names: Sequence[str]) -> str:
 
 def refuse_edits(run: Location, stack_id: str, corrections: Corrections, decisions: Iterable[Decision]) -> None:
     """For whoever hands masks on: the person who edited the file would expect to get theirs."""
-    if names := unlogged_edits(run, stack_id, corrections, decisions):
+    names = unlogged_edits(run, stack_id, corrections, decisions)
+    for name in names:
+        try:
+            grid_of_mask((run / name).read_bytes())
+        except InputError as error:
+            raise CardiqcError(f"Stack {stack_id}: {error}. Move {name} away, and curate again.") from error
+    if names:
         raise CardiqcError(edits_note(names))
 
 
