@@ -40,6 +40,7 @@ def read():
     seen = []
 
     def here(items, stage, limits):
+        items = list(items)
         seen.extend(source for sources in items for source in sources if isinstance(stage, Survey))
         return map(stage, items)
 
