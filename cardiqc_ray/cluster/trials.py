@@ -36,7 +36,7 @@ def run_trials(
     progress: Callable[[str, Metrics], None],
     finished: Callable[[], None] = lambda: None,
 ) -> None:
-    """Run every trial on `data`, which is shipped once. A trial keeps its own results."""
+    """Run every trial on `data`. Both are shipped once, since a trial may hold weights. It keeps its own results."""
     session.start()
     from ray import tune
 
@@ -44,7 +44,7 @@ def run_trials(
     pool = plan_trials(free_nodes() if gpus == 0 else with_usable_gpus(free_nodes()), gpus, len(trials))
     session.check_workers()
 
-    def run(config: dict[str, int], data: Any) -> None:
+    def run(config: dict[str, int], data: Any, trials: Sequence[Trial]) -> None:
         trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)
 
     class Relay(tune.Callback):  # type: ignore[misc]
@@ -60,7 +60,7 @@ def run_trials(
             return tune.Callback, ()
 
     results = tune.Tuner(
-        tune.with_resources(tune.with_parameters(run, data=data), {"cpu": pool.cpus, "gpu": pool.gpus}),
+        tune.with_resources(tune.with_parameters(run, data=data, trials=trials), {"cpu": pool.cpus, "gpu": pool.gpus}),
         param_space={"index": tune.grid_search(list(range(len(trials))))},
         tune_config=tune.TuneConfig(max_concurrent_trials=pool.size, reuse_actors=True),
         run_config=tune.RunConfig(
