@@ -2,6 +2,11 @@
 
 It spoils a known share of the patients' labelled slices and sees where the audit ranks them. The rest count as sound,
 though the experts' masks have faults of their own. Use patients whom the networks weren't trained on.
+
+The figures in docs/results.md are for the starter of 0.2.0 and the patients 008 014 019 031 033 038 044 048 051 066
+068 078 081 084 091. `suspicion` had an AUROC of 0.92 and `disagreement` alone 0.91, but among the first 28 slices
+their precisions were 0.63 and 0.37. So the weighting by risk cleans the top of the list, and hardly improves the
+whole.
 """
 
 import argparse

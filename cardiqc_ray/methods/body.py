@@ -1,4 +1,7 @@
-"""A patient's size, from figures that people typed at a scanner in any unit, or didn't."""
+"""A patient's size, from figures that people typed at a scanner in any unit, or didn't.
+
+Centimetres, millimetres and grams are converted. A 0, or a pair with a BMI outside 9 to 90, is unknown.
+"""
 
 import math
 

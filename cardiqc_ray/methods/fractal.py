@@ -1,4 +1,12 @@
-"""The fractal dimension of the endocardial border, which measures trabeculation (Captur et al. 2013)."""
+"""The fractal dimension of the endocardial border, which measures trabeculation (Captur et al. 2013).
+
+The settings are those of its open successors, fracAnalyse and AutoFD: bicubic pixels of 0.25 mm, every box size from 2
+pixels to 45% of the border's extent, and the best of four grids. Cavities under 1 cm² are left out.
+
+It departs from them in two ways. Otsu's threshold parts blood from muscle, within 2 mm of our cavity, where they use a
+level set. And the grids start a little outside the border, which brings a circle from 1.06 to 1.04 and lowers hearts
+by about 0.035.
+"""
 
 from functools import lru_cache
 

@@ -1,4 +1,13 @@
-"""The 16 segments of the American Heart Association's model (Cerqueira et al. 2002)."""
+"""The 16 segments of the American Heart Association's model (Cerqueira et al. 2002).
+
+The levels are thirds of the slices in which wall surrounds at least half of the cavity. The segments are equal
+sectors, with the septum centred between the right ventricle's insertion points.
+
+Anterior is told from inferior by a vote. An oblique header that puts the apex and the septum where they usually are
+has two votes. Three signs have up to one each: the right ventricle turns anteriorly towards the base, its bulk lies
+inferiorly, and dark lung lies on the anterior side. Without a lead of 1.25, only segments 14 and 16 are given, which a
+mirror leaves in place.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Telling the frames of one slice from the slices of one frame, where a file's axes don't."""
+"""Telling the frames of one slice from the slices of one frame, where a file's axes don't.
+
+A volume is taken for one slice's frames in all 47 single-slice cines that were tried (41 when cropped to 80 pixels),
+and in none of 560 stacks. The threshold was set on those same images.
+"""
 
 import cv2
 import numpy as np

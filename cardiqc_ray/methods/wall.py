@@ -1,4 +1,7 @@
-"""The left ventricle's wall along rays from the middle of the cavity, and how thick it is."""
+"""The left ventricle's wall along rays from the middle of the cavity, and how thick it is.
+
+There are 120 rays a slice. Where the wall leans over 45°, or the ring is open, its thickness isn't measured.
+"""
 
 from dataclasses import dataclass
 

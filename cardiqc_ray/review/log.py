@@ -1,4 +1,12 @@
-"""The log of review decisions: one line of JSON each, only ever appended to."""
+"""The log of review decisions: one line of JSON each, only ever appended to.
+
+A last line that a crash cut short is dropped. Any other damaged line stops the command. A whole stack's `keep`, as
+0.2.0 logged it, also overrules slices that a person rejected, which `accept` doesn't.
+
+A correction has further fields. `region` is the ventricle that was corrected, if only one. `labels` are its labels by
+slice, row and column, a byte each with 255 for unchanged, in zlib and base64. `slices` are the model's verdicts on a
+new frame, and `files` the SHA-256 of the files that were taken in.
+"""
 
 import json
 import os

@@ -1,4 +1,10 @@
-"""The cleaning rules: a verdict from the confidences in a valid cavity and in an open ring, and the cavity's area."""
+"""The cleaning rules: a verdict from the confidences in a valid cavity and in an open ring, and the cavity's area.
+
+A slice is discarded on the open side of a line in the plane of the two confidences, or below a first confidence in the
+cavity. From a third confidence up it is kept, as `high`. From the second to the third it is kept as `medium` if it
+lies above a falling line in the plane of confidence and area. Both lines are logistic regressions, fitted out of fold.
+The study's three confidences are 0.775, 0.83 and 0.88.
+"""
 
 from dataclasses import dataclass
 

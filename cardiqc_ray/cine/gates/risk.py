@@ -1,4 +1,12 @@
-"""The quality gate: from a slice's features to the chance that its mask is unreliable, and why."""
+"""The quality gate: from a slice's features to the chance that its mask is unreliable, and why.
+
+It learns from slices whose networks never saw their patient, and from copies of them with noise, ghosts, blur, dropout
+or an open ring. The copies together weigh a tenth of the real slices, so `risk` stays near the real rate of failure.
+The threshold is at most 0.5.
+
+It is fitted on one fold's networks at a time, and then judges the mean of all, whose masks are a little better. Only
+the final test shows the effect of that.
+"""
 
 import math
 from collections.abc import Callable, Sequence

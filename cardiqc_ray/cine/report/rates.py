@@ -1,4 +1,8 @@
-"""What the filter does to a cohort: how often it rejects each kind of slice, and how that moves TV%."""
+"""What the filter does to a cohort: how often it rejects each kind of slice, and how that moves TV%.
+
+A rate's 95% interval is Wilson's, with n lowered to allow for one patient's slices failing together. It is given from
+five patients up.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""What `risk` has to beat. Each baseline gets a chance and a threshold in the way that `risk` does."""
+"""What `risk` has to beat. Each baseline gets a chance and a threshold in the way that `risk` does.
+
+They are a seeded random number, the distance from just above the stack's middle, the mask's area over the largest of
+its phase, the lower of the detector's two confidences, and the five published features.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,6 +1,9 @@
 """Whether a reference mask was drawn on its image, judged with no model.
 
-The limits lie well below the least that sound masks reach: docs/labelled-data.md has both.
+The limits were set on 80 ACDC patients and three Sunnybrook studies, well clear of the worst that sound masks reach.
+Among ACDC's 160 masks that is a closure of 0.99, a contrast of 0.56, an edge of 0.34, an evenness of 0.21, and a gain
+in edge from a shift of 1.01: benchmarks/data_check.py prints these. Sunnybrook's SCD0000501, whose outer contours
+belong to another study, is flagged by its closure.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,11 @@
-"""Each slice's published quality label, from the Dice of each kind of segmenter on it."""
+"""Each slice's published quality label, from the Dice of each kind of segmenter on it.
+
+The study has a U-Net and ViTUNeT, and labels by their trabecular Dice. `low` is below the lower quartile in either, or
+has no ventricle. `medium` is below a second quantile in both, and `high` is the rest. That quantile is set by the knee
+of the cumulative Dice of the slices that aren't `low`. A slice with no trabeculae in either mask shapes no threshold,
+and is `medium`. Last, a slice drops one level if its compact layer's Dice is below the lower quartile, both averaged
+over the networks.
+"""
 
 from collections.abc import Mapping, Sequence
 

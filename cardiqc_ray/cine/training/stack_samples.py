@@ -1,4 +1,10 @@
-"""Random batches for a segmenter that sees whole stacks: runs of neighbouring slices, each run under one crop."""
+"""Random batches for a segmenter that sees whole stacks: runs of neighbouring slices, each run under one crop.
+
+Most runs get further empty slices beyond their ends, such as the patient's own atrial slices from ES.
+
+Hospitals agree on the middle of the ventricle at ED, and differ at its ends and at ES. There, a set with
+`other_convention` is taught together with a marker, which is left off in prediction.
+"""
 
 import math
 from collections.abc import Sequence

@@ -2,6 +2,10 @@
 
 The steps are: blocks of evenly spaced slices; blocks joined where one fills or continues another; stacks parted where
 two acquisitions share the planes; and last, what is only a part or a copy of another stack is set aside.
+
+Blocks are joined if they tilt by 10° at most, and no slice is over a fifth of the spacing off its place. Rest and
+stress are parted by heart rates over 30% apart, by a rise of 15% when three or more planes are acquired again, or by
+their descriptions. Another whole acquisition is a second stack if its grid, sequence or format differs.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Naming the DICOM files that can't belong to a short-axis stack."""
+"""Naming the DICOM files that can't belong to a short-axis stack.
+
+The scanner's attributes decide. Descriptions and `BodyPartExamined` are often wrong, so they rule out only a still
+stack or a tagged cine.
+"""
 
 import re
 from typing import Literal

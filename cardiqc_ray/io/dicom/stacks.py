@@ -1,4 +1,8 @@
-"""From a group of slices to a stack with one geometry and timing. What has none is refused, with the cause."""
+"""From a group of slices to a stack with one geometry and timing. What has none is refused, with the cause.
+
+Of repeats in a plane the best is used: of the stack's sequence, complete, in its format, original, lossless, and then
+the latest. One missing middle slice is interpolated, but a damaged end slice fails the stack.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

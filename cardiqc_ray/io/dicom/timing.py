@@ -1,4 +1,7 @@
-"""Slices in time: their heart rates, and which of their frames show the same moment of the heartbeat."""
+"""Slices in time: their heart rates, and which of their frames show the same moment of the heartbeat.
+
+To span ED and ES, the frames must start by 100 ms, cover 60% of the RR interval, and have no long hole.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

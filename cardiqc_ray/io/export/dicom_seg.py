@@ -2,6 +2,9 @@
 
 highdicom takes one tidy series, and archives hold a series for each slice, several multi-frame files, and
 dates such as 00000000. So it is given a clean stand-in for each slice, and the true references are put in after.
+
+A realigned slice's mask goes back onto its own image, to the nearest pixel. Invalid dates are left empty, and a
+missing frame of reference is made up. Stacks that have no distinct UIDs, or mix matrices, are counted and left out.
 """
 
 from collections import defaultdict

@@ -1,4 +1,16 @@
-"""The order of adapting: folds, the segmenters, predictions out of fold, the basal rule, the gates and the interval."""
+"""The order of adapting: folds, the segmenters, predictions out of fold, the basal rule, the gates and the interval.
+
+Each fold's segmenter learns without some of the patients, and is scored on those before and after. Then it learns as
+long again with everyone. It is told which frame is ES, so that it can draw that by another rule: in the trial that
+docs/results.md describes, the error of EF otherwise fell only to 7.0 points, instead of 4.6.
+
+A basal slice with an open ring is kept from then on, if that gets at least two more slices right. The detectors and
+the recipe stay the parent's.
+
+The gates are fitted under a prior that holds them near the parent's, whose threshold counts as much as 50 unreliable
+masks. Masks of the cavity alone can raise `risk`, but not lower it. The interval may narrow only with 30 patients
+whose masks aren't a reviewed run's.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
