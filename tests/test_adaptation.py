@@ -22,8 +22,10 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.cine.training.loss import merging
+from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
-from cardiqc_ray.cine.training.scoring import MEASURES
+from cardiqc_ray.cine.training.scoring import MEASURES, compare_exam
+from cardiqc_ray.cine.training.stack_samples import StackPool
 from cardiqc_ray.cine.types import PhaseMask, Prediction
 from cardiqc_ray.commands.adapt import adapt_bundle
 from cardiqc_ray.commands.curate import curate
@@ -175,6 +177,18 @@ def test_a_few_masks_that_dont_fit_are_left_out_and_many_are_an_error(tmp_path):
         read_dataset(tmp_path, mapping)
 
 
+def test_a_wall_that_is_drawn_at_ed_alone_is_unlabelled_at_es(tmp_path):
+    save(tmp_path / "bare", "a", 1, lambda values: np.stack([values[0], values[1] * (values[1] == 2)]))
+    save(tmp_path / "whole", "a", 1)
+    (bare,), (whole,) = (read_dataset(tmp_path / own, read_label_mapping(CONTOURS)).cases for own in ("bare", "whole"))
+    batch = StackPool([bare], open_bundle(None).index.recipe, {}).batch(24, 5, np.random.default_rng(0))
+    assert {*zip(batch.systolic, (Label.COMPACT in own for own in batch.labelled), strict=True)} == {(0, 1), (1, 0)}
+    drawn = {phase: PhaseMask(k, whole.labels[k], [], []) for phase, k in whole.stack.phases.items()}
+    row = compare_exam(bare, Prediction(drawn, True))
+    assert row["myocardium_dice"] == 1
+    assert row["reference_ef_percent"] == row["ef_percent"] > 0
+
+
 def test_what_a_mask_doesnt_label_is_taught_as_the_parent_has_it():
     """The parent sees wall, right ventricle, cavity beside wall, and background. The mask has cavity in the last."""
     believed = torch.full((1, 5, 1, 4), 1e-9)
@@ -189,15 +203,22 @@ def test_the_basal_rule_gives_way_only_to_masks_that_show_where_the_ventricle_en
     def masks(slices):
         return LabelMap(np.array(slices, np.uint8).reshape(-1, 1, 1))
 
-    def changed(drawn, under_rule, without_it, exams=2):
+    def arms(drawn, under_rule, without_it, exams):
         stack = Stack(np.zeros((1, 3, 1, 1)), Grid(), (0,), {Phase.SINGLE: 0})
         cases = [Case("a", "a", None, stack, (masks(drawn),))] * exams
         these, those = (
             [Prediction({Phase.SINGLE: PhaseMask(0, masks(own), [], [])}, True)] * exams
             for own in (without_it, under_rule)
         )
-        return protocol.ends_better(cases, these, those)
+        return cases, these, those
 
+    def changed(*slices, exams=2):
+        return protocol.ends_better(*arms(*slices, exams))
+
+    # The two exams of fold 0 are evidence for fold 1, whose one exam is too little for them.
+    cases, these, those = arms([0, 2, 2], [0, 0, 2], [0, 2, 2], 3)
+    chosen = protocol.chosen_without_own_fold(cases, [0, 0, 1], these, those)
+    assert [one is these[0] for one in chosen] == [False, False, True]
     assert changed([0, 2, 2], [0, 0, 2], [0, 2, 2])
     assert not changed([0, 2, 2], [0, 0, 2], [0, 2, 2], exams=1)
     assert not changed([0, 2, 2], [0, 2, 2], [2, 2, 2])
@@ -234,7 +255,9 @@ def test_only_frames_of_es_teach_its_rule(adapted, tmp_path):
 
 def test_a_reviewed_run_gives_what_people_accepted_or_corrected(adapted, tmp_path, without_ray):
     run = tmp_path / "run"
-    curate(adapted[0] / "data", run)
+    (key := tmp_path / "key").write_text("0123456789abcdef" * 4)
+    curate(shutil.copytree(adapted[0] / "data", tmp_path / "input"), run, key_file=key)
+    moved = (tmp_path / "input").rename(tmp_path / "moved")
     with pytest.raises(CardiqcError, match="No reviewer has accepted"):
         read_sets(run, None, (), None)
     accepted, mended, _ = table(run, "stacks").to_dict("records")
@@ -243,14 +266,17 @@ def test_a_reviewed_run_gives_what_people_accepted_or_corrected(adapted, tmp_pat
             action, "2020-01-01T00:00:00+00:00", "a", action, stack["stack_id"], stack["image_id"], *place
         )
         append_decision(run, replace(decision, frame=stack["es_frame"], region=LEFT) if place else decision)
-    whole, lone = read_sets(run, None, (), None).cases
+    whole, lone = read_sets(run, None, (), None, images=RunImages(moved, key)).cases
     assert (whole.patient, list(whole.stack.phases), whole.reviewed) == (accepted["subject_id"], ["ED", "ES"], True)
     assert whole.labels[0].cavity.sum() * whole.stack.grid.spacing.voxel_ml == pytest.approx(accepted["edv_ml"])
     assert Label.TRABECULAE not in whole.labelled
     assert (lone.named, lone.labels[0].cavity.any((1, 2))[:2].tolist()) == (Phase.ES, [False, True])
+    with pytest.raises(CardiqcError, match="--key-file"):
+        read_sets(run, None, (), None)
     with pytest.MonkeyPatch.context() as monkeypatch:
         leave_ray_out(monkeypatch)
-        notes = adapt_bundle(run, None, tmp_path / "bundle", config=adapted[0] / "config.yaml").notes
+        config = adapted[0] / "config.yaml"
+        notes = adapt_bundle(run, None, tmp_path / "bundle", config=config, source=moved, key_file=key).notes
     assert REVIEWED_NOTE in notes
 
 

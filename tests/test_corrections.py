@@ -22,7 +22,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Grid, Phase, Spacing
 from cardiqc_ray.io.drawn_masks import read_drawn_mask
-from cardiqc_ray.io.nifti import encode_nifti, grid_from_affine
+from cardiqc_ray.io.nifti import encode_nifti, grid_from_affine, is_same_geometry
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.log import LOG, read_decisions
@@ -82,11 +82,8 @@ def test_the_models_own_masks_measure_as_the_model_did(beating):
         files = mask_path(beating, stack, phase), mask_path(beating, stack, f"{phase}_rv")
         assert correct(beating, stack["stack_id"], files[0], phase=phase, rv=files[1], who="Ada").notes == []
     after = stack_of(beating, "dicom")
-    follow = {"corrected", "correction", "ef_low", "ef_high", "n_kept", "coverage", "tv_percent_kept"}
-    same = [name for name in stack.index if name not in follow | {"trusted", "doubt", "flags"}]
+    same = [name for name in stack.index if name not in ("corrected", "correction")]
     assert after[same].to_json() == stack[same].to_json()
-    assert set(after["flags"]) == set(stack["flags"]) - {"wide_ef_interval", "low_coverage"}
-    assert stack["ef_low"] < after["ef_low"] < after["ef_percent"] < after["ef_high"] < stack["ef_high"]
     assert after["correction"] == "Took the ED mask from a file; Took the ES mask from a file"
     for name, rows in before.items():
         pd.testing.assert_frame_equal(table(beating, name), rows)
@@ -232,7 +229,78 @@ def test_accepting_a_stack_leaves_what_a_person_rejected_until_it_is_mended(run)
     with reviewing(run) as client:
         client.decide("paint", stack, phase="ED", slice_index=1, brush="wall", runs=[[0, 2]])
     assert slices_of(run, stack)["keep"].all()
+    assert pd.isna(stack_of(run)["review"])
+    with reviewing(run) as client:
+        client.decide("accept", stack)
     assert stack_of(run)["trusted"]
+
+
+def test_an_acceptance_holds_only_for_the_masks_that_were_accepted(run, tmp_path):
+    stack = stack_of(run)
+    model = voxels(path := mask_path(run, stack, "ED"))
+    with reviewing(run) as client:
+        client.decide("accept", stack)
+    assert correct(run, stack["stack_id"], path, phase="ED", who="Ada").after["review"] == "keep"
+    model[2:4] = 0
+    after = correct(run, stack["stack_id"], saved_like(path, tmp_path / "a.nii", model), phase="ED", who="Bo").after
+    assert (after["review"], after["trusted"], "gap" in after["flags"]) == (None, False, True)
+    with reviewing(run) as client:
+        client.decide("accept", stack)
+        assert client.get("/view", stack_id=stack["stack_id"])["stack"]["trusted"]
+        client.decide("undo", stack, undoes=read_decisions(run)[0].id)
+        client.decide("undo", stack, undoes=read_decisions(run)[2].id)
+    assert pd.isna(stack_of(run)["review"])
+
+
+def test_only_what_a_file_changes_is_a_persons(run, tmp_path, cardiqc):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("reject", stack, phase="ED", slice_index=4)
+    model, before = voxels(path := mask_path(run, stack, "ED")), stack_of(run)
+    left = ["edv_ml", "ef_low", "ef_high", "n_kept", "trusted"]
+    for more, slices in (((), 2), (("--mask", path), 3)):
+        right = np.zeros_like(model)
+        right[1 : 1 + slices, :10, :10] = 1
+        rv = saved_like(path, tmp_path / "rv.nii", right)
+        assert not cardiqc("correct", run, stack["stack_id"], "--phase", "ED", "--rv", rv, *more, "--who", "Bo")[0]
+        assert stack_of(run)["rv_edv_ml"] == pytest.approx(100 * slices * VOXEL_ML)
+        assert list(stack_of(run)[left]) == list(before[left])
+    model[2] = np.roll(model[2], 1, 0)
+    correct(run, stack["stack_id"], saved_like(path, tmp_path / "a.nii", model), phase="ES", who="Bo")
+    assert slices_of(run, stack).loc["ES", "corrected"].all()  # It keeps no outline of ES.
+    correct(run, stack["stack_id"], tmp_path / "a.nii", phase="ED", who="Bo")
+    assert slices_of(run, stack).loc[("ED", 4), "review"] == "reject"
+    assert list(next(reviewed_stacks(run)).vouched[Phase.ED]) == [k == 2 for k in range(6)]
+
+
+def test_a_wall_in_only_some_slices_gives_no_mass_and_teaches_no_wall(run, tmp_path):
+    stack = stack_of(run)
+    model = voxels(path := mask_path(run, stack, "ED"))
+    model[3] = 2 * (model[3] >= 2)
+    correct(run, stack["stack_id"], saved_like(path, tmp_path / "a.nii", model), phase="ED", who="Ada")
+    after, segments = stack_of(run), table(run, "segments").set_index("stack_id").loc[stack["stack_id"]]
+    assert after["edv_ml"] == stack["edv_ml"]
+    assert after[["mass_g", "tv_percent", "tv_percent_kept", "max_wall_mm", "fractal_dimension"]].isna().all()
+    assert segments["wall_ed_mm"].isna().all()
+    assert segments["wall_es_mm"].notna().any()
+    assert Label.COMPACT not in next(reviewed_stacks(run)).labelled[Phase.ED]
+    export(run, "nnunet", tmp_path / "nn")
+    assert set(np.unique(voxels(mask_path(tmp_path, stack, "ED", "nn/labelsTr"))[3])) == {2, 4}
+
+
+def test_a_corrected_mask_that_was_changed_by_hand_is_named_and_kept(run, tmp_path):
+    stack = stack_of(run)
+    correct(run, stack["stack_id"], mask_path(run, stack, "ED"), phase="ED", who="Ada")
+    values = voxels(path := mask_path(run, stack, "ED", "review/masks"))
+    values[1] = 0
+    edited, name = saved_like(path, path, values).read_bytes(), f"review/masks/{path.name}"
+    assert name in correct(run, stack["stack_id"], mask_path(run, stack, "ES"), phase="ES", who="Ada").notes[-1]
+    assert path.read_bytes() == edited
+    with pytest.raises(CardiqcError, match=name):
+        export(run, "nnunet", tmp_path / "nn")
+    done = correct(run, stack["stack_id"], path, phase="ED", who="Ada")
+    assert done.after["edv_ml"] == pytest.approx(np.count_nonzero(values >= 2) * VOXEL_ML)
+    assert not any(name in note for note in done.notes)
 
 
 def test_a_shared_copy_is_corrected_without_its_images(run, tmp_path):
@@ -311,6 +379,11 @@ def test_mistaken_files_are_refused_and_nothing_is_logged(run, tmp_path):
         "has no cavity": np.minimum(model, 1),
         "its 2 lies outside": np.array([0, 2, 3, 3], np.uint8)[model] + right,  # ACDC's labels
         "its 3 lies outside": np.minimum(model, 2) + 3 * right,  # An export's
+        "a 3 with no myocardium": 2 * (model >= 2).astype(np.uint8) + 3 * right,
+        "lies inside the myocardium": np.where((model >= 2) & (np.arange(6) == 1)[:, None, None], np.uint8(4), model),
+        "where the left ventricle was": np.where(model == 1, np.uint8(4), np.minimum(model, 2)),
+        "in only 1 of the slices": model + 4 * right * (np.arange(6) == 1)[:, None, None].astype(np.uint8),
+        "too small": model + 4 * right * (np.arange(model.shape[2]) == 0).astype(np.uint8),
         "another grid": model[:-1],
     }
     for message, values in wrong.items():
@@ -321,6 +394,7 @@ def test_mistaken_files_are_refused_and_nothing_is_logged(run, tmp_path):
         "can't be read": {"mask": tmp_path / "cut.nii.gz"},
         "isn't a file": {"mask": tmp_path / "none.nrrd"},
         "isn't NIfTI": {"mask": run / "run.json"},
+        "or both": {"mask": None},
         "several labels": {"rv": path},
         "--phase is ED or ES": {"phase": None},
         "no measured stack": {"stack_id": "s0"},
@@ -420,6 +494,9 @@ def test_a_header_that_itk_reads_otherwise_still_fits(tmp_path):
     grid = Grid(Spacing(10, 1.5, 1.4), header.binaryblock)
     (path := tmp_path / "run.nii.gz").write_bytes(encode_nifti(LABELS, grid))
     assert np.array_equal(read_drawn_mask(path, grid, LABELS.shape, {}), LABELS)
+    SimpleITK.WriteImage(SimpleITK.ReadImage(path) + 0, tmp_path / "saved.nii.gz")
+    assert is_same_geometry(nibabel.load(tmp_path / "saved.nii.gz").header, grid)
+    assert not is_same_geometry(nibabel.load(tmp_path / "saved.nii.gz").header, GRID)
     assert np.array_equal(read_back(SimpleITK.ReadImage(path), tmp_path / "mask.mha", grid), LABELS)
 
 
@@ -437,7 +514,9 @@ def test_a_run_of_the_last_release_is_corrected_and_its_edited_masks_noticed(tmp
     model = voxels(path := mask_path(run, stack, "ES"))
     index = int(np.flatnonzero(model.any((1, 2)))[0])
     model[index] = 0
-    saved_like(path, path, model)
+    saved = SimpleITK.GetImageFromArray(model)
+    saved.CopyInformation(SimpleITK.ReadImage(path))
+    SimpleITK.WriteImage(saved, path)
     assert any(path.name in note for note in curate(run.parent / "input", run, bundle=run.parent / "bundle").notes)
     with reviewing(run) as client:
         sent = proposal("exclude", stack, phase="ED", slice_index=index)
@@ -445,6 +524,7 @@ def test_a_run_of_the_last_release_is_corrected_and_its_edited_masks_noticed(tmp
     correct(run, stack["stack_id"], path, phase="ES", who="Ada")
     voxel_ml = np.prod(nibabel.load(path).header.get_zooms()) / 1000
     assert stack_of(run, "dicom")["esv_ml"] == pytest.approx(np.count_nonzero(model >= 2) * voxel_ml)
+    assert list(np.flatnonzero(slices_of(run, stack).loc["ES", "corrected"])) == [index]
     assert (run / LOG).read_bytes().startswith(log)
 
 

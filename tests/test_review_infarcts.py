@@ -81,6 +81,18 @@ def test_a_reference_scar_reaches_every_table_and_export(part, tmp_path):
     assert all_tables(part.parent) == before
 
 
+def test_a_correction_withdraws_an_acceptance_and_needs_the_whole_wall(part, tmp_path):
+    stack = stack_of(part, "dicom")
+    append_decision(part, Decision("1", "", "Ada", Action.ACCEPT, stack["stack_id"], stack["image_id"]))
+    values = voxels(path := mask_path(part, stack, "single"))
+    values[1] = values[1] == 1
+    with pytest.raises(UsageError, match="a cavity and no myocardium"):
+        correct(part, stack["stack_id"], saved_like(path, tmp_path / "a.nii", values), who="Bo")
+    values[1] = 0
+    after = correct(part, stack["stack_id"], saved_like(path, tmp_path / "a.nii", values), who="Bo").after
+    assert (after["review"], after["trusted"], "gap" in after["flags"]) == (None, False, True)
+
+
 def test_a_scar_that_was_rejected_before_a_kill_leaves_the_exams(part, tmp_path):
     stack = stack_of(part, "dicom")
     append_decision(part, Decision("1", "", "Ada", Action.REJECT, stack["stack_id"], stack["image_id"]))

@@ -29,8 +29,9 @@ def right_in_doubt(slices: pa.Table) -> Array:
 
 
 def without_wall(slices: pa.Table) -> Array:
-    """The slices of a phase whose mask came from a file that marks no myocardium, which is then no background."""
-    rows = slices.select(["stack_id", "phase", "corrected", "compact_voxels"]).to_pandas()
-    return (rows["corrected"] & rows.groupby(["stack_id", "phase"])["compact_voxels"].transform("sum").eq(0)).to_numpy(
-        bool
-    )
+    """The slices with no myocardium, which is then no background, of a corrected phase that lacks it (`lacks_wall`)."""
+    rows = slices.select(["stack_id", "phase", "corrected", "interior", "segmented", "compact_voxels"]).to_pandas()
+    bare = rows["compact_voxels"].eq(0)
+    phases = rows.assign(bare=bare, hole=bare & rows["interior"] & rows["segmented"]).groupby(["stack_id", "phase"])
+    lacking = phases["bare"].transform("all") | (bare & rows["segmented"] & phases["hole"].transform("any"))
+    return (phases["corrected"].transform("any") & lacking).to_numpy(bool)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from cardiqc_ray.cli import console
-from cardiqc_ray.cli.options import Config, Data, Groups, Labels
+from cardiqc_ray.cli.options import Config, Data, Groups, Labels, MovedInput, RunKey
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.check import DataSummary
@@ -15,11 +15,18 @@ _PATIENTS_SHOWN = 3
 
 
 @commands.command()
-def check(data: Data, labels: Labels = None, groups: Groups = None, config: Config = None) -> None:
+def check(
+    data: Data,
+    labels: Labels = None,
+    groups: Groups = None,
+    config: Config = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
+) -> None:
     """Check labelled scans as train does, and say what they hold."""
     from cardiqc_ray.commands.check import check
 
-    _show(check(data, labels, groups=groups, config=config))
+    _show(check(data, labels, groups=groups, config=config, source=source, key_file=key_file))
 
 
 def _show(summary: "DataSummary") -> None:

@@ -41,7 +41,9 @@ def review(run: Curated, who: Who = None, port: Port = 0, source: MovedInput = N
 def correct(
     run: Curated,
     stack_id: Annotated[str, typer.Argument(metavar="STACK_ID", help="As in the tables and the masks' names.")],
-    mask: Annotated[Path, typer.Option(metavar="FILE", help="NIfTI, NRRD or MetaImage, in the run's labels.")],
+    mask: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="NIfTI, NRRD or MetaImage, in the run's labels.")
+    ] = None,
     phase: Annotated[str | None, typer.Option(metavar="ED|ES", help="Unless the stack has one frame.")] = None,
     rv: Annotated[Path | None, typer.Option(metavar="FILE", help="The right ventricle, as 0 and 1.")] = None,
     who: Who = None,

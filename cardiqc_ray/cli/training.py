@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cardiqc_ray.cli import console
-from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels, NewBundle, Scores
+from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels, MovedInput, NewBundle, RunKey, Scores
 
 if TYPE_CHECKING:
     from cardiqc_ray.learn.outputs import Evaluation
@@ -27,6 +27,8 @@ def train(
     ] = None,
     config: Config = None,
     groups: Groups = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
     address: Address = None,
 ) -> None:
     """Train a bundle on labelled scans or a reviewed run, or adapt one to them."""
@@ -35,7 +37,17 @@ def train(
 
     command = train if parent is None else partial(adapt_bundle, parent=parent)
     with console.progress() as progress:
-        evaluation = command(data, labels, out, config=config, groups=groups, address=address, progress=progress)
+        evaluation = command(
+            data,
+            labels,
+            out,
+            config=config,
+            groups=groups,
+            source=source,
+            key_file=key_file,
+            address=address,
+            progress=progress,
+        )
     _show(evaluation)
 
 
@@ -47,6 +59,8 @@ def evaluate(
     bundle: Bundle = None,
     config: Config = None,
     groups: Groups = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
     address: Address = None,
 ) -> None:
     """Score a bundle on labelled patients that it never saw."""
@@ -54,7 +68,16 @@ def evaluate(
 
     with console.progress() as progress:
         evaluation = evaluate(
-            data, labels, out, bundle=bundle, config=config, groups=groups, address=address, progress=progress
+            data,
+            labels,
+            out,
+            bundle=bundle,
+            config=config,
+            groups=groups,
+            source=source,
+            key_file=key_file,
+            address=address,
+            progress=progress,
         )
     _show(evaluation)
 
@@ -69,6 +92,8 @@ def compare(
     ] = None,
     config: Config = None,
     groups: Groups = None,
+    source: MovedInput = None,
+    key_file: RunKey = None,
     address: Address = None,
 ) -> None:
     """Train on raw, enhanced and filtered slices, and compare the segmenters."""
@@ -77,7 +102,16 @@ def compare(
 
     with console.progress() as progress:
         result = compare(
-            data, labels, out, bundle=bundle, config=config, groups=groups, address=address, progress=progress
+            data,
+            labels,
+            out,
+            bundle=bundle,
+            config=config,
+            groups=groups,
+            source=source,
+            key_file=key_file,
+            address=address,
+            progress=progress,
         )
     table = console.table(["Dice of", "Arms", "Difference", "95% interval", "Finding"])
     for pair in (pair for pair in result.pairs if pair["group"] is None):

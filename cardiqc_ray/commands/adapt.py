@@ -11,6 +11,7 @@ from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.protocol import adapt, deal, for_parent
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.folds import files_of
+from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.scoring import exam_names, judged_by
 from cardiqc_ray.core.config import Config, DataSource, Recipe
 from cardiqc_ray.core.errors import UsageError
@@ -36,6 +37,8 @@ def adapt_bundle(
     parent: Location | str = "starter",
     config: Path | None = None,
     groups: Path | None = None,
+    source: Location | str | None = None,
+    key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
 ) -> Evaluation:
@@ -48,7 +51,9 @@ def adapt_bundle(
     schedule = settings.adapt.schedule_for(recipe.data.folds * len(recipe.segmenter.networks))
     meanings = read_label_mapping(labels).meanings if labels else {}
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
-        read = read_labelled(data, labels, recipe.data.sets, groups, progress, without_misfits=True)
+        read = read_labelled(
+            data, labels, recipe.data.sets, groups, progress, without_misfits=True, images=RunImages(source, key_file)
+        )
         cases = for_parent(read.cases, old, read.expert_trabeculae)
         split = deal(cases, recipe)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": read.repeats})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.repeats import without_repeats
+from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.io.settings import read_config
@@ -27,10 +28,16 @@ class DataSummary:
 
 
 def check(
-    data: Location | str, labels: str | None, *, groups: Path | None = None, config: Path | None = None
+    data: Location | str,
+    labels: str | None,
+    *,
+    groups: Path | None = None,
+    config: Path | None = None,
+    source: Location | str | None = None,
+    key_file: Path | None = None,
 ) -> DataSummary:
     """Raises one error that names every file at fault."""
-    dataset = read_sets(locate(data), labels, read_config(config).data.sets, groups)
+    dataset = read_sets(locate(data), labels, read_config(config).data.sets, groups, images=RunImages(source, key_file))
     cases, repeats = without_repeats(dataset.cases)
     patients: dict[str, list[str]] = {}
     for case in cases:

@@ -11,6 +11,7 @@ from cardiqc_ray.cine.report.comparison import write_comparison_page
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.experiment import pair_up, run_arms
+from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
 from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.errors import CardiqcError, UsageError
@@ -38,17 +39,30 @@ def compare(
     bundle: Location | str | None = None,
     config: Path | None = None,
     groups: Path | None = None,
+    source: Location | str | None = None,
+    key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
 ) -> Comparison:
     """The split and the verdicts are those of a bundle trained on `data`. Without one, it is trained first."""
     settings, out = read_config(config), locate(out)
+    images = RunImages(source, key_file)
     with training_into(out, "comparison", "DIR", address, settings.resources, progress) as (private, workers):
-        cases = read_labelled(locate(data), labels, settings.data.sets, groups, progress).cases
+        cases = read_labelled(locate(data), labels, settings.data.sets, groups, progress, images=images).cases
         trained = locate(bundle) if bundle else private / "bundle"
         if not bundle and not (trained / INDEX).exists():
             workers.session.start()
-            train(data, labels, trained, config=config, groups=groups, address=address, progress=progress)
+            train(
+                data,
+                labels,
+                trained,
+                config=config,
+                groups=groups,
+                source=source,
+                key_file=key_file,
+                address=address,
+                progress=progress,
+            )
         if not bundle and open_bundle(trained).index.recipe.model_dump() != settings.recipe.model_dump():
             raise UsageError(f"{out} was begun with other settings. Use the same again, or another --out.")
         (training, kept), (test, retained) = (

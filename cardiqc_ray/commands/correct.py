@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardiqc_ray.commands.runs import catch_up, kind_of, on_disk
+from cardiqc_ray.core.corrections import RIGHT
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Action, Phase, Row
 from cardiqc_ray.io.locations import Location
@@ -27,7 +28,7 @@ class CorrectionSummary:
 def correct(
     run: Location | str,
     stack_id: str,
-    mask: Path | str,
+    mask: Path | str | None = None,
     *,
     phase: str | None = None,
     rv: Path | str | None = None,
@@ -35,9 +36,11 @@ def correct(
     source: Location | str | None = None,
     key_file: Path | None = None,
 ) -> CorrectionSummary:
-    """Put `mask`, in the run's labels, in place of a phase's. Without `rv` the right ventricle stays as it is."""
+    """Put `mask`, in the run's labels, in place of a phase's left ventricle, and `rv` in place of its right one."""
+    if not (mask or rv):
+        raise UsageError("Give the left ventricle with --mask, the right one with --rv, or both.")
     folder, who = on_disk(run, "correct"), reviewer_name(who)
-    layout, files = kind_of(folder).review, [Path(path) for path in (mask, rv) if path]
+    layout, files = kind_of(folder).review, [Path(path) if path else None for path in (mask, rv)]
     with claim_run(folder):
         reviewed = layout.open(folder, source, key_file)
         stack = next((row for row in reviewed.stacks.to_pylist() if row["stack_id"] == stack_id), None)
@@ -51,13 +54,13 @@ def correct(
         brushes, now = reviewed.corrector.corrections.brushes, masks.phases[chosen]
         labels, fields, notes = replacement(now, masks.grid, brushes, *files)
         which = {"stack_id": stack_id, "image_id": stack["image_id"], "phase": chosen, "frame": now.frame}
-        hashes = [file_hash(path.read_bytes()) for path in files]
+        hashes = [file_hash(path.read_bytes()) for path in files if path]
         decision = new_decision(who, action=Action.REPLACE, files=hashes, **which, **fields)
         after = reviewed.rows_under(stack, [*decisions, decision])
         append_decision(folder, decision)
         reviewed.corrector.store(stack_id, after.corrected)
         catch_up(folder, source, key_file)
-    notes += doubts_about(labels, chosen, masks.phases)
+    notes += doubts_about(labels, chosen, masks.phases, "cavity" if mask else RIGHT)
     if after.corrected and not after.corrected.with_images:
         notes.append("The images couldn't be read, so what needs them is null. See --input and --key-file.")
     notes += edited_notes(folder, reviewed.corrector.corrections)

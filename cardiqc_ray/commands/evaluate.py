@@ -9,6 +9,7 @@ from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.predictions import predict_cases
+from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
 from cardiqc_ray.cine.training.scoring import compare, exam_names, judged, judged_by, with_trust
 from cardiqc_ray.cine.training.summary import summarise
@@ -33,6 +34,8 @@ def evaluate(
     bundle: Location | str | None = None,
     config: Path | None = None,
     groups: Path | None = None,
+    source: Location | str | None = None,
+    key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
 ) -> Evaluation:
@@ -44,7 +47,9 @@ def evaluate(
     data, out, index = locate(data), locate(out), models.index
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
-        distinct, repeats, fingerprints, expert_trabeculae, _ = read_labelled(data, labels, sets, groups, progress)
+        distinct, repeats, fingerprints, expert_trabeculae, _ = read_labelled(
+            data, labels, sets, groups, progress, images=RunImages(source, key_file)
+        )
         seen = {patient for patient, own in fingerprints.items() if not own.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
         check_any_unseen(cases, data)

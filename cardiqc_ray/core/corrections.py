@@ -12,7 +12,11 @@ LEFT, RIGHT = "left_ventricle", "right_ventricle"
 
 @dataclass(frozen=True)
 class FrameMask:
-    """One frame's mask, and the rows of its slices. A row's `drawn` lists the ventricles that a person set there."""
+    """One frame's mask, and the rows of its slices.
+
+    A row's `drawn` has the ventricles that a person set there, each with the IDs of the corrections that did. It is
+    `edited` where the model's own outline is lost, since its only file was changed by hand.
+    """
 
     frame: int
     labels: LabelMap

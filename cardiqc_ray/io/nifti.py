@@ -230,12 +230,29 @@ def is_same_place(one: Grid, other: Grid) -> bool:
 
 
 def is_same_geometry(stored: Any, grid: Grid) -> bool:
-    """Whether a mask's header is what `grid` gives. Before 0.3.0 a leaning stack's `pixdim` had its axes' lengths."""
+    """Whether a mask's voxels have the size and place that `grid` gives. Editors rewrite the rest of a header.
+
+    Before 0.3.0 a leaning stack's `pixdim` had its axes' lengths.
+    """
     content = gzip.decompress(encode_nifti(np.zeros((1, 1, 1), np.uint8), grid))
     expected = nibabel.Nifti1Header(content[: stored.sizeof_hdr], check=False)
+    (sizes, affine), (own_sizes, own_affine) = _in_mm(expected), _in_mm(stored)
     leans = _upright_sizes(expected, grid.slice_axis) is not None
-    names = [name for name in _GEOMETRY if not name.endswith("_code") and not (leans and name == "pixdim")]
-    return all(np.allclose(stored[name], expected[name], atol=1e-3, equal_nan=True) for name in names)
+    return (leans or np.allclose(own_sizes, sizes, atol=1e-3, equal_nan=True)) and (
+        affine is None or own_affine is None or np.allclose(own_affine, affine, atol=1e-3, equal_nan=True)
+    )
+
+
+def _in_mm(header: Any) -> tuple[Array, Array | None]:
+    """The voxels' sizes, and the affine if the header states one. Axes of length 1 take the sizes, as in ITK."""
+    sizes, unit = np.abs(header["pixdim"][1:4]), _mm_per_unit(header)
+    if header["sform_code"] or header["qform_code"]:
+        with suppress(ValueError, HeaderDataError):
+            affine = header.get_best_affine()[:3]
+            if np.allclose(np.linalg.norm(affine[:, :3], axis=0), 1, atol=1e-4):
+                affine[:, :3] *= sizes
+            return sizes * unit, affine * unit
+    return sizes * unit, None
 
 
 def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:

@@ -25,15 +25,16 @@ OF_THE_MASK = (
 
 
 def trust(stack: Row, slices: Sequence[Row] = ()) -> Row:
-    """`trusted` and `doubt`, from a measured stack's row. A mask that is all a person's counts as accepted."""
-    accepted = stack.get("review") == Action.KEEP or (slices and all(row.get("drawn") for row in slices))
+    """`trusted` and `doubt`, from a measured stack's row. A mask that is all a person's needs no interval."""
+    accepted = stack.get("review") == Action.KEEP
+    vouched = accepted or (slices and all(row.get("drawn") for row in slices))
     doubts = [LGE_FLAGS[flag] for flag in (*OF_THE_SCAN, *(() if accepted else OF_THE_MASK)) if flag in stack["flags"]]
     if stack.get("review") == Action.REJECT:
         doubts.insert(0, "A reviewer rejected it")
     elif any(row.get("review") == Action.REJECT for row in slices):
         doubts.insert(0, "A reviewer rejected a slice's mask, which still counts in the measures")
-    if stack.get("corrected") and not accepted:
+    if stack.get("corrected") and not vouched:
         doubts.append("It was corrected, and has no interval: accept it in review")
-    elif stack.get("infarct_low") is None and not accepted:
+    elif stack.get("infarct_low") is None and not vouched:
         doubts.append("It has no interval, so nothing says how far off its infarct may be")
     return {"trusted": not doubts, "doubt": ". ".join(doubts) or None}

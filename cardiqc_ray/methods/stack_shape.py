@@ -35,6 +35,12 @@ def bulk_comes_first(areas: Array) -> bool:
     return bool(np.average(np.arange(len(areas)), weights=areas) <= (segmented[0] + segmented[-1]) / 2)
 
 
+def lacks_wall(labels: LabelMap) -> bool:
+    """Whether a slice between the ventricle's ends has a cavity and no wall, or no slice has a wall."""
+    walled, inner = labels.myocardium.any((1, 2)), np.flatnonzero(labels.ventricle.any((1, 2)))[1:-1]
+    return not (walled.any() and np.all(np.take(walled, inner)))
+
+
 def has_gap(labels: LabelMap) -> bool:
     empty = (np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any()
     areas = labels.cavity.sum((1, 2))

@@ -69,11 +69,30 @@ def _corrected(mask: FrameMask, decision: Decision) -> FrameMask:
     if decision.labels:
         given = unpack(decision.labels, meant.shape)
         np.copyto(meant, given, where=given != UNTOUCHED)
-    rows = [
-        row | {"drawn": sorted({*row.get("drawn", ()), *regions})} if index in (None, k) else row
-        for k, row in enumerate(mask.slices)
-    ]
-    return FrameMask(mask.frame, replace(mask.labels, values=values), rows)
+    labels, rows = replace(mask.labels, values=values), list(mask.slices)
+    for region in regions:
+        for k in _slices_set(decision, region, mask, labels):
+            drawn = rows[k].get("drawn", {})
+            rows[k] = rows[k] | {"drawn": drawn | {region: [*drawn.get(region, ()), decision.id]}}
+    return FrameMask(mask.frame, labels, rows)
+
+
+def _slices_set(decision: Decision, region: str, before: FrameMask, after: LabelMap) -> list[int]:
+    """Where a correction makes this ventricle a person's. What a file or a stroke leaves as it was is not.
+
+    A file that keeps none of the earlier outlines was drawn anew, so its empty slices are a person's too.
+    """
+    if decision.slice_index is not None and decision.action != Action.PAINT:
+        return [decision.slice_index]
+    old, new = (labels.values * labels.region(region) for labels in (before.labels, after))
+    # The right ventricle gives way to the left, without anybody having drawn it.
+    changed = ((old != new) & ~after.ventricle if region == RIGHT else old != new).any((1, 2))
+    if decision.action == Action.REPLACE:
+        if region == LEFT:
+            changed |= [row.get("edited", False) for row in before.slices]
+        if new.any() and changed[new.any((1, 2))].all():
+            changed[:] = True
+    return np.flatnonzero(changed).tolist()
 
 
 def only_region(labels: LabelMap, region: str) -> Array:

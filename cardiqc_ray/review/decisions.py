@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import Action, Decision, Row
+from cardiqc_ray.core.types import CORRECTIONS, Action, Decision, Row
 
 LONGEST_NAME = 100
 
@@ -29,12 +29,19 @@ def new_decision(who: str, **fields: Any) -> Decision:
 
 
 def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:
-    """Each stack's decisions that no undo has withdrawn, oldest first."""
+    """Each stack's decisions that no undo has withdrawn, oldest first.
+
+    Undoing a correction also withdraws the acceptances that followed it: they were of a mask that is now gone.
+    """
     withdrawn, stacks = {decision.undoes for decision in log}, defaultdict[str, list[Decision]](list)
     for decision in log:
-        if decision.action != Action.UNDO and decision.id not in withdrawn:
-            stacks[decision.stack_id].append(decision)
-    return dict(stacks)
+        own = stacks[decision.stack_id]
+        if decision.action != Action.UNDO:
+            own.append(decision)
+        elif undone := [k for k, one in enumerate(own) if one.id == decision.undoes and one.action in CORRECTIONS]:
+            withdrawn |= {one.id for one in own[undone[0] :] if one.action == Action.ACCEPT}
+    left = {stack_id: [one for one in own if one.id not in withdrawn] for stack_id, own in stacks.items()}
+    return {stack_id: own for stack_id, own in left.items() if own}
 
 
 def applying(stack: Row, decisions: Iterable[Decision]) -> list[Decision]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from cardiqc_ray.core.corrections import LEFT, RIGHT
+from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.types import Action, Decision, Row, frame_of
 from cardiqc_ray.review.decisions import applying
 
@@ -15,7 +15,7 @@ def with_verdicts(stack: Row, slices: Sequence[Row], decisions: Iterable[Decisio
     """The rows under these decisions, whatever others were applied to them before. The latest that applies holds.
 
     But accepting a stack leaves the slices that a person rejected one by one. Mending such a slice clears its
-    rejection, and moving a phase withdraws the acceptance, since nobody has yet seen the new frame's mask.
+    rejection. A correction or a move withdraws the acceptance, since nobody has yet judged the stack as it then is.
     """
     stack = stack | {"review": None, "comment": None, "corrected": bool(stack.get("corrected"))}
     rows: list[Row] = [row | {"review": None, "comment": None, "corrected": bool(row.get("drawn"))} for row in slices]
@@ -41,15 +41,21 @@ def with_verdicts(stack: Row, slices: Sequence[Row], decisions: Iterable[Decisio
             if stack["review"] == Action.KEEP:
                 for row in (stack, *(row for row in meant.values() if row["review"] == Action.KEEP)):
                     row["review"] = None
-        elif decision.region != RIGHT:
-            for k in singled_out & meant.keys():
+        elif drawn := {k: regions for k, row in meant.items() if (regions := _drawn_by(decision, row))}:
+            if stack["review"] == Action.KEEP:
+                stack["review"] = None
+            for k in singled_out & {k for k, regions in drawn.items() if LEFT in regions}:
                 rows[k]["review"] = stack["review"]
-            singled_out -= meant.keys()
+                singled_out.remove(k)
     for row in rows:
         unreviewed = LEFT in row.get("drawn", ()) or row.get("model_keep", True)
         row["keep"] = row["review"] == Action.KEEP if row["review"] else unreviewed
         row["reason"] = None if row["keep"] else row.get("model_reason") or REJECTED_IN_REVIEW
     return stack, rows
+
+
+def _drawn_by(decision: Decision, row: Row) -> list[str]:
+    return [region for region, ids in row.get("drawn", {}).items() if decision.id in ids]
 
 
 def is_meant(decision: Decision, stack: Row, row: Row) -> bool:

@@ -23,7 +23,8 @@ _SHOWN = ("id", "when", "who", "action", "stack_id", "image_id", "phase", "slice
 
 def sentence(decision: Decision) -> str:
     phase = "" if decision.phase == Phase.SINGLE else f"{decision.phase} "
-    place = f"the {phase}mask" if decision.slice_index is None else f"{phase}slice {decision.slice_index}"
+    whole = "right ventricle" if decision.region == RIGHT else "mask"
+    place = f"the {phase}{whole}" if decision.slice_index is None else f"{phase}slice {decision.slice_index}"
     cleared = decision.action == Action.COMMENT and not decision.comment
     return ("Cleared the comment on {place}" if cleared else _SENTENCES[decision.action]).format(
         place=place if decision.phase else "the whole stack",

@@ -31,7 +31,7 @@ from cardiqc_ray.run.folder import (
     sheet_name,
 )
 from cardiqc_ray.run.images import SourceImages
-from cardiqc_ray.run.masks import edited_files, grid_of_mask, joined, mask_files, model_file, read_mask
+from cardiqc_ray.run.masks import edited_files, grid_of_mask, has_counts, joined, mask_files, model_file, read_mask
 from cardiqc_ray.run.steps import with_spacing
 
 _RECORDS = "review/records"
@@ -56,6 +56,27 @@ class CorrectedRecord:
     outlines: Row | None
     mask_hashes: dict[str, str]
     masks: dict[str, bytes] = field(default_factory=dict)
+
+
+def _read_corrected(run: Location, stack_id: str) -> CorrectedRecord | None:
+    try:
+        return CorrectedRecord(**json.loads((run / _RECORDS / f"{stack_id}.json").read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+def corrected_stacks(run: Location) -> set[str]:
+    return {name.removesuffix(".json") for name in names_in(run / _RECORDS) if name.endswith(".json")}
+
+
+def edited_corrections(run: Location, stack_id: str) -> dict[str, str]:
+    """The hash of each of a stack's files in review/masks/ that isn't as it was written, by its path in the run."""
+    stored, edited = _read_corrected(run, stack_id), {}
+    for name, written in stored.mask_hashes.items() if stored else ():
+        with suppress(FileNotFoundError):
+            if (found := file_hash((run / (path := corrected_mask_name(stack_id, name))).read_bytes())) != written:
+                edited[path] = found
+    return edited
 
 
 class Corrector:
@@ -105,8 +126,11 @@ class Corrector:
             return
         earlier, path = self._stored(stack_id, whole=False), self.path / _RECORDS / f"{stack_id}.json"
         known, masks = earlier.mask_hashes if earlier else {}, corrected.masks if corrected else {}
+        hashes = corrected.mask_hashes if corrected else {}
         for name in {*known, *masks}:
             target = self.path / corrected_mask_name(stack_id, name)
+            if name in known and known[name] == hashes.get(name) and target.exists():
+                continue  # It may have been edited, and nothing has to take its place.
             with suppress(FileNotFoundError):
                 if (found := target.read_bytes()) != masks.get(name) and file_hash(found) != known.get(name):
                     set_aside(self.path, target.name, found)
@@ -120,15 +144,12 @@ class Corrector:
             path.unlink(missing_ok=True)
 
     def keep_only(self, stack_ids: Collection[str]) -> None:
-        for name in names_in(self.path / _RECORDS):
-            if name.endswith(".json") and (stack_id := name.removesuffix(".json")) not in stack_ids:
-                self.store(stack_id, None)
+        for stack_id in corrected_stacks(self.path).difference(stack_ids):
+            self.store(stack_id, None)
 
     def _stored(self, stack_id: str, whole: bool = True) -> CorrectedRecord | None:
         """`whole` asks that its masks be there too."""
-        try:
-            stored = CorrectedRecord(**json.loads((self.path / _RECORDS / f"{stack_id}.json").read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+        if not (stored := _read_corrected(self.path, stack_id)):
             return None
         masks = (self.path / corrected_mask_name(stack_id, name) for name in stored.mask_hashes)
         return stored if not whole or all(path.exists() for path in masks) else None
@@ -171,6 +192,8 @@ class Corrector:
         if "rv_voxels" not in rows[0]:  # Its bundle knows only the left ventricle.
             regions = {name: values for name, values in labels.schema.regions.items() if name != RIGHT}
             labels = replace(labels, schema=LabelSchema(regions))
+        if not record.mask_hashes and len(labels) == len(rows):
+            rows = [row | {"edited": not has_counts(row, labels[k], self.corrections)} for k, row in enumerate(rows)]
         return FrameMask(frame_of(record.columns, phase), labels, rows)
 
     def _check_not_lost(self, record: Record, decisions: Sequence[Decision]) -> None:

@@ -16,7 +16,7 @@ from cardiqc_ray.core.corrections import Corrections
 from cardiqc_ray.core.errors import BadInput, InputError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.records import Record
-from cardiqc_ray.core.types import Array, Grid
+from cardiqc_ray.core.types import Array, Grid, Row
 from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.io.nifti import encode_nifti, grid_of_header, is_same_geometry
 from cardiqc_ray.run.folder import file_hash, mask_name, read_record, right_ventricle_of
@@ -111,10 +111,14 @@ def _has_its_counts(run: Location, record: Record, phase: str, content: bytes, c
     except InputError:
         return False
     rows = [row for row in record.slices if row["phase"] == phase]
-    counted = (corrections.count_voxels(corrections.labels(own)).items() for own in values)
     return len(values) == len(rows) and all(
-        row.get(name, count) == count for row, counts in zip(rows, counted, strict=True) for name, count in counts
+        has_counts(row, corrections.labels(own), corrections) for row, own in zip(rows, values, strict=True)
     )
+
+
+def has_counts(row: Row, labels: LabelMap, corrections: Corrections) -> bool:
+    """Whether a slice's labels have the counts of voxels that its row gives."""
+    return all(row.get(name, count) == count for name, count in corrections.count_voxels(labels).items())
 
 
 def hash_lines(record: Record) -> list[str]:

@@ -15,6 +15,7 @@ from cardiqc_ray.core.corrections import LEFT, RIGHT, Brush, CorrectedStack, Cor
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Outlines, Preview, Row
 from cardiqc_ray.methods.enhancement import enhance_plainly, to_bytes, window
+from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.report.corrected_preview import redrawn
 
 _SURE: Row = {"risk": 0.0, "expected_cavity_dice": 1.0, "stray_share": 0.0, "screened_out": False}
@@ -35,6 +36,10 @@ def remeasure(stack: CorrectedStack) -> Measured:
     measures, segments = measure(masks, spacing) | regions.columns, regions.segments
     if not masks[full].count(Label.TRABECULAE):  # A mask from elsewhere that doesn't mark them.
         measures["tv_percent"] = None
+    for phase in (phase for phase, labels in masks.items() if lacks_wall(labels)):
+        column = "wall_ed_mm" if phase == full else "wall_es_mm"
+        segments = [row | {column: None} if column in row else row for row in segments]
+        measures |= dict.fromkeys(["mass_g", "tv_percent", *regions.columns] if phase == full else [])
     blank = {row["slice_index"] for row in slices if not row["rms_contrast_before"]}
     strays = max(sum(row.get("stray_share", 0) for row in judged if row["phase"] == phase) for phase in masks)
     flags = stack_flags(masks, spacing, measures, blank, None, strays)

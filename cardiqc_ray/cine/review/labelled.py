@@ -13,6 +13,7 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action, Array, Phase, Row, Stack
 from cardiqc_ray.io.locations import Location
+from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.review.decisions import standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.edited import refuse_edits
@@ -51,10 +52,7 @@ def reviewed_stacks(
             row,
             only_phases(curated.corrector.images.stack(row), {phase: one.frame for phase, one in phases.items()}),
             {phase: one.labels for phase, one in phases.items()},
-            {
-                phase: frozenset(map(Label, np.unique(one.labels.values))) - {Label.BACKGROUND}
-                for phase, one in phases.items()
-            },
+            {phase: _structures(one.labels) for phase, one in phases.items()},
             {phase: np.array([one["review"] == Action.REJECT for one in own]) for phase, own in rows.items()},
             {phase: np.array(list(map(_is_vouched, own))) for phase, own in rows.items()},
         )
@@ -71,6 +69,12 @@ def only_phases(stack: Stack, frames: dict[Phase, int]) -> Stack:
         missing_images=tuple((places.index(frame), k) for frame, k in stack.missing_images if frame in places),
         times_ms=(),
     )
+
+
+def _structures(labels: LabelMap) -> frozenset[Label]:
+    """A wall that is drawn in only some slices would teach that the others have none."""
+    unlabelled = {Label.COMPACT, Label.TRABECULAE} if lacks_wall(labels) else set()
+    return frozenset(map(Label, np.unique(labels.values))) - {Label.BACKGROUND} - unlabelled
 
 
 def _is_vouched(row: Row) -> bool:

@@ -15,6 +15,8 @@ from cardiqc_ray.methods.stack_shape import MIN_SLICES
 from cardiqc_ray.phantom.heart import Heart
 
 LEFT_LABELS = frozenset({Label.COMPACT, Label.CAVITY, Label.TRABECULAE})
+# Trabeculae are drawn, or derived, only within a wall.
+OF_THE_WALL = frozenset({Label.COMPACT, Label.TRABECULAE})
 ALL_LABELS = LEFT_LABELS | {Label.RIGHT_VENTRICLE}
 
 
@@ -50,6 +52,12 @@ class Case:
         """For each frame, whether it is ES."""
         phases = sorted(self.stack.phases, key=self.stack.phases.__getitem__)
         return [Phase.ES in (phase, self.named) for phase in phases]
+
+    @cached_property
+    def labelled_in(self) -> list[frozenset[Label]]:
+        """For each frame. Many draw the wall at ED alone, and it is then unlabelled at ES, not absent."""
+        walled = [labels.myocardium.any() for labels in self.labels]
+        return [self.labelled - OF_THE_WALL if any(walled) and not own else self.labelled for own in walled]
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:

@@ -18,9 +18,15 @@ class Misfit(BadInput):
     """A mask that doesn't seem to have been drawn on its image. Unlike other faults, that is a matter of degree."""
 
 
-def lacking(frame: Frame, mapping: LabelMapping) -> bool:
+def _promised(frame: Frame, mapping: LabelMapping, systolic: bool) -> frozenset[Label]:
+    """Many hospitals draw no wall at ES."""
+    bare = systolic and not frame.labels.myocardium.any()
+    return mapping.labelled - {Label.COMPACT} if bare else mapping.labelled
+
+
+def lacking(frame: Frame, mapping: LabelMapping, systolic: bool) -> bool:
     """Whether the mask lacks what its label map promises. Beside a left ventricle, the right one may be out of view."""
-    labels, promised = frame.labels, mapping.labelled
+    labels, promised = frame.labels, _promised(frame, mapping, systolic)
     if Label.CAVITY not in promised:
         return not labels.right_ventricle.any()
     return not labels.cavity.any() or (Label.COMPACT in promised and not labels.myocardium.any())
@@ -32,8 +38,9 @@ def cavity_size(frame: Frame) -> int:
 
 
 def check_frame(frame: Frame, mapping: LabelMapping, systolic: bool = False) -> None:
-    if lacking(frame, mapping):
-        needed = "a cavity or a myocardium" if Label.COMPACT in mapping.labelled else "a cavity"
+    walled = Label.COMPACT in _promised(frame, mapping, systolic)
+    if lacking(frame, mapping, systolic):
+        needed = "a cavity or a myocardium" if walled else "a cavity"
         raise BadInput(f'under the label map "{mapping.name}", the mask lacks {needed}')
     if not np.isfinite(frame.pixels).all() or frame.pixels.min() == frame.pixels.max():
         raise BadInput("its image is constant, or has pixels that aren't numbers")
@@ -45,7 +52,7 @@ def check_frame(frame: Frame, mapping: LabelMapping, systolic: bool = False) -> 
                 f"by its image's spacing, the ventricle is {width:.0f} mm wide and its slices {spacing.slice:g} mm "
                 "apart, which is impossible. Check the header"
             )
-    judge = cavity_misfit if Label.COMPACT not in mapping.labelled else systolic_misfit if systolic else misfit
+    judge = cavity_misfit if not walled else systolic_misfit if systolic else misfit
     if fault := judge(frame.pixels, frame.labels):
         raise Misfit(fault)
 

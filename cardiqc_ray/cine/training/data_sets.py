@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import Dataset, read_dataset
 from cardiqc_ray.cine.training.repeats import without_repeats
-from cardiqc_ray.cine.training.reviewed import is_run, read_reviewed
+from cardiqc_ray.cine.training.reviewed import AS_CURATED, RunImages, is_run, read_reviewed
 from cardiqc_ray.core.config import DataSet
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
@@ -33,11 +33,18 @@ class LabelledData(NamedTuple):
 
 
 def read_sets(
-    data: Location, labels: str | None, sets: Sequence[DataSet], groups: Path | None, without_misfits: bool = False
+    data: Location,
+    labels: str | None,
+    sets: Sequence[DataSet],
+    groups: Path | None,
+    without_misfits: bool = False,
+    images: RunImages = AS_CURATED,
 ) -> Dataset:
     """With the masks as drawn. A set's patients and exams are named after its folder too."""
+    if any(images) and not any(map(is_run, [data / one.folder.strip("/") for one in sets] or [data])):
+        raise UsageError(f"--input and --key-file are for a reviewed run, and {data} is none.")
     if is_run(data) and not sets:
-        return read_reviewed(data, read_groups(groups) if groups else None)
+        return read_reviewed(data, read_groups(groups) if groups else None, images)
     if bool(labels) == bool(sets):
         raise UsageError(
             "Say what the masks' values mean with --labels, or name data.sets in the config, but not both."
@@ -50,7 +57,7 @@ def read_sets(
         raise UsageError("With data.sets, give each set its own groups in the config, in place of --groups.")
     if len({one.name for one in sets}) < len(sets):
         raise UsageError("Give each of data.sets a name of its own.")
-    parts = [_read_set(data, one, without_misfits) for one in sets]
+    parts = [_read_set(data, one, without_misfits, images) for one in sets]
     cases = [case for part in parts for case in part.cases]
     if twice := [name for name, count in Counter(case.name for case in cases).items() if count > 1]:
         raise UsageError(f"{twice[0]} is in two of data.sets. Part them with `files`.")
@@ -63,12 +70,12 @@ def read_sets(
     )
 
 
-def _read_set(data: Location, given: DataSet, without_misfits: bool) -> Dataset:
+def _read_set(data: Location, given: DataSet, without_misfits: bool, images: RunImages) -> Dataset:
     mapping, folder = read_label_mapping(given.labels, given.name), given.folder.strip("/")
     try:
         groups = read_groups(data / given.groups) if given.groups else None
         if is_run(data / folder):
-            part = read_reviewed(data / folder, groups)
+            part = read_reviewed(data / folder, groups, images)
         else:
             part = read_dataset(data / folder, mapping, groups, given.files, without_misfits)
     except CardiqcError as error:
@@ -94,8 +101,9 @@ def read_labelled(
     groups: Path | None,
     progress: Progress,
     without_misfits: bool = False,
+    images: RunImages = AS_CURATED,
 ) -> LabelledData:
-    dataset = read_sets(data, labels, sets, groups, without_misfits)
+    dataset = read_sets(data, labels, sets, groups, without_misfits, images)
     every = dataset.cases
     for line in dataset.misfits:
         progress.say(f"Left out: {line}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cardiqc_ray.cine.training.cases import Case
+from cardiqc_ray.cine.training.cases import OF_THE_WALL, Case
 from cardiqc_ray.cine.training.data_check import Misfit, cavity_size, check_frame, check_phases, lacking
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
@@ -63,7 +63,7 @@ def read_dataset(
     if groups and exams:
         exams = _with_groups(exams, groups)
     reader = FrameReader(store, mapping, findings)
-    cases = [replace(case, labelled=mapping.labelled) for exam in exams for case in _cases(exam, reader)]
+    cases = [_with_labelled(case, mapping) for exam in exams for case in _cases(exam, reader)]
     misfits, frames = findings.misfits, sum(len(case.labels) for case in cases)
     few = len(misfits) <= _MOST_MISFITS * (frames + len(misfits))
     if findings.faults and not (without_misfits and few and findings.faults == misfits):
@@ -80,6 +80,12 @@ def read_dataset(
         # The presets name it, but many who use them draw only the left ventricle.
         cases = [replace(case, labelled=case.labelled - {Label.RIGHT_VENTRICLE}) for case in cases]
     return Dataset(list(_named_apart(cases)), sorted({exam.layout for exam in exams}), findings.left_aside, misfits)
+
+
+def _with_labelled(case: Case, mapping: LabelMapping) -> Case:
+    """An ES with no wall may have come without its ED."""
+    bare = Label.COMPACT in mapping.labelled and not any(labels.myocardium.any() for labels in case.labels)
+    return replace(case, labelled=mapping.labelled - OF_THE_WALL if bare else mapping.labelled)
 
 
 def _with_groups(exams: Sequence[LabelledExam], groups: Mapping[str, str]) -> list[LabelledExam]:
@@ -108,10 +114,10 @@ def _cases(exam: LabelledExam, read: FrameReader) -> list[Case]:
     frames, findings = [], read.findings
     drawn = [frame for volume in exam.volumes for frame in read(exam, volume)]
     for frame in drawn:
-        if lacking(frame, read.mapping) and (exam.exported or not frame.whole or len(frame.labels) == 1):
+        systolic = frame.phase == Phase.ES or (not frame.phase and cavity_size(frame) < max(map(cavity_size, drawn)))
+        if lacking(frame, read.mapping, systolic) and (exam.exported or not frame.whole or len(frame.labels) == 1):
             findings.left_aside["frames with no ventricle in their labelled slices"] += 1
             continue
-        systolic = frame.phase == Phase.ES or (not frame.phase and cavity_size(frame) < max(map(cavity_size, drawn)))
         try:
             check_frame(frame, read.mapping, systolic)
             frames.append(frame)

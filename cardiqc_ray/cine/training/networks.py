@@ -153,7 +153,7 @@ def plan_trial(
 ) -> NetworkTrial:
     """The checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one."""
     if not isinstance(role, int):  # A detector's boxes need the wall, and it learns badly from guessed ones.
-        cases = [case for case in cases if {Label.CAVITY, Label.COMPACT} <= case.labelled]
+        cases = [case for case in cases if all({Label.CAVITY, Label.COMPACT} <= own for own in case.labelled_in)]
     selection = {case.name: selection[case.name] for case in cases if selection and case.name in selection}
     seed = int.from_bytes(hashlib.sha256(f"{recipe.seed} {seeded_as or name}".encode()).digest()[:4])
     start = None

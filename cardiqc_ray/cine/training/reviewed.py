@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +19,26 @@ from cardiqc_ray.io.locations import Location
 from cardiqc_ray.run.folder import description_of
 
 
+class RunImages(NamedTuple):
+    """What it takes to read a run's images: its INPUT if that has moved, and the key that it was curated with."""
+
+    source: Location | str | None = None
+    key_file: Path | None = None
+
+
+AS_CURATED = RunImages()
+
+
 def is_run(folder: Location) -> bool:
     return marker(folder, "run").exists()
 
 
-def read_reviewed(run: Location, groups: Mapping[str, str] | None) -> Dataset:
+def read_reviewed(run: Location, groups: Mapping[str, str] | None, images: RunImages) -> Dataset:
     """Exams go by their `stack_id`, and patients by their `subject_id`. A run knows what its masks' values mean."""
     if groups:
         raise UsageError("A run has its own groups: give the table to cardiqc curate.")
     expert, left_aside = description_of(run)["bundle"].get("trabeculae") == "labelled", Counter[str]()
-    cases = [case for stack in reviewed_stacks(run) for case in _cases(stack, expert, left_aside)]
+    cases = [case for stack in reviewed_stacks(run, *images) for case in _cases(stack, expert, left_aside)]
     if not cases:
         raise CardiqcError(f"No reviewer has accepted or corrected a mask of {run}. Do that in cardiqc review first.")
     return Dataset(cases, ["reviewed run"], left_aside)

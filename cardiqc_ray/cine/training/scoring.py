@@ -41,10 +41,10 @@ THIRDS = ("base", "middle", "apex")
 _BEYOND_SHARE = 0.25
 
 
-def _overlaps(predicted: LabelMap, reference: LabelMap, case: Case) -> Row:
+def _overlaps(predicted: LabelMap, reference: LabelMap, labelled: frozenset[Label]) -> Row:
     return {
         f"{name}_dice": dice(predicted.region(region), reference.region(region))
-        if label in case.labelled and region in predicted.schema
+        if label in labelled and region in predicted.schema
         else None
         for name, (label, region) in _STRUCTURES.items()
     }
@@ -68,14 +68,16 @@ def compare_slices(case: Case, prediction: Prediction, unreliable_dice: float) -
 
     So is the Dice of trabeculae, or of the right ventricle, where neither mask has any.
     """
-    rows, base_first, walled = [], base_comes_first(case.labels), Label.COMPACT in case.labelled
+    rows, base_first = [], base_comes_first(case.labels)
     for phase, seen in prediction.phases.items():
-        reference = case.labels[case.stack.phases[phase]]
+        frame = case.stack.phases[phase]
+        reference, labelled = case.labels[frame], case.labelled_in[frame]
+        walled = Label.COMPACT in labelled
         for k, (features, found, third) in enumerate(
             zip(seen.features, seen.boxes, thirds(reference, base_first), strict=True)
         ):
             ours, theirs = seen.labels[k], reference[k]
-            overlaps = _overlaps(ours, theirs, case)
+            overlaps = _overlaps(ours, theirs, labelled)
             rv_unreliable = None if overlaps["rv_dice"] is None else overlaps["rv_dice"] < unreliable_dice
             for name in ("trabeculae", "rv"):
                 if not any(one.count(_STRUCTURES[name][0]) for one in (ours, theirs)):
@@ -103,15 +105,18 @@ def compare_exam(case: Case, prediction: Prediction) -> Row:
         phase: replace(seen.labels, values=seen.labels.values * prediction.has_heart)
         for phase, seen in prediction.phases.items()
     }
-    overlaps = [_overlaps(predicted[phase], reference[phase], case) for phase in reference]
+    overlaps = [
+        _overlaps(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
+    ]
     row: Row = {
         "group": case.group,
         "data_set": case.data_set,
         "phase": case.named,
         "heart_found": prediction.has_heart,
     }
-    for name, first in overlaps[0].items():
-        row[name] = None if first is None else float(np.mean([one[name] for one in overlaps]))
+    for name in overlaps[0]:
+        scored = [one[name] for one in overlaps if one[name] is not None]
+        row[name] = float(np.mean(scored)) if scored else None
     beyond = any(_reaches_beyond(predicted[phase], reference[phase]) for phase in reference)
     row["beyond_ventricle"] = None if row["cavity_dice"] is None else beyond
     ours, theirs = (measure(masks, spacing) for masks in (predicted, reference))

@@ -59,7 +59,7 @@ def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[Trai
             nearest,
             largest,
             at_an_end,
-            case.labelled,
+            case.labelled_in[frame],
             other,
             case.systolic[frame],
         )

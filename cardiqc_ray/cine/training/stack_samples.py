@@ -45,7 +45,7 @@ class TrainingStack:
         left, top, width, height = cv2.boundingRect(drawn.view(np.uint8))
         self.labels = values[..., top : top + height, left : left + width].copy()
         self.to_labels = np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]]) @ scaling(self.shape, drawn.shape)
-        self.hull, self.reach, self.labelled = outline(drawn, self.shape), _reach(case), case.labelled
+        self.hull, self.reach, self.labelled = outline(drawn, self.shape), _reach(case), case.labelled_in
         selected = np.ones_like(filled) if selected is None else selected
         self.frames = [own for f, row in enumerate(selected) if (own := [(f, int(k)) for k in np.flatnonzero(row)])]
         # The empty slices beyond either end, of any frame. At ES, those at the base show the atria.
@@ -98,7 +98,7 @@ class StackPool:
             images, own = _shown(stack, places, self._recipe, classes, rng)
             crops += map(z_score, images)
             shares += list(own)
-            labelled += [stack.labelled] * len(places)
+            labelled += [stack.labelled[frame[0][0]]] * len(places)
             other += [stack.other_convention[place] for place in places]
             systolic += [stack.systolic[frame[0][0]]] * len(places)
             lengths.append(len(places))

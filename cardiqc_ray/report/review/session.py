@@ -178,7 +178,8 @@ class ReviewSession:
         self._standing[stack_id], self._stacks[stack_id], self._last[stack_id] = decisions, rows.stack, decision
         self._count[stack_id] += 1
         if decision.action == Action.UNDO:
-            self._undoable = [one for one in self._undoable if one.id != decision.undoes]
+            held = {one.id for one in decisions}
+            self._undoable = [one for one in self._undoable if one.stack_id != stack_id or one.id in held]
         else:
             self._undoable.append(decision)
         self._unsaved.add(stack_id)

@@ -97,8 +97,9 @@ def adapt(
     ]
     seen = predict_under_recipes(workers, "Segmenting before and after", models, shown)
     before, after, otherwise = (seen[k * len(cases) : (k + 1) * len(cases)] for k in range(3))
-    if other and ends_better(cases, otherwise, after):
-        recipe, after = other, otherwise
+    if other:
+        recipe = other if ends_better(cases, otherwise, after) else recipe
+        after = chosen_without_own_fold(cases, folds, otherwise, after)
 
     exams, slices = (
         [row | {"fold": folds[row["exam"]]} for row in rows]
@@ -125,6 +126,20 @@ def goes_beyond_ventricle(labels: LabelMap) -> bool:
 def ends_better(cases: Sequence[Case], these: Sequence[Prediction], those: Sequence[Prediction]) -> bool:
     """Whether `these` predictions end the ventricle as the masks do in clearly more slices than `those`."""
     return _wrong_slices(cases, those) - _wrong_slices(cases, these) >= _SLICES_TO_CHANGE_RULE
+
+
+def chosen_without_own_fold(
+    cases: Sequence[Case], folds: Sequence[int], these: Sequence[Prediction], those: Sequence[Prediction]
+) -> list[Prediction]:
+    """For each case, that of `these` if they end better in the other folds. Its own would flatter the scores."""
+
+    def chosen(fold: int) -> Sequence[Prediction]:
+        others = [k for k, own in enumerate(folds) if own != fold]
+        better = ends_better([cases[k] for k in others], [these[k] for k in others], [those[k] for k in others])
+        return these if better else those
+
+    of_fold = {fold: chosen(fold) for fold in set(folds)}
+    return [of_fold[fold][k] for k, fold in enumerate(folds)]
 
 
 def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction]) -> int:
