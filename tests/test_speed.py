@@ -3,6 +3,7 @@
 import pickle
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -113,6 +114,16 @@ def test_the_search_finds_the_phases_that_all_frames_would_from_few(count, start
     assert find_phases(curve) == find_phases(cavity_curve(areas))
     assert len(set(asked)) == len(asked) <= 14 + count / 5
     assert {0, count - 1} <= set(asked)
+
+
+@pytest.mark.parametrize("count", [20, 25, 30, 40, 50])
+def test_the_search_finds_ed_after_a_long_diastasis_wherever_the_cine_starts(count):
+    beat = [150, 143, 122, 100, 82, 68, 60, 64, 84, 108, 124, 131, 133, 134, 133, 133, 132, 133, 133, 142]
+    areas = np.interp(np.arange(count) * 20 / count, np.arange(20), beat, period=20)[:, None]
+    for shift in range(count):
+        rolled = np.roll(areas, shift, axis=0)
+        curve = search_curve(partial(rolled.take, axis=0), count)
+        assert find_phases(curve) == find_phases(cavity_curve(rolled)), shift
 
 
 def test_a_frame_is_enhanced_only_when_asked_for_and_after_a_journey_too():

@@ -22,8 +22,8 @@ def coarse_frames(count: int) -> list[int]:
 def search_curve(areas_in: Callable[[Sequence[int]], Array], count: int) -> Array:
     """The `cavity_curve` of `count` frames, asking for the areas (frame, slice) of only some.
 
-    After the coarse frames it asks for those beside the fullest and the emptiest, until both have known neighbours.
-    The other frames are interpolated.
+    After the coarse frames it asks for those beside the fullest, the emptiest and the fullest before the steepest
+    fall, until all have known neighbours. The other frames are interpolated.
     """
     known, wanted = dict[int, Array](), coarse_frames(count)
     while wanted:
@@ -31,9 +31,22 @@ def search_curve(areas_in: Callable[[Sequence[int]], Array], count: int) -> Arra
         frames = sorted(known)
         columns = np.array([known[frame] for frame in frames]).T
         curve = cavity_curve(np.array([np.interp(np.arange(count), frames, column) for column in columns]).T)
-        beside = {(frame + step) % count for frame in find_phases(curve).values() for step in (-1, 0, 1)}
+        before = _before_the_fall(curve)
+        peak = max(before, key=curve.__getitem__)
+        beside = {(frame + step) % count for frame in (*find_phases(curve).values(), peak) for step in (-1, 0, 1)}
+        if peak != before[-1]:  # The atrial kick can lie unseen between diastasis and the fall.
+            beside.add(before[len(before) // 2])
         wanted = sorted(beside - known.keys())
     return curve
+
+
+def _before_the_fall(curve: Array) -> list[int]:
+    """The frames of the coarse step before the one in which the cavity shrinks most, with both its ends."""
+    count = len(curve)
+    starts = np.arange(_COARSE_STEPS) * count // _COARSE_STEPS
+    steepest = (curve[starts] - curve[np.roll(starts, -1)]).argmax()
+    first, last = int(starts[steepest - 1]), int(starts[steepest])
+    return [(first + step) % count for step in range((last - first) % count + 1)]
 
 
 def cavity_curve(areas: Array) -> Array:
