@@ -65,8 +65,17 @@ def test_agreement_counts_what_differs_and_what_is_missing(tmp_path):
 def test_copies_of_a_dicom_cine_are_exams_of_their_own_with_its_pixels(tmp_path):
     heart = Heart(slices=4, frames=3)
     pixels, exam = heart.render()[0].pixels, PhantomExam("secret")
-    save_dicom(tmp_path / "input", [one for k in range(4) for one in exam.slice(pixels[:, k], k, heart.spacing, k)])
+    images = [one for k in range(4) for one in exam.slice(pixels[:, k], k, heart.spacing, k)]
+    for image in images:
+        image.AccessionNumber = image.InstitutionName = image.OperatorsName = image.OtherPatientIDs = "secret"
+        image.PatientBirthDate = image.StudyDate = image.ContentDate = "19470203"
+        image.private_block(0x0009, "vendor", create=True).add_new(1, "LO", "secret")
+        image.file_meta.SourceApplicationEntityTitle = "secret"
+    save_dicom(tmp_path / "input", images)
     write_archive(tmp_path / "input", tmp_path / "copies", 3)
+    written = b"".join(file.read_bytes() for file in (tmp_path / "copies").rglob("*.dcm"))
+    assert b"secret" not in written
+    assert b"19470203" not in written
     assert len({ref.subject for ref in inventory(tmp_path / "copies").stacks}) == 3
     copy, original = only_stack(tmp_path / "copies/0/000002"), only_stack(tmp_path / "input")
     np.testing.assert_array_equal(copy.pixels, original.pixels)

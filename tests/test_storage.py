@@ -22,6 +22,7 @@ from cardiqc_ray.io.locations import locate
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.store import UNREADABLE, Store
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
+from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.run.execute import make_run
 from tests.strict_s3 import strict_s3
 from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
@@ -59,6 +60,11 @@ def test_a_small_run_fetches_each_file_once_and_keeps_no_copy(server, tmp_path, 
     assert asked == {("GET", key): requests for key in server.objects}
     assert list(table(tmp_path / "run", "stacks")["reason"]) == [only_stack(server.root).digest]
     assert not (tmp_path / "run/private/fetched").exists()
+
+
+def test_a_run_on_s3_keeps_no_copies(server):
+    with folder_for_copies(server.root, server.root / "run/private", 1) as folder:
+        assert folder is None
 
 
 def test_the_listing_gives_the_time_that_pyarrow_did(server):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+from pydicom.datadict import dictionary_VR, keyword_for_tag
 
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.types import Spacing, Stack
@@ -19,6 +20,13 @@ from cardiqc_ray.phantom.heart import Heart
 # Every ID holds it, so that a copy is made by replacing bytes.
 _MARK = b"777000000777"
 _USUAL_SPACING = Spacing(10, 1.5, 1.5)
+# A copy keeps the standard's numbers and codes, and of its texts, dates and sequences only these.
+_KEPT_VRS = {"CS", "DS", "IS", "FL", "FD", "SS", "US", "SL", "UL", "US or SS"}
+_KEPT = {
+    *("SOPClassUID", "SeriesInstanceUID", "Manufacturer", "SeriesDescription", "ProtocolName", "SequenceName"),
+    *("AcquisitionTime", "PixelData"),
+}
+_PATIENT_GROUP = 0x0010
 
 
 def phantom(seed: int) -> Stack:
@@ -34,7 +42,7 @@ def files_of(stack: Stack) -> list[bytes]:
 
 
 def own_files(store: Store, ref: StackRef) -> list[bytes] | None:
-    """A DICOM stack's own headers and pixels, if it is plain enough for the script: a file for each image."""
+    """A DICOM stack's own geometry and pixels, if it is plain enough for the script: a file for each image."""
     places = [place for frame in ref.layout for place in frame]
     if ref.format != "dicom" or len(places) != len(ref.sources) or any(not one or one.move for one in places):
         return None
@@ -44,7 +52,9 @@ def own_files(store: Store, ref: StackRef) -> list[bytes] | None:
             with open_dicom(store, source) as (stream, _):
                 images.append(pydicom.dcmread(stream, force=True))
         plain = all(one.preamble and "ImagePositionPatient" in one and "TriggerTime" in one for one in images)
-        return _marked(images) if plain and not images[0].file_meta.TransferSyntaxUID.is_deflated else None
+        if not plain or images[0].file_meta.TransferSyntaxUID.is_deflated:
+            return None
+        return _marked([_without_identity(image) for image in images])
 
 
 def write_copies(cines: Sequence[Sequence[bytes]], folder: Path, numbers: range) -> None:
@@ -53,6 +63,18 @@ def write_copies(cines: Sequence[Sequence[bytes]], folder: Path, numbers: range)
         (exam := folder / f"{number:06}").mkdir(parents=True)
         for index, content in enumerate(files):
             (exam / f"{index:04}.dcm").write_bytes(content.replace(_MARK, b"777%06d777" % number))
+
+
+def _without_identity(image: pydicom.Dataset) -> pydicom.Dataset:
+    """The copies lie in the temporary folder, where a kill would leave them."""
+    for tag in list(image.keys()):
+        keyword = keyword_for_tag(tag) if not (tag.is_private or tag.group == _PATIENT_GROUP) else ""
+        if not (keyword and (keyword in _KEPT or dictionary_VR(tag) in _KEPT_VRS)):
+            del image[tag]
+    syntax = image.file_meta.TransferSyntaxUID
+    image.preamble, image.file_meta = bytes(128), pydicom.FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = syntax
+    return image
 
 
 def _marked(images: Sequence[pydicom.Dataset]) -> list[bytes]:
