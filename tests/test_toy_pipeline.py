@@ -14,7 +14,7 @@ from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.pipeline import Analysis, Pipeline, Tables
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.types import Outlines, Phase, Preview
-from cardiqc_ray.io.dicom.selection import cine_stacks
+from cardiqc_ray.io.dicom.selection import cine_stacks, late_stacks
 from cardiqc_ray.io.nifti import encode_nifti
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle
 from cardiqc_ray.run.execute import make_run, scan_run
@@ -108,3 +108,23 @@ def test_in_any_pipeline_an_error_of_the_device_is_left_to_end_the_process(tmp_p
     assert stage(LoadedStack("s", RuntimeError("any other"), (), "")).record.status == "failed"
     with pytest.raises(type(error)):
         stage(LoadedStack("s", error, (), ""))
+
+
+@pytest.mark.usefixtures("without_ray")
+@pytest.mark.parametrize("emptied", ["part", "."])
+def test_the_only_patient_of_a_run_or_its_part_may_leave(tmp_path, emptied):
+    def run():
+        make_run(TOY, toy_job(source), out, None, None, None, False, SILENT, [(part, toy_job(source))])
+
+    source, out, part = tmp_path / "input", tmp_path / "run", replace(TOY, name="part", select=late_stacks)
+    save_nifti(source / "stays.nii", noise(3, 40, 40, seed=0))
+    run()
+    (stays,) = (out / emptied / "records").iterdir()
+    save_nifti(source / "leaves.nii", noise(3, 40, 40, seed=1))
+    run()
+    stays.unlink()
+    (leaves,) = (out / emptied / "records").iterdir()
+    (source / "leaves.nii").unlink()
+    run()
+    assert not leaves.exists()
+    assert (out / "private" / emptied / "departed/records" / leaves.name).exists()

@@ -223,23 +223,21 @@ class RunFolder:
     def recorded_ids(self) -> set[str]:
         return {name.removesuffix(".json") for name in names_in(self.path / "records") if name.endswith(".json")}
 
-    def check_input(self, source: Location, manifest: Manifest, reassembled: bool) -> None:
-        """Refuse another archive, whose like-named files would replace this one's results. A moved one is welcome.
+    def knows_input(self, source: Location, manifest: Manifest, reassembled: bool) -> bool | None:
+        """Whether the run was made from this archive, even if it has moved. None while the run has no results.
 
         Stacks that were `reassembled` are still there, though their IDs may not be.
         """
+        if not (earlier := self.recorded_ids()):
+            return None
         noted = self.private / "input"
-        here = os.fsencode(address_of(source))
-        if earlier := self.recorded_ids():
-            known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
-            same_place = noted.exists() and noted.read_bytes() == here
-            moved = (self.record(ref, manifest) for ref in known if not ref.refusal)
-            if not ((same_place and (known or reassembled)) or any(moved)):
-                raise UsageError(
-                    f"None of the stacks in {self.path} is under INPUT, so the run was made from other input. "
-                    "Choose another folder for --out."
-                )
-        write_bytes(noted, here)
+        known = [ref for ref in manifest.stacks if self.stack_id(ref) in earlier]
+        same_place = noted.exists() and noted.read_bytes() == os.fsencode(address_of(source))
+        moved = (self.record(ref, manifest) for ref in known if not ref.refusal)
+        return bool(same_place and (known or reassembled)) or any(moved)
+
+    def note_input(self, source: Location) -> None:
+        write_bytes(self.private / "input", os.fsencode(address_of(source)))
 
     def noted_input(self) -> Location:
         """Where INPUT was when the run last scanned it."""

@@ -64,14 +64,23 @@ def freeze_manifests(
     copies: Path | None = None,
 ) -> list[Scan]:
     """Of a run and then its parts. Only the headers of new and changed files are read."""
-    main, reassembled = runs[0][0], list[int]()
+    main, reassembled, known = runs[0][0], list[int](), list[bool | None]()
     with in_stage(main.path, "scanning"):
         catalog.forget_doubtful(retry_failed)
         _examine(Survey(source.absolute(), copies), catalog, session, progress, limits)
         scans = assemble(catalog, source.absolute(), [select for _, select in runs], main.signature)
         for (run, _), scan in zip(runs, scans, strict=True):
             reassembled.append(count_reassembled(run, scan))
-            run.check_input(source, scan, bool(reassembled[-1] or description_of(run.path).get("reassembled")))
+            renamed = bool(reassembled[-1] or description_of(run.path).get("reassembled"))
+            known.append(run.knows_input(source, scan, renamed))
+        # Another archive's like-named files would replace the results. A run and its parts share one archive.
+        if False in known and True not in known:
+            raise UsageError(
+                f"None of the stacks in {main.path} is under INPUT, so the run was made from other input. "
+                "Choose another folder for --out."
+            )
+        for run, _ in runs:
+            run.note_input(source)
     catalog.save()
     for (run, _), scan, count in zip(runs, scans, reassembled, strict=True):
         run.describe(finished=None, assembly=ASSEMBLY, **({"reassembled": count} if count else {}))
