@@ -28,7 +28,7 @@ available_node_types:
       IamInstanceProfile: {Name: cardiqc-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
-  # A long job asks for more nodes, up to max_workers. One that starts with no GPU node up stays on CPUs.
+  # A long job asks for more nodes, up to max_workers, and for a GPU node unless resources.gpus is 0.
   cpu_worker:
     min_workers: 1
     max_workers: 2

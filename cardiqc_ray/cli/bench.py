@@ -30,7 +30,7 @@ def bench(
     config: Config = None,
     exams: Annotated[int, typer.Option(min=1, max=100_000, help="How many copies, at about 30 MB each.")] = 40,
     rounds: Annotated[int, typer.Option(min=1, max=100, help="How often curate, the script and nnU-Net run.")] = 2,
-    seconds: Annotated[int, typer.Option(min=1, max=300, help="How long nnU-Net and the published recipe run.")] = 5,
+    seconds: Annotated[int, typer.Option(min=1, max=600, help="How long nnU-Net and the published recipe run.")] = 5,
 ) -> None:
     """Exams an hour on this machine, for the whole command on DICOM cines, beside a good script and nnU-Net."""
     from cardiqc_ray.commands.bench import bench

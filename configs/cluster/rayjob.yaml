@@ -44,7 +44,7 @@ spec:
                   limits: {cpu: "8", memory: 16Gi}
       - groupName: gpu
         replicas: 1
-        minReplicas: 1  # A job that starts with no GPU in the cluster stays on CPUs.
+        minReplicas: 1  # Only a long job asks for a GPU node by itself.
         maxReplicas: 4
         rayStartParams: {}
         template:
