@@ -14,8 +14,9 @@ from cardiqc_ray.lge.config import InfarctRecipe, InfarctSegmenter, Locator
 from cardiqc_ray.lge.measures import percent_of_myocardium
 from cardiqc_ray.lge.nets.gradcam import grad_cam
 from cardiqc_ray.lge.preparation import grey_levels, standardised, with_neighbours
-from cardiqc_ray.lge.regions import agreement, decode, heaviest, one_ventricle
+from cardiqc_ray.lge.regions import agreement, decode, heaviest
 from cardiqc_ray.lge.roi import Roi
+from cardiqc_ray.lge.search import CLOSE_LOOK, find_crop
 from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, TissueMap
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.nets.runtime import Runtime
@@ -23,9 +24,6 @@ from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import filled
 
 _LOCATOR_VIEWS = 4
-_CORRECTIONS = 2
-# The locator looks for the right ventricle in a crop of so many left ones across.
-_BOTH_VENTRICLES = 3.2
 # Between these shares of a wall pixel's probability, it may as well be infarct as healthy.
 _UNSURE = 0.15, 0.85
 
@@ -48,7 +46,7 @@ class Segmentation:
 
 
 class TissueSegmenter:
-    """The locators place a crop, single passes of a segmenter correct it, and then all networks are averaged."""
+    """Finds the crop (search.py), and then averages all networks in it."""
 
     def __init__(
         self, recipe: InfarctRecipe, locators: Sequence[bytes], segmenters: Sequence[bytes], runtime: Runtime
@@ -103,24 +101,23 @@ class TissueSegmenter:
         """The right ventricle, and the probability that this is a cine's frame."""
         if not (config := self._recipe.locator) or config.left_only or not tissues.ventricle.any():
             return None, None
-        chances = self._locate(pixels, Roi.around(tissues.ventricle, _BOTH_VENTRICLES), config)
+        chances = self._locate(pixels, Roi.around(tissues.ventricle, CLOSE_LOOK), config)
         late, _, cine = chances[tissues.ventricle].sum(0, dtype=float)
         right = np.stack([heaviest(own > 0.5, own) for own in chances[..., 1]]) & ~tissues.ventricle
         return right, float(cine / (late + cine))
 
     def _place(self, pixels: Array, images: Array, aspect: float) -> Roi:
-        if not self._recipe.locator:
+        if not (config := self._recipe.locator):
             return Roi.whole(pixels.shape)
-        roi, shape = Roi.padded(pixels.shape, aspect), pixels.shape[1:]
-        ventricle = one_ventricle(self._locate(pixels, roi, self._recipe.locator)[..., ::2].sum(-1))
-        for look in range(_CORRECTIONS + 1):
-            if not ventricle.any():
-                break
-            roi = Roi.around(ventricle, self._config.margin)
-            if look < _CORRECTIONS:
-                seen = self._forward(self._networks[look % len(self._networks)], self._crops(images, roi), VIEWS[look])
-                ventricle = decode(roi.paste(seen, shape), self._config.infarct_above).ventricle
-        return roi
+
+        def locate(roi: Roi) -> Array:
+            return self._locate(pixels, roi, config)[..., ::2].sum(-1)
+
+        def segment(roi: Roi, look: int) -> Array:
+            seen = self._forward(self._networks[look % len(self._networks)], self._crops(images, roi), VIEWS[look])
+            return decode(roi.paste(seen, pixels.shape[1:]), self._config.infarct_above).ventricle
+
+        return find_crop(Roi.padded(pixels.shape, aspect), self._config.margin, locate, segment)
 
     def _crops(self, images: Array, roi: Roi) -> Array:
         """(slice, channel, size, size)"""
