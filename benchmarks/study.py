@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 import cardiqc_ray
-from cardiqc_ray.cine.export_slices import right_in_doubt, surely_outside
+from cardiqc_ray.cine.export_slices import right_in_doubt, teaching_anyway
 from cardiqc_ray.cine.flags import stack_flags
 from cardiqc_ray.cine.measures import measure
 from cardiqc_ray.cine.regional import measure_regions
@@ -49,7 +49,7 @@ def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
     """How many slices of each kind a training export withholds. ACDC stores the base first."""
     table = pa.Table.from_pandas(slices.assign(stack_id=""))
     empty = ~slices["segmented"].to_numpy()
-    usable = (slices["keep"].to_numpy() | surely_outside(table)) & ~(empty & right_in_doubt(table))
+    usable = (slices["keep"].to_numpy() | teaching_anyway(table)) & ~(empty & right_in_doubt(table))
     inside = [np.asarray(labels.ventricle.any((1, 2))) for labels in references.values()]
     past_the_apex = np.concatenate([np.arange(len(own)) - np.flatnonzero(own)[-1] for own in inside])
     ventricle = np.concatenate(inside)

@@ -5,7 +5,9 @@ import pyarrow as pa
 from cardiqc_ray.core.types import Action, Array
 
 # A slice in which no pixel is this likely to be ventricle shows no trace of one.
-_NO_TRACE = 0.1
+_NO_TRACE = 0.3
+# From this agreement up, ACDC's last apical slices have no more wrong pixels than kept slices do.
+_AGREED_FROM = 0.6
 _READ = ("stack_id", "phase", "review", "segmented", "interior", "screened_out", "segmented_neighbours")
 
 
@@ -19,6 +21,23 @@ def surely_outside(slices: pa.Table) -> Array:
     found = rows.groupby(["stack_id", "phase"])["segmented"].transform("any")
     beyond = found & ~(rows["segmented"] | rows["interior"] | rows["screened_out"].eq(True)) & rows["review"].isna()
     return (beyond & (rows["segmented_neighbours"].eq(0) | rows["peak_probability"].lt(_NO_TRACE))).to_numpy(bool)
+
+
+def agreed_apex(slices: pa.Table) -> Array:
+    """The ventricle's last slice, where the networks agree on it. A reviewer's word stands.
+
+    The gate rejects most of these, since a few pixels decide so small a mask's Dice. Without them, a network that
+    learns from the export would never see an apex.
+    """
+    rows = slices.select([*_READ, "towards_apex", "interpolated", "view_agreement"]).to_pandas()
+    last = rows["segmented"] & rows["towards_apex"].eq(True) & rows["segmented_neighbours"].eq(1)
+    sound = rows["view_agreement"].ge(_AGREED_FROM) & rows["interior"].eq(False) & rows["interpolated"].ne(True)
+    return (last & sound & rows["review"].isna()).to_numpy(bool)
+
+
+def teaching_anyway(slices: pa.Table) -> Array:
+    """The slices that are exported even if the gate rejected them."""
+    return surely_outside(slices) | agreed_apex(slices)
 
 
 def right_in_doubt(slices: pa.Table) -> Array:

@@ -129,7 +129,7 @@ def members_of(
 ) -> list[Member]:
     """The phases in which the filter chose a slice, but for those that this export can't hold."""
     own_kind, corrected = kind_of_export(curated), slices["corrected"].to_numpy() & (not by_reference)
-    usable = chosen & (slices["keep"].to_numpy() | own_kind.background(slices))
+    usable = chosen & (slices["keep"].to_numpy() | own_kind.despite_verdict(slices))
     left_only = np.zeros(len(slices), bool) if by_reference else own_kind.partly_labelled(slices)
     # A picture can't say that a part of it isn't labelled, and without a left ventricle no part would be.
     if left_only.any():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cardiqc_ray.cine.export_slices import right_in_doubt, surely_outside, without_wall
+from cardiqc_ray.cine.export_slices import right_in_doubt, teaching_anyway, without_wall
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.io.export.cases import Structure, structures_of
@@ -22,7 +22,7 @@ _LATE_CLIP_PERCENTILE = 99.9
 class ExportKind:
     """`channel` names the images for nnU-Net, and `label_map` says whether `cardiqc train` takes such masks.
 
-    From the slices table, `background` gives the slices that teach although they were rejected, and `partly_labelled`
+    From the slices table, `despite_verdict` gives the slices that teach although they were rejected, and `partly_labelled`
     those in which nothing outside the left ventricle can be learnt from.
     """
 
@@ -31,7 +31,7 @@ class ExportKind:
     label_map: bool
     structures: Callable[[ReviewedRun], list[Structure]]
     clip_percentile: Callable[[ReviewedRun], float]
-    background: Callable[[pa.Table], Array]
+    despite_verdict: Callable[[pa.Table], Array]
     partly_labelled: Callable[[pa.Table], Array]
 
 
@@ -58,7 +58,7 @@ EXPORT_KINDS = {
         True,
         _ventricles,
         lambda run: run.description["config"]["enhancement"]["clip_percentile"],
-        surely_outside,
+        teaching_anyway,
         lambda slices: right_in_doubt(slices) | without_wall(slices),
     ),
     "infarct": ExportKind(

@@ -81,7 +81,7 @@ class InfarctSegmenter(UNet):
     class_weights: tuple[PositiveFloat, ...] = Field(default=(1, 1, 1, 1.5, 1.5), min_length=5, max_length=5)
     dice: NonNegativeFloat = 1
     views: int = Field(default=4, ge=1, le=8)
-    ventricle_above: Share = 0.42
+    ventricle_above: Share = 0.44
     infarct_above: Share = 0.55
     schedule: TissueSchedule = TissueSchedule()
 

@@ -1,20 +1,35 @@
 """Telling late enhancement from one frame of a cine, by the pixels alone."""
 
+import numpy as np
+
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.measures import percent_of_myocardium
-from cardiqc_ray.lge.tissues import LgePrediction
+from cardiqc_ray.lge.preparation import grey_levels
+from cardiqc_ray.lge.tissues import LgePrediction, TissueMap
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, is_unlike_cine, may_be_phase_sensitive
 
-# The locators' probability of a cine, up to which a stack is taken.
-_LATE_UP_TO = 0.3
-# A cine shows no scar, so this much of one, in percent of the myocardium, speaks for itself.
-_PLAIN_SCAR = 8
+# These limits lie between the frames of ACDC and of the children, and the magnitude copies of EMIDEC.
+# The locators' probability that the mask is a ventricle in late enhancement.
+_LATE_FROM = 0.57
+# A cine shows no scar. So this much, in percent of the myocardium, is enough where the locators see a ventricle.
+_PLAIN_SCAR, _VENTRICLE_FROM = 16, 0.65
+# In a magnitude image, nulled muscle has at most this share of the blood's brightness.
+_NULLED_UP_TO = 0.53
 
 
 def looks_late(image: Array, found: LgePrediction, tells_cine: bool) -> bool:
     """Where the bundle has never seen a cine, a rule on the tissue around the heart decides, and errs more often."""
-    tissues = found.tissues
-    if not tells_cine or found.cine_probability is None:
-        return may_be_phase_sensitive(image) or is_unlike_cine(image, tissues.cavity, tissues.myocardium)
-    scarred = (percent_of_myocardium(tissues.infarct, tissues) or 0) >= _PLAIN_SCAR
-    return is_plainly_phase_sensitive(image) or scarred or found.cine_probability <= _LATE_UP_TO
+    tissues, signed = found.tissues, may_be_phase_sensitive(image)
+    if not tells_cine or found.contrast is None:
+        return signed or is_unlike_cine(image, tissues.cavity, tissues.myocardium)
+    if is_plainly_phase_sensitive(image):
+        return True
+    (late, cine), scar = found.contrast, percent_of_myocardium(tissues.infarct, tissues) or 0
+    recognised = late >= _LATE_FROM or (scar >= _PLAIN_SCAR and late + cine >= _VENTRICLE_FROM)
+    return recognised and (signed or _is_nulled(image, tissues))
+
+
+def _is_nulled(image: Array, tissues: TissueMap) -> bool:
+    grey = grey_levels(image, None)
+    muscle = grey[healthy if (healthy := tissues.region("healthy")).any() else tissues.myocardium]
+    return bool(np.percentile(muscle, 30) <= _NULLED_UP_TO * np.percentile(grey[tissues.cavity], 65))

@@ -23,9 +23,7 @@ _SETTLED, _ENOUGH_SLICES = 0.9, 0.55
 _FURTHER_VIEWS = (0.6, 0.6), (0.55, 1.1), (1.1, 0.55)
 
 
-def find_crop(
-    whole: Roi, margin: float, locate: Callable[[Roi], Array], segment: Callable[[Roi, int], Array]
-) -> Roi:
+def find_crop(whole: Roi, margin: float, locate: Callable[[Roi], Array], segment: Callable[[Roi, int], Array]) -> Roi:
     """`locate` gives the ventricle's probability in a view, and `segment` its mask in a crop, at the nth try."""
     best, most = whole, 0.0
     for ventricle in _proposals(whole, locate):

@@ -42,7 +42,7 @@ class Segmentation:
     by_size: Classification
     unsure_percent: float
     right_ventricle: Array | None
-    cine_probability: float | None
+    contrast: tuple[float, float] | None
 
 
 class TissueSegmenter:
@@ -97,14 +97,14 @@ class TissueSegmenter:
         seen = np.mean([self._forward(locator, shown, view) for _, locator, view in turns], 0)
         return roi.paste(seen, pixels.shape[1:]).reshape(*pixels.shape, -1)
 
-    def _look_around(self, pixels: Array, tissues: TissueMap) -> tuple[Array | None, float | None]:
-        """The right ventricle, and the probability that this is a cine's frame."""
+    def _look_around(self, pixels: Array, tissues: TissueMap) -> tuple[Array | None, tuple[float, float] | None]:
+        """The right ventricle, and the `contrast` of `LgePrediction`."""
         if not (config := self._recipe.locator) or config.left_only or not tissues.ventricle.any():
             return None, None
         chances = self._locate(pixels, Roi.around(tissues.ventricle, CLOSE_LOOK), config)
-        late, _, cine = chances[tissues.ventricle].sum(0, dtype=float)
+        late, _, cine = chances[tissues.ventricle].mean(0).tolist()
         right = np.stack([heaviest(own > 0.5, own) for own in chances[..., 1]]) & ~tissues.ventricle
-        return right, float(cine / (late + cine))
+        return right, (late, cine)
 
     def _place(self, pixels: Array, images: Array, aspect: float) -> Roi:
         if not (config := self._recipe.locator):

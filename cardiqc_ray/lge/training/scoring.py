@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -20,12 +21,14 @@ from cardiqc_ray.lge.training.patient_scores import PatientScores
 
 
 def calibrate(patients: Sequence[PatientScores]) -> dict[str, Calibration]:
+    """A slice is only asked about in an abnormal stack, so its curve is fitted on those."""
     ill = np.array([one.reference.infarct.any() for one in patients])
-    ill_slices = np.concatenate([one.reference.infarct.any((1, 2)) for one in patients])
+    abnormal = list(compress(patients, ill)) or patients
+    ill_slices = np.concatenate([one.reference.infarct.any((1, 2)) for one in abnormal])
     return {
         name: Calibration(
             patients=Platt.fit(np.array([one.scores[name].score for one in patients]), ill),
-            slices=Platt.fit(np.concatenate([one.scores[name].slice_scores for one in patients]), ill_slices),
+            slices=Platt.fit(np.concatenate([one.scores[name].slice_scores for one in abnormal]), ill_slices),
         )
         for name in patients[0].scores
     }
