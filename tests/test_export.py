@@ -20,6 +20,7 @@ import yaml
 from pydicom.uid import EnhancedMRImageStorage
 
 from cardiqc_ray.cine.audit.run import audit
+from cardiqc_ray.cine.export_slices import agreed_apex
 from cardiqc_ray.cine.tables import SLICES
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.commands.curate import curate
@@ -212,6 +213,19 @@ def test_the_ends_are_background_and_a_doubtful_right_ventricle_isnt_taught(own,
     assert np.array_equal(voxels(out / f"labelsTr/{own.ids['acdc']}_ED.nii.gz"), expected)
     export(own.run, "png", tmp_path / "png", where="format == 'acdc' and phase == 'ED'")
     assert list(pd.read_csv(tmp_path / "png/index.csv").slice_index) == [0, 1, 2, 4]
+
+
+def test_a_rejected_apex_is_taught_only_where_the_networks_agree_and_nobody_objects():
+    apex = {
+        "segmented": True,
+        "towards_apex": True,
+        "segmented_neighbours": 1,
+        "interior": False,
+        "interpolated": False,
+    }
+    changes = [{}, {"view_agreement": 0.5}, {"review": "reject"}, {"towards_apex": False}, {"interpolated": True}]
+    rows = [apex | {"view_agreement": 0.8} | change for change in [*changes, {"segmented_neighbours": 2}]]
+    assert agreed_apex(pa.Table.from_pylist(rows, SLICES)).tolist() == [True] + [False] * 5
 
 
 def test_nnunet_gets_slices_on_the_third_axis_and_no_nan(study, out, cine):

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+from functools import partial
 
 import nibabel
 import numpy as np
@@ -22,6 +23,7 @@ from cardiqc_ray.lge import bundle as bundles
 from cardiqc_ray.lge.nets.backbones import Trunk
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.lge.training.dataset import read_exams
+from cardiqc_ray.lge.training.magnitude import magnitude_copy
 from cardiqc_ray.lge.training.scoring import ScoredPatients
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.nets.weights import pack
@@ -127,16 +129,55 @@ def test_cine_is_refused_with_the_reason(predicted, cardiqc, tmp_path, ran):
     assert "a cine, not late enhancement" in said
 
 
-def test_a_magnitude_image_is_taken_on_dicoms_word_and_flagged(tmp_path, ran):
+def _save_magnitude(folder):
     stack, _ = phantom(50, 0.3)
     magnitude = np.abs(stack.pixels[0, :, :, 3:].astype(int) - 2048)
-    save_dicom(tmp_path / "input", as_dicom(magnitude, stack.grid.spacing, 1, InversionTime=300))
-    save_nifti(tmp_path / "input/bare.nii", magnitude.astype(np.uint16))
-    counts = predict(tmp_path / "input", tmp_path / "run").counts
+    save_dicom(folder, as_dicom(magnitude, stack.grid.spacing, 1, InversionTime=300))
+    save_nifti(folder / "bare.nii", magnitude.astype(np.uint16))
+
+
+def test_a_bundle_that_knows_no_magnitude_image_takes_one_on_dicoms_word_and_flags_it(tmp_path, ran):
+    _save_magnitude(tmp_path / "input")
+    earlier = partial(predict, tmp_path / "input", bundle=bundles.EARLIER_STARTER)
+    counts = earlier(tmp_path / "run").counts
     assert (counts.stacks, counts.flags["unfamiliar_contrast"]) == ({"ok": 1, "skipped": 1}, 1)
     (tmp_path / "config.yaml").write_text("predict: {magnitude: true}")
-    counts = predict(tmp_path / "input", tmp_path / "vouched", config=tmp_path / "config.yaml").counts
-    assert counts.flags["unfamiliar_contrast"] == 2
+    assert earlier(tmp_path / "vouched", config=tmp_path / "config.yaml").counts.flags["unfamiliar_contrast"] == 2
+
+
+def test_the_starter_takes_a_magnitude_image_unasked(tmp_path, ran):
+    _save_magnitude(tmp_path / "input")
+    counts = predict(tmp_path / "input", tmp_path / "run").counts
+    assert (counts.stacks, "unfamiliar_contrast" in counts.flags) == ({"ok": 2}, False)
+    assert table(tmp_path / "run", "stacks").infarct_percent.tolist() == pytest.approx([30, 30], abs=6)
+
+
+def test_real_magnitude_images_are_told_from_real_cine_frames(real_data, tmp_path, ran):
+    (case,) = read_exams(real_data / "emidec/nifti").exams.values()
+    save_nifti(tmp_path / "input/late.nii.gz", magnitude_copy(case).pixels)
+    for name, path in (("adult", "acdc/patient041/patient041_frame01"), ("child", "children/child04/lv_ED")):
+        shutil.copy(real_data / f"{path}.nii.gz", tmp_path / f"input/{name}.nii.gz")
+    predict(tmp_path / "input", tmp_path / "run")
+    rows = by_path(tmp_path / "run")
+    assert rows.status["late.nii.gz"] == "ok"
+    assert rows.reason[["adult.nii.gz", "child.nii.gz"]].str.startswith("a frame of a cine").all()
+
+
+def test_predict_and_evaluate_call_the_same_slices(tmp_path, ran):
+    data = save_labelled(tmp_path / "data", [0, 0.03, 0.3])
+    scores = evaluate(data, tmp_path / "scores").scores
+    predict(data, tmp_path / "run")
+    stacks, slices = by_path(tmp_path / "run").query("status == 'ok'").sort_index(), table(tmp_path / "run", "slices")
+    names = pd.read_parquet(tmp_path / "scores/private/names.parquet").sort_values("name").patient
+    scored = pd.read_parquet(tmp_path / "scores/slices.parquet").set_index("patient").loc[names]
+    called = slices.set_index("stack_id").loc[stacks.stack_id].has_infarct.to_numpy()
+    assert called.tolist() == (scored["infarct size"] >= 0.5).tolist()
+    specificity = scores["deciders"]["infarct size"]["slices"]["specificity"]["value"]
+    assert specificity == pytest.approx(np.mean(~called[~scored.reference_abnormal]))
+    patients = pd.read_parquet(tmp_path / "scores/patients.parquet").set_index("patient").loc[names]
+    for name in ("infarct_percent", "infarct_low", "infarct_percent_fwhm", "infarct_percent_5sd"):
+        assert stacks[name].tolist() == pytest.approx(patients[name].tolist(), abs=0.2)
+    assert stacks.abnormal.tolist() == slices.groupby("stack_id").has_infarct.any()[stacks.stack_id].tolist()
 
 
 def test_curate_leaves_late_enhancement_alone(predicted, tmp_path, ran):

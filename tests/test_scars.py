@@ -11,6 +11,8 @@ from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import InfarctRecipe
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.interval import ShareInterval
+from cardiqc_ray.lge.roi import Roi
+from cardiqc_ray.lge.search import find_crop
 from cardiqc_ray.lge.segments import landmark_columns, segment_rows
 from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
@@ -158,6 +160,17 @@ def test_painted_scars_are_bright_lie_in_the_wall_and_vary():
         assert levels[painted[..., 2] > 0.9].mean() > 0.4 > levels[painted[..., 1] > 0.9].mean()
         sizes.append(painted[..., 2:].sum() / tissues.myocardium.sum())
     assert min(sizes) < 0.1 < 0.25 < max(sizes)
+
+
+def test_a_place_that_the_segmenter_doesnt_confirm_gives_way_to_the_next():
+    true, decoy = np.zeros((2, 5, 140, 140), np.float32)
+    true[:, np.hypot(ROWS - 30, COLUMNS - 30) < 15], decoy[:, np.hypot(ROWS + 30, COLUMNS + 30) < 20] = 0.6, 0.9
+
+    def segment(roi, look):
+        return (true > 0) & roi.covers((140, 140))
+
+    crop = find_crop(Roi.whole(true.shape), 1.3, lambda roi: (true + decoy) * roi.covers((140, 140)), segment)
+    assert (*crop.centres[2], crop.width) == pytest.approx((100, 100, 39), abs=1)
 
 
 def test_no_network_of_a_fold_learns_from_that_fold(tmp_path):

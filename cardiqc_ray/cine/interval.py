@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from cardiqc_ray.core.types import Array, Phase, Row
 
-COVERAGE = 0.9
 TERMS = ("constant", "outline", "risky_slices", "missed_slices")
 
 

@@ -22,8 +22,8 @@ _LATE_CLIP_PERCENTILE = 99.9
 class ExportKind:
     """`channel` names the images for nnU-Net, and `label_map` says whether `cardiqc train` takes such masks.
 
-    From the slices table, `despite_verdict` gives the slices that teach although they were rejected, and `partly_labelled`
-    those in which nothing outside the left ventricle can be learnt from.
+    From the slices table, `despite_verdict` gives the slices that teach although they were rejected, and
+    `partly_labelled` those in which nothing outside the left ventricle can be learnt from.
     """
 
     description: str

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
-from cardiqc_ray.cine.training.interval_fit import FEWEST_EXAMS
 from cardiqc_ray.cine.training.score_text import (
     GATE_FIGURES,
     further_tables,
@@ -13,6 +12,7 @@ from cardiqc_ray.cine.training.score_text import (
 )
 from cardiqc_ray.core.config import DataSet, DataSource, Network
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.learn.conformal import FEWEST_EXAMS
 from cardiqc_ray.report.text_tables import markdown_table
 
 _WITH_INTERVALS = 3

@@ -1,40 +1,12 @@
 """Fitting the interval for EF, on exams whose networks never saw their patient."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
-from scipy.optimize import minimize
-
-from cardiqc_ray.cine.interval import COVERAGE, TERMS, EfInterval
+from cardiqc_ray.cine.interval import TERMS, EfInterval
 from cardiqc_ray.core.types import Array, Row
-
-# With fewer exams, not even the largest error bounds nine in ten of those to come.
-FEWEST_EXAMS = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
-# How far, as a logarithm, a term's weight is expected to lie from an equal share.
-_PRIOR_SPREAD = 0.7
+from cardiqc_ray.learn.conformal import fit_reach
 
 
 def fit_interval(terms: Sequence[Row], errors: Array) -> EfInterval | None:
-    """The weights that make the errors likeliest, scaled so that the interval holds 90% of new exams.
-
-    The errors are taken as Laplace's, since a slice won or lost makes a long tail. The scale is a conformal quantile,
-    so the coverage doesn't rest on that.
-    """
-    if len(errors) < FEWEST_EXAMS:
-        return None
-    values, errors = np.array([[row[name] for name in TERMS] for row in terms]), np.maximum(np.abs(errors), 1e-3)
-    equal = errors.mean() ** 2 / len(TERMS) / np.maximum(values.mean(0), 1e-6)
-
-    def cost(logs: Array) -> float:
-        spread = np.sqrt(values @ (equal * np.exp(logs)))
-        return float(np.sum(np.log(spread) + errors / spread) + logs @ logs / (2 * _PRIOR_SPREAD**2))
-
-    weights = equal * np.exp(minimize(cost, np.zeros(len(TERMS))).x)
-    scale = conformal_quantile(errors / np.sqrt(values @ weights))
-    return EfInterval(weights=dict(zip(TERMS, (weights * scale**2).tolist(), strict=True)))
-
-
-def conformal_quantile(scores: Array) -> float:
-    """The score that a new one stays within with a chance of 90%."""
-    return float(np.sort(scores)[min(len(scores), math.ceil(COVERAGE * (len(scores) + 1) - 1e-9)) - 1])
+    weights = fit_reach([{name: row[name] for name in TERMS} for row in terms], errors)
+    return EfInterval(weights=weights) if weights else None

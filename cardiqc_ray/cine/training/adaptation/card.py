@@ -7,10 +7,10 @@ from cardiqc_ray.cine.training.adaptation.protocol import Adapted, goes_beyond_v
 from cardiqc_ray.cine.training.adaptation.refit import PATIENTS_FOR_OWN_INTERVAL, with_an_ef
 from cardiqc_ray.cine.training.card import credit_lines, score_tables
 from cardiqc_ray.cine.training.cases import Case
-from cardiqc_ray.cine.training.interval_fit import FEWEST_EXAMS
 from cardiqc_ray.cine.training.score_text import CHANGE_BASIS, REVIEWED_NOTE, change_table
 from cardiqc_ray.core.config import Schedule
 from cardiqc_ray.core.labels import Label
+from cardiqc_ray.learn.conformal import FEWEST_EXAMS
 from cardiqc_ray.report.text_tables import markdown_table
 
 _STRUCTURES = {Label.CAVITY: "cavity", Label.COMPACT: "myocardium", Label.RIGHT_VENTRICLE: "right ventricle"}

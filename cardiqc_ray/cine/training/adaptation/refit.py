@@ -17,11 +17,12 @@ from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.storage import load_gates, unpack_model
 from cardiqc_ray.cine.gates.verdicts import Gates
-from cardiqc_ray.cine.interval import COVERAGE, EfInterval, variance_terms
+from cardiqc_ray.cine.interval import EfInterval, variance_terms
 from cardiqc_ray.cine.training.calibration import HIGHEST_THRESHOLD, coefficients, threshold
 from cardiqc_ray.cine.training.interval_fit import fit_interval
 from cardiqc_ray.cine.training.scoring import by_exam
 from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.learn.conformal import COVERAGE
 from cardiqc_ray.learn.metrics import column
 
 # How far the log odds are expected to move: for all slices, and for one standard deviation of a term.
