@@ -22,7 +22,7 @@ from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.lge.pipeline import LGE
-from cardiqc_ray.lge.segments import segment_rows
+from cardiqc_ray.lge.segments import landmark_columns, segment_rows
 from cardiqc_ray.lge.steps import LgeModels, Still
 from cardiqc_ray.lge.training.dataset import read_exams
 from cardiqc_ray.lge.training.likeness import alike
@@ -50,14 +50,17 @@ def count_taken(title: str, models: LgeModels, stacks: Iterable[Array]) -> None:
 
 
 def on_phantoms(models: LgeModels) -> None:
-    """The phantom has no front or back, so its true segments are counted from the landmarks that were found."""
+    """The phantom has no front or back, so only the side of the septum that is called anterior is taken from us."""
     errors, right = [], []
     for seed, depth in enumerate([0.3, 0.5, 0.75, 1] * 3):
         heart = Heart(wall=10, frames=1, seed=seed)
         stack, truth = late_enhancement(heart, 0.3, depth, seed * 2 * math.pi / 12)
         found = analysed(models, stack.pixels[0], heart.spacing)
         assert found
-        rows = found.further["segments"], segment_rows(truth, heart.spacing, found.columns)
+        right_ventricle = heart.render(right_ventricle=True)[1].right_ventricle[0, 1:-1]
+        landmarks = landmark_columns(stack.pixels[0], truth, right_ventricle, stack.grid)
+        landmarks["anterior_side"] = found.columns["anterior_side"]
+        rows = found.further["segments"], segment_rows(truth, heart.spacing, landmarks)
         ours, theirs = (np.array([row["transmurality"] for row in own], float) for own in rows)
         scarred = theirs > 50 * depth
         errors += (ours - theirs)[scarred].tolist()

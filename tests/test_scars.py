@@ -78,8 +78,8 @@ def test_segments_need_no_spacing_even_in_a_squeezed_picture():
 
 def test_segments_that_cant_be_placed_are_null():
     image, tissues, right = heart(90, 1)
-    basal = np.arange(3)
-    for found in (segments(image, tissues, None), segments(image[[0, 0, 1]], tissues[basal // 2], right[basal // 2])):
+    basal = np.arange(4)
+    for found in (segments(image, tissues, None), segments(image[basal], tissues[basal], right[basal])):
         assert [row["transmurality"] for row in found.values()] == [None] * 16
 
 
@@ -95,6 +95,12 @@ def test_the_standard_rules_count_what_their_thresholds_say():
     with_core = TissueMap(np.where(blocked, Tissue.NO_REFLOW, tissues.values))
     assert standard_sizes(image - 40 * blocked, with_core) == pytest.approx(expected, abs=1)
     assert standard_sizes(None, tissues) == dict.fromkeys(expected)
+
+
+def test_a_slice_that_is_all_scar_borrows_its_remote_muscle():
+    image, tissues, _ = heart(90, 1, slices=(6, 7, 8), reach=181)
+    share = 100 * tissues.infarct.sum() / tissues.myocardium.sum()
+    assert [*standard_sizes(image, tissues).values()] == pytest.approx([share, share])
 
 
 def test_only_slices_of_an_abnormal_stack_keep_an_infarct():

@@ -12,6 +12,7 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.lge.calibration import Calibration
 from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
+from cardiqc_ray.lge.contrast import Contrasts
 from cardiqc_ray.lge.interval import ShareInterval
 from cardiqc_ray.lge.tissues import TISSUES
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, read_bundle, segmenter_file
@@ -63,6 +64,10 @@ class InfarctIndex(BundleIndex):
         if self.decider not in names or set(self.calibrations) != names:
             raise ValueError("its decider, its classifier and their calibrations don't agree")
         return self
+
+    @property
+    def contrasts(self) -> Contrasts:
+        return Contrasts(magnitude=not self.phase_sensitive, cine=self.tells_cine)
 
     @property
     def decision_rule(self) -> str:

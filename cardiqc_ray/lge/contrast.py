@@ -1,5 +1,7 @@
 """Telling late enhancement from one frame of a cine, by the pixels alone."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cardiqc_ray.core.types import Array
@@ -17,11 +19,18 @@ _PLAIN_SCAR, _VENTRICLE_FROM = 16, 0.65
 _NULLED_UP_TO = 0.53
 
 
-def looks_late(image: Array, found: LgePrediction, tells_cine: bool) -> bool:
+class Contrasts(NamedTuple):
+    """Which images a bundle has learnt from, beside phase-sensitive ones."""
+
+    magnitude: bool
+    cine: bool
+
+
+def looks_late(image: Array, found: LgePrediction, known: Contrasts) -> bool:
     """Where the bundle has never seen a cine, a rule on the tissue around the heart decides, and errs more often."""
     tissues, signed = found.tissues, may_be_phase_sensitive(image)
-    if not tells_cine or found.contrast is None:
-        return signed or is_unlike_cine(image, tissues.cavity, tissues.myocardium)
+    if not known.cine or found.contrast is None:
+        return signed or (known.magnitude and is_unlike_cine(image, tissues.cavity, tissues.myocardium))
     if is_plainly_phase_sensitive(image):
         return True
     (late, cine), scar = found.contrast, percent_of_myocardium(tissues.infarct, tissues) or 0

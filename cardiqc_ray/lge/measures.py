@@ -38,10 +38,10 @@ def _length(tissues: TissueMap) -> int:
     return int(tissues.ventricle.any((1, 2)).sum())
 
 
-def _is_partial(tissues: TissueMap, spacing: Spacing | None) -> bool:
-    """Too short, or wide at both ends, so that the apex is missing."""
+def stops_short(tissues: TissueMap, spacing: Spacing | None) -> bool:
+    """Whether the ventricle is too short, or wide at both ends of the stack, so that the apex is missing."""
     length, areas = _length(tissues), tissues.cavity.sum((1, 2))
-    short = length < _WHOLE_FROM_SLICES or bool(spacing and length * spacing.slice < _WHOLE_FROM_MM)
+    short = bool(spacing and length * spacing.slice < _WHOLE_FROM_MM)
     return short or min(areas[0], areas[-1]) > APEX_SHARE * areas.max()
 
 
@@ -63,7 +63,7 @@ def mask_flags(tissues: TissueMap, spacing: Spacing | None, measures: Row) -> di
     return {
         "no_spacing": spacing is None,
         "too_few_slices": is_sparse(_length(tissues), spacing),
-        "partial_ventricle": _is_partial(tissues, spacing),
+        "partial_ventricle": _length(tissues) < _WHOLE_FROM_SLICES or stops_short(tissues, spacing),
         "gap": has_gap(tissues),
         "shifted_slices": has_shifted_slice(tissues),
         "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,

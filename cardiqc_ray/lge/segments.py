@@ -7,6 +7,7 @@ import numpy as np
 from cardiqc_ray.core.types import Array, Grid, Row, Spacing
 from cardiqc_ray.io.nifti import placement
 from cardiqc_ray.lge.levels import Levels
+from cardiqc_ray.lge.measures import stops_short
 from cardiqc_ray.lge.preparation import grey_levels
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import TissueMap
@@ -45,7 +46,7 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> lis
     rows: list[Row] = [
         {"segment": n, "name": name, "infarct_percent": None, "transmurality": None} for n, name in NAMES.items()
     ]
-    if stack.get("septum_degrees") is None or not tissues.cavity.any():
+    if stack.get("septum_degrees") is None or not tissues.cavity.any() or stops_short(tissues, spacing):
         return rows
     wall = _wall(tissues, spacing)
     areas = tissues.ventricle.sum((1, 2))[wall.slices]

@@ -64,7 +64,7 @@ class LgeModels:
         self.predict = LgePredictor(index.recipe, job.bundle.files, classifier, job.resources, folds, gpu, threads)
         self.decider, self.calibration = index.decider, index.calibrations[index.decider]
         self.interval, self.widest_interval = index.interval, index.recipe.widest_interval
-        self.tells_cine = index.tells_cine
+        self.contrasts = index.contrasts
 
 
 def segment_and_classify(models: LgeModels, still: Still) -> tuple[Still, LgePrediction]:
@@ -77,7 +77,7 @@ def segment_and_classify(models: LgeModels, still: Still) -> tuple[Still, LgePre
 def skip_cine_frame(models: LgeModels, segmented: tuple[Still, LgePrediction]) -> tuple[Stack, LgePrediction]:
     """One frame of a cine is told from late enhancement by the ventricle's contrast, so that has to be found first."""
     (stack, vouched), found = segmented
-    if looks_late(stack.pixels[0], found, models.tells_cine):
+    if "unfamiliar_contrast" in stack.flags or looks_late(stack.pixels[0], found, models.contrasts):
         return stack, found
     if not vouched:
         raise NotOurs(_CINE_FRAME)

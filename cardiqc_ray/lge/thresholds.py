@@ -21,16 +21,15 @@ _BRIGHTEST = 99
 def standard_sizes(image: Array | None, tissues: TissueMap) -> Row:
     """Each rule's infarct as a share of the myocardium. None without an image, or without any remote muscle.
 
-    A slice that has no remote muscle is left out. The half maximum lies between remote muscle and the brightest scar,
-    since zero is arbitrary in a phase-sensitive image, and a slice in which the mask has no scar has none by that rule.
+    A slice that has no remote muscle takes the nearest one's. The half maximum lies between remote muscle and the
+    brightest scar, since zero is arbitrary in a phase-sensitive image. A slice with no scar in its mask has none by it.
     """
     if image is None:
         return dict.fromkeys(RULES)
+    remotes = {k: own for k in range(len(image)) if (own := _remote(image[k], tissues[k])) is not None}
     wall = half = deviations = 0
-    for k, pixels in enumerate(image):
-        own = tissues[k]
-        if (remote := _remote(pixels, own)) is None:
-            continue
+    for k in range(len(image)) if remotes else ():
+        pixels, own, remote = image[k], tissues[k], remotes[min(remotes, key=lambda other: abs(other - k))]
         values, blocked = pixels[own.myocardium].astype(float), own.no_reflow[own.myocardium]
         wall += len(values)
         deviations += int(np.sum(blocked | (values > remote.mean() + _DEVIATIONS * remote.std())))

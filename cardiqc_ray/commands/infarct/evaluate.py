@@ -45,7 +45,7 @@ def evaluate(
             workers, "Scoring patients", index.recipe, models.files, index.classifier, cases
         )
         scored = ScoredPatients.of(patient_scores, [index.calibrations] * len(cases), index.decider)
-        scored = scored.with_intervals([index.interval] * len(cases))
+        scored = scored.judged([index.interval] * len(cases), index.recipe.widest_interval, index.contrasts)
         scores = scored.summary() | {"bundle": models.hash, "patients_seen": seen}
         names = [{"patient": k, "name": exam.name} for k, exam in enumerate(unseen)]
         write_scores(out, scores | {"cross_validation": index.development}, scored.patients, scored.slices, names)

@@ -50,7 +50,7 @@ class PatientScores:
         tissues = TissueMap(tissues.values * found)
         patient = _overlaps(tissues, reference) | {"found": found, "agreement": self.prediction.agreement}
         patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
-        patient |= {name: value or 0 for name, value in (shares(tissues) | standard_sizes(self.image, tissues)).items()}
+        patient |= {name: value or 0 for name, value in shares(tissues).items()} | standard_sizes(self.image, tissues)
         patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
         patient |= {"unsure_percent": self.prediction.unsure_percent}
         slices = [

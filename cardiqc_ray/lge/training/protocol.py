@@ -9,6 +9,7 @@ from cardiqc_ray.learn.split import Split, split_patients
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.lge.bundle import InfarctIndex, backbone_file, classifier_file
 from cardiqc_ray.lge.config import SIZE_RULE, Backbone, InfarctRecipe
+from cardiqc_ray.lge.contrast import Contrasts
 from cardiqc_ray.lge.preparation import classifier_roi
 from cardiqc_ray.lge.training.cases import LgeCase, diagnoses
 from cardiqc_ray.lge.training.classifiers import ClassifierData, plan_classifiers
@@ -73,16 +74,20 @@ def train_bundle(
     others = [calibrate([patient_scores[key] for key in split.without(fold)]) for fold in range(len(split.folds))]
     scored = partial(ScoredPatients.of, list(patient_scores.values()), [others[fold] for fold in folds.values()])
     ranking, candidates = scored(SIZE_RULE).ranking(), {one.name: one for one in config.candidates}
-    validated = scored(ranking[0])
-    intervals = [
-        fit_interval([row for row, own in zip(validated.patients, folds.values(), strict=True) if own != fold])
-        for fold in range(len(split.folds))
-    ]
-    validated = validated.with_intervals([intervals[fold] for fold in folds.values()])
+    validated, widest = scored(ranking[0]), recipe.widest_interval
+    as_magnitude = ScoredPatients.of(out_of_fold[len(cases) :], [others[k] for (k,), _ in copies], SIZE_RULE)
+    # One interval serves both forms of image, so it is fitted on both.
+    rows = list(zip([*cases, *copies], [*validated.patients, *as_magnitude.patients], strict=True))
+    intervals = [fit_interval([row for ((k,), _), row in rows if k != fold]) for fold in range(len(split.folds))]
+    few_magnitudes = len(development) - len(signed) < _KNOWS_MAGNITUDE_FROM * len(development)
+    known = Contrasts(
+        magnitude=not few_magnitudes or recipe.segmenter.augmentation != "published",
+        cine=bool(cine.cases and recipe.locator and not recipe.locator.left_only),
+    )
+    validated = validated.judged([intervals[fold] for fold in folds.values()], widest, known)
     developed = validated.summary(list(folds.values())) | {"ablation": validated.ablation(config.candidates)}
     if copies:
-        as_magnitude = ScoredPatients.of(out_of_fold[len(cases) :], [others[k] for (k,), _ in copies], SIZE_RULE)
-        developed["magnitude"] = as_magnitude.with_intervals([intervals[k] for (k,), _ in copies]).summary()
+        developed["magnitude"] = as_magnitude.judged([intervals[k] for (k,), _ in copies], widest, known).summary()
 
     best = next((candidates[name] for name in ranking if name in candidates), None)
     kept = best if best and (config.keep or ranking[0] == best.name) else None
@@ -90,21 +95,20 @@ def train_bundle(
         own_trials = [trial for trial in trials if trial.candidate == kept]
         files |= {classifier_file(fold): trial.weights() for fold, trial in enumerate(own_trials)}
         files |= {backbone_file(backbone): weights[backbone] for backbone in kept.backbones if config.frozen}
-    curves, interval = calibrate(validated.patient_scores), fit_interval(validated.patients)
+    curves, interval = calibrate(validated.patient_scores), fit_interval([row for _, row in rows])
     curves = {name: curves[name] for name in (SIZE_RULE, *([kept.name] if kept else []))}
 
     cases = [(tuple(range(len(split.folds))), exams[key]) for key in split.test]
     final = evaluate_cases(workers, "Final test", recipe, files, kept, cases)
-    tested = ScoredPatients.of(final, [curves] * len(cases), ranking[0]).with_intervals([interval] * len(cases))
-    few_magnitudes = len(development) - len(signed) < _KNOWS_MAGNITUDE_FROM * len(development)
+    tested = ScoredPatients.of(final, [curves] * len(cases), ranking[0]).judged([interval] * len(cases), widest, known)
     index = InfarctIndex(
         recipe=recipe,
         classifier=kept,
         decider=ranking[0],
         calibrations=curves,
         prevalence=sum(exam.abnormal for exam in development.values()) / len(development),
-        phase_sensitive=few_magnitudes and recipe.segmenter.augmentation == "published",
-        tells_cine=bool(cine.cases and recipe.locator and not recipe.locator.left_only),
+        phase_sensitive=not known.magnitude,
+        tells_cine=known.cine,
         interval=interval,
         hashes={name: sha256(content) for name, content in files.items()},
         seen=sorted(exam.likeness for exam in development.values()),

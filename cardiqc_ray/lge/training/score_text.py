@@ -22,6 +22,10 @@ _SEGMENTATION = {
     },
     "interval_holds": "Share of the 90% intervals that hold the reference",
     "interval_width": "Their mean width, in points",
+    "taken": "Share that predict takes for late enhancement with no header",
+    "trusted": "Share that is trusted",
+    "error_if_trusted": "Infarct's share: mean error of those trusted",
+    "error_if_not_trusted": "Infarct's share: mean error of the others",
 }
 _VERDICTS = {name.lower(): name for name in ("AUC", "Accuracy", "Sensitivity", "Specificity", "Precision", "F1")}
 

@@ -13,11 +13,13 @@ from cardiqc_ray.learn.metrics import auroc, column, error_figures, mean
 from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import ALWAYS, Candidate
+from cardiqc_ray.lge.contrast import Contrasts, looks_late
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.interval import ShareInterval, variance_terms
-from cardiqc_ray.lge.measures import REGIONS
+from cardiqc_ray.lge.measures import REGIONS, stack_flags
 from cardiqc_ray.lge.thresholds import RULES
 from cardiqc_ray.lge.training.patient_scores import PatientScores
+from cardiqc_ray.lge.trust import trust
 
 
 def calibrate(patients: Sequence[PatientScores]) -> dict[str, Calibration]:
@@ -75,7 +77,7 @@ class ScoredPatients:
             for row in [] if patient["found"] else [patients[-1], *theirs]:
                 row |= dict.fromkeys(one.scores, float(not row["reference_abnormal"]))
             slices += theirs
-        return cls(patient_scores, patients, slices, decider).with_intervals([None] * len(patients))
+        return cls(patient_scores, patients, slices, decider)
 
     @property
     def deciders(self) -> list[str]:
@@ -87,10 +89,20 @@ class ScoredPatients:
         chances = {name: column(self.patients, name) for name in self.deciders[1:]}
         return sorted(chances, key=lambda name: (-auroc(chances[name], ill), np.mean((chances[name] - ill) ** 2)))
 
-    def with_intervals(self, intervals: Sequence[ShareInterval | None]) -> "ScoredPatients":
-        """One for each patient, so that none need have been fitted on them."""
-        unknown = dict.fromkeys(("infarct_low", "infarct_high"))
-        rows = [row | (own.around(row) if own else unknown) for row, own in zip(self.patients, intervals, strict=True)]
+    def judged(self, intervals: Sequence[ShareInterval | None], widest: float, known: Contrasts) -> "ScoredPatients":
+        """With the interval, `trusted`, and whether `predict` would have `taken` the stack with no header.
+
+        Each patient has an interval of their own, so that none need have been fitted on them.
+        """
+        rows = []
+        for row, one, interval in zip(self.patients, self.patient_scores, intervals, strict=True):
+            reach = interval.around(row) if interval else {}
+            stack = reach | {"abnormal_probability": row[self.decider], "mass_g": None}
+            taken = row["found"] and looks_late(one.image, one.prediction, known)
+            trusted = taken and trust(stack | {"flags": stack_flags(one.prediction, None, stack, widest)})["trusted"]
+            rows.append(
+                row | dict.fromkeys(("infarct_low", "infarct_high")) | reach | {"taken": taken, "trusted": trusted}
+            )
         return replace(self, patients=rows)
 
     def summary(self, folds: Sequence[int] | None = None) -> Row:
@@ -157,8 +169,12 @@ def _of_segmentation(columns: Columns) -> dict[str, float]:
         **{
             figure: value
             for rule in RULES
-            for figure, value in error_figures({rule: columns[rule], f"reference_{rule}": truth}, rule).items()
+            for figure, value in error_figures(columns | {f"reference_{rule}": truth}, rule).items()
         },
         "interval_holds": mean(np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high))),
         "interval_width": mean(high - low),
+        "taken": mean(columns["taken"]),
+        "trusted": mean(columns["trusted"]),
+        "error_if_trusted": mean(np.abs(columns["infarct_percent"] - truth)[columns["trusted"] == 1]),
+        "error_if_not_trusted": mean(np.abs(columns["infarct_percent"] - truth)[columns["trusted"] == 0]),
     }
