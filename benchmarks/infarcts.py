@@ -5,6 +5,7 @@ Each stack goes through the steps of `infarct predict` with no header to vouch f
 """
 
 import argparse
+import gzip
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.lge.pipeline import LGE
 from cardiqc_ray.lge.segments import landmark_columns, segment_rows
 from cardiqc_ray.lge.steps import LgeModels, Still
+from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.lge.training.dataset import read_exams
 from cardiqc_ray.lge.training.likeness import alike
 from cardiqc_ray.lge.training.magnitude import magnitude_copy
@@ -50,7 +52,7 @@ def count_taken(title: str, models: LgeModels, stacks: Iterable[Array]) -> None:
 
 
 def on_phantoms(models: LgeModels) -> None:
-    """The phantom has no front or back, so only the side of the septum that is called anterior is taken from us."""
+    """The phantom has no front or back, so the same side of the septum is called anterior in both masks."""
     errors, right = [], []
     for seed, depth in enumerate([0.3, 0.5, 0.75, 1] * 3):
         heart = Heart(wall=10, frames=1, seed=seed)
@@ -59,8 +61,9 @@ def on_phantoms(models: LgeModels) -> None:
         assert found
         right_ventricle = heart.render(right_ventricle=True)[1].right_ventricle[0, 1:-1]
         landmarks = landmark_columns(stack.pixels[0], truth, right_ventricle, stack.grid)
-        landmarks["anterior_side"] = found.columns["anterior_side"]
-        rows = found.further["segments"], segment_rows(truth, heart.spacing, landmarks)
+        mask = nibabel.Nifti1Image.from_bytes(gzip.decompress(found.masks["single"]))
+        pairs = (TissueMap(np.asarray(mask.dataobj).T), found.columns), (truth, landmarks)
+        rows = [segment_rows(tissues, heart.spacing, own | {"anterior_side": 1}) for tissues, own in pairs]
         ours, theirs = (np.array([row["transmurality"] for row in own], float) for own in rows)
         scarred = theirs > 50 * depth
         errors += (ours - theirs)[scarred].tolist()

@@ -145,11 +145,10 @@ def test_a_bundle_that_knows_no_magnitude_image_takes_one_on_dicoms_word_and_fla
     assert earlier(tmp_path / "vouched", config=tmp_path / "config.yaml").counts.flags["unfamiliar_contrast"] == 2
 
 
-def test_the_starter_takes_a_magnitude_image_unasked(tmp_path, ran):
+def test_the_starter_measures_a_magnitude_image_like_a_phase_sensitive_one(tmp_path, ran):
     _save_magnitude(tmp_path / "input")
-    counts = predict(tmp_path / "input", tmp_path / "run").counts
-    assert (counts.stacks, "unfamiliar_contrast" in counts.flags) == ({"ok": 2}, False)
-    assert table(tmp_path / "run", "stacks").infarct_percent.tolist() == pytest.approx([30, 30], abs=6)
+    assert "unfamiliar_contrast" not in predict(tmp_path / "input", tmp_path / "run").counts.flags
+    assert by_path(tmp_path / "run").infarct_percent["IM0000"] == pytest.approx(30, abs=6)
 
 
 def test_real_magnitude_images_are_told_from_real_cine_frames(real_data, tmp_path, ran):

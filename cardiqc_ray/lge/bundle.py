@@ -111,7 +111,12 @@ def _parse(stored: dict[str, Any], folder: Location) -> InfarctIndex:
     """Networks of format 1 owe nothing to a cine, and don't find the right ventricle."""
     stored = deepcopy(stored)
     if stored["format_version"] == 1:
-        stored["recipe"]["segmenter"] |= {"from_cine": False, "ventricle_above": 0.5}
+        segmenter = stored["recipe"]["segmenter"]
+        segmenter |= {
+            "from_cine": False,
+            "ventricle_above": 0.5,
+            "infarct_above_in_magnitude": segmenter["infarct_above"],
+        }
         if locator := stored["recipe"]["locator"]:
             locator["left_only"] = True
     elif stored["format_version"] != FORMAT_VERSION:

@@ -18,6 +18,9 @@ class Clahe(Section):
 
 
 class InfarctData(DataSource):
+    """The networks also learn from so many `phantoms`, each as late enhancement and as a cine."""
+
+    phantoms: int = Field(default=0, ge=0)
     test_share: float = Field(default=0.15, gt=0, lt=1)
     folds: int = Field(default=5, ge=2, le=20)
 
@@ -68,6 +71,7 @@ class InfarctSegmenter(UNet):
 
     A pixel is ventricle where that has more than `ventricle_above` of its probability. At a half, walls come out thin.
     A pixel of the myocardium is infarct where that has more than `infarct_above` of its probability.
+    A magnitude image hides the faint rim of a scar, so it has a threshold of its own.
     With `from_cine`, training starts from those weights of the cine starter's segmenter that fit.
     """
 
@@ -82,7 +86,8 @@ class InfarctSegmenter(UNet):
     dice: NonNegativeFloat = 1
     views: int = Field(default=4, ge=1, le=8)
     ventricle_above: Share = 0.44
-    infarct_above: Share = 0.55
+    infarct_above: Share = 0.62
+    infarct_above_in_magnitude: Share = 0.45
     schedule: TissueSchedule = TissueSchedule()
 
 

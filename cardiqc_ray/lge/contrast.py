@@ -13,8 +13,8 @@ from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, is_unlike_c
 # These limits lie between the frames of ACDC and of the children, and the magnitude copies of EMIDEC.
 # The locators' probability that the mask is a ventricle in late enhancement.
 _LATE_FROM = 0.57
-# A cine shows no scar. So this much, in percent of the myocardium, is enough where the locators see a ventricle.
-_PLAIN_SCAR, _VENTRICLE_FROM = 16, 0.65
+# With so much scar, in percent of the myocardium, less will do. But a cine after contrast shows some scar too.
+_PLAIN_SCAR, _LATE_WITH_SCAR_FROM = 16, 0.39
 # In a magnitude image, nulled muscle has at most this share of the blood's brightness.
 _NULLED_UP_TO = 0.53
 
@@ -29,12 +29,12 @@ class Contrasts(NamedTuple):
 def looks_late(image: Array, found: LgePrediction, known: Contrasts) -> bool:
     """Where the bundle has never seen a cine, a rule on the tissue around the heart decides, and errs more often."""
     tissues, signed = found.tissues, may_be_phase_sensitive(image)
-    if not known.cine or found.contrast is None:
+    if not known.cine or found.late_probability is None:
         return signed or (known.magnitude and is_unlike_cine(image, tissues.cavity, tissues.myocardium))
     if is_plainly_phase_sensitive(image):
         return True
-    (late, cine), scar = found.contrast, percent_of_myocardium(tissues.infarct, tissues) or 0
-    recognised = late >= _LATE_FROM or (scar >= _PLAIN_SCAR and late + cine >= _VENTRICLE_FROM)
+    scarred = (percent_of_myocardium(tissues.infarct, tissues) or 0) >= _PLAIN_SCAR
+    recognised = found.late_probability >= (_LATE_WITH_SCAR_FROM if scarred else _LATE_FROM)
     return recognised and (signed or _is_nulled(image, tissues))
 
 

@@ -78,7 +78,7 @@ class LgePredictor:
             seconds,
             found.unsure_percent,
             None if found.right_ventricle is None else undo(found.right_ventricle),
-            found.contrast,
+            found.late_probability,
         )
 
     def _classify(self, candidate: Candidate, pixels: Array, tissues: TissueMap) -> Classification:

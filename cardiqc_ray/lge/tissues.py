@@ -66,7 +66,7 @@ class LgePrediction:
     `seconds` is the processor time that each took.
     `unsure_percent` is the share of the myocardium that may as well be infarct as healthy.
     `right_ventricle` is rough, and only says where the septum is. A bundle may find none.
-    `contrast` has the locators' probabilities that the mask is a ventricle in late enhancement, and one in a cine.
+    `late_probability` is the locators' that the mask is a ventricle in late enhancement, rather than in a cine.
     """
 
     tissues: TissueMap
@@ -76,4 +76,4 @@ class LgePrediction:
     seconds: dict[str, float]
     unsure_percent: float = 0
     right_ventricle: Array | None = None
-    contrast: tuple[float, float] | None = None
+    late_probability: float | None = None

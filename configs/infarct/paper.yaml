@@ -8,6 +8,9 @@ segmenter:
   network: {widths: [64, 128, 256, 512, 1024], transformer: null}
   residual: true
   from_cine: false
+  ventricle_above: 0.5
+  infarct_above: 0.5
+  infarct_above_in_magnitude: 0.5
   clahe: {}
   augmentation: published
   class_weights: [0.10, 0.12, 0.21, 0.30, 0.32]

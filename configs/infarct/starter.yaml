@@ -4,6 +4,7 @@ data:
   name: EMIDEC, as 8-bit pictures of 256 × 256 pixels, and the cines of 80 ACDC patients
   credit: "Lalande et al. 2020, and Bernard et al. 2018; each contoured by its experts"
   licence: CC BY-NC-SA 4.0, non-commercial use only
+  phantoms: 20
 classifiers:
   scenarios: [resnet50, vgg16, inception_resnet_v2, e1, resnet50+vit, e1+vit]
   ablation: [resnet50]

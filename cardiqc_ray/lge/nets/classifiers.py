@@ -23,7 +23,9 @@ _PATCH = 16
 class Head(nn.Module):
     """From the backbones' top feature maps to the logits of normal and abnormal.
 
-    The transformer has a token for each patch of 16 × 16 pixels of the image, taken from the fused maps.
+    As we read the published method, the maps are standardised, resized to the largest side and depth, and averaged.
+    The transformer starts from scratch, with a token from those fused maps for each 16 × 16 pixels of the image.
+    Grad-CAM is of the fused maps too.
     """
 
     def __init__(self, channels: Sequence[int], hybrid: bool, config: Classifiers) -> None:

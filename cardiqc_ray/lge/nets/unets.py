@@ -18,6 +18,7 @@ from cardiqc_ray.lge.regions import agreement, decode, heaviest
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.search import CLOSE_LOOK, find_crop
 from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, TissueMap
+from cardiqc_ray.methods.contrast import may_be_phase_sensitive
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
@@ -42,7 +43,7 @@ class Segmentation:
     by_size: Classification
     unsure_percent: float
     right_ventricle: Array | None
-    contrast: tuple[float, float] | None
+    late_probability: float | None
 
 
 class TissueSegmenter:
@@ -75,7 +76,9 @@ class TissueSegmenter:
             ]
         )
         probabilities = roi.paste(passes.mean(0), shape)
-        tissues = decode(probabilities, self._config.infarct_above, self._config.ventricle_above)
+        config = self._config
+        infarct_above = config.infarct_above if may_be_phase_sensitive(pixels) else config.infarct_above_in_magnitude
+        tissues = decode(probabilities, infarct_above, config.ventricle_above)
         _, healthy, *infarct = probabilities[tissues.myocardium].T
         unsure = np.digitize(sum(infarct) / (healthy + sum(infarct)), _UNSURE) == 1
         walls = passes[..., 1:].sum(-1) > 0.5
@@ -97,14 +100,13 @@ class TissueSegmenter:
         seen = np.mean([self._forward(locator, shown, view) for _, locator, view in turns], 0)
         return roi.paste(seen, pixels.shape[1:]).reshape(*pixels.shape, -1)
 
-    def _look_around(self, pixels: Array, tissues: TissueMap) -> tuple[Array | None, tuple[float, float] | None]:
-        """The right ventricle, and the `contrast` of `LgePrediction`."""
+    def _look_around(self, pixels: Array, tissues: TissueMap) -> tuple[Array | None, float | None]:
+        """The right ventricle, and the `late_probability` of `LgePrediction`."""
         if not (config := self._recipe.locator) or config.left_only or not tissues.ventricle.any():
             return None, None
         chances = self._locate(pixels, Roi.around(tissues.ventricle, CLOSE_LOOK), config)
-        late, _, cine = chances[tissues.ventricle].mean(0).tolist()
         right = np.stack([heaviest(own > 0.5, own) for own in chances[..., 1]]) & ~tissues.ventricle
-        return right, (late, cine)
+        return right, float(chances[..., 0][tissues.ventricle].mean())
 
     def _place(self, pixels: Array, images: Array, aspect: float) -> Roi:
         if not (config := self._recipe.locator):

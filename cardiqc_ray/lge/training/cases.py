@@ -27,6 +27,7 @@ class LgeCase:
     tissues: TissueMap
     right_ventricle: Array | None = None
     is_cine: bool = False
+    is_phantom: bool = False
 
     @classmethod
     def of(cls, name: str, pixels: Array, aspect: float, tissues: TissueMap) -> "LgeCase":

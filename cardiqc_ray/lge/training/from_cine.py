@@ -17,6 +17,7 @@ from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.labels import BOTH_VENTRICLES, LabelMap
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.levels import Levels
+from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.lge.preparation import grey_levels
 from cardiqc_ray.lge.regions import heaviest
 from cardiqc_ray.lge.roi import Roi
@@ -24,6 +25,7 @@ from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.lge.training.cases import LgeCase
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.weights import load_segmenter
+from cardiqc_ray.phantom.heart import Heart
 
 # A crop of so many left ventricles across holds the right one too.
 _BOTH_VENTRICLES = 2.6
@@ -74,6 +76,22 @@ def cine_case(name: str, frames: Array, labels: Sequence[LabelMap], aspect: floa
     drawn = LabelMap(values)
     tissues = np.select([drawn.cavity, drawn.myocardium], [Tissue.CAVITY, Tissue.HEALTHY]).astype(np.uint8)
     return LgeCase(name, pixels, aspect, TissueMap(tissues), drawn.right_ventricle, is_cine=True)
+
+
+def phantom_cases(count: int) -> list[LgeCase]:
+    """Their scars are as bright as blood, so only the wall's shape tells where they begin.
+
+    Their seeds start at a million, clear of those that the tests and the benchmark use.
+    """
+    cases = []
+    for seed in range(1_000_000, 1_000_000 + count):
+        rng, heart = np.random.default_rng(seed), replace(Heart.random(seed), slices=7 + seed % 3)
+        share, depth = rng.uniform(0.1, 0.45) * bool(seed % 5), min(rng.uniform(0.25, 1.25), 1)
+        stack, tissues = late_enhancement(heart, share, depth, rng.uniform(0, 2 * np.pi))
+        cine, labels = heart.render(right_ventricle=True)
+        cases.append(LgeCase("phantom", stack.pixels[0], 1, tissues, is_phantom=True))
+        cases.append(replace(cine_case("phantom", cine.pixels[:1], [labels[0]], 1), is_phantom=True))
+    return cases
 
 
 def with_late_contrast(levels: Array, air: Array, heart: Array, rng: np.random.Generator) -> Array:

@@ -14,7 +14,7 @@ from cardiqc_ray.lge.preparation import classifier_roi
 from cardiqc_ray.lge.training.cases import LgeCase, diagnoses
 from cardiqc_ray.lge.training.classifiers import ClassifierData, plan_classifiers
 from cardiqc_ray.lge.training.evaluator import evaluate_cases
-from cardiqc_ray.lge.training.from_cine import FromCine
+from cardiqc_ray.lge.training.from_cine import FromCine, phantom_cases
 from cardiqc_ray.lge.training.magnitude import magnitude_copy
 from cardiqc_ray.lge.training.scoring import ScoredPatients, calibrate, fit_interval
 from cardiqc_ray.lge.training.unets import plan_unets
@@ -127,7 +127,7 @@ def _train_unets(
     workers: Workers,
 ) -> dict[str, bytes]:
     """Each fold's segmenter and locator, by their files' names."""
-    cases = {**cases, **{case.key: case for case in cine.cases}}
+    cases = {**cases, **{case.key: case for case in (*cine.cases, *phantom_cases(recipe.data.phantoms))}}
     first, trials = plan_unets(recipe, cases, split, cine, folder)
     if recipe.locator and not recipe.locator.left_only and not all(trial.done for trial in trials):
         cases |= {case.key: case for case in cine.with_right_ventricles([cases[key] for key in split.development])}

@@ -66,6 +66,8 @@ class SliceSampler:
 
     def __init__(self, cases: Sequence[LgeCase], recipe: InfarctRecipe, locating: bool) -> None:
         self._recipe, self._locating = recipe, locating
+        # A phantom's chest has a cine's contrast in either form, so to the locator it is only ever a cine.
+        cases = [case for case in cases if not (locating and case.is_phantom and not case.is_cine)]
         self._stacks = [_TrainingStack(case, recipe, locating) for case in cases]
         slices, cine = (np.array(own) for own in zip(*((len(c.pixels), c.is_cine) for c in cases), strict=True))
         share = _CINE_SHARE_FROM_AFAR if locating else _CINE_SHARE
@@ -95,7 +97,7 @@ class SliceSampler:
         changes = [_turned(rng) @ placing]
         square = stack.cut(stack.images, slices, changes, size, cv2.INTER_LINEAR)
         shares = stack.shares(stack.ventricles, slices, changes, size)
-        plain = stack.case.is_cine and rng.random() < _PLAIN_FROM_AFAR
+        plain = stack.case.is_phantom or (stack.case.is_cine and rng.random() < _PLAIN_FROM_AFAR)
         if stack.case.is_cine or rng.random() < 1.5 * _MAGNITUDE_SHARE:
             levels, air = stack.levels.scaled(square, slices)
             if stack.case.is_cine and not plain:

@@ -22,6 +22,8 @@ from cardiqc_ray.lge.training.samples import SliceSampler
 from cardiqc_ray.nets.bundle import sha256
 from cardiqc_ray.nets.weights import start_from
 
+_AFTER_TRAINING = {"views", "ventricle_above", "infarct_above", "infarct_above_in_magnitude"}
+
 
 def locator_loss(logits: Tensor, target: Tensor) -> Tensor:
     """Cross-entropy, and Dice of the ventricles. Within the left one, a further term is for cine or not."""
@@ -54,7 +56,7 @@ def tissue_loss(logits: Tensor, target: Tensor, config: InfarctSegmenter) -> Ten
 
 @dataclass(frozen=True)
 class UNetTrial(TrainingTrial):
-    """Starts from the weights of `start`, or of that trial once it is done. All learn from `cines` too."""
+    """Starts from the weights of `start`, or of that trial once it is done. All learn from `cines` and phantoms too."""
 
     recipe: InfarctRecipe
     config: Locator | InfarctSegmenter
@@ -101,8 +103,8 @@ def plan_for(
 def plan_unets(
     recipe: InfarctRecipe, cases: Mapping[str, LgeCase], split: Split, cine: FromCine, folder: Location
 ) -> tuple[list[UNetTrial], list[UNetTrial]]:
-    """The trials on the cines among `cases`, and those that follow them: a segmenter and a locator for each fold."""
-    cines, first, folds = sorted(key for key, case in cases.items() if case.is_cine), [], []
+    """The trials on those `cases` that are no patients of the split, and then a segmenter and a locator a fold."""
+    cines, first, folds = sorted(cases.keys() - {*split.development, *split.test}), [], []
     for kind, config in (("segmenter", recipe.segmenter), ("locator", recipe.locator)):
         if config is None:
             continue
@@ -110,7 +112,7 @@ def plan_unets(
         if isinstance(config, InfarctSegmenter) and config.from_cine:
             start = cine.first_weights(len(config.network.widths))
         shaped_by = [
-            config.model_dump(exclude={"views", "ventricle_above", "infarct_above"}),
+            config.model_dump(exclude=_AFTER_TRAINING),
             recipe.locator is None,
             cines,
         ]
