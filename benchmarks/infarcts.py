@@ -51,12 +51,12 @@ def count_taken(title: str, models: LgeModels, stacks: Iterable[Array]) -> None:
     print(f"{title}: {counts.pop('taken', 0)} of {counts.pop('all')} taken.", dict(counts), flush=True)
 
 
-def on_phantoms(models: LgeModels) -> None:
+def on_phantoms(models: LgeModels, brightness: float) -> None:
     """The phantom has no front or back, so the same side of the septum is called anterior in both masks."""
     errors, right = [], []
     for seed, depth in enumerate([0.3, 0.5, 0.75, 1] * 3):
         heart = Heart(wall=10, frames=1, seed=seed)
-        stack, truth = late_enhancement(heart, 0.3, depth, seed * 2 * math.pi / 12)
+        stack, truth = late_enhancement(heart, 0.3, depth, seed * 2 * math.pi / 12, brightness)
         found = analysed(models, stack.pixels[0], heart.spacing)
         assert found
         right_ventricle = heart.render(right_ventricle=True)[1].right_ventricle[0, 1:-1]
@@ -68,7 +68,10 @@ def on_phantoms(models: LgeModels) -> None:
         scarred = theirs > 50 * depth
         errors += (ours - theirs)[scarred].tolist()
         right += [bool(scarred[np.nanargmax(ours)])] if scarred.any() else []
-    print(f"Phantoms: the deepest segment is scarred in {sum(right)} of {len(right)}.", end=" ")
+    print(
+        f"Scars {brightness} times as bright as blood: the deepest segment is scarred in {sum(right)} of {len(right)}.",
+        end=" ",
+    )
     print(f"Transmurality in {len(errors)} scarred segments is off by {np.mean(np.abs(errors)):.1f}", end=" ")
     print(f"on average, and by {np.max(np.abs(errors)):.1f} at worst.", flush=True)
 
@@ -81,7 +84,8 @@ def main() -> None:
     given = parser.parse_args()
     bundle = open_infarct_bundle(given.bundle)
     models = LgeModels(Job(given.data, bundle, PredictSettings(), Resources()), False, 1)
-    on_phantoms(models)
+    for brightness in (1.1, 1.5):
+        on_phantoms(models, brightness)
     cases = read_exams(locate(given.data / "emidec/png")).exams.values()
     unseen = [case for case in cases if not any(alike(case.likeness, known) for known in bundle.index.seen)]
     count_taken("Unseen EMIDEC", models, (case.pixels for case in unseen))
