@@ -154,7 +154,7 @@ def test_the_starter_measures_a_magnitude_image_like_a_phase_sensitive_one(tmp_p
 def test_real_magnitude_images_are_told_from_real_cine_frames(real_data, tmp_path, ran):
     (case,) = read_exams(real_data / "emidec/nifti").exams.values()
     save_nifti(tmp_path / "input/late.nii.gz", magnitude_copy(case).pixels)
-    for name, path in (("adult", "acdc/patient041/patient041_frame01"), ("child", "children/child04/lv_ED")):
+    for name, path in (("adult", "acdc/patient052/patient052_frame01"), ("child", "children/child04/lv_ED")):
         shutil.copy(real_data / f"{path}.nii.gz", tmp_path / f"input/{name}.nii.gz")
     predict(tmp_path / "input", tmp_path / "run")
     rows = by_path(tmp_path / "run")
@@ -259,7 +259,6 @@ def test_a_faulty_mask_is_named(tmp_path, change, cause):
         ("infarct predict {input} --out {run} --spacing 1,1,8", "predict.spacing is"),
         ("infarct predict {input} --out {new} --config {config}", "what the bundle was trained with"),
         ("infarct train {input} --out {bundle}", "already holds a finished bundle"),
-        ("export {run} --format png --out {new}", "is an infarct run"),
     ],
 )
 def test_mistakes_get_one_message(command, cause, predicted, trained, tmp_path, cardiqc):

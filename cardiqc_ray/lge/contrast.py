@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.lge.measures import percent_of_myocardium
 from cardiqc_ray.lge.preparation import grey_levels
-from cardiqc_ray.lge.tissues import LgePrediction, TissueMap
-from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, is_unlike_cine, may_be_phase_sensitive
+from cardiqc_ray.lge.tissues import LgePrediction
+from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, is_unlike_cine, may_be_phase_sensitive, scar_level
 
 # These limits lie between the frames of ACDC and of the children, and the magnitude copies of EMIDEC.
-# The locators' probability that the mask is a ventricle in late enhancement.
-_LATE_FROM = 0.57
-# With so much scar, in percent of the myocardium, less will do. But a cine after contrast shows some scar too.
-_PLAIN_SCAR, _LATE_WITH_SCAR_FROM = 16, 0.39
-# In a magnitude image, nulled muscle has at most this share of the blood's brightness.
-_NULLED_UP_TO = 0.53
+# A cine that was taken after the contrast agent comes close, so below the first of these probabilities the locators'
+# word needs a second sign: muscle that is plainly nulled, or scar that is plainly bright.
+_LATE_FROM, _IF_NULLED_FROM, _IF_SCARRED_FROM = 0.7, 0.5, 0.42
+# In a magnitude image, muscle has at most the first share of the blood's brightness. At the second it is nulled.
+_MUSCLE_UP_TO, _NULLED_UP_TO = 0.53, 0.22
+# The wall's brightest tenth, where its muscle is 0 and blood is 1.
+_SCAR_FROM = 0.7
 
 
 class Contrasts(NamedTuple):
@@ -33,12 +33,12 @@ def looks_late(image: Array, found: LgePrediction, known: Contrasts) -> bool:
         return signed or (known.magnitude and is_unlike_cine(image, tissues.cavity, tissues.myocardium))
     if is_plainly_phase_sensitive(image):
         return True
-    scarred = (percent_of_myocardium(tissues.infarct, tissues) or 0) >= _PLAIN_SCAR
-    recognised = found.late_probability >= (_LATE_WITH_SCAR_FROM if scarred else _LATE_FROM)
-    return recognised and (signed or _is_nulled(image, tissues))
-
-
-def _is_nulled(image: Array, tissues: TissueMap) -> bool:
-    grey = grey_levels(image, None)
-    muscle = grey[healthy if (healthy := tissues.region("healthy")).any() else tissues.myocardium]
-    return bool(np.percentile(muscle, 30) <= _NULLED_UP_TO * np.percentile(grey[tissues.cavity], 65))
+    grey, late = grey_levels(image, None), found.late_probability
+    healthy = tissues.region("healthy")
+    muscle = np.percentile(grey[healthy if healthy.any() else tissues.myocardium], 30)
+    darkness = muscle / max(np.percentile(grey[tissues.cavity], 65), 1)
+    return bool(signed or darkness <= _MUSCLE_UP_TO) and (
+        late >= _LATE_FROM
+        or (late >= _IF_NULLED_FROM and bool(darkness <= _NULLED_UP_TO))
+        or (late >= _IF_SCARRED_FROM and scar_level(image, tissues.cavity, tissues.myocardium) >= _SCAR_FROM)
+    )

@@ -56,6 +56,15 @@ def surroundings_level(volume: Array, cavity: Array, wall: Array) -> float:
     In a cine, liver and muscle are about as dark as the wall. In late enhancement the wall alone is nulled, and they
     are nearly as bright as blood. Where blood is no brighter than the wall, as in T2, the level is infinite.
     """
+    return _level(volume, cavity, wall, ~(cavity | wall), 65)
+
+
+def scar_level(volume: Array, cavity: Array, wall: Array) -> float:
+    """Where the wall's brightest tenth lies, on the scale of `surroundings_level`."""
+    return _level(volume, cavity, wall, wall, 90)
+
+
+def _level(volume: Array, cavity: Array, wall: Array, region: Array, percentile: float) -> float:
     areas, levels = cavity.sum((1, 2)), []
     for index in np.argsort(-areas)[:_LARGEST_SLICES]:
         if areas[index] < _FEWEST_CAVITY_PIXELS or not wall[index].any():
@@ -66,7 +75,7 @@ def surroundings_level(volume: Array, cavity: Array, wall: Array) -> float:
         image = cv2.GaussianBlur(volume[index][near].astype(np.float32), (0, 0), radius / 30)
         # Papillary muscles darken the cavity, and scar and fat brighten the wall.
         blood, muscle = np.percentile(image[cavity[index][near]], 80), np.percentile(image[wall[index][near]], 25)
-        if (around := image[~ventricle[near]]).size:
+        if (values := image[region[index][near]]).size:
             bright = blood > np.median(image[wall[index][near]])
-            levels.append((np.percentile(around, 65) - muscle) / (blood - muscle) if bright else np.inf)
+            levels.append((np.percentile(values, percentile) - muscle) / (blood - muscle) if bright else np.inf)
     return float(np.median(levels)) if levels else 0
