@@ -280,8 +280,9 @@ def test_the_report_shows_contours_beside_grad_cam(predicted):
         assert not page.get_log("browser")
 
 
-def test_a_stored_run_and_bundle_still_open_and_measure_the_same(tmp_path, ran):
-    original = ROOT / "tests/formats/infarct-1"
+@pytest.mark.parametrize("version", range(1, bundles.FORMAT_VERSION + 1))
+def test_a_stored_run_and_bundle_still_open_and_measure_the_same(version, tmp_path, ran):
+    original = ROOT / f"tests/formats/infarct-{version}"
     copy = shutil.copytree(original, tmp_path / "copy")
     for path in (copy / "input").rglob("*"):
         os.utime(path, (1e9, 1e9))

@@ -19,6 +19,8 @@ from cardiqc_ray.methods.wall import Wall, along_rays, find_wall
 _USUAL_DIAMETER_MM, _USUAL_SLICE_MM = 65, 10
 # If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
 _NARROWS_TO = 0.8
+# An infarcted apex is often wide. A ventricle of this length has its apical third all the same.
+_NEARLY_WHOLE_MM = 70
 
 
 def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | None, grid: Grid) -> Row:
@@ -46,7 +48,10 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> lis
     rows: list[Row] = [
         {"segment": n, "name": name, "infarct_percent": None, "transmurality": None} for n, name in NAMES.items()
     ]
-    if stack.get("septum_degrees") is None or not tissues.cavity.any() or stops_short(tissues, spacing):
+    if stack.get("septum_degrees") is None or not tissues.cavity.any():
+        return rows
+    long = spacing and tissues.ventricle.any((1, 2)).sum() * spacing.slice >= _NEARLY_WHOLE_MM
+    if stops_short(tissues, spacing) and not long:
         return rows
     wall = _wall(tissues, spacing)
     areas = tissues.ventricle.sum((1, 2))[wall.slices]
