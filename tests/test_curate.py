@@ -123,7 +123,7 @@ def assert_nothing_private_is_public(run, secrets):
 
 
 def test_every_feature_reaches_the_table(source, curate_directly):
-    added_later = {"stack_id", "keep", "reason", "review", "comment"}
+    added_later = {"stack_id", "keep", "reason", "review", "comment", "corrected", "correction"}
     assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later - OF_CLEANING
 
 

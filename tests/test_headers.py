@@ -132,3 +132,10 @@ def test_real_files(real_data):
         assert described(content) == by_pydicom(content)
         if (pixels := stored_pixels(content)) is not None:
             np.testing.assert_array_equal(pixels[0], pydicom.dcmread(BytesIO(content)).pixel_array)
+
+
+@pytest.mark.parametrize("content", NESTED, ids=range(4))
+def test_a_file_that_is_cut_off_where_its_pixels_begin(content):
+    start = content.index(b"\xe0\x7f\x10\x00")
+    for end in range(start - 4, start + 16):
+        assert described(content[:end]) == by_pydicom(content[:end])

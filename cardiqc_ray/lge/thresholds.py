@@ -26,7 +26,7 @@ def standard_sizes(image: Array | None, tissues: TissueMap) -> Row:
     """
     if image is None:
         return dict.fromkeys(RULES)
-    remotes = {k: own for k in range(len(image)) if (own := _remote(image[k], tissues[k])) is not None}
+    remotes = {k: found for k in range(len(image)) if (found := _remote(image[k], tissues[k])) is not None}
     wall = half = deviations = 0
     for k in range(len(image)) if remotes else ():
         pixels, own, remote = image[k], tissues[k], remotes[min(remotes, key=lambda other: abs(other - k))]

@@ -132,7 +132,7 @@ def _read_usual(stream: IO[bytes]) -> Header:
             if not _is_little_endian(syntax) or (implicit and data[start + 4 : start + 6].isalpha()):
                 break
             elements, end = read_elements(data, start, implicit, _READ, _PIXEL_DATA)
-            group, number = struct.unpack_from("<HH", data, end)
+            group, number = struct.unpack_from("<HH8x", data, end)  # With its length, which may be cut off.
             if group >= 0xFFFE:  # A stray delimiter.
                 break
             stream.seek(end)
