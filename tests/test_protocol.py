@@ -234,7 +234,8 @@ def test_train_and_evaluate_on_ray_stay_on_this_machine(data, tmp_path):
     shared = [path for path in (tmp_path / "bundle").rglob("*") if path.is_file() and "private" not in path.parts]
     assert not any(b"secret" in path.read_bytes() for path in shared)
 
-    output = run_watched([BIN / "cardiqc", "evaluate", *arguments, "scores", "--bundle", "bundle"], tmp_path)
+    on_ray = "--bundle", "bundle", "--address", "local"
+    output = run_watched([BIN / "cardiqc", "evaluate", *arguments, "scores", *on_ray], tmp_path)
     assert "5 patients that the bundle was trained or calibrated on were left out" in output
     assert "secret" not in (tmp_path / "scores/index.html").read_text()
     assert (

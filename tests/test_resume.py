@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import signal
+import time
 from contextlib import suppress
 
 import psutil
@@ -24,8 +25,11 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
     try:
         for victim in ("stage", "actor", "driver"):
             strike(run, victim, rng)
-        goal = run.records() + 1
-        run.wait_until(lambda: run.records() > goal and status(run.path).seconds_left)
+        # A killed driver's workers may still commit a few stacks, so only its successor's own tally shows it at work.
+        goal, restarted = run.records() + 1, time.time()
+        run.wait_until(
+            lambda: run.records() > goal and (now := status(run.path)).seconds_left and now.tally.updated > restarted
+        )
         _, shown = cardiqc("status", run.path)
         assert all(word in shown for word in ("curating", "waiting", "stacks a minute", "Left:"))
         family = run.family()
