@@ -27,7 +27,6 @@ from cardiqc_ray.methods.enhancement import enhance, enhance_plainly, window
 from cardiqc_ray.methods.kernels import can_compile
 from cardiqc_ray.methods.kernels.bilateral import bilateral
 from cardiqc_ray.methods.kernels.clahe import clahe
-from cardiqc_ray.methods.kernels.winograd import Winograd
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.methods.shapes import bounds
 from cardiqc_ray.nets import runtime
@@ -143,25 +142,11 @@ def test_the_gate_read_without_scikit_learn_gives_its_risks(folder):
     assert Logistic.read((STARTER / PUBLISHED_GATE).read_bytes()) is None
 
 
-@pytest.mark.parametrize(
-    ("inputs", "outputs", "rows", "columns"), [(1, 16, 1, 1), (4, 24, 8, 12), (20, 32, 5, 19), (48, 112, 6, 6)]
-)
-@torch.inference_mode()
-def test_a_compiled_convolution_is_pytorchs_whatever_its_batch(inputs, outputs, rows, columns):
-    layer, images = torch.nn.Conv2d(inputs, outputs, 3, padding=1), torch.randn(7, inputs, rows, columns)
-    compiled = Winograd(layer, 0.1)
-    torch.testing.assert_close(compiled(images), torch.nn.functional.leaky_relu(layer(images), 0.1), atol=1e-4, rtol=0)
-    assert compiled(images)[3:4].equal(compiled(images[3:4]))
-
-
 def test_a_kernel_refuses_arrays_that_it_would_overrun(monkeypatch):
-    convolution = Winograd(torch.nn.Conv2d(8, 16, 3, padding=1), 1)
-    convolution._weights = convolution._weights[1:]
     monkeypatch.setattr("cardiqc_ray.methods.kernels.clahe.between_centres", lambda n, *_: (np.full(n, 9), np.zeros(n)))
     image = picture((40, 40))
-    for call in (lambda: convolution(torch.zeros(1, 8, 4, 4)), lambda: clahe(image, 1, 2)):
-        with pytest.raises(ValueError, match="would reach past"):
-            call()
+    with pytest.raises(ValueError, match="would reach past"):
+        clahe(image, 1, 2)
     far = np.array([99]), np.array([0]), np.zeros(1, np.float32)
     monkeypatch.setattr("cardiqc_ray.methods.kernels.bilateral.later_neighbours", lambda *_: far)
     with pytest.raises(ValueError, match="would reach past"):
@@ -177,8 +162,6 @@ def test_the_libraries_take_over_where_llvm_cant_serve(monkeypatch, request):
     request.addfinalizer(can_compile.cache_clear)
     image, config = picture((40, 40)), Enhancement(bilateral_diameter=7)
     np.testing.assert_array_equal(enhance(image, config), enhance_plainly(image, config))
-    network = Runtime().for_inference(torch.nn.Sequential(torch.nn.Conv2d(8, 16, 3, padding=1)))
-    assert isinstance(network[0], torch.nn.Conv2d)
 
 
 def opinionated(config, size):

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.kernels import can_compile
 from cardiqc_ray.nets.fused import fuse_convolutions
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -43,7 +42,7 @@ def has_bf16(device: str) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`compiled` allows faster convolutions on a CPU. `fp16` is half precision for a GPU without bf16."""
+    """`compiled` fuses convolutions with their activations on a CPU. `fp16` is half precision for a GPU without bf16."""
 
     device: str = "cpu"
     bf16: bool = False
@@ -67,11 +66,7 @@ class Runtime:
         return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'fp32'}"
 
     def for_inference(self, network: Module) -> Module:
-        """Of a network whose norms have been folded. oneDNN's bf16 is faster than our own convolutions in fp32."""
-        if self.compiled and str(self) == "cpu fp32" and can_compile():
-            from cardiqc_ray.methods.kernels.winograd import compile_convolutions
-
-            compile_convolutions(network)
+        """Of a network whose norms have been folded."""
         self.place(network)
         if self.compiled and self.device == "cpu" and torch.backends.mkldnn.is_available():
             fuse_convolutions(network)

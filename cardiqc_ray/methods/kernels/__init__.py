@@ -2,9 +2,8 @@
 
 LLVM compiles them as a worker starts.
 
-Winograd's algorithm serves CPUs without bf16, and needs a quarter of the products. With PyTorch held to AVX2 it makes
-a cine's steps 1.4 times as fast. The bilateral filter is within 1 grey level of OpenCV's, which is as fast for
-diameters up to 3 and is used there.
+The bilateral filter is within 1 grey level of OpenCV's, which is as fast for diameters up to 3 and is used there.
+Convolutions are left to PyTorch: Winograd's algorithm makes the whole command under 1.2 times as fast with AVX2.
 
 OpenVINO 2026.5 and ONNX Runtime 1.32 aren't used: on one AVX2 core they were within 16% of batched PyTorch, and both
 bring telemetry.

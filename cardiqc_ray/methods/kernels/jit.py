@@ -84,9 +84,6 @@ class Value:
     def at_least(self, other: "Value | float") -> "Value":
         return (self < other).choose(self.like(other), self)
 
-    def at_most(self, other: "Value | float") -> "Value":
-        return (self < other).choose(self, self.like(other))
-
     def to(self, dtype: str) -> "Value":
         """Integers to reals, reals to integers by cutting, or integers to wider or narrower ones."""
         source, target = _element(self.code.type), _TYPES[dtype]
@@ -153,9 +150,6 @@ class Memory:
 
     def store(self, index: Value | int, value: Value) -> None:
         self.builder.store(value.code, self._vector(index), align=1)
-
-    def where(self, condition: Value, otherwise: "Memory") -> "Memory":
-        return Memory(self.builder, self.builder.select(condition.code, self.code, otherwise.code))
 
     def _vector(self, index: Value | int) -> Any:
         kind = ir.VectorType(self.code.type.pointee, self.builder.lanes)
