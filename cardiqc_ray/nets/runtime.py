@@ -42,7 +42,7 @@ def has_bf16(device: str) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`compiled` fuses convolutions with their activations on a CPU. `fp16` is half precision for a GPU without bf16."""
+    """`compiled` fuses convolutions and activations on a CPU. `fp16` is half precision for a GPU without bf16."""
 
     device: str = "cpu"
     bf16: bool = False
