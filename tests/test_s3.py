@@ -3,6 +3,7 @@
 import io
 import shutil
 import socket
+import tempfile
 import time
 from unittest.mock import patch
 
@@ -19,6 +20,7 @@ from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.io import lease, retries
 from cardiqc_ray.io.folders import claim, is_claimed
 from cardiqc_ray.io.locations import locate, names_in
+from cardiqc_ray.io.s3 import S3Path
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.nets.bundle import save_bundle
 from cardiqc_ray.phantom.dicom import PhantomExam
@@ -76,6 +78,23 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
     assert without_ray[6:] == ["new.nii.gz"]
     with pytest.raises(UsageError, match="holds other files"):
         scan(source, "s3://hospital/bundle")
+
+
+def test_what_is_written_to_s3_has_no_name_in_the_temporary_folder(bucket, tmp_path, monkeypatch):
+    """A kill would leave it there, and it may name patients."""
+    (source := tmp_path / "input").mkdir()
+    (temporary := tmp_path / "tmp").mkdir()
+    write_small_stacks(source, 1)
+    written, write_from = {}, S3Path.write_from
+
+    def watched(path, file):
+        written[path.name] = [one.name for one in temporary.rglob("*") if one.is_file()]
+        write_from(path, file)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setattr(S3Path, "write_from", watched)
+    scan(source, bucket / "nameless")
+    assert written["headers.sqlite"] == written["manifest.jsonl.gz"] == written["part-0.parquet"] == []
 
 
 def test_a_listing_of_many_pages_has_the_stamps_that_stored_runs_know(bucket):

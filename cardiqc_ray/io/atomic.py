@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryFile
+from typing import IO
 
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.io.s3 import S3Path
@@ -14,20 +15,23 @@ DRAFT = ".cardiqc-draft"
 
 
 @contextmanager
-def replacing(path: Location) -> Iterator[Path]:
-    """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name."""
+def replacing(path: Location) -> Iterator[IO[bytes]]:
+    """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name.
+
+    That of an object on S3 has no name, so a kill leaves nothing of it in the temporary folder.
+    """
     if isinstance(path, S3Path):
-        with NamedTemporaryFile(suffix=DRAFT) as file:
-            yield Path(file.name)
-            with Path(file.name).open("rb") as whole:
-                path.write_from(whole)
+        with TemporaryFile() as file:
+            yield file
+            path.write_from(file)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}{DRAFT}")
     try:
-        yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -44,7 +48,7 @@ def write_bytes(path: Location, content: bytes) -> None:
         path.write_bytes(content)
         return
     with replacing(path) as draft:
-        draft.write_bytes(content)
+        draft.write(content)
 
 
 def write_json(path: Location, content: object) -> None:

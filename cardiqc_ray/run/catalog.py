@@ -12,7 +12,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
@@ -37,6 +37,10 @@ from cardiqc_ray.io.walk import Listed
 FILE = "headers.sqlite"
 _KINDS: dict[str, type[Any]] = {kind.__name__: kind for kind in (Failure, NiftiHeader, acdc.Info, Picture, Sidecar)}
 _LIBRARIES = ("pydicom", "nibabel", "pillow", "simpleitk")
+_BLOCK = 2**22
+_PRAGMAS = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;"
+# A database, and its file.
+_Opened = tuple[sqlite3.Connection, IO[bytes]]
 # `mark` changes with the file, and a member has that of its zip file. A source without a stamp can't be opened.
 # One with a finding has been examined: `status` and `reason` are its fate unless a stack or an exam gives it another.
 # The last four tables are those of `assembly`. A use puts a source into a stack, or says why it is left out.
@@ -67,8 +71,8 @@ def source_of(path: bytes, member: bytes) -> Source:
 
 
 class Catalog:
-    def __init__(self, database: sqlite3.Connection, stored: Location | None) -> None:
-        self.database, self._stored = database, stored
+    def __init__(self, database: sqlite3.Connection, file: IO[bytes], stored: Location | None) -> None:
+        self.database, self._file, self._stored, self._has_lost_files = database, file, stored, False
         self._numbers = functools.lru_cache(4096)(self._number_series)
 
     @property
@@ -98,6 +102,7 @@ class Catalog:
         )
         run("DROP TABLE listed")
         if gone:
+            self._has_lost_files = True
             run("DELETE FROM findings WHERE source NOT IN (SELECT id FROM sources)")
             run("DELETE FROM images WHERE source NOT IN (SELECT id FROM sources)")
             run("DELETE FROM series WHERE id NOT IN (SELECT series FROM images)")
@@ -184,11 +189,14 @@ class Catalog:
         return ((source_of(path, member), stamp) for path, member, stamp in rows)
 
     def save(self) -> None:
-        """As a new file, so that nothing lingers in it of what was forgotten."""
+        """Rebuilt if files have gone, so that nothing of them lingers in it."""
         if self._stored:
             self.database.commit()
+            if self._has_lost_files:
+                self.database.execute("VACUUM")
+            self._file.seek(0)
             with replacing(self._stored) as draft:
-                self.database.execute("VACUUM INTO ?", [_address(draft)])
+                shutil.copyfileobj(self._file, draft, _BLOCK)
 
     def _number_series(self, series: Series) -> tuple[int, int]:
         """Its exam's number and its own."""
@@ -213,8 +221,8 @@ def open_catalog(private: Location | None, owner: str = "") -> Iterator[Catalog]
     """The one stored in `private`, if it has the same `owner`. Without a folder, one that is never stored."""
     stored, rules = private and private / FILE, hashlib.sha256(to_blob(owner) + _code()).hexdigest()
     try:
-        with closing(_stored_copy(stored, rules) or _new(private, rules)) as database:
-            yield Catalog(database, stored)
+        with ExitStack() as held:
+            yield Catalog(*(_stored_copy(held, stored, rules) or _new(held, private, rules)), stored)
     except sqlite3.OperationalError as error:
         raise CardiqcError(
             f"The scan's notes can't be written: {error}. Make room in RUN and in the temporary folder, "
@@ -222,42 +230,36 @@ def open_catalog(private: Location | None, owner: str = "") -> Iterator[Catalog]
         ) from error
 
 
-def _stored_copy(stored: Location | None, rules: str) -> sqlite3.Connection | None:
+def _stored_copy(held: ExitStack, stored: Location | None, rules: str) -> _Opened | None:
     if not (stored and stored.exists()):
         return None
+    database, file = _connect(held, stored.parent)
     with stored.open("rb") as content:
-        database = _connect(stored.parent, content)
+        shutil.copyfileobj(content, file, _BLOCK)
     with suppress(sqlite3.DatabaseError):
-        database.execute("PRAGMA journal_mode = OFF")
+        database.executescript(_PRAGMAS)
         ours = database.execute("SELECT rules FROM notes").fetchall() == [(rules,)]
         if ours and database.execute("PRAGMA quick_check").fetchall() == [("ok",)]:
-            database.execute("PRAGMA synchronous = OFF")
-            return database
-    database.close()
+            return database, file
+    held.close()
     return None
 
 
-def _new(private: Location | None, rules: str) -> sqlite3.Connection:
-    database = _connect(private, None)
-    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA}")
+def _new(held: ExitStack, private: Location | None, rules: str) -> _Opened:
+    database, file = _connect(held, private)
+    database.executescript(_PRAGMAS + _SCHEMA)
     database.execute("INSERT INTO notes VALUES (?, ?)", [rules, secrets.token_hex(16)])
-    return database
+    return database, file
 
 
-def _connect(private: Location | None, content: IO[bytes] | None) -> sqlite3.Connection:
-    """To a file that loses its name at once, so that a killed command leaves nothing."""
-    with tempfile.NamedTemporaryFile(
-        prefix=".", suffix=DRAFT, dir=private if isinstance(private, Path) else None
-    ) as file:
-        if content:
-            shutil.copyfileobj(content, file, 2**22)
-            file.flush()
-        return sqlite3.connect(_address(Path(file.name)), uri=True)
-
-
-def _address(path: Path) -> str:
-    """Nobody else has the file, and locks are slow or missing on a shared mount."""
-    return f"{path.absolute().as_uri()}?nolock=1"
+def _connect(held: ExitStack, private: Location | None) -> _Opened:
+    """To an empty file that loses its name at once, so that a killed command leaves nothing."""
+    folder = private if isinstance(private, Path) else None
+    with tempfile.NamedTemporaryFile(prefix=".", suffix=DRAFT, dir=folder) as named:
+        path = Path(named.name).absolute()
+        file = held.enter_context(path.open("r+b", buffering=0))
+        # Nobody else has the file, and locks are slow or missing on a shared mount.
+        return held.enter_context(closing(sqlite3.connect(f"{path.as_uri()}?nolock=1", uri=True))), file
 
 
 @functools.cache

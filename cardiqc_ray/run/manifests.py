@@ -18,7 +18,7 @@ _STAMPS_AT_ONCE = 10_000
 
 def save_manifest(run: RunFolder, scan: Scan) -> None:
     """A line each for the release, all the stamps, and every stack."""
-    with replacing(run.private / _FILE) as draft, gzip.open(draft, "wb", compresslevel=1) as file:
+    with replacing(run.private / _FILE) as draft, gzip.GzipFile("", "wb", 1, draft) as file:
         file.write(f"{to_json(__version__)}\n[".encode())
         stamps, comma = scan.catalog.stamps(), ""
         while some := list(islice(stamps, _STAMPS_AT_ONCE)):
