@@ -107,7 +107,10 @@ def test_an_exam_of_broken_files_has_failed(visit, scanned):
     assert cells(scanned(), "status reason") == [["failed", "corrupt: the DICOM file's pixels are cut short"]]
 
 
-@pytest.mark.parametrize(("stated", "rate"), [({"HeartRate": 66}, 66), ({}, None), ({"NominalInterval": 400}, None)])
+@pytest.mark.parametrize(
+    ("stated", "rate"),
+    [({"HeartRate": 66}, 66), ({}, None), ({"NominalInterval": 400}, None), ({"HeartRate": 40}, None)],
+)
 def test_the_heart_rate_is_one_that_the_frames_allow(visit, scanned, stated, rate):
     visit(**stated)
     assert cells(scanned(), "heart_rate_bpm") == [[rate and pytest.approx(rate)]]
@@ -138,6 +141,53 @@ def test_a_row_tells_only_of_its_own_visit(visit, scanned):
     assert cells(one_row, shown) == [["HCM", "F", None, 70], ["HCM", "F", None, None]]
     dated = scanned("patient,date,sex,age,weight\nP7,2015-01-01,F,40,99\nP7,2017-01-01,F,42,98\n")
     assert cells(dated, shown) == [[None, "F", 40, 99], [None, "F", None, None]]
+    assert "2 exams take no age" in one_row.attrs["notes"]
+    assert "1 exams take no age" in dated.attrs["notes"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "visits"),
+    [
+        ({"PatientAge": "000Y"}, {"PatientAge": "000Y"}, [1, 2]),
+        ({"PatientAge": "090Y"}, {"PatientAge": "090Y"}, [1, 2]),
+        (*({"PatientSize": size, "PatientBirthDate": "19600315"} for size in (1.58, 1.85)), [1, 2]),
+        ({"PatientSize": 1.58}, {"PatientSize": 1.85}, [1, 1]),
+    ],
+)
+def test_a_capped_age_or_a_typo_doesnt_make_two_people_of_one(visit, scanned, first, second, visits):
+    visit(number=1, StudyDate="20150101", **first)
+    visit(number=2, StudyDate="20200101", **second)
+    exams = scanned()
+    assert exams.visit.tolist() == visits
+    assert ("1 patient IDs" in exams.attrs["notes"]) == (visits == [1, 1])
+
+
+def test_the_table_joins_other_files_to_a_patient_of_the_archive(visit, scanned, tmp_path):
+    visit("0815", StudyDate="20180301")
+    save_nifti(tmp_path / "input/site/scan.nii", noise(3, 40, 40))
+    exams = scanned("folder,patient,date\nsite/scan,815,2021-03-25\n")
+    assert (exams.visit.tolist(), exams.subject_id.nunique()) == ([1, 2], 1)
+
+
+def test_the_tables_patient_takes_the_place_of_a_placeholder(visit, scanned):
+    for patient, number in (("S1", 1), ("S1", 2), ("S2", 1)):
+        visit(patient, number, PatientID="Anonymous", PatientName="Anonymous", StudyDate=f"201{number}0301")
+    exams = scanned("patient,group\nS1,HCM\nS2,DCM\n")
+    assert cells(exams, "patient_id visit") == [["S1", 1], ["S1", 2], ["S2", 1]]
+
+
+def test_files_whose_visits_are_unclear_are_counted(scanned, tmp_path):
+    for name in ("first", "second"):
+        save_nifti(tmp_path / f"input/815/{name}.nii", noise(4, 3, 40, 40))
+    assert "2 exams have no visit number" in scanned("patient,group\n815,HCM\n").attrs["notes"]
+    assert "1 exams have several cines" in scanned("patient,date\n815,2018-01-01\n").attrs["notes"]
+
+
+def test_usual_headings_are_taken_and_others_counted(visit, scanned):
+    visit()
+    exams = scanned("Patient ID,Diagnosis,Age at MRI,Body height (cm),Body weight (lb),BNP\nP7,HCM,51,168,176.4,9\n")
+    assert cells(exams, "group age_years height_m weight_kg") == [["HCM", 51, 1.68, pytest.approx(80, abs=0.1)]]
+    assert "1 weren't recognised" in exams.attrs["notes"]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ def with_ids(**paths):
         (with_ids(_004711="x"), {"4711": "A"}, ["A"]),
         (at("004711/x.nii", "12/x.nii"), {"4711": "A", "012": "B"}, ["A", "B"]),
         (with_ids(_004711="x", _4711="y"), {"4711": "A"}, [None, "A"]),
+        (with_ids(_900001="12", _77="13"), {"12": "A", "77": "B"}, [None, "B"]),
+        (with_ids(_900001="12", _77="13"), {"12": "A", "13": "B"}, ["A", "B"]),
     ],
 )
 def test_a_row_is_found_by_path_id_or_name(stacks, rows, groups):

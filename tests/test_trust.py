@@ -132,6 +132,7 @@ def test_a_rejected_stack_and_an_ef_with_no_interval_arent_trusted():
     assert "rejected a slice" in trust(SOUND | {"review": "keep"}, [{"review": "reject"}])["doubt"]
     assert "apart" in trust(SOUND | {"review": "keep", "slice_spacing_mm": 17.7}, [])["doubt"]
     assert "no interval" in trust(SOUND | {"calibrated": None}, [])["doubt"]
+    assert "one moment" in trust(SOUND | {"review": "keep"}, [{"phase": "single"}])["doubt"]
 
 
 @pytest.mark.parametrize(("frames", "partial"), [(20, False), (17, False), (8, True), (3, True), (2, False)])

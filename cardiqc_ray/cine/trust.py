@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cardiqc_ray.cine.flags import FAR_APART_MM
 from cardiqc_ray.core.corrections import LEFT
-from cardiqc_ray.core.types import Action, Row
+from cardiqc_ray.core.types import Action, Phase, Row
 from cardiqc_ray.report.wording import FLAGS
 
 # No look at the masks can mend these: the scan doesn't hold a whole, resting heart, or its size isn't known.
@@ -29,6 +29,8 @@ def trust(stack: Row, slices: Sequence[Row]) -> Row:
     if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE:
         flags.discard("low_coverage")  # The interval has weighed the rejected slices already.
     doubts = [FLAGS[flag] for flag in (*OF_THE_SCAN, *(() if accepted else OF_THE_MASKS)) if flag in flags]
+    if any(row.get("phase") == Phase.SINGLE for row in slices):
+        doubts.append("It shows one moment of the heartbeat, which may not be ED")
     if stack.get("review") == Action.REJECT:
         doubts.insert(0, "A reviewer rejected it")
     elif any(row.get("review") == Action.REJECT for row in slices):

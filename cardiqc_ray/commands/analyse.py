@@ -31,7 +31,7 @@ from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.run.exams import describe_exams, exams_of
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.job import Job
-from cardiqc_ray.run.steps import LoadedStack, run_steps
+from cardiqc_ray.run.steps import run_steps
 
 # More threads than this gain one stack little.
 _MOST_THREADS = 8
@@ -108,32 +108,23 @@ def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
     if not job.source.exists():
         raise UsageError(f"{job.source} doesn't exist.")
     manifest = take_inventory(job.source, None, lambda sources: [Survey(job.source)(sources)], CINE.select)
-    found, reasons = list[ScanAnalysis](), list[str]()
-    for ref, loaded in _read(job, manifest, reasons):
+    found, reasons, exams = list[ScanAnalysis](), list[str](), set[str]()
+    for ref in manifest.stacks:
+        if ref.refusal:
+            reasons.append(ref.refusal.reason)
+            continue
         try:
+            loaded = run_steps(CINE.on_cpu, job, ("", ref))
             found.append(_result(manifest, ref, run_steps(CINE.on_models, _models_of(job), loaded.stack)))
+            exams.add(ref.exam_name)
         except InputError as error:
-            reasons.append(str(error))
+            reasons.insert(len(reasons) if isinstance(error, ReferenceMask) else 0, str(error))
+        if len(exams) > 1:
+            raise UsageError(f"{job.source} holds several exams. Give one, or use cardiqc curate for them all.")
     if not found:
         reasons = reasons or [failure.reason for failure in manifest.left_out.values()] or ["it holds no files"]
         raise CardiqcError(f"No short-axis stack could be measured: {'; '.join(list(dict.fromkeys(reasons))[:5])}.")
     return max(found, key=lambda one: merit(one.measures))
-
-
-def _read(job: Job[Bundle, Curation], manifest: Manifest, reasons: list[str]) -> list[tuple[StackRef, LoadedStack]]:
-    """The stacks that are ready for the models. Why any other isn't is added to `reasons`."""
-    ready: list[tuple[StackRef, LoadedStack]] = []
-    for ref in manifest.stacks:
-        try:
-            if ref.refusal:
-                reasons.append(ref.refusal.reason)
-            else:
-                ready.append((ref, run_steps(CINE.on_cpu, job, ("", ref))))
-        except InputError as error:
-            reasons.insert(len(reasons) if isinstance(error, ReferenceMask) else 0, str(error))
-        if len({ref.exam_name for ref, _ in ready}) > 1:
-            raise UsageError(f"{job.source} holds several exams. Give one, or use cardiqc curate for them all.")
-    return ready
 
 
 def _models_of(job: Job[Bundle, Curation]) -> Any:

@@ -78,7 +78,10 @@ class Stack:
     @property
     def digest(self) -> str:
         """The same for the same pixel values, in whatever type they are stored."""
-        return hashlib.sha256(np.ascontiguousarray(self.pixels, np.float32).data).hexdigest()[:16]
+        digest = hashlib.sha256()
+        for frame in self.pixels:
+            digest.update(np.ascontiguousarray(frame, np.float32).data)
+        return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol, TypeVar
 
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.io.dicom.subjects import unless_placeholder
 from cardiqc_ray.io.nifti import nifti_stem
 
 Value = TypeVar("Value")
@@ -34,6 +35,7 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
     """Each stack's value: from its longest path, else its patient ID, else a name along its path.
 
     A name could be anybody's, as a series' number may be another patient's, so a doubt about one is an error.
+    In a table that holds some exams' IDs, a number is an ID, and doesn't name the folder of an exam with another.
     In a table `of_places`, a row that names one stack's file or folder isn't another's patient ID.
     """
     if not table:
@@ -56,7 +58,7 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
         for meanings, own in ((as_id, ids), (as_any, ids | places)):
             for row, place in own.items():
                 meanings[row].setdefault(place, stack.subject)
-    values: list[Value | None] = []
+    values, holds_ids = list[Value | None](), not of_places and any(by_id)
     for stack, ids, places in zip(stacks, by_id, by_name, strict=True):
         if path := next((paths[str(place)] for place in _places(stack) if str(place) in paths), None):
             values.append(table[path])
@@ -64,7 +66,8 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
         rows, meanings = (ids, as_id) if ids else (places, as_any)
         for row in rows:
             _check(row, meanings[row], rows, table)
-        values.append(next((table[row] for row in rows), None))
+        another_id = holds_ids and not ids and unless_placeholder(stack.patient_id)
+        values.append(next((table[row] for row in rows if not (another_id and plain_number(row).isdecimal())), None))
     return values
 
 
@@ -100,11 +103,11 @@ def _lookup(rows: Iterable[str], names: Collection[str]) -> Callable[[str], list
     exact, numbers = set(rows), defaultdict[str, list[str]](list)
     for row in rows:
         if row not in names:
-            numbers[_plain_number(row)].append(row)
-    return lambda name: [name] if name in exact else numbers.get(_plain_number(name), [])
+            numbers[plain_number(row)].append(row)
+    return lambda name: [name] if name in exact else numbers.get(plain_number(name), [])
 
 
-def _plain_number(name: str) -> str:
+def plain_number(name: str) -> str:
     """Spreadsheets drop the zeros that a number begins with, and pandas may add a decimal."""
     number = re.fullmatch(r"0*(\d+)(?:\.0)?", name)
     return number[1] if number else name

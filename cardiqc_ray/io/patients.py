@@ -20,6 +20,8 @@ _UNITS = {
     "height": {"": 1, "m": 1, "cm": 1, "mm": 1, "in": 0.0254, "inches": 0.0254},
     "weight": {"": 1, "kg": 1, "g": 1, "lb": 0.45359, "lbs": 0.45359},
 }
+# The words that may stand before and after "age", "height" or "weight" in a heading.
+_AROUND = (("", ""), ("body", ""), ("patient", ""), *(("", f"at {one}") for one in ("scan", "exam", "mri", "cmr")))
 _HEADINGS = {
     "patient_id": [name for name in KEY_COLUMNS if name not in _PLACES],
     "place": _PLACES,
@@ -27,7 +29,10 @@ _HEADINGS = {
     "sex": ("sex", "gender", "patient sex"),
     "study_date": ("study date", "scan date", "exam date", "mri date", "date"),
     "accession_number": ("accession number", "accession"),
-} | {name: [f"{name.partition('_')[0]} {unit}" for unit in units] for name, units in _UNITS.items()}
+} | {
+    name: [f"{before} {name.partition('_')[0]} {after} {unit}" for before, after in _AROUND for unit in units]
+    for name, units in _UNITS.items()
+}
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F", "o": "O", "other": "O"}
 _BLANK = ("", "-", "?", "na", "n/a", "nan", "none", "null", "unknown")
 _DATE_FORMATS = (
@@ -41,7 +46,10 @@ _OLDEST_YEARS = 120
 
 
 def read_patients(path: Location) -> list[Row]:
-    """Each row's `line` and the cells that it has. `unread` names the columns whose cells mean nothing sure."""
+    """Each row's `line` and the cells that it has. `unread` names the columns whose cells mean nothing sure.
+
+    The first row also counts the table's `unknown_columns`.
+    """
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -56,7 +64,7 @@ def read_patients(path: Location) -> list[Row]:
                 if value is not None:
                     row[name] = value
                 elif text.lower() not in _BLANK:
-                    row["unread"].append(name.partition("_years")[0].replace("_", " "))
+                    row["unread"].append(_in_words(name))
     rows = [row for row in rows if ("patient_id" in row or "place" in row) and len(row) > 3]
     groups: dict[str, str] = {}
     for row in rows:
@@ -64,12 +72,15 @@ def read_patients(path: Location) -> list[Row]:
             raise UsageError(f"{path}, line {row['line']}: this row's name was given another group above.")
     if not rows:
         raise UsageError(f"{path} has no row with a group, or with anything else about a patient.")
+    known = {letters(heading) for own in _HEADINGS.values() for heading in own}
+    rows[0]["unknown_columns"] = sum(bool(heading) and heading not in known for heading in header)
     return rows
 
 
 def _values(name: str, heading: str, texts: list[str]) -> Sequence[object]:
     if name in _UNITS:
-        unit = heading.removeprefix(name.partition("_")[0])
+        before = "|".join(letters(f"{before}{name.partition('_')[0]}{after}") for before, after in _AROUND[::-1])
+        unit = re.sub(f"^({before})", "", heading)
         return [_figure(name, text, unit) for text in texts]
     if name == "study_date":
         return _dates(texts)
@@ -130,15 +141,23 @@ def _of_the_visit(rows: list[Row], day: str | None) -> Row:
     for name in _HEADINGS:
         values = {row[name] for row in (fitting if name in OF_A_VISIT else rows) if name in row}
         agreed |= {name: values.pop()} if len(values) == 1 else {}
-    return agreed
+    return agreed | {"has_sizes": any(name in row for row in rows for name in _UNITS)}
 
 
-def unread_notes(rows: Sequence[Row]) -> list[str]:
+def table_notes(rows: Sequence[Row]) -> list[str]:
     """They quote no cell, since notes are kept outside private/."""
-    counts = Counter(name for row in rows for name in row["unread"])
+    notes, counts = [], Counter(name for row in rows for name in row["unread"])
+    if rows and (unknown := rows[0].get("unknown_columns")):
+        taken = [_in_words(name) for name in _HEADINGS if any(name in row for row in rows)]
+        notes.append(f"The table of groups gave: {', '.join(taken)}. Of its columns, {unknown:,} weren't recognised.")
     if not counts:
-        return []
+        return notes
     listed = ", ".join(f"{name} in {count:,} rows" for name, count in counts.items())
     return [
-        f"The table of groups is unclear, and isn't used, for {listed}. Write dates as YYYY-MM-DD, and sex as F or M."
+        *notes,
+        f"The table of groups is unclear, and isn't used, for {listed}. Write dates as YYYY-MM-DD, and sex as F or M.",
     ]
+
+
+def _in_words(name: str) -> str:
+    return name.removesuffix("_years").replace("_", " ")

@@ -1,6 +1,6 @@
 """The exams of a run: whose they are, in what order, and which stack stands for each."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 
@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from cardiqc_ray.core.manifest import ExamRef, Manifest, StackRef, Status
 from cardiqc_ray.core.types import Row
+from cardiqc_ray.io.aliases import plain_number
+from cardiqc_ray.io.dicom.subjects import unless_placeholder
 from cardiqc_ray.io.patients import OF_A_VISIT
 from cardiqc_ray.methods.body import body_surface_area, height_and_weight
 from cardiqc_ray.run import schemas
@@ -34,12 +36,12 @@ def exams_of(manifest: Manifest, stacks: Iterable[StackRef]) -> list[ExamRef]:
 def describe_exams(run: RunFolder, exams: Sequence[ExamRef], stated: Mapping[str, Row]) -> dict[str, Row]:
     """Each exam's row by its name, with the private columns too. `stated` has its row in the table of patients.
 
-    Files that carry no patient ID are one person's if the table says so, and one exam if it gives them one date.
+    The table can say whose an exam is. Files with no date of their own are one exam if it gives them one date too.
     """
     sharing = defaultdict[int | None, list[ExamRef]](list)
     for exam in exams:
         sharing[stated.get(exam.name, {}).get("line")].append(exam)
-    rows, subjects, visits = dict[str, Row](), dict[str, str](), dict[tuple[str, date], Row]()
+    rows, subjects, visits = dict[str, Row](), _subjects_by_id(exams), dict[tuple[str, date], Row]()
     for own in sharing.values():
         alone, recent = len(own) == 1, _within_a_year(own)
         for exam in own:
@@ -47,17 +49,26 @@ def describe_exams(run: RunFolder, exams: Sequence[ExamRef], stated: Mapping[str
     for exam in sorted(exams, key=lambda exam: exam.name):
         row = rows[exam.name]
         by_table = row["patient_id"] and row["patient_id"] != exam.patient_id
-        subject = subjects.setdefault(row["patient_id"], exam.subject) if by_table else exam.subject
+        subject = subjects.setdefault(plain_number(row["patient_id"]), exam.subject) if by_table else exam.subject
         row |= {"exam_id": run.pseudonym("x", exam.name), "subject_id": run.pseudonym("p", subject)}
         if by_table and row["study_date"] and not exam.details.get("study_date"):
             rows[exam.name] = first = visits.setdefault((subject, row["study_date"]), row)
-            first |= {name: value for name, value in row.items() if first[name] is None}
+            first |= {name: value for name, value in row.items() if first[name] is None} | {"merged": first is not row}
     by_subject = defaultdict[str, dict[str, Row]](dict)
     for row in rows.values():
         by_subject[row["subject_id"]][row["exam_id"]] = row
     for own_rows in by_subject.values():
         _number_visits(list(own_rows.values()))
     return rows
+
+
+def _subjects_by_id(exams: Iterable[ExamRef]) -> dict[str, str]:
+    """Of the headers' IDs that are one person's."""
+    subjects = defaultdict[str, set[str]](set)
+    for exam in exams:
+        if unless_placeholder(exam.patient_id):
+            subjects[plain_number(exam.patient_id)].add(exam.subject)
+    return {patient_id: min(own) for patient_id, own in subjects.items() if len(own) == 1}
 
 
 def _within_a_year(exams: Sequence[ExamRef]) -> bool:
@@ -82,8 +93,14 @@ def _combined(exam: ExamRef, stated: Row, alone: bool, recent: bool) -> Row:
     sizes = [height_and_weight(source.get("height"), source.get("weight"), age) for source in sources]
     height, weight = height_and_weight(*(one or other for one, other in zip(*sizes, strict=True)))
     named = stated.get("place") if alone else None
+    own_id = unless_placeholder(exam.patient_id) and exam.patient_id
     return {
-        "patient_id": stated.get("hospital_id") or exam.patient_id or stated.get("patient_id") or named,
+        "patient_id": stated.get("hospital_id")
+        or own_id
+        or stated.get("patient_id")
+        or named
+        or exam.patient_id
+        or None,
         "accession_number": first("accession_number", [exam.details, stated]),
         "study_uid": first("study_uid"),
         "study_date": date.fromisoformat(str(day)) if day else None,
@@ -95,6 +112,7 @@ def _combined(exam: ExamRef, stated: Row, alone: bool, recent: bool) -> Row:
         "weight_kg": weight,
         "bsa_m2": body_surface_area(height, weight),
         "group": first("group", [stated, exam.details]),
+        "sizes_of_another_visit": stated.get("has_sizes") and not {"age_years", "height", "weight"} & stated.keys(),
         "status": exam.refusal.status if exam.refusal else Status.SKIPPED,
         "reason": exam.refusal and exam.refusal.reason,
     }
@@ -111,6 +129,28 @@ def _number_visits(exams: list[Row]) -> None:
             in_order = len(times) == 1 or (all(times) and times.count(exam["study_time"]) == 1)
             exam["visit"] = visit if in_order else None
             exam["days_since_first"] = (exam["study_date"] - exams[0]["study_date"]).days
+
+
+def exam_notes(exams: Sequence[Row], stacks: Iterable[Row]) -> list[str]:
+    """What would otherwise go unnoticed in a table of first visits."""
+    people, merged = defaultdict[str, set[str]](set), Counter[str]()
+    for exam in exams:
+        if unless_placeholder(exam["patient_id"] or ""):
+            people[exam["patient_id"]].add(exam["subject_id"])
+    by_table = {exam["exam_id"] for exam in exams if exam.get("merged")}
+    merged.update(one["exam_id"] for one in stacks if one["exam_id"] in by_table and (one.get("n_frames") or 0) > 1)
+    counts = {
+        "exams have no visit number, so none of them counts as a first visit. Give each its date in --groups": sum(
+            exam.get("visit") is None for exam in exams
+        ),
+        "patient IDs are on exams that disagree in sex, birthday, age, height or name, so each counts as several "
+        "people": sum(len(own) > 1 for own in people.values()),
+        "exams have several cines because the table of groups gives their files one date. If those are different "
+        "visits, give each file or folder a row": sum(count > 1 for count in merged.values()),
+        "exams take no age, height or weight from the table of groups, whose rows are of another day or of several "
+        "visits. Give each exam a row with its study date": sum(bool(one["sizes_of_another_visit"]) for one in exams),
+    }
+    return [f"{count:,} {text}." for text, count in counts.items() if count]
 
 
 def _slices(stack: Row) -> tuple[float, ...]:

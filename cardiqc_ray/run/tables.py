@@ -12,7 +12,7 @@ from cardiqc_ray.core.pipeline import Tables
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Decision, Row
 from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.patients import rows_of_exams, unread_notes
+from cardiqc_ray.io.patients import rows_of_exams, table_notes
 from cardiqc_ray.io.tables import growing_table, read_table, write_table
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
@@ -20,7 +20,7 @@ from cardiqc_ray.run import schemas
 from cardiqc_ray.run.assembly import Scan
 from cardiqc_ray.run.corrections import Corrector
 from cardiqc_ray.run.departed import count_departed
-from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_table, exams_of
+from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_notes, exam_table, exams_of
 from cardiqc_ray.run.files_table import FilesTable
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.images import SourceImages
@@ -58,9 +58,9 @@ def conclude(run: RunFolder, tables: Tables, manifest: Scan, patients: list[Row]
     stated, log = rows_of_exams(exams_of(manifest, manifest.stacks), patients), read_decisions(run.path)
     if patients:
         run.remember_patients(patients)
-    counts = write_tables(run, tables, manifest, stated, standing(log))
+    counts, notes = write_tables(run, tables, manifest, stated, standing(log))
     run.describe(counts=vars(counts))
-    notes = reassembly_notes(run)
+    notes += reassembly_notes(run)
     notes += lapsed_notes(read_table(run.path / STACKS_FILE).to_pylist(), log) if log else []
     if gone := count_departed(run):
         notes.append(
@@ -69,7 +69,7 @@ def conclude(run: RunFolder, tables: Tables, manifest: Scan, patients: list[Row]
         )
     if patients and (unmatched := sum(ref.exam_name not in stated for ref in manifest.stacks)):
         notes.append(f"{unmatched:,} of {len(manifest.stacks):,} stacks have no row in the table of groups.")
-    return counts, notes + unread_notes(patients)
+    return counts, notes + table_notes(patients)
 
 
 def write_tables(
@@ -78,8 +78,8 @@ def write_tables(
     manifest: Scan,
     stated: Mapping[str, Row],
     decisions: Mapping[str, Sequence[Decision]],
-) -> Counts:
-    """`stated` is what the table of patients says of each exam."""
+) -> tuple[Counts, list[str]]:
+    """`stated` is what the table of patients says of each exam. With the counts come notes on the exams."""
     tally = Tally("ended")
     counts, refs, stacks = Counts(), list[StackRef](), list[Row]()
     sources = FilesTable(manifest)
@@ -114,13 +114,13 @@ def write_tables(
         counts.stacks[row["status"]] += 1
         counts.flags.update(row["flags"])
     write_table(run.path / STACKS_FILE, table := pa.Table.from_pylist(stacks, tables.stacks))
-    _write_exams(run, tables, list({row["exam_id"]: row for row in exams.values()}.values()), table)
+    _write_exams(run, tables, distinct := list({row["exam_id"]: row for row in exams.values()}.values()), table)
     for (status, reason), count in sources.write(run).items():
         counts.files[status] += count
         if reason:
             counts.reasons[status][reason] += count
     tally.save(run.path)
-    return counts
+    return counts, exam_notes(distinct, stacks)
 
 
 def _under_corrections(

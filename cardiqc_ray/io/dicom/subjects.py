@@ -16,13 +16,14 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def _real(text: str) -> str:
+def unless_placeholder(text: str) -> str:
+    """Its letters and digits, or nothing if it only stands in for an ID or a name."""
     plain = "".join(filter(str.isalnum, text.casefold()))
     return "" if _PLACEHOLDER.fullmatch(plain) else plain
 
 
 def _names(exam: Exam) -> set[str]:
-    return set(re.findall(r"\w+", exam.name.casefold())) if _real(exam.name) else set()
+    return set(re.findall(r"\w+", exam.name.casefold())) if unless_placeholder(exam.name) else set()
 
 
 def _birth(exam: Exam) -> str:
@@ -31,7 +32,8 @@ def _birth(exam: Exam) -> str:
 
 
 def _year_of_birth(exam: Exam) -> int | None:
-    if re.fullmatch(r"\d{3}Y", exam.age) and re.match(r"(19|20)\d\d", exam.date):
+    """Anonymisers write an age of 0, and stop counting at 89 or 90."""
+    if re.fullmatch(r"0(?!00|89|9)\d\dY", exam.age) and re.match(r"(19|20)\d\d", exam.date):
         return int(exam.date[:4]) - int(exam.age[:3])
     return None
 
@@ -45,15 +47,16 @@ def _conflict(one: Exam, other: Exam) -> bool:
     heights = [float(exam.height) for exam in (one, other) if re.fullmatch(r"[12]\.\d+", exam.height)]
     grown = not any(re.fullmatch(r"0[01]\dY|\d+[DWM]", exam.age) for exam in (one, other))
     ours, theirs = _names(one), _names(other)
-    # A name may gain a part. With the same birthday, it may also change one, as in marriage.
-    related = ours <= theirs or theirs <= ours or bool(ours & theirs and _birth(one) and one.birth == other.birth)
+    # A name may gain a part. With the same birthday, it may also change one, as in marriage, and a height be mistyped.
+    same_birthday = bool(_birth(one)) and one.birth == other.birth
+    related = ours <= theirs or theirs <= ours or bool(ours & theirs and same_birthday)
     return (
         {one.sex, other.sex} == {"M", "F"}
         or _differ(one.issuer, other.issuer)
         or _differ(_birth(one), _birth(other))
         or _differ(one.birth[:4].strip("0"), other.birth[:4].strip("0"))
         or (years[0] is not None and years[1] is not None and abs(years[0] - years[1]) > 1)
-        or (grown and len(heights) == 2 and abs(heights[0] - heights[1]) > 0.15)
+        or (grown and not same_birthday and len(heights) == 2 and abs(heights[0] - heights[1]) > 0.15)
         or not related
     )
 
@@ -88,7 +91,7 @@ def may_be_one_exam(spellings: Iterable[Exam]) -> list[list[Exam]]:
 
 def _visit(study: Exam) -> object:
     """What studies share if they may be one exam."""
-    whose = _real(study.patient_id) or _real(study.name)
+    whose = unless_placeholder(study.patient_id) or unless_placeholder(study.name)
     return (whose, study.date, study.time) if whose or study.time.strip("0.") else study
 
 
@@ -108,10 +111,12 @@ def _unify(exams: Iterable[Exam]) -> dict[Exam, Exam]:
     """One spelling for each exam. Series of one study may give its patient differently, or in part."""
     studies, spelling = defaultdict[object, list[Exam]](list), {}
     for exam in sorted(exams, key=lambda exam: (exam.count(""), exam)):
-        known = studies[exam.study, exam.date, _real(exam.patient_id)]
+        known = studies[exam.study, exam.date, unless_placeholder(exam.patient_id)]
         # With no patient ID, the study UID may be an anonymiser's constant too, and only the time is left.
         same = (
-            e for e in known if not (_conflict(e, exam) or (_differ(e.time, exam.time) and not _real(e.patient_id)))
+            e
+            for e in known
+            if not (_conflict(e, exam) or (_differ(e.time, exam.time) and not unless_placeholder(e.patient_id)))
         )
         spelling[exam] = next(same, exam)
         if spelling[exam] is exam:
@@ -120,9 +125,9 @@ def _unify(exams: Iterable[Exam]) -> dict[Exam, Exam]:
 
 
 def _proven_same(one: Exam, other: Exam) -> bool:
-    name = _real(one.name)
+    name = unless_placeholder(one.name)
     return bool(_birth(one) and _birth(one) == _birth(other)) or (
-        name not in ("", _real(one.patient_id)) and name == _real(other.name)
+        name not in ("", unless_placeholder(one.patient_id)) and name == unless_placeholder(other.name)
     )
 
 
@@ -134,10 +139,10 @@ def identify(exams: Iterable[Exam]) -> dict[Exam, str]:
     """
     keys, claims = {}, defaultdict[str, list[Exam]](list)
     for exam in sorted(set(exams)):
-        if _real(exam.patient_id):
+        if unless_placeholder(exam.patient_id):
             claims[f"id {exam.patient_id}"].append(exam)
-        elif _real(exam.name) and _birth(exam):
-            claims[f"name {_real(exam.name)} {exam.birth}"].append(exam)
+        elif unless_placeholder(exam.name) and _birth(exam):
+            claims[f"name {unless_placeholder(exam.name)} {exam.birth}"].append(exam)
         else:
             keys[exam] = f"exam {tuple(exam)}"
     for claim, claimants in claims.items():

@@ -18,8 +18,8 @@ _Value = TypeVar("_Value", str, float)
 _UNITS_PER_YEAR = {"Y": 1, "M": 12, "W": 52.18, "D": 365.25}
 # Anonymisers put dates in 1900 or before, and nobody is older than this.
 _EARLIEST_YEAR, _OLDEST_YEARS = 1901, 120
-# Frames that span this many beats belie the stated rate.
-_LONGER_THAN_A_BEAT = 1.2
+# Frames that span more of a beat belie the stated rate. So do fewer, if all slices state one rate: it was only planned.
+_MOST_OF_A_BEAT, _LEAST_OF_A_PLANNED_BEAT = 1.2, 0.7
 
 
 def exam_reference(images: Sequence[DicomImage], exam: Exam, subject: str) -> ExamRef:
@@ -77,6 +77,11 @@ def heartbeat(slices: Sequence[Sequence[DicomImage | None]]) -> tuple[tuple[floa
     clocks = ([median(filter(None, own) if any(own) else [0]) for own in frame] for frame in readings)
     times = next((tuple(own) for own in clocks if all(map(lt, own, own[1:]))), ()) if len(frames) > 1 else ()
     beats = [image.series.beat_ms for image in frames[0] if image.series.beat_ms]
-    if not beats or (times and times[-1] - times[0] > _LONGER_THAN_A_BEAT * median(beats)):
+    if not beats:
         return times, None
+    if times:
+        span = (times[-1] - times[0]) / median(beats)
+        too_slow = len(set(beats)) == 1 and span * len(times) / (len(times) - 1) < _LEAST_OF_A_PLANNED_BEAT
+        if span > _MOST_OF_A_BEAT or too_slow:
+            return times, None
     return times, 60_000 / median(beats)
