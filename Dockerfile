@@ -15,3 +15,5 @@ RUN useradd --create-home --uid 1000 cardiqc && echo '{}' > /home/cardiqc/ray_bo
 USER 1000
 WORKDIR /home/cardiqc
 ENV RAY_USAGE_STATS_ENABLED=0
+# GKE mounts the GPU's driver here, and doesn't tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

@@ -1,5 +1,7 @@
 """A small job does without Ray, and loses nothing by it."""
 
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -70,6 +72,19 @@ def test_a_job_that_is_stopped_leaves_no_process_and_no_file(run_small, temporar
     assert time.monotonic() - started < 300  # The hung stages would take 600.
     assert set(psutil.Process().children()) <= earlier
     assert not list(temporary.iterdir())
+
+
+def test_a_scan_that_is_terminated_leaves_no_temporary_file(tmp_path, temporary):
+    (tmp_path / "input").mkdir()
+    for k in range(200):
+        header = b"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 64 64 4\nencoding: raw\n\n"
+        (tmp_path / f"input/{k}.nrrd").write_bytes(header + bytes(64 * 64 * 4))
+    command = [sys.executable, "-m", "cardiqc_ray", "scan", tmp_path / "input", "--out", tmp_path / "run"]
+    with subprocess.Popen(command, cwd=ROOT) as scan:
+        while scan.poll() is None and not any(name.endswith(".nrrd") for *_, own in os.walk(temporary) for name in own):
+            pass
+        scan.terminate()
+    assert (scan.returncode, list(temporary.iterdir())) == (128 + signal.SIGTERM, [])
 
 
 def test_curate_gives_the_same_with_and_without_ray_and_leaves_no_temporary_file(tmp_path, temporary):

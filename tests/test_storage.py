@@ -79,6 +79,15 @@ def test_any_key_is_read(server, folder):
     assert reasons(server.root) == {"empty": "the file is empty"}
 
 
+def test_a_zip_file_and_a_header_with_its_voxels_may_have_any_key(server, tmp_path):
+    shutil.make_archive(tmp_path / "exam", "zip", save_dicom(tmp_path / "exam", IMAGES))
+    server.objects = {"input/a//exam.zip": (tmp_path / "exam.zip").read_bytes()}
+    np.testing.assert_array_equal(only_stack(server.root).pixels, CINE)
+    header = b"NRRD0004\ntype: float\nendian: little\ndimension: 3\nsizes: 80 64 3\nencoding: raw\ndata file: v.raw\n"
+    server.objects = {"input/a//v.nhdr": header, "input/a//v.raw": CINE[0].astype("<f4").tobytes()}
+    np.testing.assert_array_equal(only_stack(server.root).pixels, CINE[:1])
+
+
 def test_a_zip_file_is_read_in_blocks(server, tmp_path, monkeypatch):
     monkeypatch.setattr(s3, "HEAD_BYTES", 1000)
     monkeypatch.setattr(s3, "_BLOCK", 30_000)
@@ -110,7 +119,7 @@ def test_a_denied_object_fails_alone_unless_all_is_denied(server):
     server.refusal = lambda key: 403 if key.endswith("/5") else None
     assert reasons(server.root)["secret/5"].startswith(UNREADABLE)
     server.refusal = lambda key: 403
-    with pytest.raises(StorageError, match="ACCESS_DENIED"):
+    with pytest.raises(StorageError, match="HTTP status 403"):
         read_stack(Store(server.root), ref)
 
 

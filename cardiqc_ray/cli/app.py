@@ -1,6 +1,7 @@
 """The `cardiqc` command. Each subcommand imports its work late, so that --help and mistakes answer at once."""
 
 import errno
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -126,6 +127,8 @@ app.add_typer(infarct.commands, name="infarct")
 
 def main(command: str | None = None) -> None:
     """Run the command line, or only the given subcommand of it."""
+    # A scheduler stops a job with SIGTERM, which by default would leave its temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app([*command.split(), *sys.argv[1:]] if command else None, prog_name="cardiqc")
     except CardiqcError as error:

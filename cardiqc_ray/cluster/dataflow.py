@@ -150,6 +150,8 @@ class _Job:
         """Items that went missing with an actor come last, one to an actor, so that only the culprit does so again."""
         fresh = [number for number in self._waiting if not self._missed[number]]
         items = {number: self._waiting[number] for number in islice(fresh or self._waiting, _ITEMS_PER_PASS)}
+        # Planning takes a while, in which nodes may come that it hasn't counted, or go that it has.
+        planned = live_nodes()
         stages, wanted = self._plan(len(fresh or self._waiting))
         sizes, rest = list(plan_blocks(stages[-1][0], len(items))) if fresh else [1] * len(items), iter(items.items())
         blocks = [list(islice(rest, size)) for size in sizes]
@@ -171,7 +173,7 @@ class _Job:
                     raise CardiqcError("Ray's workers stopped answering, or never started. Finished work is kept.")
                 if now - looked > _SECONDS_BETWEEN_LOOKS:
                     looked, live = now, live_nodes()
-                    if nodes - live or (live - nodes and now - began > _SECONDS_BEFORE_GROWING):
+                    if (nodes | planned) - live or (live - planned and now - began > _SECONDS_BEFORE_GROWING):
                         return
         if nodes <= live_nodes():
             for number in items.keys() & self._waiting.keys():

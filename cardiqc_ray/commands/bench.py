@@ -90,6 +90,8 @@ def bench(
             others.append(psutil.cpu_percent(_SECONDS_TO_LISTEN) / 100)
             progress.say(f"Timing {_TITLES[way]}")
             timed[way].append(getattr(ways, way)())
+            for warning in timed[way][-1].get("warnings", ()):
+                progress.say(warning)
         same = agreement(timed["ray"][0]["run"], timed["direct"][0]["run"])
     race = partial(ready_made, partial(time_enhancement, images, PUBLISHED.enhancement))
     (enhancement,) = side_by_side(race, 1, seconds / 2, Resources()).each
@@ -154,11 +156,11 @@ class _Ways:
     slices_an_exam: float = 0
 
     def direct(self) -> Row:
-        """On CPUs, so that it is the reference for a GPU's masks."""
-        return self._curate(self.scratch / "input/0", 0)
+        """On CPUs, and in fp32 where it is the reference for a GPU's masks."""
+        return self._curate(self.scratch / "input/0", 0, {"precision": "fp32"} if self.gpu else {})
 
     def ray(self) -> Row:
-        return self._curate(self.scratch / "input", self.settings.resources.gpus, "--address", "local")
+        return self._curate(self.scratch / "input", self.settings.resources.gpus, {}, "--address", "local")
 
     def plain(self) -> Row:
         out, device = Path(mkdtemp(dir=self.scratch), "out"), "cuda" if self.gpu else "cpu"
@@ -177,9 +179,10 @@ class _Ways:
     def _processes(self) -> int:
         return count_processes(_MOST_PROCESSES_ON_A_GPU if self.gpu else count_cores(), count_cores())
 
-    def _curate(self, source: Path, gpus: int | None, *more: str) -> Row:
+    def _curate(self, source: Path, gpus: int | None, choices: Row, *more: str) -> Row:
         run, config, key = Path(mkdtemp(dir=self.scratch)), self.scratch / "config.yaml", self.scratch / "key"
         settings = self.settings.model_dump(mode="json", exclude_unset=True)
+        settings["curate"] = settings.get("curate", {}) | choices
         config.write_text(yaml.safe_dump(settings | {"resources": settings.get("resources", {}) | {"gpus": gpus}}))
         key.write_text("the same IDs in every run")
         options = "--out", run, "--bundle", self.bundle, "--config", config, "--key-file", key, *more
@@ -197,14 +200,15 @@ class _Ways:
 
 
 def run_command(module: str, *arguments: object) -> Row:
-    """Its wall time and peak memory, from the start of the interpreter."""
+    """Its wall time and peak memory, from the start of the interpreter, and why it used no GPU."""
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     command, started = [sys.executable, "-m", module, *map(str, arguments)], time.monotonic()
     with peak_memory(with_this_process=False) as peak:
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
             raise CardiqcError(done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ") or f"{module} crashed.")
-        return {"seconds": time.monotonic() - started, "peak_memory_gb": peak() / 1e9}
+        seconds, of_gpus = time.monotonic() - started, [line for line in done.stderr.splitlines() if "GPU" in line]
+        return {"seconds": seconds, "peak_memory_gb": peak() / 1e9, "warnings": of_gpus}
 
 
 def _network(name: str, *arguments: Any) -> Stage:

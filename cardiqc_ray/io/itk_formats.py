@@ -102,7 +102,7 @@ def _affine(reader: Any) -> Array:
 def _data_file(store: Store, source: Source) -> Source | None:
     with store.open(source) as stream:
         start = stream.read(_HEADER_BYTES)
-    path = PurePosixPath(source.member or source.path)
+    path = PurePosixPath(whole := source.member or source.path)
     if format_of(source.name) == "analyze":
         if _ANALYZE_HEADER_BYTES not in (int.from_bytes(start[:4], order) for order in ("little", "big")):
             raise NotOurs("a stray file: not an Analyze header")
@@ -116,7 +116,7 @@ def _data_file(store: Store, source: Source) -> Source | None:
         if re.search(r"[/\\%]|^LIST\b|^\.*$", names[0]):
             raise BadInput("its voxels are in several files, or in another folder: save it as one .nrrd or .mha file")
     for name in names:
-        data = source._replace(**{"member" if source.member else "path": str(path.with_name(name))})
+        data = source._replace(**{"member" if source.member else "path": whole.removesuffix(path.name) + name})
         with suppress(BadInput, KeyError):
             store.size(data)
             return data

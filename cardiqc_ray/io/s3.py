@@ -8,7 +8,7 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode
@@ -111,11 +111,11 @@ class S3Path:
         entries = self._ask(self.filesystem.get_file_info, pyarrow.fs.FileSelector(self.key, allow_not_found=True))
         return (self / entry.base_name for entry in entries)
 
-    def objects(self) -> Iterator[tuple[str, int, int]]:
+    def objects(self, per_page: int | None = None) -> Iterator[tuple[str, int, int]]:
         """Every object under this folder, by its path from here, with its size and its time in ns."""
         prefix = f"{self.key}/".partition("/")[2]
         try:
-            for key, size, modified in self._bucket.objects(prefix):
+            for key, size, modified in self._bucket.objects(prefix, per_page):
                 if not key.endswith("/"):
                     yield key[len(prefix) :], size, modified
         except OSError as error:
@@ -123,12 +123,13 @@ class S3Path:
 
     def read_part(self, count: int | None, start: int = 0) -> tuple[bytes, int]:
         """Up to `count` bytes, or all, and the object's whole size, in one request."""
-        try:
+        with self._while_served():
             return self._bucket.read(self.key.partition("/")[2], count, start)
-        except PermissionError:
-            # That is the fault of this object, which is archived or denied, only while the store serves us.
-            replace(self, key=re.split(r"/\.{0,2}(?:/|$)", self.parent.key)[0]).info()
-            raise
+
+    def version(self) -> str:
+        """Changes when the object does."""
+        with self._while_served():
+            return self._bucket.version(self.key.partition("/")[2])
 
     def read_bytes(self) -> bytes:
         return self.read_part(None)[0]
@@ -174,6 +175,15 @@ class S3Path:
     def _bucket(self) -> "Bucket":
         with _CONNECTING:
             return _bucket(self.key.partition("/")[0], self.options)
+
+    @contextmanager
+    def _while_served(self) -> Iterator[None]:
+        """A refusal is the fault of this object, which is archived or denied, only while its folder can be listed."""
+        try:
+            yield
+        except PermissionError:
+            next(self.parent.objects(per_page=1), None)
+            raise
 
     def _check_ours(self) -> None:
         if any(self.key.startswith(f"{folder.key}/") for folder in tuple(FORFEITED)):

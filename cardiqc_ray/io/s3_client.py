@@ -55,9 +55,14 @@ class Bucket:
             return answer.data, int(answer.headers["Content-Range"].rpartition("/")[2])
         return answer.data[start:][:count], len(answer.data)
 
-    def objects(self, prefix: str) -> Iterator[tuple[str, int, int]]:
+    def version(self, key: str) -> str:
+        """Changes when the object does."""
+        headers = patiently(self._get, f"/{quote(key)}", {"Range": "bytes=0-0"}).headers
+        return f"{headers.get('ETag')} {headers.get('Last-Modified')}"
+
+    def objects(self, prefix: str, per_page: int | None = None) -> Iterator[tuple[str, int, int]]:
         """Each key that starts so, with its size and its time in ns."""
-        query = {"list-type": "2", "prefix": prefix, "encoding-type": "url", "max-keys": str(_KEYS_PER_PAGE)}
+        query = {"list-type": "2", "prefix": prefix, "encoding-type": "url", "max-keys": per_page or _KEYS_PER_PAGE}
         while True:
             page = ElementTree.fromstring(patiently(self._get, f"?{urlencode(query, quote_via=quote)}", {}).data)
             encoded = page.findtext("{*}EncodingType") == "url"

@@ -33,7 +33,7 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz
 
 
 @functools.lru_cache(maxsize=2)
-def _zip(path: Location, modified: int) -> tuple[zipfile.ZipFile, Ranges]:
+def _zip(path: Location, version: int | str) -> tuple[zipfile.ZipFile, Ranges]:
     """Kept open, since a large archive's index takes far longer to read than one of its members."""
     with (raw := _ranges(path)).watched():
         stream = BufferedReader(raw)
@@ -69,7 +69,7 @@ class Store:
     root: Location
     copies: Path | None = None
     _fetched: dict[str, Future[tuple[bytes, int]]] = field(default_factory=dict, init=False, compare=False)
-    _modified: dict[str, int] = field(default_factory=dict, init=False, compare=False)
+    _versions: dict[str, str] = field(default_factory=dict, init=False, compare=False)
 
     @functools.cached_property
     def _base(self) -> Location:
@@ -112,7 +112,8 @@ class Store:
                 return self._archive(source)[0].getinfo(source.member).file_size
             if fetched := self._fetched.get(source.path):
                 return fetched.result()[1]
-            return _size_and_time(self._base / source.path)[0]
+            path = self._base / source.path
+            return _size_and_time(path)[0] if isinstance(path, Path) else path.read_part(1)[1]
 
     def reads_any(self, sources: Sequence[Source]) -> bool:
         for source in sources:
@@ -170,9 +171,11 @@ class Store:
 
     def _archive(self, source: Source) -> tuple[zipfile.ZipFile, Ranges]:
         path = self._base / source.path
-        if isinstance(path, Path) or source.path not in self._modified:
-            self._modified[source.path] = _size_and_time(path)[1]
-        return _zip(path, self._modified[source.path])
+        if isinstance(path, Path):
+            return _zip(path, _size_and_time(path)[1])
+        if source.path not in self._versions:
+            self._versions[source.path] = path.version()
+        return _zip(path, self._versions[source.path])
 
     @contextmanager
     def _explained(self, source: Source) -> Iterator[None]:

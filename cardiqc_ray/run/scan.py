@@ -102,6 +102,7 @@ def take_manifest(
 def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progress, limits: Resources) -> None:
     """The files, and then the members of those that turned out to be zip or tar files."""
     save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+    session.use_scratch_folder()
     if sample := catalog.sample(_FILES_TO_SEE):
         session.require("INPUT", partial(Store(survey.root).reads_any, sample))
     while total := catalog.count_unexamined():

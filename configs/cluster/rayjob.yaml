@@ -43,8 +43,8 @@ spec:
                 resources:
                   limits: {cpu: "8", memory: 16Gi}
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1  # Only a long job asks for a GPU node by itself.
+        replicas: 0
+        minReplicas: 0  # A long job asks for a GPU node by itself. With 1 here, no job starts until there is one.
         maxReplicas: 4
         rayStartParams: {}
         template:
