@@ -32,7 +32,7 @@ from cardiqc_ray.methods.shapes import bounds
 from cardiqc_ray.nets import runtime
 from cardiqc_ray.nets.batches import Batches
 from cardiqc_ray.nets.ensemble import Ensemble
-from cardiqc_ray.nets.fused import FusedConvolution, fuse_convolutions
+from cardiqc_ray.nets.fused import FusedConvolution, Int8Convolution, fuse_convolutions
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.phantom.heart import Heart
@@ -93,6 +93,36 @@ def test_a_fused_convolution_is_pytorchs(inputs, slope, bf16):
     for images in (torch.randn(7, inputs, 5, 19), torch.randn(1, inputs, 8, 8)):
         with Runtime(bf16=bf16 and runtime.has_bf16("cpu")).autocast():
             torch.testing.assert_close(fused(images), plain(images), atol=1e-2 if bf16 else 1e-5, rtol=1e-2)
+
+
+@pytest.mark.skipif(not runtime.has_int8(), reason="int8 isn't used on this processor")
+@pytest.mark.parametrize("slope", [0, 0.1])
+@torch.inference_mode()
+def test_an_int8_convolution_is_nearly_pytorchs_whatever_the_range(slope):
+    torch.manual_seed(0)
+    activation = torch.nn.LeakyReLU(slope) if slope else torch.nn.ReLU()
+    plain = torch.nn.Sequential(torch.nn.Conv2d(20, 24, 3, padding=1), torch.nn.Identity(), activation)
+    plain[0].weight[0] = 0.1  # With the largest features, a sum of two products would overflow 8-bit weights.
+    fuse_convolutions(fused := deepcopy(plain), int8=True)
+    assert isinstance(fused[0], Int8Convolution)
+    signed, flat = torch.randn(7, 20, 5, 19), torch.ones(1, 20, 8, 8)
+    for images in (signed, 1000 * signed.relu(), signed - 9, flat, 0 * flat):
+        expected = plain(images)
+        assert (fused(images) - expected).abs().max() < 0.03 * expected.abs().max()
+
+
+@pytest.mark.skipif(not runtime.has_int8(), reason="int8 isn't used on this processor")
+def test_int8_gives_nearly_the_mask_of_fp32(rendered, monkeypatch):
+    monkeypatch.setattr(runtime, "has_bf16", lambda device: False)
+    bundle, stack = open_bundle(None), replace(rendered[0], pixels=rendered[0].pixels[:1], frame_numbers=(0,))
+    recipe, prepared = bundle.index.recipe, prepare(stack, bundle.index.recipe.enhancement)
+    full, quick = (
+        CinePredictor(recipe, bundle.networks, Config(curate={"precision": precision}), False, 1)(prepared)
+        .phases["single"]
+        .labels
+        for precision in ("fp32", "auto")
+    )
+    assert 0 < (full.values != quick.values).sum() < 0.01 * np.count_nonzero(full.values)
 
 
 def test_a_network_predicts_alike_with_and_without_gradients():
@@ -227,7 +257,8 @@ def test_the_segmenters_votes_stay_on_their_device():
     ("gpu", "has_bf16", "precision", "compiled", "expected"),
     [
         (False, True, "auto", True, "cpu bf16"),
-        (False, False, "auto", True, "cpu fp32"),
+        (False, False, "auto", True, "cpu int8"),
+        (False, False, "fp32", True, "cpu fp32"),
         (False, True, "auto", False, "cpu bf16"),
         (False, False, "auto", False, "cpu fp32"),
         (False, True, "bf16", True, "cpu bf16"),
@@ -238,6 +269,7 @@ def test_the_segmenters_votes_stay_on_their_device():
 )
 def test_the_precision_follows_the_hardware(monkeypatch, gpu, has_bf16, precision, compiled, expected):
     monkeypatch.setattr(runtime, "has_bf16", lambda device: has_bf16)
+    monkeypatch.setattr(runtime, "has_int8", lambda: True)
     chosen = Runtime.for_curation(gpu, precision, Resources(batch=3, gpu_batch=50, compiled=compiled))
     assert (str(chosen), chosen.batch) == (expected, 50 if gpu else 3)
 

@@ -1,22 +1,34 @@
-"""A segmenter's convolutions on a CPU, each in one call to oneDNN with the activation that follows it.
+"""A segmenter's convolutions on a CPU, in floats or integers, each in one call to oneDNN with its activation.
 
 Eager PyTorch converts and lays out the weights for every batch, and reads each feature map again for its activation.
 These are the operators that `torch.compile` would choose, without the wait for a compiler.
 """
 
+import math
 from typing import Any
 
+import cv2
 import torch
 from torch import Tensor, nn
 
+# Without VNNI a processor adds two products in 16 bits, so 8-bit features leave 7 bits for the weights.
+_FEATURE_STEPS, _WEIGHT_STEPS = 254, 63
+# A first layer, with its few inputs, is no faster in integers.
+_FEWEST_INPUTS_FOR_INT8 = 8
 
-def fuse_convolutions(network: nn.Module) -> None:
+
+def fuse_convolutions(network: nn.Module, int8: bool = False) -> None:
     """For a network that only predicts, and whose norms have been folded."""
     for block in list(network.modules()):
         match list(block) if isinstance(block, nn.Sequential) else []:
             case [nn.Conv2d() as layer, nn.Identity(), nn.ReLU() | nn.LeakyReLU() as activation]:
-                block.add_module("0", FusedConvolution(layer, getattr(activation, "negative_slope", 0)))
-                block.add_module("2", nn.Identity())
+                slope = getattr(activation, "negative_slope", 0)
+                if int8 and layer.in_channels >= _FEWEST_INPUTS_FOR_INT8:
+                    block.add_module("0", Int8Convolution(layer, relu=not slope))
+                    block.add_module("2", activation if slope else nn.Identity())
+                else:
+                    block.add_module("0", FusedConvolution(layer, slope))
+                    block.add_module("2", nn.Identity())
 
 
 class FusedConvolution(nn.Module):
@@ -36,3 +48,33 @@ class FusedConvolution(nn.Module):
             self._packed[dtype] = packed, None if bias is None else bias.detach().to(dtype)
         images = images.to(dtype).contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(images, *self._packed[dtype], *self._geometry, *self._activation)
+
+
+class Int8Convolution(nn.Module):
+    """A convolution in 8-bit integers, from floats to floats. Each batch is scaled by its own range."""
+
+    def __init__(self, layer: nn.Conv2d, relu: bool) -> None:
+        super().__init__()
+        weight = layer.weight.detach()
+        self._scales = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / _WEIGHT_STEPS
+        self._weight = (weight / self._scales[:, None, None, None]).round().to(torch.int8).contiguous()
+        self._zeros, self._bias = torch.zeros(len(weight), dtype=torch.long), layer.bias
+        self._geometry = layer.stride, layer.padding, layer.dilation, layer.groups
+        self._activation, self._packed = "relu" if relu else "none", None
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 2, 3, 1).contiguous()
+        # OpenCV scales, rounds and narrows in one pass, where PyTorch takes three.
+        values = pixels.numpy().reshape(-1, pixels.shape[2] * pixels.shape[3])
+        low, high = min(float(values.min()), 0), max(float(values.max()), 1e-6)
+        step = (high - low) / _FEATURE_STEPS
+        zero = math.ceil(-low / step)
+        steps = torch.from_numpy(cv2.convertScaleAbs(values, alpha=1 / step, beta=zero))
+        if self._packed is None:
+            self._packed = torch.ops.onednn.qconv_prepack(
+                self._weight, self._scales, step, zero, *self._geometry, images.shape
+            )
+        inputs = steps.view(pixels.shape).permute(0, 3, 1, 2), step, zero
+        weights = self._packed, self._scales, self._zeros, self._bias
+        outputs = 1.0, 0, torch.float32, self._activation, [], ""
+        return torch.ops.onednn.qconv_pointwise(*inputs, *weights, *self._geometry, *outputs)

@@ -40,15 +40,24 @@ def has_bf16(device: str) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def has_int8() -> bool:
+    """Whether the CPU is one on which integers are known to be faster than fp32."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 @dataclass(frozen=True)
 class Runtime:
-    """`compiled` fuses convolutions and activations on a CPU. `fp16` is half precision for a GPU without bf16."""
+    """`compiled` fuses convolutions and activations on a CPU.
+
+    Without bf16, a GPU has `fp16` in its place, and a CPU has `int8` for a segmenter's convolutions.
+    """
 
     device: str = "cpu"
     bf16: bool = False
     batch: int = 32
     fp16: bool = False
     compiled: bool = True
+    int8: bool = False
 
     @classmethod
     def choose(cls, gpu: bool, precision: str = "auto", batch: int = 32) -> "Runtime":
@@ -60,16 +69,18 @@ class Runtime:
         if gpu:
             torch.backends.cudnn.allow_tf32 = False  # Or fp32 would have the digits of fp16.
         chosen = cls.choose(gpu, precision, resources.gpu_batch if gpu else resources.batch)
-        return replace(chosen, fp16=gpu and precision == "auto" and not chosen.bf16, compiled=resources.compiled)
+        other = precision == "auto" and not chosen.bf16
+        int8 = other and not gpu and resources.compiled and has_int8()
+        return replace(chosen, fp16=other and gpu, compiled=resources.compiled, int8=int8)
 
     def __str__(self) -> str:
-        return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'fp32'}"
+        return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'int8' if self.int8 else 'fp32'}"
 
     def for_inference(self, network: Module) -> Module:
         """Of a network whose norms have been folded."""
         self.place(network)
         if self.compiled and self.device == "cpu" and torch.backends.mkldnn.is_available():
-            fuse_convolutions(network)
+            fuse_convolutions(network, self.int8)
         return network
 
     def place(self, network: Module) -> Module:
