@@ -43,6 +43,10 @@ def test_a_trial_fits_on_one_node(nodes, trials):
     assert any(pool.cpus <= node.cpus and pool.gpus <= node.gpus for node in nodes)
 
 
+def test_three_trials_share_two_cores():
+    assert [plan_trials([Node(2)], None, trials).cpus for trials in (1, 2, 3, 4)] == [2, 1, 0.5, 1]
+
+
 def test_every_core_gets_a_model_unless_memory_runs_out():
     assert plan_pools([Node(2)], None, 80)[1].size == 2
     assert plan_pools([Node(16, memory=5 * 2**30)], None, 80)[1].size == 4

@@ -157,6 +157,8 @@ def test_a_phase_moves_to_another_frame_and_corrections_stay_with_theirs(beating
         assert client.get("/view")["stack"]["esv_ml"] == excluded < stack["esv_ml"]
         client.decide("undo", stack, undoes=client.get("/view")["last"]["id"])
         assert b"no frame 10" in client.request("/decisions", proposal("move", stack, phase="ES", frame=10))[1]
+    with pytest.raises(UsageError, match="moved the phase to frame 2"):
+        correct(beating, stack["stack_id"], mask_path(beating, stack, "ES"), phase="ES")
     after, true = stack_of(beating, "dicom"), BEATING.render()
     assert (after["es_frame"], after["correction"]) == (2, "Moved ES to frame 2")
     assert pd.isna(after["review"])
@@ -198,6 +200,50 @@ def test_a_slice_comes_back_with_its_own_outline_or_else_its_neighbours(run):
         np.array(outlines.paths["ED"][k]["epicardium"][1:-1].split(), int).reshape(-1, 2) for k in (0, 1)
     )
     assert np.abs([added.min(0) - original.min(0), added.max(0) - original.max(0)]).max() <= 2
+
+
+def test_a_slice_that_is_taken_out_and_put_back_is_the_models_and_needs_a_new_acceptance(run):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("exclude", stack, phase="ED", slice_index=1)
+        client.decide("accept", stack)
+        client.decide("include", stack, phase="ED", slice_index=1)
+    after = stack_of(run)
+    assert pd.isna(after["review"])
+    assert not slices_of(run, stack)["corrected"].any()
+    assert after[["ef_low", "ef_high"]].tolist() == pytest.approx(stack[["ef_low", "ef_high"]].tolist())
+
+
+def test_a_file_that_undoes_a_correction_says_so(run):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("exclude", stack, phase="ED", slice_index=1)
+    found = correct(run, stack["stack_id"], mask_path(run, stack, "ED"), phase="ED")
+    assert "back in the corrected slices 1." in found.notes[0]
+    assert found.after["correction"] == "Took the ED mask from a file"
+
+
+def test_a_comment_isnt_overwritten_unseen(run):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("keep", stack, phase="ED", slice_index=1)
+        client.decide("comment", stack, comment="first", seen=0)
+        assert b"first" in client.request("/decisions", proposal("comment", stack, comment="second", seen=0))[1]
+        client.decide("comment", stack, comment="both", seen=2)
+    assert stack_of(run)["comment"] == "both"
+
+
+def test_the_log_of_a_copy_can_be_appended(run, tmp_path):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("reject", stack)
+    shutil.copytree(run, copy := tmp_path / "copy")
+    for folder, action, more in ((run, "accept", {}), (copy, "comment", {"comment": "seen"})):
+        with reviewing(folder) as client:
+            client.decide(action, stack, **more)
+    (run / LOG).write_bytes((run / LOG).read_bytes() + (copy / LOG).read_bytes())
+    report(run)
+    assert stack_of(run)[["review", "comment"]].tolist() == ["keep", "seen"]
 
 
 @pytest.mark.parametrize(("kind", "phase"), [("acdc", "ED"), ("pictures", "single")])

@@ -10,7 +10,8 @@ from cardiqc_ray.core.types import Action, Phase, Row
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.review.decisions import new_decision, reviewer_name, standing
 from cardiqc_ray.review.log import append_decision, read_decisions
-from cardiqc_ray.review.replacement import doubts_about, replacement
+from cardiqc_ray.review.replacement import check_origin, doubts_about, replacement
+from cardiqc_ray.run.corrections import corrected_mask_name
 from cardiqc_ray.run.edited import edited_notes
 from cardiqc_ray.run.folder import claim_run, file_hash
 
@@ -53,6 +54,8 @@ def correct(
         chosen = _phase(phase, list(masks.phases))
         brushes, now = reviewed.corrector.corrections.brushes, masks.phases[chosen]
         labels, fields, notes = replacement(now, masks.grid, brushes, *files)
+        if mask:
+            notes += check_origin(labels, now, masks.model[chosen], corrected_mask_name(stack_id, chosen))
         which = {"stack_id": stack_id, "image_id": stack["image_id"], "phase": chosen, "frame": now.frame}
         hashes = [file_hash(path.read_bytes()) for path in files if path]
         decision = new_decision(who, action=Action.REPLACE, files=hashes, **which, **fields)

@@ -50,7 +50,7 @@ def redrawn(
         model = stack.model[phase]
         paths[name] = [
             old
-            if np.array_equal(mask.labels[k].values, model.labels[k].values) and "drawn" not in mask.slices[k]
+            if np.array_equal(mask.labels[k].values, model.labels[k].values) and not mask.slices[k].get("drawn")
             else traced(regions(mask.labels[np.array([k])]), matrix)[0]
             for k, old in enumerate(own)
         ]

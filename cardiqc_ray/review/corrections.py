@@ -38,6 +38,7 @@ def corrections_among(decisions: Iterable[Decision]) -> list[Decision]:
 def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> dict[Phase, FrameMask]:
     """The phases as the corrections leave them. A phase that is moved to the other's frame swaps with it."""
     frames, chosen = {one.frame: one for one in model.values()}, {phase: one.frame for phase, one in model.items()}
+    untouched = dict(frames)
     for decision in corrections_among(decisions):
         phase, frame = decision.phase, decision.frame
         if phase not in chosen or frame is None:
@@ -46,10 +47,10 @@ def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> d
             if frame not in frames:
                 like = model[phase].labels
                 values = unpack(decision.labels or "", like.values.shape)
-                frames[frame] = FrameMask(frame, replace(like, values=values), decision.slices or [])
+                frames[frame] = untouched[frame] = FrameMask(frame, replace(like, values=values), decision.slices or [])
             chosen = {other: chosen[phase] if own == frame else own for other, own in chosen.items()} | {phase: frame}
         elif frame in frames:  # If not, the move to it was undone.
-            frames[frame] = _corrected(frames[frame], decision)
+            frames[frame] = _corrected(frames[frame], decision, untouched[frame].labels)
     return {
         phase: replace(
             frames[frame],
@@ -59,7 +60,11 @@ def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> d
     }
 
 
-def _corrected(mask: FrameMask, decision: Decision) -> FrameMask:
+def _corrected(mask: FrameMask, decision: Decision, model: LabelMap) -> FrameMask:
+    """A slice's row notes which corrections `changed` each ventricle in it, and which have `drawn` it as it now is.
+
+    One that is taken out and put back in, or the other way round, is the model's again.
+    """
     values, schema, index = mask.labels.values.copy(), mask.labels.schema, decision.slice_index
     meant = values if index is None else values[index]
     regions = [region for region in (LEFT, RIGHT) if region in schema and decision.region in (None, region)]
@@ -72,8 +77,15 @@ def _corrected(mask: FrameMask, decision: Decision) -> FrameMask:
     labels, rows = replace(mask.labels, values=values), list(mask.slices)
     for region in regions:
         for k in _slices_set(decision, region, mask, labels):
-            drawn = rows[k].get("drawn", {})
-            rows[k] = rows[k] | {"drawn": drawn | {region: [*drawn.get(region, ()), decision.id]}}
+            changed, drawn = (dict(rows[k].get(name, {})) for name in ("changed", "drawn"))
+            changed[region] = [*changed.get(region, ()), decision.id]
+            as_before = region in drawn and np.array_equal(
+                only_region(labels[k], region), only_region(model[k], region)
+            )
+            drawn[region] = changed[region]
+            if as_before and decision.action in (Action.INCLUDE, Action.EXCLUDE):
+                del drawn[region]
+            rows[k] = rows[k] | {"changed": changed, "drawn": drawn}
     return FrameMask(mask.frame, labels, rows)
 
 

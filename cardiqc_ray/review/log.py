@@ -49,13 +49,14 @@ def _fields(decision: Decision) -> dict[str, object]:
 
 
 def read_decisions(run: Location) -> list[Decision]:
+    """Each once, so that the log of a copy of the run can be appended."""
     path, decisions = run / LOG, []
     for number, line in enumerate(_whole_lines(path.read_bytes() if path.exists() else b"").splitlines(), 1):
         try:
             decisions += [_DECISION.validate_json(line)] if line.strip() else []
         except ValidationError as error:
             raise UsageError(f"{path}, line {number}, isn't a decision. Mend or remove that line.") from error
-    return decisions
+    return list({decision.id: decision for decision in decisions}.values())
 
 
 def _whole_lines(content: bytes) -> bytes:

@@ -116,6 +116,23 @@ def _unlike_a_right_ventricle(labels: LabelMap, before: LabelMap) -> str | None:
     return "it lies far from the left one" if away[right.any(0)].min() > np.sqrt(cavities.max()) else None
 
 
+def check_origin(labels: LabelMap, now: FrameMask, model: FrameMask, start_from: str) -> list[str]:
+    """For a file that was edited from the model's mask, although that had since been corrected."""
+    as_model, as_now = ((labels.cavity == own.labels.cavity).all((1, 2)) for own in (model, now))
+    undone = np.flatnonzero(as_model & ~as_now).tolist()
+    if not (undone and model.labels.cavity[as_model].any()):
+        return []
+    if now.frame != model.frame:
+        raise UsageError(
+            f"That is the model's mask of frame {model.frame}, but a reviewer moved the phase to frame {now.frame}. "
+            f"Edit a copy of {start_from}."
+        )
+    return [
+        f"It puts the model's outline back in the corrected slices {', '.join(map(str, undone))}. To keep those "
+        f"corrections, undo this in cardiqc review, and edit a copy of {start_from}."
+    ]
+
+
 def doubts_about(labels: LabelMap, phase: Phase, before: Mapping[Phase, FrameMask], region: str) -> list[str]:
     """No reason to refuse it, since the mask that it replaces may be the wrong one."""
     alike = {own: dice(labels.region(region), mask.labels.region(region)) for own, mask in before.items()}

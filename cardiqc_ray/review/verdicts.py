@@ -41,7 +41,7 @@ def with_verdicts(stack: Row, slices: Sequence[Row], decisions: Iterable[Decisio
             if stack["review"] == Action.KEEP:
                 for row in (stack, *(row for row in meant.values() if row["review"] == Action.KEEP)):
                     row["review"] = None
-        elif drawn := {k: regions for k, row in meant.items() if (regions := _drawn_by(decision, row))}:
+        elif drawn := {k: regions for k, row in meant.items() if (regions := _changed_by(decision, row))}:
             if stack["review"] == Action.KEEP:
                 stack["review"] = None
             for k in singled_out & {k for k, regions in drawn.items() if LEFT in regions}:
@@ -54,8 +54,8 @@ def with_verdicts(stack: Row, slices: Sequence[Row], decisions: Iterable[Decisio
     return stack, rows
 
 
-def _drawn_by(decision: Decision, row: Row) -> list[str]:
-    return [region for region, ids in row.get("drawn", {}).items() if decision.id in ids]
+def _changed_by(decision: Decision, row: Row) -> list[str]:
+    return [region for region, ids in row.get("changed", {}).items() if decision.id in ids]
 
 
 def is_meant(decision: Decision, stack: Row, row: Row) -> bool:

@@ -43,7 +43,13 @@ def summary(corrections: Iterable[Decision], frames: Mapping[Phase, int]) -> str
     """What the corrections of a stack come to, whose phases are now at these `frames`."""
     phase_at, last = {frame: phase for phase, frame in frames.items()}, dict[tuple[object, ...], Decision]()
     for one in corrections:
+        if one.action == Action.REPLACE:
+            last = {about: own for about, own in last.items() if not _is_replaced(own, one)}
         if one.frame in phase_at:
             about = one.frame, one.action == Action.MOVE, one.action == Action.PAINT, one.slice_index, one.region
             last[about] = replace(one, phase=phase_at[one.frame])
     return "; ".join(dict.fromkeys(map(sentence, last.values())))
+
+
+def _is_replaced(earlier: Decision, file: Decision) -> bool:
+    return earlier.frame == file.frame and earlier.action != Action.MOVE and file.region in (None, earlier.region)

@@ -24,7 +24,7 @@ class ReviewedStack:
     """`row` is of the stacks table, and `image` has the phases' frames alone. `masks` are the final ones.
 
     `labelled` has the structures that each mask marks: one from a file may lack some. By slice, `rejected` says that
-    a person rejected it, and `vouched` that a person accepted, kept or drew it.
+    it isn't kept, and `vouched` that a person accepted, kept or drew it.
     """
 
     row: Row
@@ -53,7 +53,7 @@ def reviewed_stacks(
             only_phases(curated.corrector.images.stack(row), {phase: one.frame for phase, one in phases.items()}),
             {phase: one.labels for phase, one in phases.items()},
             {phase: _structures(one.labels) for phase, one in phases.items()},
-            {phase: np.array([one["review"] == Action.REJECT for one in own]) for phase, own in rows.items()},
+            {phase: np.array([not one["keep"] for one in own]) for phase, own in rows.items()},
             {phase: np.array(list(map(_is_vouched, own))) for phase, own in rows.items()},
         )
 

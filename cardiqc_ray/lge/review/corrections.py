@@ -29,7 +29,7 @@ def remeasure(stack: CorrectedStack) -> Measured:
     columns = measure(tissues, spacing) | standard_sizes(stack.image(Phase.SINGLE), tissues)
     columns |= dict.fromkeys(_OF_THE_MODELS_MASK) | {"abnormal": bool(tissues.infarct.any())}
     unseen = [
-        row["agreement"] for k, row in enumerate(mask.slices) if "drawn" not in row and tissues[k].ventricle.any()
+        row["agreement"] for k, row in enumerate(mask.slices) if not row.get("drawn") and tissues[k].ventricle.any()
     ]
     raised = dict.fromkeys(stack.columns["flags"], True) | mask_flags(tissues, spacing, columns)
     raised |= {"borderline": False, "wide_interval": False, "doubtful_slices": doubts_a_slice(unseen)}

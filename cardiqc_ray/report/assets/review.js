@@ -108,6 +108,7 @@ async function save(proposal, told, after) {
     setStatus("Not saved.");
     // Somebody else may have come first.
     await go(here(), current).catch(() => {});
+    if (editor) editor.seen = editor.stack_id === view.stack.stack_id ? view.seen : null;
     throw error;
   }
   unsaved = null;
@@ -218,7 +219,7 @@ function undo(decision) {
 
 function openEditor(wholeStack) {
   if (!canDecide(wholeStack ? "strips" : "picture")) return;
-  editor = { ...idsOf(view.stack), ...(!wholeStack && sliceOf(current)) };
+  editor = { ...idsOf(view.stack), seen: view.seen, ...(!wholeStack && sliceOf(current)) };
   fill("subject", `Comment on ${wholeStack ? "the whole stack" : sliceName(current)} of ${editor.stack_id.slice(0, 7)}`);
   byId("comment").value = (wholeStack ? view.stack : current).comment ?? "";
   byId("editor").hidden = false;

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,8 @@ class ReviewSession:
         if proposal.seen is not None and proposal.action not in (Action.COMMENT, Action.UNDO):
             self._check_seen(stack_id, proposal.seen)
         decision = new_decision(who, **decision_fields(proposal, self.run, self.layout, stack, decisions))
+        if proposal.seen is not None and proposal.action == Action.COMMENT:
+            self._check_comments(decision, proposal.seen)
         decisions = standing([*decisions, decision]).get(stack_id, [])
         rows = self.rows(stack, decisions)
         with self._lock:
@@ -172,6 +175,13 @@ class ReviewSession:
     def _check_seen(self, stack_id: str, seen: int) -> None:
         if seen != self._count[stack_id] and (last := self._last.get(stack_id)):
             raise UsageError(f"{last.who} came first: {sentence(last)}. Look again, and then decide.")
+
+    def _check_comments(self, comment: Decision, seen: int) -> None:
+        """Other decisions don't hinder a comment, but one on the same place would be overwritten."""
+        place = attrgetter("action", "phase", "slice_index")
+        for unseen in [one for one in read_decisions(self._folder) if one.stack_id == comment.stack_id][seen:]:
+            if place(unseen) == place(comment):
+                raise UsageError(f'{unseen.who} has just commented there: "{unseen.comment}". Enter replaces that.')
 
     def _take_up(self, decision: Decision, decisions: list[Decision], rows: StackRows) -> None:
         stack_id = decision.stack_id
