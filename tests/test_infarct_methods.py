@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from cardiqc_ray.core.config import Transformer
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import Spacing
+from cardiqc_ray.core.types import Grid, Spacing, Stack
 from cardiqc_ray.io.dicom.selection import late_stacks
 from cardiqc_ray.io.inventory import take_inventory
 from cardiqc_ray.io.settings import read_settings
@@ -23,12 +23,13 @@ from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import Candidate, Classifiers, InfarctConfig, Scenario
-from cardiqc_ray.lge.measures import measure, stack_flags
+from cardiqc_ray.lge.measures import measure, stack_flags, stops_short
 from cardiqc_ray.lge.nets import classifiers
 from cardiqc_ray.lge.nets.backbones import Trunk, fetch_weights
 from cardiqc_ray.lge.nets.gradcam import grad_cam
 from cardiqc_ray.lge.nets.unets import build_unet
 from cardiqc_ray.lge.phantom import late_enhancement
+from cardiqc_ray.lge.preparation import usable_still
 from cardiqc_ray.lge.regions import agreement, decode, one_ventricle
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, TissueMap
@@ -156,6 +157,21 @@ def test_a_stack_that_only_samples_the_ventricle_says_so():
 
     assert flags(np.arange(len(whole))) == []
     assert flags(np.arange(0, len(whole), 3)) == flags(np.arange(5)) == ["partial_ventricle"]
+    base, beyond = whole.values[:5], np.zeros_like(whole.values[:1])
+    for values in ([beyond, base], [base[::-1], beyond], [beyond, base, beyond]):
+        assert stops_short(TissueMap(np.concatenate(values)), SPACING)
+    assert not stops_short(TissueMap(np.concatenate([beyond, whole.values, beyond])), SPACING)
+
+
+def test_padding_below_the_air_becomes_air_and_a_signed_image_stays():
+    padded = np.pad(np.arange(1, 33).reshape(1, 2, 4, 4), [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=-1024)
+    assert np.array_equal(usable_still(Stack(padded, Grid(None), (0,))).pixels, padded.clip(0))
+    assert np.array_equal(usable_still(Stack(padded - 9, Grid(None), (0,))).pixels, padded - 9)
+
+
+def test_the_search_starts_within_blank_borders():
+    roi = Roi.padded((1, 100, 200), 1, ((0, 20), (100, 60)))
+    assert (roi.centres.tolist(), roi.width, roi.height) == ([[120, 40]], 80, 80)
 
 
 def test_a_normal_patient_whose_ventricle_is_missed_counts_as_an_error():

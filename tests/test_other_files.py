@@ -12,10 +12,13 @@ import SimpleITK
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Phase, Spacing
+from cardiqc_ray.io.dicom.selection import late_stacks
+from cardiqc_ray.io.inventory import take_inventory
 from cardiqc_ray.io.nifti import affine_of, encode_nifti
 from cardiqc_ray.io.reading import read_stack
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.store import Store
+from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.phantom.dicom import LONG_AXIS, SHORT_AXIS, PhantomExam, encode
 from tests.support import (
     inventory,
@@ -101,6 +104,13 @@ def test_whole_volumes_on_one_grid_stay_stacks_of_their_own(tmp_path):
     for frame, name in enumerate(names):
         save_nifti(tmp_path / name, CINE[frame], affine())
     assert [ref.name for ref in inventory(tmp_path).stacks] == names
+
+
+def test_two_patients_of_two_slices_stay_apart(tmp_path):
+    for name, depth in (("P01", 12), ("P02", 24)):
+        save_nifti(tmp_path / f"{name}.nii", CINE[0, :2], np.diag([1.5, 1.5, depth, 1]))
+    found = take_inventory(tmp_path, None, lambda sources: [Survey(tmp_path)(sources)], late_stacks)
+    assert [len(ref.sources) for ref in found.stacks] == [1, 1]
 
 
 def test_two_whole_hearts_that_happen_to_adjoin_stay_apart(tmp_path):

@@ -134,7 +134,9 @@ def _parts(files: list[_File]) -> Iterator[DicomImage]:
         for file in series[name]:
             # Where each phase was a series, only the sidecars have the times.
             is_phase = file.header.shape[0] == 1 and (timed or len(delays[file.affine.tobytes()]) > MOST_REPEATS)
-            if is_phase or not _is_volume(file) or _is_block(file, files):
+            # Two slices with no sidecar are as likely to be all that there is of one patient.
+            is_thin = file.header.shape[1] == 1 or (file.tags and not _is_volume(file))
+            if is_phase or is_thin or _is_block(file, files):
                 yield from _images(file, order, clock)
 
 

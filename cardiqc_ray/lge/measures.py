@@ -6,7 +6,14 @@ import numpy as np
 
 from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Row, Spacing
 from cardiqc_ray.lge.tissues import LgePrediction, TissueMap
-from cardiqc_ray.methods.stack_shape import APEX_SHARE, PLAUSIBLE_MASS_G, has_gap, has_shifted_slice, is_sparse
+from cardiqc_ray.methods.stack_shape import (
+    APEX_SHARE,
+    PLAUSIBLE_MASS_G,
+    bulk_comes_first,
+    has_gap,
+    has_shifted_slice,
+    is_sparse,
+)
 
 REGIONS = ("cavity", "myocardium", "infarct", "no_reflow")
 # Agreements. Below the first there is no ventricle to measure, and below the others a mask wants looking at.
@@ -39,10 +46,12 @@ def _length(tissues: TissueMap) -> int:
 
 
 def stops_short(tissues: TissueMap, spacing: Spacing | None) -> bool:
-    """Whether the ventricle is too short, or wide at both ends of the stack, so that the apex is missing."""
-    length, areas = _length(tissues), tissues.cavity.sum((1, 2))
-    short = bool(spacing and length * spacing.slice < _WHOLE_FROM_MM)
-    return short or min(areas[0], areas[-1]) > APEX_SHARE * areas.max()
+    """Whether the ventricle is too short, wide at both its ends, or still wide where it narrows out of the stack."""
+    areas, drawn = tissues.cavity.sum((1, 2)), np.flatnonzero(tissues.ventricle.any((1, 2)))
+    if spacing and len(drawn) * spacing.slice < _WHOLE_FROM_MM:
+        return True
+    wide = areas > APEX_SHARE * areas.max()
+    return bool(len(drawn) and (wide[drawn[[0, -1]]].all() or wide[-1 if bulk_comes_first(areas) else 0]))
 
 
 def measure(tissues: TissueMap, spacing: Spacing | None) -> Row:

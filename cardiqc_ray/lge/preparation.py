@@ -1,17 +1,19 @@
 """From a scanner's intensities to what the networks see. Each slice is scaled alone, as picture files often were."""
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.lge.config import Arrangement, Clahe, Classifiers
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.methods.crop import rotation
 from cardiqc_ray.methods.orientation import Orientation
+from cardiqc_ray.methods.pixels import usable_pixels
 
 # Of 255. Darker pixels are padding, or air, and their amount says nothing about the tissue.
 FLOOR = 5
@@ -20,6 +22,13 @@ _MOST_DEVIATIONS = 4
 
 # The published augmentation, as changes of a crop. The first changes nothing.
 PUBLISHED_VIEWS = tuple(rotation(math.radians(degrees), flip) for degrees in (0, 15, 345, 355) for flip in (1, -1))
+
+
+def usable_still(stack: Stack) -> Stack:
+    """As `usable_pixels`. Where only one value is negative, that is a magnitude image's padding, and becomes air."""
+    pixels = (stack := usable_pixels(stack)).pixels
+    negative = pixels[pixels < 0]
+    return replace(stack, pixels=pixels.clip(0)) if negative.size and negative.min() == negative.max() else stack
 
 
 def laid_down(volume: Array, aspect: float) -> tuple[Orientation, Array, float]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.crop import sample
+from cardiqc_ray.methods.pixels import Padding
 
 # A slice with less than this share of the largest ventricle is placed by its neighbours.
 _LEAST_AREA = 0.08
@@ -29,10 +30,11 @@ class Roi:
         return cls(np.tile([columns / 2, rows / 2], (slices, 1)), columns, rows)
 
     @classmethod
-    def padded(cls, shape: tuple[int, ...], aspect: float) -> "Roi":
-        """All of each slice, in its true proportions."""
-        side = max(shape[1] * aspect, shape[2])
-        return cls(cls.whole(shape).centres, side, side / aspect)
+    def padded(cls, shape: tuple[int, ...], aspect: float, blank: Padding = ((0, 0), (0, 0))) -> "Roi":
+        """All of each slice within its `blank` borders, in its true proportions."""
+        (top, bottom), (left, right) = blank
+        side = max((shape[1] - top - bottom) * aspect, shape[2] - left - right)
+        return cls(cls.whole(shape).centres + np.array([left - right, top - bottom]) / 2, side, side / aspect)
 
     @classmethod
     def around(cls, ventricle: Array, margin: float) -> "Roi":

@@ -16,12 +16,12 @@ from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.contrast import looks_late
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.measures import has_ventricle, measure, slice_measures, stack_flags
+from cardiqc_ray.lge.preparation import usable_still
 from cardiqc_ray.lge.report.preview import preview
 from cardiqc_ray.lge.segments import landmark_columns, segment_rows
 from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import LgePrediction
 from cardiqc_ray.methods.contrast import may_be_phase_sensitive
-from cardiqc_ray.methods.pixels import usable_pixels
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import LoadedStack
@@ -44,7 +44,7 @@ def skip_cine(job: LgeJob, loaded: LoadedStack) -> LoadedStack:
     """A bundle that is `phase_sensitive` can't outline a magnitude image well enough to tell what it is."""
     if len(loaded.stack.pixels) > 1:
         raise NotLate
-    stack, vouched = usable_pixels(loaded.stack), loaded.format == "dicom" or job.choices.magnitude
+    stack, vouched = usable_still(loaded.stack), loaded.format == "dicom" or job.choices.magnitude
     if job.bundle.index.phase_sensitive and not may_be_phase_sensitive(stack.pixels[0]):
         if not vouched:
             raise NotOurs(_MAGNITUDE)

@@ -46,7 +46,7 @@ class Framing:
     @classmethod
     def standard_for(cls, stack: Stack, config: Enhancement) -> Self:
         pixels, spacing = stack.pixels, stack.grid.spacing if config.widen_close_crops else None
-        (top, bottom), (left, right) = blank = _blank_borders(pixels)
+        (top, bottom), (left, right) = blank = blank_borders(pixels)
         shown = pixels.shape[-2] - top - bottom, pixels.shape[-1] - left - right
         rows = columns = 0
         if spacing and max(shown[0] * spacing.row, shown[1] * spacing.column) < _CLOSE_FIELD_MM:
@@ -75,7 +75,7 @@ def _fading(image: Array, added: list[list[int]]) -> Array:
     return np.where(inside, np.pad(image, added), 2 * beyond * cv2.GaussianBlur(inside, (0, 0), 25 * reach))
 
 
-def _blank_borders(pixels: Array) -> Padding:
+def blank_borders(pixels: Array) -> Padding:
     """The borders in which every pixel of every slice and frame has the corner's value."""
     shown = (pixels != pixels.flat[0]).any((0, 1))
     (top, bottom), (left, right) = (

@@ -18,8 +18,9 @@ from cardiqc_ray.lge.regions import agreement, decode, heaviest
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.search import CLOSE_LOOK, find_crop
 from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, TissueMap
-from cardiqc_ray.methods.contrast import may_be_phase_sensitive
+from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
+from cardiqc_ray.methods.pixels import blank_borders
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import filled
@@ -77,7 +78,9 @@ class TissueSegmenter:
         )
         probabilities = roi.paste(passes.mean(0), shape)
         config = self._config
-        infarct_above = config.infarct_above if may_be_phase_sensitive(pixels) else config.infarct_above_in_magnitude
+        infarct_above = (
+            config.infarct_above if is_plainly_phase_sensitive(pixels) else config.infarct_above_in_magnitude
+        )
         tissues = decode(probabilities, infarct_above, config.ventricle_above)
         _, healthy, *infarct = probabilities[tissues.myocardium].T
         unsure = np.digitize(sum(infarct) / (healthy + sum(infarct)), _UNSURE) == 1
@@ -119,7 +122,9 @@ class TissueSegmenter:
             seen = self._forward(self._networks[look % len(self._networks)], self._crops(images, roi), VIEWS[look])
             return decode(roi.paste(seen, pixels.shape[1:]), self._config.infarct_above).ventricle
 
-        return find_crop(Roi.padded(pixels.shape, aspect), self._config.margin, locate, segment)
+        return find_crop(
+            Roi.padded(pixels.shape, aspect, blank_borders(pixels[None])), self._config.margin, locate, segment
+        )
 
     def _crops(self, images: Array, roi: Roi) -> Array:
         """(slice, channel, size, size)"""

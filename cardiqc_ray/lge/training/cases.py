@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Spacing
 from cardiqc_ray.lge.preparation import laid_down
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.lge.training.likeness import alike, likeness
@@ -19,6 +19,7 @@ class LgeCase:
     """One patient. `name` may give the diagnosis away, so it is only for messages and private files.
 
     `right_ventricle` is for the locator to learn. A case that `is_cine` stands in for late enhancement in training.
+    `spacing` is the source's, whose rows and columns may since have been swapped.
     """
 
     name: str
@@ -28,12 +29,15 @@ class LgeCase:
     right_ventricle: Array | None = None
     is_cine: bool = False
     is_phantom: bool = False
+    spacing: Spacing | None = None
 
     @classmethod
-    def of(cls, name: str, pixels: Array, aspect: float, tissues: TissueMap) -> "LgeCase":
+    def of(
+        cls, name: str, pixels: Array, aspect: float, tissues: TissueMap, spacing: Spacing | None = None
+    ) -> "LgeCase":
         """In the standard orientation, in which the networks will meet new stacks too."""
         orientation, pixels, aspect = laid_down(pixels, aspect)
-        return cls(name, pixels, aspect, TissueMap(orientation.apply(tissues.values)))
+        return cls(name, pixels, aspect, TissueMap(orientation.apply(tissues.values)), spacing=spacing)
 
     @cached_property
     def abnormal(self) -> bool:

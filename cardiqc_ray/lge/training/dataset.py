@@ -16,6 +16,7 @@ from cardiqc_ray.io.references import References, check_shape
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.learn.repeats import merge_repeats
+from cardiqc_ray.lge.preparation import usable_still
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.lge.training.cases import LgeCase
 from cardiqc_ray.lge.training.mask_fit import LABEL_VALUES, misfit
@@ -36,8 +37,11 @@ class LgeDataset:
     repeats: dict[str, str]
 
 
-def read_exams(root: Location) -> LgeDataset:
-    """Every stack under `root` that has a mask, each scan once. One error names those that are at fault."""
+def read_exams(root: Location, misfits_stop: bool = True) -> LgeDataset:
+    """Every stack under `root` that has a mask, each scan once. One error names those that are at fault.
+
+    Unless `misfits_stop`, one whose mask seems not to fit its image is only left out.
+    """
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
     manifest = take_inventory(root, None, lambda sources: [Survey(root)(sources)], late_stacks)
@@ -46,7 +50,7 @@ def read_exams(root: Location) -> LgeDataset:
     for ref in manifest.stacks:
         name = ref.name.partition("/*.")[0]
         try:
-            exams.append(_read(name, ref, store, references))
+            exams.append(_read(name, ref, store, references, BadInput if misfits_stop else NotOurs))
         except ReferenceMask:
             continue
         except InputError as error:
@@ -69,29 +73,29 @@ def read_exams(root: Location) -> LgeDataset:
     return LgeDataset(distinct, left_out, {exams[k].name: exams[first].name for k, first in repeats.items()})
 
 
-def _read(name: str, ref: StackRef, store: Store, references: References) -> LgeCase:
+def _read(name: str, ref: StackRef, store: Store, references: References, of_a_misfit: type[InputError]) -> LgeCase:
     if ref.refusal:
         raise (BadInput if ref.refusal.status == Status.FAILED else NotOurs)(ref.refusal.reason)
     stack, masks = read_stack(store, ref)
     if len(stack.pixels) > 1:
         raise NotLate
-    reference, pixels = references.read(ref, 0, masks), stack.pixels[0]
+    reference, pixels = references.read(ref, 0, masks), usable_still(stack).pixels[0]
     check_shape(reference.values.shape, pixels.shape)
-    if not np.isfinite(pixels).all() or pixels.min() == pixels.max():
-        raise BadInput("the image is constant, or has pixels that aren't numbers")
     if not reference.labelled.all():
         raise BadInput(f"picture {reference.labelled.argmin() + 1} of {len(pixels)} has no mask")
     if strange := set(np.unique(reference.values).tolist()) - set(Tissue):
         raise BadInput(f"the mask has the value {min(strange):g}, and may have only {LABEL_VALUES}")
     tissues = TissueMap(reference.values.astype(np.uint8))
     if fault := misfit(pixels, tissues):
-        raise BadInput(fault)
-    return LgeCase.of(name, pixels, stack.grid.aspect, tissues)
+        raise of_a_misfit(fault)
+    return LgeCase.of(name, pixels, stack.grid.aspect, tissues, stack.grid.spacing)
 
 
-def distinct_exams(data: Location, progress: Progress) -> tuple[dict[str, LgeCase], list[str]]:
+def distinct_exams(
+    data: Location, progress: Progress, misfits_stop: bool = True
+) -> tuple[dict[str, LgeCase], list[str]]:
     """And notes on those left out, which name none."""
-    dataset = read_exams(data)
+    dataset = read_exams(data, misfits_stop)
     for name, reason in dataset.left_out.items():
         progress.say(f"{name} was left out: {reason}.")
     for repeat, first in dataset.repeats.items():

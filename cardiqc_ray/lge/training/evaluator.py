@@ -26,4 +26,6 @@ def evaluate_cases(
 
 def _scorer(load: Callable[..., LgePredictor], *arguments: Any) -> Callable[[LgeCase], PatientScores]:
     predict = load(*arguments)
-    return lambda case: score_patient(predict(case.pixels, case.aspect), case.pixels, case.tissues, predict.parameters)
+    return lambda case: score_patient(
+        predict(case.pixels, case.aspect), case.pixels, case.tissues, predict.parameters, case.spacing
+    )

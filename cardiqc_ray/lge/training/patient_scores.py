@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array, Row, Spacing
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.measures import REGIONS, has_ventricle, shares
 from cardiqc_ray.lge.thresholds import standard_sizes
@@ -40,6 +40,7 @@ class PatientScores:
     reference: TissueMap
     prediction: LgePrediction
     scores: dict[str, DeciderScores]
+    spacing: Spacing | None
 
     def rows(self, tissues: TissueMap) -> tuple[Row, list[Row]]:
         """The patient's scores and the slices', for the mask that was decided on.
@@ -50,7 +51,7 @@ class PatientScores:
         tissues = TissueMap(tissues.values * found)
         patient = _overlaps(tissues, reference) | {"found": found, "agreement": self.prediction.agreement}
         patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
-        patient |= {name: value or 0 for name, value in shares(tissues).items()} | standard_sizes(self.image, tissues)
+        patient |= {name: value or 0 for name, value in (shares(tissues) | standard_sizes(self.image, tissues)).items()}
         patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
         patient |= {"unsure_percent": self.prediction.unsure_percent}
         slices = [
@@ -68,13 +69,17 @@ def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
 
 
 def score_patient(
-    findings: LgePrediction, image: Array, reference: TissueMap, parameters: dict[str, int]
+    findings: LgePrediction,
+    image: Array,
+    reference: TissueMap,
+    parameters: dict[str, int],
+    spacing: Spacing | None = None,
 ) -> PatientScores:
     scores = {
         name: DeciderScores.of(classification, reference, findings.seconds[name], parameters[name])
         for name, classification in findings.classifications.items()
     }
-    return PatientScores(image, reference, replace(findings, classifications={}, right_ventricle=None), scores)
+    return PatientScores(image, reference, replace(findings, classifications={}, right_ventricle=None), scores, spacing)
 
 
 def _overlaps(ours: TissueMap, reference: TissueMap) -> Row:

@@ -26,6 +26,8 @@ _RUN_LENGTHS = 2, 7
 _CINE_SHARE, _MAGNITUDE_SHARE = 0.2, 0.4
 # The locator sees more cines, and many of them as they are, to tell them from late enhancement.
 _CINE_SHARE_FROM_AFAR, _PLAIN_FROM_AFAR, _PLAIN_CLOSE_UP = 0.45, 0.6, 0.12
+# How often it sees an image that was cut close to the heart, and one of low resolution.
+_SMALL_FIELD_SHARE, _BLURRED_SHARE = 0.3, 0.25
 # How often a scar is painted into a cine, a normal heart and an infarcted one.
 _PAINTED_IN_CINE, _PAINTED_IN_NORMAL, _PAINTED_IN_ABNORMAL = 0.7, 0.4, 0.05
 
@@ -106,6 +108,10 @@ class SliceSampler:
             # Near a surface coil, the chest wall is several times as bright as the heart.
             coil = np.exp(rng.uniform(0, 0.5) * smooth_field((size, size), 3, rng))
             square = grey_levels(as_magnitude(levels, air, rng, not plain) * shown * coil, None)
+        if rng.random() < _SMALL_FIELD_SHARE:
+            square, shares = _in_a_small_field(square, shares, placing, rng)
+        if rng.random() < _BLURRED_SHARE:
+            square = cv2.GaussianBlur(square[0], (0, 0), rng.uniform(0.4, 1.3) * 3 / max(zoom, 3))[None]
         left, right = np.moveaxis(shares, -1, 0)
         classes = [left] if self._recipe.locator.left_only else [left * (not plain), right, left * plain]
         return _acquired(square, None, rng)[..., None], np.stack(classes, -1)
@@ -148,6 +154,18 @@ def _run(slices: int, length: int, rng: np.random.Generator) -> Array:
     spare = max(0, len(places) - length)
     start = int(np.clip(rng.integers(1 - length, spare + length), 0, spare))
     return places[start : start + length]
+
+
+def _in_a_small_field(square: Array, shares: Array, placing: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Black beyond a rectangle of 1.6 to 3.6 ventricles a side, and with grey levels by what is left."""
+    size = square.shape[-1]
+    places = placing.diagonal()[:2, None] * ((np.arange(size) + 0.5) / size - 0.5) + placing[:2, 2:]
+    before, after = rng.uniform(0.8, 1.8, (2, 2, 1))
+    across, down = (places > -before) & (places < after)
+    field = down[:, None] & across
+    if np.count_nonzero(field) < size:
+        return square, shares
+    return grey_levels(np.where(field, square, square[0, field].min()), None), shares * field[..., None]
 
 
 def _turned(rng: np.random.Generator) -> Array:

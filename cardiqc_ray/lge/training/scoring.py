@@ -16,7 +16,7 @@ from cardiqc_ray.lge.config import ALWAYS, Candidate
 from cardiqc_ray.lge.contrast import Contrasts, looks_late
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.interval import ShareInterval, variance_terms
-from cardiqc_ray.lge.measures import REGIONS, stack_flags
+from cardiqc_ray.lge.measures import REGIONS, measure, stack_flags
 from cardiqc_ray.lge.thresholds import RULES
 from cardiqc_ray.lge.training.patient_scores import PatientScores
 from cardiqc_ray.lge.trust import trust
@@ -97,9 +97,10 @@ class ScoredPatients:
         rows = []
         for row, one, interval in zip(self.patients, self.patient_scores, intervals, strict=True):
             reach = interval.around(row) if interval else {}
-            stack = reach | {"abnormal_probability": row[self.decider], "mass_g": None}
+            stack = measure(one.prediction.tissues, one.spacing) | reach | {"abnormal_probability": row[self.decider]}
             taken = row["found"] and looks_late(one.image, one.prediction, known)
-            trusted = taken and trust(stack | {"flags": stack_flags(one.prediction, None, stack, widest)})["trusted"]
+            flags = stack_flags(one.prediction, one.spacing, stack, widest) if taken else []
+            trusted = taken and trust(stack | {"flags": flags})["trusted"]
             rows.append(
                 row | dict.fromkeys(("infarct_low", "infarct_high")) | reach | {"taken": taken, "trusted": trusted}
             )
