@@ -26,8 +26,8 @@ _RUN_LENGTHS = 2, 7
 _CINE_SHARE, _MAGNITUDE_SHARE = 0.2, 0.4
 # The locator sees more cines, and many of them as they are, to tell them from late enhancement.
 _CINE_SHARE_FROM_AFAR, _PLAIN_FROM_AFAR, _PLAIN_CLOSE_UP = 0.45, 0.6, 0.12
-# How often it sees an image that was cut close to the heart, and one of low resolution.
-_SMALL_FIELD_SHARE, _BLURRED_SHARE = 0.3, 0.25
+# How often its close view is of an image that was cut around the heart, and any view is of low resolution.
+_SMALL_FIELD_SHARE, _BLURRED_SHARE = 0.45, 0.25
 # How often a scar is painted into a cine, a normal heart and an infarcted one.
 _PAINTED_IN_CINE, _PAINTED_IN_NORMAL, _PAINTED_IN_ABNORMAL = 0.7, 0.4, 0.05
 
@@ -108,7 +108,7 @@ class SliceSampler:
             # Near a surface coil, the chest wall is several times as bright as the heart.
             coil = np.exp(rng.uniform(0, 0.5) * smooth_field((size, size), 3, rng))
             square = grey_levels(as_magnitude(levels, air, rng, not plain) * shown * coil, None)
-        if rng.random() < _SMALL_FIELD_SHARE:
+        if zoom < 4 and rng.random() < _SMALL_FIELD_SHARE:
             square, shares = _in_a_small_field(square, shares, placing, rng)
         if rng.random() < _BLURRED_SHARE:
             square = cv2.GaussianBlur(square[0], (0, 0), rng.uniform(0.4, 1.3) * 3 / max(zoom, 3))[None]
