@@ -4,8 +4,11 @@ import pytest
 
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.manifest import ExamRef
 from cardiqc_ray.io.aliases import Aliases, match_rows
 from cardiqc_ray.io.groups import read_groups
+from cardiqc_ray.io.patients import rows_of_exams
+from cardiqc_ray.run.folder import RunFolder
 from tests.support import noise, save_nifti, table
 
 
@@ -76,3 +79,16 @@ def test_one_patients_folder_is_not_anothers_id():
     table = {"1": "DCM", "2": "HCM", "3": "NOR"}
     assert match_rows(stacks, table, of_places=True) == ["DCM", "HCM", "NOR"]
     assert match_rows(stacks, table) == ["HCM", "DCM", "NOR"]
+
+
+def test_a_patients_other_exam_is_found_by_the_id_that_names_their_folder():
+    stacks = [Aliases("a", "4711", ("4711/cine",)), Aliases("a", "4711", ("followup/cine",))]
+    assert match_rows(stacks, {"4711": "HCM"}, of_places=True) == ["HCM", "HCM"]
+
+
+def test_the_groups_that_a_run_of_the_last_release_stored_go_by_id_first(tmp_path):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private/groups.json").write_text('{"1": "DCM", "2": "HCM"}')
+    exams = [ExamRef("a", "a", ("1/cine",), "2", {}), ExamRef("b", "b", ("2/cine",), "1", {})]
+    stated = rows_of_exams(exams, RunFolder(tmp_path, b"").remembered_patients())
+    assert [stated[name]["group"] for name in "ab"] == ["HCM", "DCM"]

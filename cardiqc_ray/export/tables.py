@@ -13,7 +13,7 @@ from cardiqc_ray.run.exams import IDENTIFIERS_FILE
 from cardiqc_ray.run.folder import private_of
 from cardiqc_ray.run.reviewed import ReviewedRun
 
-_NO_EXAMS = "This run has no table of exams yet. cardiqc scan INPUT --out RUN adds it, and runs no model."
+_NO_EXAMS = "This run has no table of exams yet. The command that made it adds one, and redoes no stack."
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."
 
 

@@ -36,7 +36,7 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
 
     A name could be anybody's, as a series' number may be another patient's, so a doubt about one is an error.
     In a table that holds some exams' IDs, a number is an ID, and doesn't name the folder of an exam with another.
-    In a table `of_places`, a row that names one stack's file or folder isn't another's patient ID.
+    In a table `of_places`, a row that names one patient's file or folder isn't another's patient ID.
     """
     if not table:
         return [None] * len(stacks)
@@ -47,10 +47,13 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
     by_id = [dict.fromkeys(rows_of_id(stack.patient_id), f"the ID {stack.patient_id}") for stack in stacks]
     by_name = [{row: place for name, place in own.items() for row in rows_of_name(name)} for own in names]
     if of_places:
-        named = set[str]().union(*by_name)
+        owners = defaultdict[str, set[str]](set)
+        for stack, places in zip(stacks, by_name, strict=True):
+            for row in places:
+                owners[row].add(stack.subject)
         by_id = [
-            {row: meaning for row, meaning in ids.items() if row in places or row not in named}
-            for ids, places in zip(by_id, by_name, strict=True)
+            {row: meaning for row, meaning in ids.items() if row not in owners or stack.subject in owners[row]}
+            for stack, ids in zip(stacks, by_id, strict=True)
         ]
     # What each row could mean, and whose that is.
     as_id, as_any = (defaultdict[str, dict[str, str]](dict) for _ in range(2))

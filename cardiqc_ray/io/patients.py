@@ -117,9 +117,10 @@ def rows_of_exams(exams: Sequence[ExamRef], rows: Sequence[Row]) -> dict[str, Ro
     """What the table says of each exam that it knows, by the exam's name.
 
     A row's folder or file counts before its patient. Found that way, its patient is the exam's `hospital_id`.
+    The rows that a run of 0.2.0 stored have a `name`, which may be either.
     """
     stated: dict[str, Row] = {}
-    for key in ("place", "patient_id"):
+    for key in ("place", "patient_id", "name"):
         table = defaultdict[str, list[Row]](list)
         for row in rows:
             table[row.get(key, "")].append(row)

@@ -252,7 +252,7 @@ class RunFolder:
         stored = json.loads(path.read_bytes()) if path.exists() else []
         if isinstance(stored, list):
             return stored
-        return [{"line": k, "unread": [], "place": name, "group": stored[name]} for k, name in enumerate(stored, 1)]
+        return [{"line": k, "unread": [], "name": name, "group": stored[name]} for k, name in enumerate(stored, 1)]
 
     def describe(self, **entries: Any) -> None:
         write_json(self.path / "run.json", description_of(self.path) | {"format_version": FORMAT_VERSION} | entries)
