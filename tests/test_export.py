@@ -20,7 +20,7 @@ import yaml
 from pydicom.uid import EnhancedMRImageStorage
 
 from cardiqc_ray.cine.audit.run import audit
-from cardiqc_ray.cine.export_slices import agreed_apex
+from cardiqc_ray.cine.export_slices import agreed_apex, surely_outside
 from cardiqc_ray.cine.tables import SLICES
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.commands.curate import curate
@@ -213,6 +213,16 @@ def test_the_ends_are_background_and_a_doubtful_right_ventricle_isnt_taught(own,
     assert np.array_equal(voxels(out / f"labelsTr/{own.ids['acdc']}_ED.nii.gz"), expected)
     export(own.run, "png", tmp_path / "png", where="format == 'acdc' and phase == 'ED'")
     assert list(pd.read_csv(tmp_path / "png/index.csv").slice_index) == [0, 1, 2, 4]
+
+
+def test_a_slice_with_a_trace_of_ventricle_is_no_background_however_far_off():
+    slices = [(True, 0, 1.0), (False, 1, 0.1), (False, 0, 0.9), (False, 0, 0.1)]
+    rows = [
+        {"segmented": segmented, "segmented_neighbours": beside, "peak_probability": peak}
+        | {"stack_id": "s", "phase": "ED", "interior": False}
+        for segmented, beside, peak in slices
+    ]
+    assert surely_outside(pa.Table.from_pylist(rows, SLICES)).tolist() == [False, True, False, True]
 
 
 def test_a_rejected_apex_is_taught_only_where_the_networks_agree_and_nobody_objects():

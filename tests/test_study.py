@@ -156,6 +156,9 @@ def test_the_identified_table_joins_to_a_spreadsheet_and_stays_out_of_the_run(st
     assert flow[["exams", "patients"]][:3].to_numpy().tolist() == [[3, 2], [1, 1], [2, 1]]
     with pytest.raises(UsageError, match="outside RUN"):
         export(study / "run", "csv", study / "run/private/csv", identified=True)
+    shutil.copytree(study / "run", tmp_path / "other", ignore=shutil.ignore_patterns(".*"))
+    with pytest.raises(UsageError, match="outside RUN"):
+        export(study / "run", "csv", tmp_path / "other/paper", identified=True)
     with pytest.raises(UsageError, match="is for --format csv"):
         export(study / "run", "png", tmp_path, identified=True)
 
@@ -165,6 +168,13 @@ def test_an_export_filters_by_the_exam_and_reads_no_header_again(study, tmp_path
     export(study / "run", "png", tmp_path, where="visit == 2 and age_years > 60")
     assert set(pd.read_csv(tmp_path / "index.csv").stack_id) == {visits(study / "run").stack_id[2]}
     assert len(read) == before
+
+
+def test_the_flow_of_a_filtered_export_counts_what_the_filter_left_out(study, tmp_path):
+    made = export(study / "run", "csv", tmp_path, where=f"stack_id == '{table(study / 'run', 'stacks').stack_id[0]}'")
+    flow = pd.read_csv(tmp_path / "flow.csv").set_index("step").exams
+    assert (flow["measured"], flow["Not chosen by --where"], len(pd.read_csv(tmp_path / "exams.csv"))) == (2, 1, 1)
+    assert any("weights for infarct/" in note for note in made.outcome.notes)
 
 
 def test_a_rejection_in_review_reaches_the_exams_and_the_flow(own):
@@ -232,7 +242,23 @@ def test_analyse_takes_an_array_in_either_order(tmp_path):
         assert np.array_equal(
             found.masks["single"], expected.masks["single"].T if array is volume else expected.masks["single"]
         )
+        assert np.linalg.norm(found.affine[:3, 2 if array is not volume else 0]) == pytest.approx(10)
     assert cardiqc_ray.analyse(volume).measures["cavity_ml"] is None
+
+
+def test_analyse_leaves_the_users_process_as_it_was():
+    script = """
+import os, sys, cv2, torch, cardiqc_ray
+from cardiqc_ray.phantom.heart import Heart
+def state():
+    theirs = [name for name in os.environ if "YOLO" in name]
+    return cv2.getNumThreads(), torch.get_num_threads(), sys.float_info.min / 2 > 0, theirs
+cv2.setNumThreads(2)
+before = state()
+cardiqc_ray.analyse(Heart(frames=1, slices=4).render()[0].pixels[0])
+assert state() == before, state()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_analyse_says_what_is_wrong(study):

@@ -15,14 +15,16 @@ from cardiqc_ray.cine.gates.risk import reason
 from cardiqc_ray.cine.interval import TERMS, EfInterval, variance_terms
 from cardiqc_ray.cine.masks import without_strays
 from cardiqc_ray.cine.measures import measure
+from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.cine.training.interval_fit import fit_interval
 from cardiqc_ray.cine.trust import OF_THE_MASKS, OF_THE_SCAN, trust
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.config import Network
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.labels import BOTH_VENTRICLES, LabelMap
+from cardiqc_ray.core.labels import BOTH_VENTRICLES, Label, LabelMap
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.methods.shapes import between, bounds, dice, stray_pieces
+from cardiqc_ray.methods.stack_shape import base_comes_first
 from cardiqc_ray.nets.ensemble import Ensemble
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
@@ -140,6 +142,31 @@ def test_a_cine_that_doesnt_come_round_is_flagged(heart, rendered, frames, parti
     masks = {Phase.ED: rendered[1][0], Phase.ES: rendered[1][1]}
     curve = (1 - 0.6 * np.sin(np.pi * np.arange(frames) / 20) ** 2).tolist()
     assert ("partial_cycle" in stack_flags(masks, heart.spacing, measure(masks, heart.spacing), (), curve)) == partial
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stack_that_starts_narrow_and_lacks_its_apex_isnt_taken_to_be_upside_down(order):
+    def phase(left, right):
+        values = np.zeros((len(left), 2, 100), np.uint8)
+        for k, (one, other) in enumerate(zip(left, right, strict=True)):
+            values[k, 0, :one], values[k, 1, :other] = Label.CAVITY, Label.RIGHT_VENTRICLE
+        return LabelMap(values[::order])
+
+    ed = phase([45, 90, 100, 100, 95, 85], [50, 95, 100, 85, 70, 55])
+    es = phase([0, 45, 60, 60, 55, 45], [0, 20, 55, 50, 40, 30])
+    assert base_comes_first([ed, es]) == base_comes_first([es, ed]) == (order == 1)
+
+
+def test_a_stack_without_its_apical_third_has_no_segments():
+    heart = Heart(slices=12, frames=1)
+    stack, labels = heart.render(right_ventricle=True)
+    whole, cut = (
+        measure_regions({Phase.SINGLE: labels[0][:end]}, stack.pixels[0, :end], stack.grid, ()) for end in (12, 4)
+    )
+    assert whole.segments[13]["wall_ed_mm"]
+    assert whole.columns["fractal_dimension_apical_max"]
+    assert not any(row.get("wall_ed_mm") for row in cut.segments)
+    assert (cut.columns["fractal_dimension_apical_max"], bool(cut.columns["max_wall_mm"])) == (None, True)
 
 
 def test_a_small_basal_cavity_isnt_explained_as_the_apex():

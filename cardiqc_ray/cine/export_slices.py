@@ -14,13 +14,13 @@ _READ = ("stack_id", "phase", "review", "segmented", "interior", "screened_out",
 def surely_outside(slices: pa.Table) -> Array:
     """Slices beyond the left ventricle's ends, which teach a network that an atrium is no ventricle.
 
-    The gate may reject them for their place alone. One next to the ventricle counts only if the networks saw
-    no trace of a ventricle in it. A reviewer's word stands.
+    The gate may reject them for their place alone. One counts only if the networks saw no trace of a ventricle
+    in it, since the ventricle may go on beyond a slice that failed. A reviewer's word stands.
     """
     rows = slices.select([*_READ, "peak_probability"]).to_pandas()
     found = rows.groupby(["stack_id", "phase"])["segmented"].transform("any")
     beyond = found & ~(rows["segmented"] | rows["interior"] | rows["screened_out"].eq(True)) & rows["review"].isna()
-    return (beyond & (rows["segmented_neighbours"].eq(0) | rows["peak_probability"].lt(_NO_TRACE))).to_numpy(bool)
+    return (beyond & rows["peak_probability"].lt(_NO_TRACE)).to_numpy(bool)
 
 
 def agreed_apex(slices: pa.Table) -> Array:

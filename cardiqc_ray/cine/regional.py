@@ -9,7 +9,7 @@ from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
 from cardiqc_ray.io.nifti import placement
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max
 from cardiqc_ray.methods.segments import NAMES, find_landmarks, segment_means, segment_numbers
-from cardiqc_ray.methods.stack_shape import base_comes_first, is_sparse
+from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse
 from cardiqc_ray.methods.wall import find_wall, thickest_mm, thickness_mm
 
 
@@ -42,6 +42,10 @@ def measure_regions(
     each = known if image is None else fractal_dimensions(image, full.cavity, full.myocardium, spacing)
     dimensions = [found if k in walls[ed].slices and k not in filled_in else None for k, found in enumerate(each)]
     mean, apical = mean_and_apical_max(dimensions, walls[ed].slices) if whole else (None, None)
+    areas = full.ventricle.sum((1, 2))[:: 1 if base_first else -1]
+    # Without the apex, thirds of the slices aren't the ventricle's thirds.
+    in_thirds = has_apical_third(areas[areas > 0])
+    apical = apical if in_thirds else None
     columns: Row = {"max_wall_mm": None, "fractal_dimension": mean, "fractal_dimension_apical_max": apical}
     segments: list[Row] = [{"segment": number, "name": name} for number, name in NAMES.items()]
     if spacing and whole:
@@ -52,7 +56,7 @@ def measure_regions(
         )
         thickness = {phase: thickness_mm(wall) for phase, wall in walls.items()}
         columns["max_wall_mm"] = thickest_mm(thickness[ed])
-        for phase, wall in walls.items():
+        for phase, wall in walls.items() if in_thirds else ():
             means = segment_means(thickness[phase], segment_numbers(wall, landmarks))
             for row in segments:
                 row["wall_ed_mm" if phase == ed else "wall_es_mm"] = means[row["segment"]]

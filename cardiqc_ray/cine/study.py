@@ -36,6 +36,7 @@ _STEPS: dict[str, list[_Exclusion]] = {
         ("Not yet curated", _with_status(Status.PENDING)),
     ],
     "measured": [
+        ("Not chosen by --where", lambda exam: None if exam.get("chosen", True) else ""),
         ("Rejected in review", lambda exam: "" if exam["review"] == Action.REJECT else None),
         ("Not trusted", _doubt),
     ],

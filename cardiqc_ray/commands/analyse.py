@@ -87,7 +87,11 @@ def analyse(
         choices = choices.model_copy(update={"spacing": choices.spacing[::-1]})
     with _as_file(voxels.T if reverse else voxels, choices.spacing) as path:
         found = _analyse(Job(path, stored, choices, Resources()))
-    return replace(found, masks={name: mask.T for name, mask in found.masks.items()}) if reverse else found
+    if not reverse:
+        return found
+    return replace(
+        found, masks={name: mask.T for name, mask in found.masks.items()}, affine=found.affine[:, [2, 1, 0, 3]]
+    )
 
 
 @lru_cache(1)
@@ -115,7 +119,7 @@ def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
             continue
         try:
             loaded = run_steps(CINE.on_cpu, job, ("", ref))
-            found.append(_result(manifest, ref, run_steps(CINE.on_models, _models_of(job), loaded.stack)))
+            found.append(_result(manifest, ref, _through_models(job, loaded.stack)))
             exams.add(ref.exam_name)
         except InputError as error:
             reasons.insert(len(reasons) if isinstance(error, ReferenceMask) else 0, str(error))
@@ -127,18 +131,16 @@ def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
     return max(found, key=lambda one: merit(one.measures))
 
 
-def _models_of(job: Job[Bundle, Curation]) -> Any:
-    if job.bundle.hash not in _models:
-        import torch
+def _through_models(job: Job[Bundle, Curation], stack: Any) -> Analysis:
+    from cardiqc_ray.nets.runtime import probe_gpu, using_threads
 
-        from cardiqc_ray.nets.runtime import probe_gpu
-
-        _models.clear()
-        threads = min(torch.get_num_threads(), count_cores(), _MOST_THREADS)
-        _models[job.bundle.hash] = CINE.load_models(job, isinstance(probe_gpu(), int), threads)
-    models = copy(_models[job.bundle.hash])
-    models.all_frames = job.choices.all_frames
-    return models
+    with using_threads(min(count_cores(), _MOST_THREADS)) as threads:
+        if job.bundle.hash not in _models:
+            _models.clear()
+            _models[job.bundle.hash] = CINE.load_models(job, isinstance(probe_gpu(), int), threads)
+        models = copy(_models[job.bundle.hash])
+        models.all_frames = job.choices.all_frames
+        return run_steps(CINE.on_models, models, stack)
 
 
 def _result(manifest: Manifest, ref: StackRef, analysis: Analysis) -> ScanAnalysis:

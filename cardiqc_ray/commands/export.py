@@ -17,12 +17,13 @@ from cardiqc_ray.export.tables import table_files
 from cardiqc_ray.io.export.cases import File, Structure
 from cardiqc_ray.io.export.folder import count_foreign, publish
 from cardiqc_ray.io.export.splits import assign_folds
+from cardiqc_ray.io.folders import marker
 from cardiqc_ray.io.locations import Location, is_inside, locate
 from cardiqc_ray.io.references import References
 from cardiqc_ray.io.store import Store
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.run.folder import RunFolder, outermost, read_run
+from cardiqc_ray.run.folder import RunFolder, description_of, outermost, read_run
 from cardiqc_ray.run.images import find_input
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.reviewed import ReviewedRun
@@ -88,6 +89,9 @@ def export(
     if kind == "csv":
         files = table_files(curated, slices.filter(chosen), where is not None, identified, outcome)
         outcome.notes += notes_on_edits(run)
+        for part in parts_of(run):
+            theirs = description_of(part)["bundle"]["licence_of_data"]
+            outcome.notes.append(f"The weights for {part.name}/ were trained on data under this licence: {theirs}.")
     else:
         members = exporting.members_of(curated, slices, chosen, kind, by_reference, outcome)
         keyed = read_run(run, key_file)
@@ -121,13 +125,16 @@ def _check_arguments(run: Location, kind: str, out: Path, masks: str, identified
         raise UsageError(f"{why}, so --masks reference is for nnunet, yolo and png.")
     if identified and kind != "csv":
         raise UsageError("--identified is for --format csv.")
-    if (identified or kind == "dicom-seg") and isinstance(run, Path) and run.exists():
+    if identified or kind == "dicom-seg":
         # As it is written too: a link that leads out of the run would still be copied with it.
         ways = (Path(os.path.normpath(out.absolute())), out.resolve())
-        if any(
-            folder.exists() and folder.samefile(str(outermost(run))) for way in ways for folder in (way, *way.parents)
-        ):
+        if any(_is_run(folder) for way in ways for folder in (way, *way.parents)):
             raise UsageError("This export carries identifiers, and a run may be shared. Choose an --out outside RUN.")
+
+
+def _is_run(folder: Path) -> bool:
+    """A copy may lack the hidden marker."""
+    return marker(folder, "run").exists() or ((folder / "run.json").is_file() and (folder / "tables/stacks").is_dir())
 
 
 def _check_parts(run: Location) -> None:

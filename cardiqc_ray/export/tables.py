@@ -41,7 +41,9 @@ def table_files(
     if identified:
         exams = _with_identifiers(curated, exams)
         outcome.notes.append(_IDENTIFIED)
-    return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow_csv(curated.exams.to_pylist()))]
+    exported = set(exams["exam_id"].to_pylist())
+    flow = flow_csv([exam | {"chosen": exam["exam_id"] in exported} for exam in curated.exams.to_pylist()])
+    return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow)]
 
 
 def _with_identifiers(curated: ReviewedRun, exams: pa.Table) -> pa.Table:

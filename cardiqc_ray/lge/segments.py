@@ -12,13 +12,11 @@ from cardiqc_ray.lge.preparation import grey_levels
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.methods.segments import NAMES, Landmarks, find_landmarks, segment_means, segment_numbers
-from cardiqc_ray.methods.stack_shape import base_comes_first
+from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third
 from cardiqc_ray.methods.wall import Wall, along_rays, find_wall
 
 # Shares need no spacing, but the landmarks are sought in mm. Without one, the ventricle is taken to be of usual size.
 _USUAL_DIAMETER_MM, _USUAL_SLICE_MM = 65, 10
-# If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
-_NARROWS_TO = 0.8
 # An infarcted apex is often wide. A ventricle of this length has its apical third all the same.
 _NEARLY_WHOLE_MM = 70
 
@@ -54,8 +52,7 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> lis
     if stops_short(tissues, spacing) and not long:
         return rows
     wall = _wall(tissues, spacing)
-    areas = tissues.ventricle.sum((1, 2))[wall.slices]
-    if not len(areas) or areas[-1] > _NARROWS_TO * areas.max():
+    if not has_apical_third(tissues.ventricle.sum((1, 2))[wall.slices]):
         return rows
     numbers = segment_numbers(wall, Landmarks(math.radians(stack["septum_degrees"]), stack["anterior_side"]))
     (scar_mm, scar_area), (wall_mm, wall_area) = (_along(own, wall) for own in (tissues.infarct, tissues.myocardium))

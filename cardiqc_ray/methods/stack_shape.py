@@ -12,6 +12,8 @@ MIN_SLICES = 3
 MAX_SLICE_SPACING_MM = 20
 # An end slice whose cavity is above this share of the largest has more ventricle beyond it.
 APEX_SHARE = 0.5
+# If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
+_NARROWS_TO = 0.8
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
 # A cavity that falls short of both its neighbours' by this share of the largest was mostly missed.
@@ -24,7 +26,25 @@ def is_sparse(slices: int, spacing: Spacing | None) -> bool:
 
 
 def base_comes_first(phases: Sequence[LabelMap]) -> bool:
-    return bulk_comes_first(np.sum([labels.ventricle.sum((1, 2)) for labels in phases], axis=0))
+    """The bulk of each ventricle lies nearer to the base, and moves towards the apex as the heart empties.
+
+    The left one's bulk alone would mislead wherever the stack stops short of the apex.
+    """
+    phases = sorted(phases, key=lambda labels: -np.count_nonzero(labels.cavity))
+    left, right = (
+        np.array([np.count_nonzero(getattr(labels, name), (1, 2)) for labels in (phases[0], phases[-1])])
+        for name in ("ventricle", "right_ventricle")
+    )
+    if not len(drawn := np.flatnonzero(left.sum(0))):
+        return True
+    places = np.arange(left.shape[1]) - (drawn[0] + drawn[-1]) / 2
+    full, empty = np.sum([areas @ places / np.maximum(areas.sum(1), 1) for areas in (left, right)], axis=0)
+    return bool(full + (full - empty) <= 0)
+
+
+def has_apical_third(areas: Array) -> bool:
+    """From the ventricle's area in each of its slices, from the base on."""
+    return bool(len(areas) and areas[-1] <= _NARROWS_TO * areas.max())
 
 
 def bulk_comes_first(areas: Array) -> bool:

@@ -30,12 +30,15 @@ _TINY = [0.5, 0.125, 1024]
 @functools.cache
 def _ultralytics() -> Any:
     """Import Ultralytics so that it stays off the network, out of the user's home, and off our threads."""
-    threads, open_picture = torch.get_num_threads(), Image.open
+    threads, open_picture, environment = torch.get_num_threads(), Image.open, dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="cardiqc-yolo-") as folder:
         os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=folder)
         import ultralytics.cfg
         import ultralytics.nn.tasks
 
+    for name in os.environ.keys() - environment.keys():  # It has read them, and they would reach the user's programs.
+        del os.environ[name]
+    os.environ.update(environment)
     torch.set_num_threads(threads)
     Image.open = open_picture  # Its own goes looking for a plug-in whenever a picture is corrupt.
     return ultralytics

@@ -76,5 +76,5 @@ class Int8Convolution(nn.Module):
             )
         inputs = steps.view(pixels.shape).permute(0, 3, 1, 2), step, zero
         weights = self._packed, self._scales, self._zeros, self._bias
-        outputs = 1.0, 0, torch.float32, self._activation, [], ""
-        return torch.ops.onednn.qconv_pointwise(*inputs, *weights, *self._geometry, *outputs)
+        outputs = 1.0, 0, torch.float32
+        return torch.ops.onednn.qconv_pointwise(*inputs, *weights, *self._geometry, *outputs, self._activation, [], "")

@@ -1,6 +1,7 @@
 """Where and in what precision the networks run."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,6 +21,19 @@ def use_threads(threads: int) -> None:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     cv2.setNumThreads(1)
+
+
+@contextmanager
+def using_threads(most: int) -> Iterator[int]:
+    """As `use_threads`, for a while, in a process that is the user's. Gives how many."""
+    theirs, opencv = torch.get_num_threads(), cv2.getNumThreads()
+    use_threads(threads := min(theirs, most))
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(theirs)
+        torch.set_flush_denormal(False)
+        cv2.setNumThreads(opencv)
 
 
 def probe_gpu() -> int | str:
