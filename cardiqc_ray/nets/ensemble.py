@@ -40,7 +40,7 @@ class Ensemble:
         schema: LabelSchema = LEFT_VENTRICLE,
     ) -> None:
         networks = [runtime.for_inference(_fold_norms(network.eval())) for fold in folds for network in fold]
-        kinds, self._schema = len(folds[0]), schema
+        kinds, self._schema, self._int8 = len(folds[0]), schema, runtime.int8
         self._regions = [name for name in ("wall", "cavity", "right_ventricle") if name in schema]
         self._sees_stacks = any(getattr(network, "context", None) for network in networks)
         views = max(views, 2) if kinds == 1 or pooled else views
@@ -73,6 +73,8 @@ class Ensemble:
         return areas.reshape(len(stacks), -1), hearts.reshape(len(stacks), -1, *hearts.shape[1:])
 
     def _through(self, batches: Batches, stacks: Sequence[Array]) -> list[Array]:
+        if self._int8 and stacks[1:]:  # It is scaled by the batch, so a stack would depend on the others.
+            return list(map(np.concatenate, zip(*(self._through(batches, [own]) for own in stacks), strict=True)))
         return batches(np.concatenate(stacks), list(map(len, stacks)) if self._sees_stacks else None)
 
     def _first_vote(self, crops: Tensor, *lengths: list[int]) -> list[Tensor]:
