@@ -18,7 +18,7 @@ from cardiqc_ray.cine.training import networks
 from cardiqc_ray.cine.training.adaptation import protocol, refit
 from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting, with_unlabelled
-from cardiqc_ray.cine.training.cases import Case
+from cardiqc_ray.cine.training.cases import LEFT_LABELS, Case, phantom_cases
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.cine.training.loss import merging
@@ -173,6 +173,7 @@ def test_a_few_masks_that_dont_fit_are_left_out_and_many_are_an_error(tmp_path):
         save(tmp_path, name, seed)
     dataset = read_dataset(tmp_path, mapping, without_misfits=True)
     assert ([len(case.labels) for case in dataset.cases], len(dataset.misfits)) == ([2, 2, 2, 1], 1)
+    assert dataset.cases[-1].named == Phase.ED
     with pytest.raises(CardiqcError, match="shifted_frame12_gt"):
         read_dataset(tmp_path, mapping)
 
@@ -218,11 +219,45 @@ def test_the_basal_rule_gives_way_only_to_masks_that_show_where_the_ventricle_en
     # The two exams of fold 0 are evidence for fold 1, whose one exam is too little for them.
     cases, these, those = arms([0, 2, 2], [0, 0, 2], [0, 2, 2], 3)
     chosen = protocol.chosen_without_own_fold(cases, [0, 0, 1], these, those)
-    assert [one is these[0] for one in chosen] == [False, False, True]
+    assert [one.phases[Phase.SINGLE] is these[0].phases[Phase.SINGLE] for one in chosen] == [False, False, True]
     assert changed([0, 2, 2], [0, 0, 2], [0, 2, 2])
     assert not changed([0, 2, 2], [0, 0, 2], [0, 2, 2], exams=1)
     assert not changed([0, 2, 2], [0, 2, 2], [2, 2, 2])
     assert not changed([2, 2, 2], [0, 2, 2], [2, 2, 2])
+    # What the masks of ES show is no evidence for ED, nor the other way round.
+    at_es = [replace(case, named=Phase.ES) for case in cases]
+    assert [protocol.ends_better(at_es, these, those, systolic) for systolic in (False, True)] == [False, True]
+    assert not protocol.ends_better(cases, these, those, True)
+
+
+def test_es_may_have_a_basal_rule_of_its_own(monkeypatch):
+    starter, rings = open_bundle(None), []
+    recipe = protocol._with_rules_changed(starter.index.recipe, False, True)
+    monkeypatch.setattr(
+        "cardiqc_ray.cine.predictor.without_strays", lambda own, schema, ring: rings.append(ring) or own
+    )
+    stack = replace(Heart(slices=3).render()[0], phases={Phase.ED: 0, Phase.ES: 1})
+    networks = replace(starter.networks, cleaner=None, segmenters=starter.networks.segmenters[:1])
+    CinePredictor(recipe, networks, Config(), False, 1)(prepare(stack, recipe.enhancement))
+    assert rings == [0.6, 0]
+
+
+def test_a_slice_beyond_the_masks_ventricle_isnt_taught_as_a_slab_of_muscle():
+    """The parent sees wall, cavity and right ventricle in one crop, and an apex of wall alone in the other."""
+    believed = torch.full((2, 5, 1, 3), 1e-9)
+    believed[0, [1, 2, 1, 4], 0, [0, 1, 1, 2]] = torch.tensor([1, 0.99, 0.01, 1])
+    believed[1, [1, 0, 0], 0, [0, 1, 2]] = 1
+    empty = torch.nn.functional.one_hot(torch.zeros(2, 1, 3, dtype=torch.long), 5).movedim(3, 1).float()
+    for labelled, expected in (({Label.CAVITY}, [0, 0, 4]), ({Label.RIGHT_VENTRICLE}, [1, 2])):
+        merges = torch.from_numpy(merging(labelled, 5)).expand(2, 5, 5)
+        taught = with_unlabelled(empty, merges, believed.log()).argmax(1)[:, 0].tolist()
+        assert (taught[0][: len(expected)], taught[1]) == (expected, [1, 0, 0])
+
+
+def test_a_right_ventricle_that_is_drawn_at_ed_alone_is_unlabelled_at_es():
+    (case,) = phantom_cases(1, 0)
+    bare = replace(case, labels=(case.labels[0], case.labels[1].only(LEFT_LABELS)))
+    assert [Label.RIGHT_VENTRICLE in own for own in bare.labelled_in] == [True, False]
 
 
 def test_es_has_a_rule_of_its_own_that_the_frames_between_take_on_by_degrees():

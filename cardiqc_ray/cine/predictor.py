@@ -134,10 +134,10 @@ def segment(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[tuple[
     return [(stack.prepared, _prediction(models, stack, outputs)) for stack in stacks]
 
 
-def cleaned(models: CinePredictor, outputs: Iterable[EnsembleOutput]) -> Array:
+def cleaned(models: CinePredictor, outputs: Iterable[EnsembleOutput], systolic: bool = False) -> Array:
     """A frame's probabilities (slice, row, column, label). Under one crop, what lies apart from the heart goes."""
     means, config = np.stack([output.mean for output in outputs]), models.recipe.segmenter
-    return without_strays(means, models.schema, config.basal_ring) if config.sees_stacks else means
+    return without_strays(means, models.schema, config.basal_ring_in(systolic)) if config.sees_stacks else means
 
 
 def _detect_frames(models: CinePredictor, frames: Sequence[Array]) -> list[list[Detection]]:
@@ -213,7 +213,9 @@ def _crop_frame(
 
 def _prediction(models: CinePredictor, phased: PhasedStack, outputs: Iterator[EnsembleOutput]) -> Prediction:
     stack, masks = phased.prepared, {}
-    labelled = [_label_frame(models, stack, frame, outputs) for frame in phased.frames.values()]
+    labelled = [
+        _label_frame(models, stack, frame, outputs, phase == Phase.ES) for phase, frame in phased.frames.items()
+    ]
     base_first = phased.base_first if models.screen else base_comes_first(labelled)
     for (phase, frame), labels in zip(phased.frames.items(), labelled, strict=True):
         among = features.stack_features(labels, frame.rows, base_first)
@@ -226,12 +228,12 @@ def _prediction(models: CinePredictor, phased: PhasedStack, outputs: Iterator[En
 
 
 def _label_frame(
-    models: CinePredictor, stack: Prepared, frame: PhaseFrame, outputs: Iterator[EnsembleOutput]
+    models: CinePredictor, stack: Prepared, frame: PhaseFrame, outputs: Iterator[EnsembleOutput], systolic: bool
 ) -> LabelMap:
     """Takes the frame's own `outputs`, and completes its rows."""
     images, rows, schema = stack.images[frame.index], frame.rows, models.schema
     own, crops = {k: next(outputs) for k in frame.pixels}, frame.crops or []
-    probabilities = dict(zip(own, cleaned(models, own.values()) if own else (), strict=True))
+    probabilities = dict(zip(own, cleaned(models, own.values(), systolic) if own else (), strict=True))
     before, after = (
         np.array([np.count_nonzero(schema.probability("cavity", one, -1) > 0.5) for one in each], int)
         for each in ([output.mean for output in own.values()], probabilities.values())

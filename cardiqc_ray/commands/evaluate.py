@@ -47,8 +47,8 @@ def evaluate(
     data, out, index = locate(data), locate(out), models.index
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
-        distinct, repeats, fingerprints, expert_trabeculae, _ = read_labelled(
-            data, labels, sets, groups, progress, images=RunImages(source, key_file)
+        distinct, repeats, fingerprints, expert_trabeculae, misfits = read_labelled(
+            data, labels, sets, groups, progress, without_misfits=True, images=RunImages(source, key_file)
         )
         seen = {patient for patient, own in fingerprints.items() if not own.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
@@ -65,6 +65,8 @@ def evaluate(
         scores |= judged_by(settings.curate.gate, gates.risk, index.recipe) | {"curate": choices}
         write_scores(out, scores, exams, slices, exam_names(exams, cases))
         notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
+        if misfits:
+            notes.append(f"Frames left out because their mask seems not to fit the image: {len(misfits)}.")
         if choices:
             stated = ", ".join(f"curate.{name} to {value}" for name, value in choices.items())
             notes.append(f"These aren't the scores of the bundle's defaults: the config set {stated}.")

@@ -55,9 +55,12 @@ class Case:
 
     @cached_property
     def labelled_in(self) -> list[frozenset[Label]]:
-        """For each frame. Many draw the wall at ED alone, and it is then unlabelled at ES, not absent."""
-        walled = [labels.myocardium.any() for labels in self.labels]
-        return [self.labelled - OF_THE_WALL if any(walled) and not own else self.labelled for own in walled]
+        """For each frame. Many draw the wall or the right ventricle at ED alone, and it is then unlabelled at ES."""
+        labelled = [self.labelled] * len(self.labels)
+        for region, structures in (("myocardium", OF_THE_WALL), ("right_ventricle", {Label.RIGHT_VENTRICLE})):
+            if any(drawn := [getattr(labels, region).any() for labels in self.labels]):
+                labelled = [own if has else own - structures for own, has in zip(labelled, drawn, strict=True)]
+        return labelled
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:

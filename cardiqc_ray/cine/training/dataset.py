@@ -133,6 +133,9 @@ def _cases(exam: LabelledExam, read: FrameReader) -> list[Case]:
                 return [_case(exam, exam.name, {Phase.ED: ed, Phase.ES: es})]
             if exam.layout == ACDC and ed.whole and es.whole and not _on_one_grid(ed, es):
                 raise BadInput("their images differ in size, spacing or position")
+    if len(drawn) == 2 and all(frame.number is not None and not frame.phase for frame in drawn):
+        fuller = max(drawn, key=cavity_size)
+        frames = [replace(frame, phase=Phase.ED if frame is fuller else Phase.ES) for frame in frames]
     return [_case(exam, frame.name or exam.name, {Phase.SINGLE: frame}) for frame in frames]
 
 

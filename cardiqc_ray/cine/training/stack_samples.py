@@ -98,9 +98,9 @@ class StackPool:
             images, own = _shown(stack, places, self._recipe, classes, rng)
             crops += map(z_score, images)
             shares += list(own)
-            labelled += [stack.labelled[frame[0][0]]] * len(places)
+            labelled += [stack.labelled[f] for f, _ in places]
             other += [stack.other_convention[place] for place in places]
-            systolic += [stack.systolic[frame[0][0]]] * len(places)
+            systolic += [stack.systolic[f] for f, _ in places]
             lengths.append(len(places))
         return SegmenterBatch(np.stack(crops), np.stack(shares), labelled, np.array(other), lengths, np.array(systolic))
 

@@ -59,9 +59,13 @@ def _interval(index: Index, parent: Index) -> str:
 
 def adapted_card(index: Index, parent: Index, schedule: Schedule, notes: Sequence[str]) -> str:
     assert index.parent
-    recipe, gate, ring = index.recipe, index.gate, index.recipe.segmenter.basal_ring
+    recipe, gate = index.recipe, index.gate
     length = f"{schedule.epochs} epochs" if schedule.epochs else f"{schedule.steps} steps"
-    base = f"counts only if muscle surrounds {ring:.0%} of its blood" if ring else "counts even if its ring is open"
+    at_ed, at_es = (
+        f"counts only if muscle surrounds {ring:.0%} of its blood" if ring else "counts even if its ring is open"
+        for ring in map(recipe.segmenter.basal_ring_in, (False, True))
+    )
+    base = at_ed if at_ed == at_es else f"at ED {at_ed}, and at ES {at_es}"
     rule = f"- A basal slice {base}.\n" if recipe.segmenter.sees_stacks else ""
     said = "".join(f"**{note}**\n\n" if note.startswith("Warning") else f"{note}\n\n" for note in notes)
     return f"""# Model card

@@ -4,8 +4,8 @@ Each fold's segmenter learns without some of the patients, and is scored on thos
 long again with everyone. It is told which frame is ES, so that it can draw that by another rule: in the trial that
 docs/results.md describes, the error of EF otherwise fell only to 7.0 points, instead of 4.6.
 
-A basal slice with an open ring is kept from then on, if that gets at least two more slices right. The detectors and
-the recipe stay the parent's.
+A basal slice with an open ring is kept from then on, if that gets at least two more slices right. That is chosen for ED
+and ES apart. The detectors and the rest of the recipe stay the parent's.
 
 The gates are fitted under a prior that holds them near the parent's, whose threshold counts as much as 50 unreliable
 masks. Masks of the cavity alone can raise `risk`, but not lower it. The interval may narrow only with 30 patients
@@ -14,6 +14,7 @@ whose masks aren't a reviewed run's.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from cardiqc_ray.cine.bundle import Bundle, Networks
 from cardiqc_ray.cine.gates.verdicts import Gates
@@ -87,7 +88,8 @@ def adapt(
     networks = replace(old, segmenters=[[trial.whole.weights() for trial in fold] for fold in trials])
 
     fold_of = {patient: k for k, patients in enumerate(split.folds) for patient in patients}
-    folds, other = [fold_of[case.patient] for case in cases], _under_other_rule(recipe)
+    folds = [fold_of[case.patient] for case in cases]
+    other = _with_rules_changed(recipe, True, True) if recipe.segmenter.sees_stacks else None
     arms = [(recipe, old.segmenters), (recipe, blind), *([(other, blind)] if other else [])]
     models = [(own, replace(old, segmenters=[fold])) for own, segmenters in arms for fold in segmenters]
     shown = [
@@ -98,7 +100,7 @@ def adapt(
     seen = predict_under_recipes(workers, "Segmenting before and after", models, shown)
     before, after, otherwise = (seen[k * len(cases) : (k + 1) * len(cases)] for k in range(3))
     if other:
-        recipe = other if ends_better(cases, otherwise, after) else recipe
+        recipe = _with_rules_changed(recipe, *(ends_better(cases, otherwise, after, at_es) for at_es in (False, True)))
         after = chosen_without_own_fold(cases, folds, otherwise, after)
 
     exams, slices = (
@@ -110,12 +112,13 @@ def adapt(
     return Adapted(recipe, networks, gates, interval, compare(cases, before, recipe.gate.unreliable_dice)[0], scored)
 
 
-def _under_other_rule(recipe: Recipe) -> Recipe | None:
-    """The recipe that keeps a basal slice with an open ring where this one drops it, and the other way round."""
-    if not recipe.segmenter.sees_stacks:
-        return None
-    ring = 0 if recipe.segmenter.basal_ring else SegmenterConfig().basal_ring
-    return recipe.model_copy(update={"segmenter": recipe.segmenter.model_copy(update={"basal_ring": ring})})
+def _with_rules_changed(recipe: Recipe, at_ed: bool, at_es: bool) -> Recipe:
+    """In those phases, it keeps a basal slice with an open ring where this one drops it, and the other way round."""
+    rings = {}
+    for name, systolic, changes in (("basal_ring", False, at_ed), ("basal_ring_at_es", True, at_es)):
+        ring = recipe.segmenter.basal_ring_in(systolic)
+        rings[name] = (0 if ring else SegmenterConfig().basal_ring) if changes else ring
+    return recipe.model_copy(update={"segmenter": recipe.segmenter.model_copy(update=rings)})
 
 
 def goes_beyond_ventricle(labels: LabelMap) -> bool:
@@ -123,32 +126,39 @@ def goes_beyond_ventricle(labels: LabelMap) -> bool:
     return bool(labels.cavity.any() and not labels.ventricle.any((1, 2)).all())
 
 
-def ends_better(cases: Sequence[Case], these: Sequence[Prediction], those: Sequence[Prediction]) -> bool:
+def ends_better(
+    cases: Sequence[Case], these: Sequence[Prediction], those: Sequence[Prediction], systolic: bool = False
+) -> bool:
     """Whether `these` predictions end the ventricle as the masks do in clearly more slices than `those`."""
-    return _wrong_slices(cases, those) - _wrong_slices(cases, these) >= _SLICES_TO_CHANGE_RULE
+    return _wrong_slices(cases, those, systolic) - _wrong_slices(cases, these, systolic) >= _SLICES_TO_CHANGE_RULE
 
 
 def chosen_without_own_fold(
     cases: Sequence[Case], folds: Sequence[int], these: Sequence[Prediction], those: Sequence[Prediction]
 ) -> list[Prediction]:
-    """For each case, that of `these` if they end better in the other folds. Its own would flatter the scores."""
+    """Each case's phases, from `these` if they end better in the other folds. Its own would flatter the scores."""
 
-    def chosen(fold: int) -> Sequence[Prediction]:
+    @cache
+    def chosen(fold: int, systolic: bool) -> Sequence[Prediction]:
         others = [k for k, own in enumerate(folds) if own != fold]
-        better = ends_better([cases[k] for k in others], [these[k] for k in others], [those[k] for k in others])
-        return these if better else those
+        arms = [cases[k] for k in others], [these[k] for k in others], [those[k] for k in others]
+        return these if ends_better(*arms, systolic) else those
 
-    of_fold = {fold: chosen(fold) for fold in set(folds)}
-    return [of_fold[fold][k] for k, fold in enumerate(folds)]
+    def mixed(k: int) -> Prediction:
+        arms = {phase: chosen(folds[k], cases[k].systolic[frame]) for phase, frame in cases[k].stack.phases.items()}
+        return replace(those[k], phases={phase: arms[phase][k].phases[phase] for phase in those[k].phases})
+
+    return list(map(mixed, range(len(cases))))
 
 
-def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction]) -> int:
-    """How many slices have a cavity in only one of the two masks."""
+def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction], systolic: bool) -> int:
+    """How many slices of ES, or of the other frames, have a cavity in only one of the two masks."""
     return sum(
-        int((seen.labels.cavity.any((1, 2)) != case.labels[case.stack.phases[phase]].cavity.any((1, 2))).sum())
+        int((prediction.phases[phase].labels.cavity.any((1, 2)) != case.labels[frame].cavity.any((1, 2))).sum())
         for case, prediction in zip(cases, predictions, strict=True)
         if case.sets_the_standard and any(map(goes_beyond_ventricle, case.labels))
-        for phase, seen in prediction.phases.items()
+        for phase, frame in case.stack.phases.items()
+        if case.systolic[frame] == systolic
     )
 
 

@@ -12,6 +12,7 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.networks import NetworkTrial, Targets
 from cardiqc_ray.cine.training.samples import SegmenterBatch
 from cardiqc_ray.core.config import Recipe, Schedule
+from cardiqc_ray.core.labels import Label
 from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import Report
 from cardiqc_ray.learn.trials import Plan, digest
@@ -70,8 +71,14 @@ def with_unlabelled(shares: Tensor, merges: Tensor, logits: Tensor) -> Tensor:
     """The target in which the classes that a mask can't tell apart share its pixels as `logits` would have them.
 
     So the mask decides all that it shows, and the rest is taught as the parent knew it, and isn't forgotten.
+    But where the parent sees a cavity and the mask has none, the ventricle has ended, and its wall goes too.
     """
     believed = logits.log_softmax(1).clamp(min=-50).exp().flatten(2)
+    inside = [Label.CAVITY, Label.TRABECULAE]
+    seen, drawn = (own[:, inside].sum(1).amax(1) > 0.5 for own in (believed, shares.flatten(2)))
+    ended = seen & ~drawn & (merges[:, Label.CAVITY, Label.CAVITY] == 1)
+    believed[ended, Label.BACKGROUND] += believed[ended, 1 : Label.RIGHT_VENTRICLE].sum(1)
+    believed[ended, Label.COMPACT] *= 1e-6
     together = merges.mT @ merges
     return (believed * (together @ shares.flatten(2)) / (together @ believed)).unflatten(2, shares.shape[2:])
 
