@@ -211,6 +211,11 @@ def test_a_slice_that_is_taken_out_and_put_back_is_the_models_and_needs_a_new_ac
     after = stack_of(run)
     assert pd.isna(after["review"])
     assert not slices_of(run, stack)["corrected"].any()
+    assert pd.isna(slices_of(run, stack).loc[("ED", 1), "review"])
+    with reviewing(run) as client:
+        for action in ("reject", "exclude", "include"):
+            client.decide(action, stack, phase="ED", slice_index=2)
+    assert slices_of(run, stack).loc[("ED", 2), "review"] == "reject"
     assert after[["ef_low", "ef_high"]].tolist() == pytest.approx(stack[["ef_low", "ef_high"]].tolist())
 
 

@@ -169,6 +169,12 @@ def test_the_table_joins_other_files_to_a_patient_of_the_archive(visit, scanned,
     assert (exams.visit.tolist(), exams.subject_id.nunique()) == ([1, 2], 1)
 
 
+def test_a_folders_name_is_no_id_of_the_archive(visit, scanned, tmp_path):
+    visit("0012")
+    save_nifti(tmp_path / "input/12/scan.nii", noise(3, 40, 40))
+    assert scanned("folder,group\n12,HCM\n0012,DCM\n").subject_id.nunique() == 2
+
+
 def test_the_tables_patient_takes_the_place_of_a_placeholder(visit, scanned):
     for patient, number in (("S1", 1), ("S1", 2), ("S2", 1)):
         visit(patient, number, PatientID="Anonymous", PatientName="Anonymous", StudyDate=f"201{number}0301")
@@ -185,7 +191,7 @@ def test_files_whose_visits_are_unclear_are_counted(scanned, tmp_path):
 
 def test_usual_headings_are_taken_and_others_counted(visit, scanned):
     visit()
-    exams = scanned("Patient ID,Diagnosis,Age at MRI,Body height (cm),Body weight (lb),BNP\nP7,HCM,51,168,176.4,9\n")
+    exams = scanned("Patient ID,Group,Age at MRI,Body height (cm),Body weight (lb),BNP\nP7,HCM,51,168,176.4,9\n")
     assert cells(exams, "group age_years height_m weight_kg") == [["HCM", 51, 1.68, pytest.approx(80, abs=0.1)]]
     assert "1 weren't recognised" in exams.attrs["notes"]
 

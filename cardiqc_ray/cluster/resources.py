@@ -98,7 +98,7 @@ def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int) -> 
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
         return Pool(min(trials, gpus), cpus=0, gpus=1)
-    if cpus < trials < 2 * cpus:  # All at once, or most cores would stand idle while the last few run.
+    if 1 < cpus == trials - 1:  # All at once, or the other cores would stand idle while the last one runs.
         return Pool(trials, cpus=0.5)
     share = max(1, min(cpus // trials, max(node.cpus for node in nodes)))
     return Pool(trials, cpus=share, threads=share)

@@ -8,7 +8,7 @@ from cardiqc_ray.io.locations import Location
 
 # The surest first. The codes are those in the tables of M&Ms and M&Ms-2, and `patient #` often just counts the rows.
 KEY_COLUMNS = ("patient id", "patient", "folder", "id", "external code", "subject code", "patient #")
-GROUP_COLUMNS = ("group", "pathology", "disease", "diagnosis")
+GROUP_COLUMNS = ("group", "pathology", "disease")
 
 
 def read_groups(path: Location) -> dict[str, str]:

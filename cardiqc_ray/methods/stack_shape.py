@@ -14,6 +14,8 @@ MAX_SLICE_SPACING_MM = 20
 APEX_SHARE = 0.5
 # If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
 _NARROWS_TO = 0.8
+# An apex that is empty at ES moves the bulk towards the base, so no more of that counts than this.
+_MOST_SLICES_BACK = 0.3
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
 # A cavity that falls short of both its neighbours' by this share of the largest was mostly missed.
@@ -38,8 +40,9 @@ def base_comes_first(phases: Sequence[LabelMap]) -> bool:
     if not len(drawn := np.flatnonzero(left.sum(0))):
         return True
     places = np.arange(left.shape[1]) - (drawn[0] + drawn[-1]) / 2
-    full, empty = np.sum([areas @ places / np.maximum(areas.sum(1), 1) for areas in (left, right)], axis=0)
-    return bool(full + (full - empty) <= 0)
+    bulks = [areas @ places / np.maximum(areas.sum(1), 1) for areas in (left, right)]
+    moved = sum(own[1] - own[0] for own, areas in zip(bulks, (left, right), strict=True) if areas.any(1).all())
+    return bool(bulks[0][0] + bulks[1][0] <= max(moved, -_MOST_SLICES_BACK))
 
 
 def has_apical_third(areas: Array) -> bool:

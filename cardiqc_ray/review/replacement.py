@@ -118,7 +118,8 @@ def _unlike_a_right_ventricle(labels: LabelMap, before: LabelMap) -> str | None:
 
 def check_origin(labels: LabelMap, now: FrameMask, model: FrameMask, start_from: str) -> list[str]:
     """For a file that was edited from the model's mask, although that had since been corrected."""
-    as_model, as_now = ((labels.cavity == own.labels.cavity).all((1, 2)) for own in (model, now))
+    left = only_region(labels, LEFT)
+    as_model, as_now = ((left == only_region(own.labels, LEFT)).all((1, 2)) for own in (model, now))
     undone = np.flatnonzero(as_model & ~as_now).tolist()
     if not (undone and model.labels.cavity[as_model].any()):
         return []

@@ -44,9 +44,13 @@ def with_verdicts(stack: Row, slices: Sequence[Row], decisions: Iterable[Decisio
         elif drawn := {k: regions for k, row in meant.items() if (regions := _changed_by(decision, row))}:
             if stack["review"] == Action.KEEP:
                 stack["review"] = None
-            for k in singled_out & {k for k, regions in drawn.items() if LEFT in regions}:
-                rows[k]["review"] = stack["review"]
-                singled_out.remove(k)
+            for k in (k for k, regions in drawn.items() if LEFT in regions):
+                mended = LEFT in rows[k]["drawn"]
+                if k in singled_out and mended:
+                    rows[k]["review"] = stack["review"]
+                    singled_out.remove(k)
+                elif rows[k]["review"] == Action.KEEP and not mended:  # The model's outline is back.
+                    rows[k]["review"] = None
     for row in rows:
         unreviewed = LEFT in row.get("drawn", ()) or row.get("model_keep", True)
         row["keep"] = row["review"] == Action.KEEP if row["review"] else unreviewed

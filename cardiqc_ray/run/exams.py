@@ -41,15 +41,18 @@ def describe_exams(run: RunFolder, exams: Sequence[ExamRef], stated: Mapping[str
     sharing = defaultdict[int | None, list[ExamRef]](list)
     for exam in exams:
         sharing[stated.get(exam.name, {}).get("line")].append(exam)
-    rows, subjects, visits = dict[str, Row](), _subjects_by_id(exams), dict[tuple[str, date], Row]()
+    rows, subjects, visits = dict[str, Row](), dict[str, str](), dict[tuple[str, date], Row]()
     for own in sharing.values():
         alone, recent = len(own) == 1, _within_a_year(own)
         for exam in own:
             rows[exam.name] = _combined(exam, stated.get(exam.name, {}), alone, recent)
+    in_headers = _subjects_by_id(exams)
     for exam in sorted(exams, key=lambda exam: exam.name):
         row = rows[exam.name]
         by_table = row["patient_id"] and row["patient_id"] != exam.patient_id
-        subject = subjects.setdefault(plain_number(row["patient_id"]), exam.subject) if by_table else exam.subject
+        # A folder's name may stand in for the ID, and is then no patient's of the archive.
+        known = in_headers.get(plain_number(stated.get(exam.name, {}).get("patient_id", "")), exam.subject)
+        subject = subjects.setdefault(row["patient_id"], known) if by_table else exam.subject
         row |= {"exam_id": run.pseudonym("x", exam.name), "subject_id": run.pseudonym("p", subject)}
         if by_table and row["study_date"] and not exam.details.get("study_date"):
             rows[exam.name] = first = visits.setdefault((subject, row["study_date"]), row)
