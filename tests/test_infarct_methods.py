@@ -169,6 +169,13 @@ def test_padding_below_the_air_becomes_air_and_a_signed_image_stays():
     assert np.array_equal(usable_still(Stack(padded - 9, Grid(None), (0,))).pixels, padded - 9)
 
 
+def test_a_crop_follows_a_leaning_ventricle_but_not_the_stomach():
+    rows, columns = np.indices((100, 200)) + 0.5
+    circles = [(150, 12), (150, 12), (60, 16), (70, 20), (80, 20), (90, 20)]
+    roi = Roi.around(np.array([np.hypot(rows - 50, columns - x) < radius for x, radius in circles]), 1.3)
+    assert roi.centres[:, 0] == pytest.approx([60, 60, 60, 70, 80, 90])
+
+
 def test_the_search_starts_within_blank_borders():
     roi = Roi.padded((1, 100, 200), 1, ((0, 20), (100, 60)))
     assert (roi.centres.tolist(), roi.width, roi.height) == ([[120, 40]], 80, 80)

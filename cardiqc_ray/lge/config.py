@@ -87,7 +87,7 @@ class InfarctSegmenter(UNet):
     views: int = Field(default=4, ge=1, le=8)
     ventricle_above: Share = 0.44
     infarct_above: Share = 0.62
-    infarct_above_in_magnitude: Share = 0.45
+    infarct_above_in_magnitude: Share = 0.4
     schedule: TissueSchedule = TissueSchedule()
 
 

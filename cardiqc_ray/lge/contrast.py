@@ -7,16 +7,22 @@ import numpy as np
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.preparation import grey_levels
 from cardiqc_ray.lge.tissues import LgePrediction
-from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, is_unlike_cine, may_be_phase_sensitive, scar_level
+from cardiqc_ray.methods.contrast import (
+    is_plainly_phase_sensitive,
+    is_unlike_cine,
+    may_be_phase_sensitive,
+    scar_level,
+    surroundings_level,
+)
 
 # These limits lie between the frames of ACDC and of the children, and the magnitude copies of EMIDEC.
 # A cine that was taken after the contrast agent comes close, so below the first of these probabilities the locators'
-# word needs a second sign: muscle that is plainly nulled, or scar that is plainly bright.
-_LATE_FROM, _IF_NULLED_FROM, _IF_SCARRED_FROM = 0.7, 0.5, 0.42
+# word needs a second sign: scar that is plainly bright, or tissue around the heart that is.
+_LATE_FROM, _WITH_A_SIGN_FROM = 0.75, 0.5
 # In a magnitude image, muscle has at most the first share of the blood's brightness. At the second it is nulled.
 _MUSCLE_UP_TO, _NULLED_UP_TO = 0.53, 0.22
-# The wall's brightest tenth, where its muscle is 0 and blood is 1.
-_SCAR_FROM = 0.7
+# Where muscle is 0 and blood is 1: the wall's brightest tenth, and the surroundings of any muscle and of nulled muscle.
+_SCAR_FROM, _AROUND_FROM, _AROUND_NULLED_FROM = 0.7, 0.65, 0.25
 
 
 class Contrasts(NamedTuple):
@@ -37,8 +43,7 @@ def looks_late(image: Array, found: LgePrediction, known: Contrasts) -> bool:
     healthy = tissues.region("healthy")
     muscle = np.percentile(grey[healthy if healthy.any() else tissues.myocardium], 30)
     darkness = muscle / max(np.percentile(grey[tissues.cavity], 65), 1)
-    return bool(signed or darkness <= _MUSCLE_UP_TO) and (
-        late >= _LATE_FROM
-        or (late >= _IF_NULLED_FROM and bool(darkness <= _NULLED_UP_TO))
-        or (late >= _IF_SCARRED_FROM and scar_level(image, tissues.cavity, tissues.myocardium) >= _SCAR_FROM)
-    )
+    regions = image, tissues.cavity, tissues.myocardium
+    around_from = _AROUND_NULLED_FROM if darkness <= _NULLED_UP_TO else _AROUND_FROM
+    has_a_sign = scar_level(*regions) >= _SCAR_FROM or surroundings_level(*regions) >= around_from
+    return bool(signed or darkness <= _MUSCLE_UP_TO) and late >= (_WITH_A_SIGN_FROM if has_a_sign else _LATE_FROM)

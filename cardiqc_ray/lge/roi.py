@@ -10,9 +10,11 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.crop import sample
 from cardiqc_ray.methods.pixels import Padding
 
+_MOST_STRETCH = 3.5
 # A slice with less than this share of the largest ventricle is placed by its neighbours.
 _LEAST_AREA = 0.08
-_MOST_STRETCH = 3.5
+# So is one that lies further than this from the next, in widths of the ventricle: it may be the stomach.
+_MOST_SHIFT = 0.45
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,13 @@ class Roi:
         areas, x, y, across, down = (
             np.array([own[name] for own in moments]) for name in ("m00", "m10", "m01", "mu20", "mu02")
         )
-        found = np.flatnonzero(areas > _LEAST_AREA * areas.max())
-        centres = [np.interp(range(len(areas)), found, total[found] / areas[found] + 0.5) for total in (x, y)]
         stretch = np.clip(math.sqrt((across.sum() + 1) / (down.sum() + 1)), 1 / _MOST_STRETCH, _MOST_STRETCH)
-        side = margin * 2 * math.sqrt(areas.max() / math.pi)
-        return cls(np.stack(centres, 1), side * math.sqrt(stretch), side / math.sqrt(stretch))
+        sizes = 2 * math.sqrt(areas.max() / math.pi) * np.array([stretch, 1 / stretch]) ** 0.5
+        found = np.flatnonzero(areas > _LEAST_AREA * areas.max())
+        places = np.stack([x[found], y[found]], 1) / areas[found, None] + 0.5
+        kept = _in_one_column(places / sizes, areas[found])
+        centres = [np.interp(range(len(areas)), found[kept], own) for own in places[kept].T]
+        return cls(np.stack(centres, 1), *(margin * sizes).tolist())
 
     def to_image(self, index: int, size: int, change: Array | None = None) -> Array:
         """The matrix from the square to slice `index`. `change` acts on a square of side 1 about the origin."""
@@ -76,3 +80,15 @@ class Roi:
         x, y = self.centres.T[..., None, None]
         down, across = np.ogrid[: shape[0], : shape[1]]
         return (abs(across + 0.5 - x) < self.width / 2) & (abs(down + 0.5 - y) < self.height / 2)
+
+
+def _in_one_column(places: Array, areas: Array) -> list[int]:
+    """The slices that follow on from the one that lies nearest to all the others."""
+    apart = np.linalg.norm(places[:, None] - places, axis=-1)
+    kept = [start := int((apart @ areas).argmin())]
+    for order in (range(start + 1, len(places)), range(start - 1, -1, -1)):
+        last = start
+        for k in order:
+            if apart[last, k] <= _MOST_SHIFT:
+                kept.append(last := k)
+    return sorted(kept)

@@ -1,8 +1,8 @@
 """The order of adapting: folds, the segmenters, predictions out of fold, the basal rule, the gates and the interval.
 
 Each fold's segmenter learns without some of the patients, and is scored on those before and after. Then it learns as
-long again with everyone. It is told which frame is ES, so that it can draw that by another rule: in the trial that
-docs/results.md describes, the error of EF otherwise fell only to 7.0 points, instead of 4.6.
+long again with everyone. It is told which frame is ES, so that it can draw that by another rule. Without
+that, a wider cavity at ES is only half learnt.
 
 A basal slice with an open ring is kept from then on, if that gets at least two more slices right. That is chosen for ED
 and ES apart. The detectors and the rest of the recipe stay the parent's.
