@@ -16,6 +16,7 @@ from cardiqc_ray.cine.bundle import EARLIER_STARTER, GATE, PUBLISHED_GATE, START
 from cardiqc_ray.cine.gates.logistic import Logistic
 from cardiqc_ray.cine.gates.storage import unpack_model
 from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
+from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.core.config import Config, Enhancement, Network, Recipe, Resources
@@ -36,7 +37,8 @@ from cardiqc_ray.nets.fused import FusedConvolution, Int8Convolution, fuse_convo
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.run.steps import LoadedStack
+from cardiqc_ray.run.steps import LoadedStack, stages
+from tests.conftest import starter_job
 from tests.support import ROOT, noise
 
 shapes = st.tuples(st.integers(1, 70), st.integers(1, 70))
@@ -321,7 +323,9 @@ def test_on_a_cpu_a_stack_is_exactly_the_same_in_company(stacks_loaded, analyse)
     assert analyse.together(stacks_loaded) == list(map(analyse, stacks_loaded))
 
 
-def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(stacks_loaded, analyse, monkeypatch):
+def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(stacks_loaded, monkeypatch):
+    monkeypatch.setattr(runtime, "has_int8", lambda: False)  # A GPU never uses it.
+    analyse = stages(CINE, starter_job(ROOT))[1](False, 1)
     monkeypatch.setattr(analyse, "on_gpu", True)
     alone, batches, segmenter = list(map(analyse, stacks_loaded)), [], analyse.models.segmenter
     poll = segmenter._poll

@@ -42,7 +42,9 @@ class CinePredictor:
         from cardiqc_ray.nets.weights import differs_at_es, load_detector, load_segmenter
 
         use_threads(threads)
-        self.runtime = runtime = Runtime.for_curation(gpu, config.curate.precision, config.resources)
+        runtime = Runtime.for_curation(gpu, config.curate.precision, config.resources)
+        # int8 is scaled by the whole stack, on which a network that sees single slices mustn't depend.
+        self.runtime = runtime = replace(runtime, int8=runtime.int8 and recipe.segmenter.sees_stacks)
         self.recipe, self.phase_rule, self.screen = recipe, config.curate.phases, screen
         self.schema = networks.schema
         self.detector = load_detector(recipe.detector, networks.detector, runtime)

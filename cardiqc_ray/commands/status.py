@@ -30,6 +30,6 @@ def status(run: Location | str) -> RunStatus:
     if tally.stage == "ended" or not at_work:
         state, rate = "finished" if tally.stage == "ended" and not waiting else "unfinished", None
     else:
-        state = tally.stage
+        state, rate = tally.stage, rate if tally.stage == "curating" else None  # Else it is an earlier command's.
     age = max(0.0, time.time() - tally.updated) if tally.updated else None
     return RunStatus(state, tally, age, waiting / rate if rate else None)

@@ -13,8 +13,8 @@ from cardiqc_ray.methods.pixels import Padding
 _MOST_STRETCH = 3.5
 # A slice with less than this share of the largest ventricle is placed by its neighbours.
 _LEAST_AREA = 0.08
-# So is one that lies further than this from the next, in widths of the ventricle: it may be the stomach.
-_MOST_SHIFT = 0.45
+# So is one of up to this share that lies further than so many ventricles from the next: it may be the stomach.
+_SURE_AREA, _MOST_SHIFT = 0.6, 0.45
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,6 @@ def _in_one_column(places: Array, areas: Array) -> list[int]:
     for order in (range(start + 1, len(places)), range(start - 1, -1, -1)):
         last = start
         for k in order:
-            if apart[last, k] <= _MOST_SHIFT:
+            if apart[last, k] <= _MOST_SHIFT or areas[k] > _SURE_AREA * areas.max():
                 kept.append(last := k)
     return sorted(kept)

@@ -93,7 +93,8 @@ class Runtime:
     def for_inference(self, network: Module) -> Module:
         """Of a network whose norms have been folded."""
         self.place(network)
-        if self.compiled and self.device == "cpu" and torch.backends.mkldnn.is_available():
+        emulated = self.bf16 and not has_bf16(self.device)  # oneDNN can't.
+        if self.compiled and self.device == "cpu" and not emulated and torch.backends.mkldnn.is_available():
             fuse_convolutions(network, self.int8)
         return network
 
