@@ -25,7 +25,7 @@ from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
 
 _SHARE, _DRAWS = 0.1, 50

@@ -18,7 +18,7 @@ from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.review.verdicts import urgency
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.core.types import Array, Row
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 
 SHARES = (0, 0.1, 0.2, 0.3, 0.5, 0.75)
 _SHUFFLES = 2000

@@ -23,7 +23,7 @@ from cardiqc_ray.cine.training.protocol import damaged_slices
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.phantom.damage import DAMAGES, Damage
 
 STRENGTHS = (0.2, 0.35, 0.5, 0.7, 1, 1.5)

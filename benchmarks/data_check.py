@@ -16,8 +16,8 @@ from cardiqc_ray.cine.training.mask_fit import measure_fit
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.labelled.frames import Frame
+from cardiqc_ray.labelled.frames import Frame
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import ring_closure
 
 LEGEND = read_label_mapping("acdc")

@@ -25,7 +25,7 @@ from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Phase, Row
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import bounds
 
 Assess = Callable[[Case], tuple[Row, list[Row]]]

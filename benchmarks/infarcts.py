@@ -18,7 +18,6 @@ from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.pipeline import Analysis
 from cardiqc_ray.core.types import Array, Grid, Spacing, Stack
-from cardiqc_ray.io.locations import locate
 from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.phantom import late_enhancement
@@ -32,6 +31,7 @@ from cardiqc_ray.lge.training.magnitude import magnitude_copy
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import run_steps
+from cardiqc_ray.storage.locations import locate
 
 
 def analysed(models: LgeModels, pixels: Array, spacing: Spacing | None = None) -> Analysis | None:

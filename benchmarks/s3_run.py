@@ -19,8 +19,8 @@ import psutil
 import pydicom
 
 from benchmarks.s3_server import BUCKET, ENVIRONMENT, find_weed, s3_server, upload
-from cardiqc_ray.io.locations import locate
 from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.storage.locations import locate
 
 _DELAY_SECONDS = 0.02
 _METHODS = (b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cardiqc_ray.core.errors import StorageError
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.s3 import S3Path
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.s3 import S3Path
 
 BUCKET = "hospital"
 ENVIRONMENT = {

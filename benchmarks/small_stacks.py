@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cardiqc_ray.io.nifti import encode_nifti
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.phantom.heart import Heart
 
 

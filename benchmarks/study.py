@@ -17,13 +17,13 @@ import pandas as pd
 import pyarrow as pa
 
 import cardiqc_ray
-from cardiqc_ray.cine.export_slices import right_in_doubt, teaching_anyway
 from cardiqc_ray.cine.flags import stack_flags
 from cardiqc_ray.cine.measures import measure
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.export.cine_slices import right_in_doubt, teaching_anyway
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
 
 _FRACTAL = ("fractal_dimension", "fractal_dimension_apical_max")

@@ -18,11 +18,11 @@ import pandas as pd
 import psutil
 import pytest
 
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.reading import read_stack
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.phantom.dicom import encode
+from cardiqc_ray.storage.store import Store
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -35,7 +35,7 @@ from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Action, Decision, Grid, Phase, Stack
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.nets.weights import differs_at_es, pack
 from cardiqc_ray.phantom.heart import Heart

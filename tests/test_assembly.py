@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from pydicom import Dataset, uid
 from scipy.ndimage import center_of_mass
 
+from cardiqc_ray.archive.reading import read_stack
+from cardiqc_ray.archive.volumes.nifti import affine_of, encode_nifti, is_same_geometry
 from cardiqc_ray.cine.trust import OF_THE_SCAN
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io.nifti import affine_of, encode_nifti, is_same_geometry
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.phantom.dicom import SHORT_AXIS, PhantomExam, encode
+from cardiqc_ray.storage.store import Store
 from tests import rewrites as to
 from tests.rewrites import images_of
 from tests.support import inventory, load_mask, noise, only_ref, only_stack, reasons, reencoded, save_dicom

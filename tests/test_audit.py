@@ -13,11 +13,11 @@ from cardiqc_ray.cine.audit.run import audit
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.io.label_maps import LabelMapping, read_label_mapping
-from cardiqc_ray.io.references import References
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
+from cardiqc_ray.labelled.references import References
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.run.folder import description_of, mask_name, read_run
+from cardiqc_ray.storage.store import Store
 from tests.support import AFFINE, in_process, inventory, noise, save_nifti, save_pictures, table
 
 BOTH = {Label.CAVITY, Label.COMPACT}

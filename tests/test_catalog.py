@@ -13,20 +13,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cardiqc_ray.archive import assembly
+from cardiqc_ray.archive.dicom.selection import cine_stacks, late_stacks
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io import retries, store
-from cardiqc_ray.io.dicom.selection import cine_stacks, late_stacks
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
-from cardiqc_ray.run import assembly
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.scan import freeze_manifests, listed, take_manifest
+from cardiqc_ray.storage import retries, store
 from tests.support import inventory, noise, save_dicom, save_nifti, save_pictures, table
 
 FRAMES = noise(2, 32, 32)

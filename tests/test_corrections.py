@@ -12,7 +12,7 @@ import pydicom
 import pytest
 import SimpleITK
 
-from cardiqc_ray.cine.review.labelled import reviewed_stacks
+from cardiqc_ray.archive.volumes.nifti import encode_nifti, grid_from_affine, is_same_geometry
 from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.commands.correct import correct
 from cardiqc_ray.commands.curate import curate
@@ -21,10 +21,10 @@ from cardiqc_ray.commands.report import report
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Grid, Phase, Spacing
-from cardiqc_ray.io.drawn_masks import read_drawn_mask
-from cardiqc_ray.io.nifti import encode_nifti, grid_from_affine, is_same_geometry
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.drawn_masks import read_drawn_mask
+from cardiqc_ray.review.labelled import reviewed_stacks
 from cardiqc_ray.review.log import LOG, read_decisions
 from tests import browser
 from tests.support import ROOT, in_process, save_dicom, save_nifti, table

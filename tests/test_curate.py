@@ -19,11 +19,11 @@ from cardiqc_ray.cine.tables import SLICES
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.io.folders import claim
 from cardiqc_ray.nets.bundle import INDEX
 from cardiqc_ray.phantom.decoy import decoy
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.folders import claim
 from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save_patient, save_pictures, table
 
 pytestmark = pytest.mark.usefixtures("without_ray")

@@ -20,7 +20,7 @@ from cardiqc_ray.commands.train import OUT_OF_FOLD, train
 from cardiqc_ray.core.config import Loss, Recipe
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.io.label_maps import read_label_mapping
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
 from cardiqc_ray.learn.split import split_sets
 from cardiqc_ray.nets.bundle import CARD

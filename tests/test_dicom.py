@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from pydicom import Dataset, dcmwrite, uid
 from pydicom.fileset import FileSet
 
+from cardiqc_ray.archive.dicom.pixels import decode
+from cardiqc_ray.archive.volumes.nifti import affine_of
 from cardiqc_ray.core.manifest import Source, Status
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io.dicom.pixels import decode
-from cardiqc_ray.io.nifti import affine_of
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.phantom.dicom import LONG_AXIS, SHORT_AXIS, PhantomExam, encode
+from cardiqc_ray.storage.store import Store
 from tests.support import inventory, noise, only_ref, only_stack, reasons, reencoded, save_dicom
 
 SPACING = Spacing(slice=10, row=1.25, column=1.5)

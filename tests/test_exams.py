@@ -6,16 +6,16 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from cardiqc_ray.archive.patients.table import read_patients
 from cardiqc_ray.cine.exams import cine_exams
-from cardiqc_ray.cine.study import exam_flow
 from cardiqc_ray.cine.tables import STACKS
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io.patients import read_patients
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam
 from cardiqc_ray.run.folder import read_run
 from cardiqc_ray.run.manifests import saved_manifest
+from cardiqc_ray.study.flow import exam_flow
 from tests.support import inventory, noise, save_dicom, save_nifti, table
 
 SPACING = Spacing(10, 1.5, 1.5)

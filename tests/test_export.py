@@ -19,8 +19,8 @@ import pytest
 import yaml
 from pydicom.uid import EnhancedMRImageStorage
 
+from cardiqc_ray.archive.volumes.nifti import grid_from_affine
 from cardiqc_ray.cine.audit.run import audit
-from cardiqc_ray.cine.export_slices import agreed_apex, surely_outside
 from cardiqc_ray.cine.tables import SLICES
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.commands.curate import curate
@@ -29,22 +29,22 @@ from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Action, Decision, Spacing
-from cardiqc_ray.io.cohort import select
-from cardiqc_ray.io.export.cases import ExportCase, structures_of
-from cardiqc_ray.io.export.dicom_seg import seg_file
-from cardiqc_ray.io.export.folder import publish
-from cardiqc_ray.io.export.nnunet import case_files
-from cardiqc_ray.io.export.splits import assign_folds
-from cardiqc_ray.io.export.spreadsheet import encode_csv
-from cardiqc_ray.io.label_maps import LabelMapping, read_label_mapping
-from cardiqc_ray.io.nifti import grid_from_affine
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.tables import write_table
+from cardiqc_ray.export.cases import ExportCase, structures_of
+from cardiqc_ray.export.cine_slices import agreed_apex, surely_outside
+from cardiqc_ray.export.dicom_seg import seg_file
+from cardiqc_ray.export.folder import publish
+from cardiqc_ray.export.nnunet import case_files
+from cardiqc_ray.export.splits import assign_folds
+from cardiqc_ray.export.spreadsheet import encode_csv
+from cardiqc_ray.export.where import select
+from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
 from cardiqc_ray.nets.detector import _ultralytics
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.folder import mask_name, read_run
+from cardiqc_ray.storage.store import Store
+from cardiqc_ray.storage.tables import write_table
 from tests.support import (
     in_process,
     inventory,

@@ -8,17 +8,17 @@ from sklearn.model_selection import cross_val_score
 
 from cardiqc_ray.cine import features
 from cardiqc_ray.cine.bundle import EARLIER_STARTER, PUBLISHED_GATE, open_bundle
-from cardiqc_ray.cine.gates.cleaning import CleaningRules
-from cardiqc_ray.cine.gates.published import PublishedGate
 from cardiqc_ray.cine.gates.storage import load_gates, pack_model
+from cardiqc_ray.cine.published.cleaning import CleaningRules
+from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
+from cardiqc_ray.cine.published.feature_table import read_features
+from cardiqc_ray.cine.published.gate import PublishedGate
+from cardiqc_ray.cine.published.grid import Examples, fitted, grid_scores, plan_grid
+from cardiqc_ray.cine.published.quality_scale import QualityScale, knee
 from cardiqc_ray.cine.training.calibration import threshold
-from cardiqc_ray.cine.training.cleaning_fit import fit_cleaning
-from cardiqc_ray.cine.training.grid import Examples, fitted, grid_scores, plan_grid
-from cardiqc_ray.cine.training.quality_scale import QualityScale, knee
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.io.feature_table import read_features
 from cardiqc_ray.methods.shapes import bounds, is_open, opening
 from cardiqc_ray.phantom import damage
 from tests.support import ROOT, save_patient, table

@@ -2,12 +2,12 @@
 
 import pytest
 
+from cardiqc_ray.archive.patients.aliases import Aliases, match_rows
+from cardiqc_ray.archive.patients.groups import read_groups
+from cardiqc_ray.archive.patients.table import rows_of_exams
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import ExamRef
-from cardiqc_ray.io.aliases import Aliases, match_rows
-from cardiqc_ray.io.groups import read_groups
-from cardiqc_ray.io.patients import rows_of_exams
 from cardiqc_ray.run.folder import RunFolder
 from tests.support import noise, save_nifti, table
 

@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import Dataset, uid
 
+from cardiqc_ray.archive.dicom import tags
+from cardiqc_ray.archive.dicom.elements import Unusual
+from cardiqc_ray.archive.dicom.header import read_images
+from cardiqc_ray.archive.dicom.stored import read_pixels
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import InputError
 from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io.dicom import tags
-from cardiqc_ray.io.dicom.elements import Unusual
-from cardiqc_ray.io.dicom.header import read_images
-from cardiqc_ray.io.dicom.stored import read_pixels
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.phantom.dicom import PhantomExam
+from cardiqc_ray.storage.store import Store
 from tests.support import noise, only_ref, reencoded, save_dicom
 
 PIXELS = noise(2, 3, 32, 33)

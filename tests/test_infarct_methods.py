@@ -12,13 +12,12 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
+from cardiqc_ray.archive.dicom.selection import late_stacks
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.core.config import Transformer
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Grid, Spacing, Stack
-from cardiqc_ray.io.dicom.selection import late_stacks
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.settings import read_settings
-from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.calibration import Calibration, Platt
@@ -43,6 +42,7 @@ from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive, may_be_phas
 from cardiqc_ray.nets.weights import pack
 from cardiqc_ray.phantom.dicom import LONG_AXIS
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.settings import read_settings
 from tests.late import PSIR, as_dicom, phantom
 from tests.support import ROOT, inventory, noise, save_dicom
 

@@ -10,12 +10,12 @@ from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.io.export.cases import ExportCase, structures_of
-from cardiqc_ray.io.export.dicom_seg import seg_file
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.export.cases import ExportCase, structures_of
+from cardiqc_ray.export.dicom_seg import seg_file
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.store import Store
 from tests.support import only_ref, save_dicom
 
 HEART = Heart(slices=6)

@@ -14,7 +14,6 @@ from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.training.loss import segmentation_loss
 from cardiqc_ray.core.config import Config, Loss, Network, SegmenterSchedule
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.learn.optimisers import optimisers
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.nets import runtime
@@ -24,6 +23,7 @@ from cardiqc_ray.nets.ensemble import Ensemble
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import load_detector
+from cardiqc_ray.storage.settings import read_config
 from tests.support import ROOT, noise
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cardiqc_ray.archive.pictures import read_label_pages
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.core.errors import BadInput, ReferenceMask
 from cardiqc_ray.core.manifest import Source, Status
 from cardiqc_ray.core.types import Phase, Spacing
-from cardiqc_ray.io.nifti import encode_nifti
-from cardiqc_ray.io.pictures import read_label_pages
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.storage.store import Store
 from tests.support import (
     AFFINE,
     inventory,
@@ -212,7 +212,7 @@ def test_zip_files_are_read_in_place_and_limited(tmp_path, monkeypatch):
         archive.writestr("../../heart.nii.gz", gzip.compress(content))
     np.testing.assert_array_equal(only_stack(tmp_path).pixels[0], VOXELS)
     assert [path.name for path in tmp_path.iterdir()] == ["a.zip"]
-    monkeypatch.setattr("cardiqc_ray.io.store.MAX_ZIP_BYTES", 1000)
+    monkeypatch.setattr("cardiqc_ray.storage.store.MAX_ZIP_BYTES", 1000)
     assert not inventory(tmp_path).stacks
     assert "too large" in reasons(tmp_path)["a.zip"]
 

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 import SimpleITK
 
+from cardiqc_ray.archive.dicom.selection import late_stacks
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.reading import read_stack
+from cardiqc_ray.archive.survey import Survey
+from cardiqc_ray.archive.volumes.nifti import affine_of, encode_nifti
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Phase, Spacing
-from cardiqc_ray.io.dicom.selection import late_stacks
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.nifti import affine_of, encode_nifti
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.references import References
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.labelled.references import References
 from cardiqc_ray.phantom.dicom import LONG_AXIS, SHORT_AXIS, PhantomExam, encode
+from cardiqc_ray.storage.store import Store
 from tests.support import (
     inventory,
     load_mask,
@@ -227,7 +227,7 @@ def test_tar_files_are_read_and_limited(tmp_path, monkeypatch, name, mode):
     (source / name).rename(source / f"cut{name}").write_bytes((source / f"cut{name}").read_bytes()[:5000])
     (failure,) = inventory(source).left_out.values()
     assert (failure.status, "corrupt" in failure.reason) == (Status.FAILED, True)
-    monkeypatch.setattr("cardiqc_ray.io.store.MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("cardiqc_ray.storage.store.MAX_FILE_BYTES", 1000)
     assert "tar -xf" in reasons(source)[f"cut{name}"]
 
 

@@ -22,10 +22,10 @@ from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Action, Decision, Phase
-from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import STACKS_FILE
+from cardiqc_ray.storage.settings import read_config
+from cardiqc_ray.storage.tables import read_table, write_table
 from tests import browser
 from tests.browser import MARKUP, texts, wait
 from tests.support import only_stack, save_nifti, table

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardiqc_ray.archive import reading
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.report.cohort import write_cine_report
 from cardiqc_ray.cine.report.flow import flow
@@ -17,11 +18,10 @@ from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Action, Decision
-from cardiqc_ray.io import reading
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.learn.intervals import clustered_interval
 from cardiqc_ray.report.charts import histogram
 from cardiqc_ray.review.log import append_decision
+from cardiqc_ray.storage.store import Store
 from tests import browser
 from tests.support import inventory, noise, only_stack, save_nifti, table
 

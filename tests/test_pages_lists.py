@@ -19,11 +19,11 @@ from cardiqc_ray.commands.report import report
 from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Action, Decision, Phase
-from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import SLICES_FILE, STACKS_FILE
+from cardiqc_ray.storage.tables import read_table, write_table
 from tests import browser, test_pages
 from tests.browser import texts, wait
 from tests.support import save_nifti, table

@@ -13,16 +13,17 @@ from sklearn.preprocessing import StandardScaler
 
 from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
-from cardiqc_ray.cine.training import calibration, networks, published_fit
-from cardiqc_ray.cine.training.slice_dice import DiceTrial
+from cardiqc_ray.cine.published import gate_fit as published_fit
+from cardiqc_ray.cine.published.slice_dice import DiceTrial
+from cardiqc_ray.cine.training import calibration, networks
 from cardiqc_ray.commands import train as train_command
 from cardiqc_ray.commands.compare import compare
 from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.commands.fit_gate import fit_gate
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.settings import read_config
 from tests.browser import MARKUP
 from tests.support import BIN, ROOT, in_process, run_watched, save_patient, trials_in_process
 

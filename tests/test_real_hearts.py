@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from cardiqc_ray.archive.dicom.pixels import decode
 from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
@@ -19,10 +20,9 @@ from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.manifest import Source
-from cardiqc_ray.io.dicom.pixels import decode
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import dice
+from cardiqc_ray.storage.store import Store
 from tests.support import load_mask, only_stack, save_nifti
 
 

@@ -17,14 +17,14 @@ from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.errors import StorageError, UsageError
-from cardiqc_ray.io import lease, retries
-from cardiqc_ray.io.folders import claim, is_claimed
-from cardiqc_ray.io.locations import locate, names_in
-from cardiqc_ray.io.s3 import S3Path
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.nets.bundle import save_bundle
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.run.folder import read_run
+from cardiqc_ray.storage import lease, retries
+from cardiqc_ray.storage.folders import claim, is_claimed
+from cardiqc_ray.storage.locations import locate, names_in
+from cardiqc_ray.storage.s3 import S3Path
+from cardiqc_ray.storage.store import Store
 from tests.support import lacking, save_dicom, save_pictures, table
 
 
@@ -102,7 +102,7 @@ def test_a_listing_of_many_pages_has_the_stamps_that_stored_runs_know(bucket):
     for name in names:
         (bucket / f"listed/{name}").write_bytes(name.encode())
     infos = {name: (bucket / f"listed/{name}").info() for name in names}
-    with patch("cardiqc_ray.io.s3_client._KEYS_PER_PAGE", 2):
+    with patch("cardiqc_ray.storage.s3_client._KEYS_PER_PAGE", 2):
         listed = {source.path: stamp for source, stamp in Store(bucket / "listed").files()}
     assert listed == {name: f"{info.size}:{info.mtime_ns}" for name, info in infos.items()}
 

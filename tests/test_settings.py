@@ -1,11 +1,11 @@
 import pytest
 
+from cardiqc_ray.archive.patients.groups import read_groups
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label
-from cardiqc_ray.io.groups import read_groups
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.settings import read_config, read_spacing
+from cardiqc_ray.labelled.label_maps import read_label_mapping
+from cardiqc_ray.storage.settings import read_config, read_spacing
 from tests.support import ROOT
 
 

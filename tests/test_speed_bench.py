@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.cine.bench import script
 from cardiqc_ray.cine.bench.agreement import agreement
 from cardiqc_ray.cine.bench.networks import NnUNet
@@ -25,12 +26,11 @@ from cardiqc_ray.core.config import Recipe, Resources
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.manifest import Failure
 from cardiqc_ray.core.types import Grid
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.nifti import encode_nifti
-from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.nets.runtime import probe_gpu
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.settings import read_config
 from tests import stages
 from tests.support import ROOT, inventory, noise, only_stack, save_dicom, save_nifti, save_patient
 

@@ -12,18 +12,18 @@ import pyarrow.fs
 import pytest
 
 from benchmarks.s3_server import ENVIRONMENT
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Spacing
-from cardiqc_ray.io import retries, s3
-from cardiqc_ray.io.locations import locate
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import UNREADABLE, Store
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.run.execute import make_run
+from cardiqc_ray.storage import retries, s3
+from cardiqc_ray.storage.locations import locate
+from cardiqc_ray.storage.store import UNREADABLE, Store
 from tests.strict_s3 import strict_s3
 from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
 from tests.test_toy_pipeline import TOY, toy_job

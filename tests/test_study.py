@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import cardiqc_ray
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cine.flags import stack_flags
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
@@ -20,7 +21,6 @@ from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Action, Decision, Phase
-from cardiqc_ray.io.survey import Survey
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam
 from cardiqc_ray.phantom.heart import Heart

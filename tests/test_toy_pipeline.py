@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from cardiqc_ray.archive.dicom.selection import cine_stacks, late_stacks
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.config import Choices, Resources, Section
 from cardiqc_ray.core.errors import NotOurs, UsageError
@@ -14,8 +16,6 @@ from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.pipeline import Analysis, Pipeline, Tables
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.types import Outlines, Phase, Preview
-from cardiqc_ray.io.dicom.selection import cine_stacks, late_stacks
-from cardiqc_ray.io.nifti import encode_nifti
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle
 from cardiqc_ray.run.execute import make_run, scan_run
 from cardiqc_ray.run.job import Job

@@ -16,13 +16,13 @@ from cardiqc_ray.cine.training.networks import plan_trial
 from cardiqc_ray.cine.training.slices import SlicePool
 from cardiqc_ray.core.config import Loss, Recipe, SegmenterSchedule, Yolo
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.learn import loop, losses
 from cardiqc_ray.learn.metrics import auroc
 from cardiqc_ray.learn.optimisers import adjust, optimisers
 from cardiqc_ray.learn.split import split_patients
 from cardiqc_ray.nets.detector import build_detector
 from cardiqc_ray.nets.weights import read_pretrained, start_from
+from cardiqc_ray.storage.settings import read_config
 from tests.support import ROOT
 
 

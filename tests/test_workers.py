@@ -8,9 +8,9 @@ import pytest
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.io.permits import permit
 from cardiqc_ray.run.execute import make_run
 from cardiqc_ray.run.folder import RunFolder, claim_run
+from cardiqc_ray.storage.permits import permit
 from tests.support import noise, save_nifti
 from tests.test_toy_pipeline import TOY, toy_job
 

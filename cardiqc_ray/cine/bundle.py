@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from cardiqc_ray.cine.gates.cleaning import CleaningRules
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.interval import EfInterval
+from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.core.config import Config, DataSource, GateKind, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, LabelSchema
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, check_recipe, read_bundle, segmenter_file
+from cardiqc_ray.storage.locations import Location, locate
 
 FORMAT_VERSION = 3
 STARTER = Path(__file__).parent.parent / "starter"

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cardiqc_ray.core.types import Action, Row
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.tables import read_table, with_columns
-from cardiqc_ray.run.exams import EXAMS_FILE, exam_table
 from cardiqc_ray.run.schemas import REVIEW_COLUMNS
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import read_table, with_columns
+from cardiqc_ray.study.exams import EXAMS_FILE, exam_table
 
 # The folder of a run that holds the run of its late enhancement.
 SCARS = "infarct"

@@ -8,6 +8,7 @@ from cardiqc_ray.cine.derived import stroke_volumes
 from cardiqc_ray.cine.measures import fullest
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Phase, Row, Spacing
+from cardiqc_ray.core.wording import Worded
 from cardiqc_ray.methods.stack_shape import (
     APEX_SHARE,
     PLAUSIBLE_MASS_G,
@@ -16,6 +17,33 @@ from cardiqc_ray.methods.stack_shape import (
     has_shifted_slice,
     is_sparse,
 )
+
+
+class CineFlag(Worded):
+    SLICES_FAR_APART = "slices_far_apart", "The slices are over 13 mm apart, too far for the volumes to be accurate"
+    BASE_NOT_COVERED = "base_not_covered", "The stack seems to stop short of the ventricle's base"
+    APEX_NOT_COVERED = "apex_not_covered", "The stack seems to stop short of the ventricle's apex"
+    STROKE_VOLUMES_DIFFER = (
+        "stroke_volumes_differ",
+        "The left and right stroke volumes disagree: a leaking valve, a shunt, or a wrong contour",
+    )
+    WIDE_EF_INTERVAL = "wide_ef_interval", "EF is too uncertain: see its interval"
+    PHASE_IMAGE_MISSING = "phase_image_missing", "An image of ED or ES is missing, and its neighbours in time stand in"
+    SLICES_NOT_SEGMENTED = (
+        "slices_not_segmented",
+        "The published gate rejected slices before they were segmented, so there are no volumes",
+    )
+    PHASE_NOT_SEGMENTED = "phase_not_segmented", "One phase has no cavity at all"
+    UNEVEN_PHASES = "uneven_phases", "One phase has far fewer segmented slices than the other, so EF is doubtful"
+    LOW_COVERAGE = "low_coverage", "Much of the segmented ventricle lies in rejected slices"
+    IMPLAUSIBLE_EF = "implausible_ef", "EF is outside the plausible range"
+    IMPLAUSIBLE_RV_EF = "implausible_rv_ef", "The right ventricle's EF is outside the plausible range"
+    IMPLAUSIBLE_VOLUME = "implausible_volume", "EDV is outside the plausible range"
+    NOT_CINE_CONTRAST = (
+        "not_cine_contrast",
+        "The blood doesn't stand out as in a cine: it may be late enhancement or T2",
+    )
+
 
 PLAUSIBLE = {"ef": ("ef_percent", 5, 90), "mass": ("mass_g", *PLAUSIBLE_MASS_G), "volume": ("edv_ml", 20, 600)}
 PLAUSIBLE |= {"rv_ef": ("rv_ef_percent", 0, 90)}

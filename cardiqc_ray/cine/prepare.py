@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from cardiqc_ray.archive.volumes.nifti import read_nifti
 from cardiqc_ray.cine.bundle import Bundle
 from cardiqc_ray.cine.phases import coarse_frames
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Stack
-from cardiqc_ray.io.nifti import read_nifti
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
 from cardiqc_ray.methods.image_metrics import METRICS
@@ -21,6 +20,7 @@ from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_pad
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import LoadedStack
+from cardiqc_ray.storage.store import Store
 
 CineJob = Job[Bundle, Curation]
 

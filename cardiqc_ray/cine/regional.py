@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from cardiqc_ray.archive.volumes.nifti import placement
 from cardiqc_ray.cine.measures import fullest
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
-from cardiqc_ray.io.nifti import placement
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max
 from cardiqc_ray.methods.segments import NAMES, find_landmarks, segment_means, segment_numbers
 from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse

@@ -9,8 +9,8 @@ from cardiqc_ray.cluster.nodes import free_nodes
 from cardiqc_ray.cluster.resources import plan_trials
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.s3 import S3Path
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.s3 import S3Path
 
 Metrics = dict[str, float]
 

@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
@@ -25,13 +27,11 @@ from cardiqc_ray.core.errors import CardiqcError, InputError, ReferenceMask, Usa
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.pipeline import Analysis
 from cardiqc_ray.core.types import Array, Row
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.settings import with_given_spacing
-from cardiqc_ray.io.survey import Survey
-from cardiqc_ray.run.exams import describe_exams, exams_of
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import run_steps
+from cardiqc_ray.storage.settings import with_given_spacing
+from cardiqc_ray.study.exams import describe_exams, exams_of
 
 # More threads than this gain one stack little.
 _MOST_THREADS = 8

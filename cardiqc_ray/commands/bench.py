@@ -23,6 +23,7 @@ import psutil
 import yaml
 
 from cardiqc_ray import __version__
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.bench.agreement import agreement
 from cardiqc_ray.cine.bench.archive import files_of, own_files, phantom, write_copies
 from cardiqc_ray.cine.bench.enhancement import time_enhancement
@@ -38,13 +39,12 @@ from cardiqc_ray.core.config import Config, Resources
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Array, Row, Stack
-from cardiqc_ray.io.atomic import write_json
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.pixels import usable_pixels
 from cardiqc_ray.run.scan import check_folders, take_manifest
+from cardiqc_ray.storage.atomic import write_json
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
+from cardiqc_ray.storage.store import Store
 
 _CINES = 4
 _SECONDS_TO_LISTEN = 0.5

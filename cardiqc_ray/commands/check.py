@@ -8,8 +8,8 @@ from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.repeats import without_repeats
 from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from cardiqc_ray.cine.bundle import open_bundle
+from cardiqc_ray.cine.published.experiment import pair_up, run_arms
 from cardiqc_ray.cine.report.comparison import write_comparison_page
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import read_labelled
-from cardiqc_ray.cine.training.experiment import pair_up, run_arms
 from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
 from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Array, Row
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.io.tables import read_table, write_table
 from cardiqc_ray.learn.outputs import training_into
 from cardiqc_ray.nets.bundle import INDEX
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
+from cardiqc_ray.storage.tables import read_table, write_table
 
 
 @dataclass(frozen=True)

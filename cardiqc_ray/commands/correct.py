@@ -7,13 +7,13 @@ from cardiqc_ray.commands.runs import catch_up, kind_of, on_disk
 from cardiqc_ray.core.corrections import RIGHT
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Action, Phase, Row
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.review.corrected_stacks import corrected_mask_name
 from cardiqc_ray.review.decisions import new_decision, reviewer_name, standing
+from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.log import append_decision, read_decisions
 from cardiqc_ray.review.replacement import check_origin, doubts_about, replacement
-from cardiqc_ray.run.corrections import corrected_mask_name
-from cardiqc_ray.run.edited import edited_notes
 from cardiqc_ray.run.folder import claim_run, file_hash
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

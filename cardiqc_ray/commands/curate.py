@@ -6,9 +6,7 @@ from cardiqc_ray.cine.audit.compare import describe_label_mapping
 from cardiqc_ray.cine.bundle import EARLIER_STARTER, check_agrees, open_bundle
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config, with_given_spacing
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.pipeline import LGE
@@ -16,6 +14,8 @@ from cardiqc_ray.run.bundles import bundle_of_run
 from cardiqc_ray.run.execute import RunSummary, make_run
 from cardiqc_ray.run.folder import description_of
 from cardiqc_ray.run.job import Job
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config, with_given_spacing
 
 
 def curate(

@@ -8,9 +8,9 @@ import pandas as pd
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.folders import claim
 from cardiqc_ray.phantom.archive import write_archive
 from cardiqc_ray.run.execute import RunSummary
+from cardiqc_ray.storage.folders import claim
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.folders import claim
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config
 from cardiqc_ray.learn.outputs import Evaluation, check_any_unseen, write_scores
 from cardiqc_ray.learn.workers import Workers
+from cardiqc_ray.storage.folders import claim
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
 
 # Of the settings of `curate`, those that change a score.
 _FOLLOWED = {"gate", "max_risk", "folds", "precision"}

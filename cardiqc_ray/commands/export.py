@@ -12,22 +12,22 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.export import images as exporting
+from cardiqc_ray.export.cases import File, Structure
+from cardiqc_ray.export.folder import count_foreign, publish
 from cardiqc_ray.export.images import Member, Outcome, Reread, Writer
+from cardiqc_ray.export.splits import assign_folds
 from cardiqc_ray.export.tables import table_files
-from cardiqc_ray.io.export.cases import File, Structure
-from cardiqc_ray.io.export.folder import count_foreign, publish
-from cardiqc_ray.io.export.splits import assign_folds
-from cardiqc_ray.io.folders import marker
-from cardiqc_ray.io.locations import Location, is_inside, locate
-from cardiqc_ray.io.references import References
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.labelled.references import References
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import RunFolder, description_of, outermost, read_run
 from cardiqc_ray.run.images import find_input
 from cardiqc_ray.run.manifests import saved_manifest
-from cardiqc_ray.run.reviewed import ReviewedRun
 from cardiqc_ray.run.scan import take_manifest
+from cardiqc_ray.storage.folders import marker
+from cardiqc_ray.storage.locations import Location, is_inside, locate
+from cardiqc_ray.storage.store import Store
 
 FORMATS, MASKS = ("nnunet", "yolo", "png", "dicom-seg", "csv"), ("model", "reference")
 _FOR_TRAINING = ("nnunet", "yolo", "png")

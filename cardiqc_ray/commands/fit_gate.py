@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from cardiqc_ray.cine.training.grid import FOLDS, Examples, best_of_each, fitted, grid_scores, macro_f1, plan_grid
+from cardiqc_ray.cine.published.feature_table import read_features
+from cardiqc_ray.cine.published.grid import FOLDS, Examples, best_of_each, fitted, grid_scores, macro_f1, plan_grid
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.feature_table import read_features
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.io.tables import write_table
 from cardiqc_ray.learn.outputs import training_into
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
+from cardiqc_ray.storage.tables import write_table
 
 
 @dataclass(frozen=True)

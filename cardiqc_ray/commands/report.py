@@ -1,8 +1,8 @@
 """`cardiqc report`: a run as pages that open from disk."""
 
 from cardiqc_ray.commands.runs import catch_up, kind_of
-from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.run.folder import claim_run
+from cardiqc_ray.storage.locations import Location, locate
 
 
 def report(run: Location | str) -> Location:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from cardiqc_ray.commands.runs import catch_up, kind_of, on_disk
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.report.review.page import review_routes
-from cardiqc_ray.report.review.session import ReviewSession
 from cardiqc_ray.report.server import serving
 from cardiqc_ray.review.decisions import reviewer_name
+from cardiqc_ray.review.page.routes import review_routes
+from cardiqc_ray.review.page.session import ReviewSession
 from cardiqc_ray.run.folder import claim_run
+from cardiqc_ray.storage.locations import Location
 
 _SECONDS_BETWEEN_SAVES = 0.5
 

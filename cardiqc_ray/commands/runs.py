@@ -7,15 +7,15 @@ from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.review.layout import CINE_REVIEW
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
-from cardiqc_ray.io.folders import is_claimed
-from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.lge.pipeline import LGE
 from cardiqc_ray.lge.review.layout import LGE_REVIEW
-from cardiqc_ray.report.review.layout import ReviewLayout
-from cardiqc_ray.run.edited import edited_notes
+from cardiqc_ray.review.edited_files import edited_notes
+from cardiqc_ray.review.page.layout import ReviewLayout
 from cardiqc_ray.run.folder import claim_run, description_of, outermost
 from cardiqc_ray.run.results import check_tabled
 from cardiqc_ray.run.tables import STACKS_FILE
+from cardiqc_ray.storage.folders import is_claimed
+from cardiqc_ray.storage.locations import Location, locate
 
 
 class Kind(NamedTuple):

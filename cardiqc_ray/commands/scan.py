@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.run.execute import RunSummary, scan_run
+from cardiqc_ray.storage.locations import Location, locate
 
 
 def scan(

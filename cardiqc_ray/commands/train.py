@@ -17,13 +17,13 @@ from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.scoring import exam_names, judged_by
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes, write_json
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config
-from cardiqc_ray.io.tables import write_table
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.outputs import Evaluation, training_into
 from cardiqc_ray.nets.bundle import CARD, save_bundle, sha256
+from cardiqc_ray.storage.atomic import write_bytes, write_json
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config
+from cardiqc_ray.storage.tables import write_table
 
 OUT_OF_FOLD, TEST = "private/out_of_fold.parquet", "private/test.parquet"
 

@@ -15,12 +15,12 @@ from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_config, read_mapping
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.report.server import serving
 from cardiqc_ray.run.scan import take_manifest
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_config, read_mapping
+from cardiqc_ray.storage.store import Store
 
 SLICES = 20
 _HEADING = "# For cardiqc train --config. The enhancement travels with a bundle, so curate can't change it.\n"

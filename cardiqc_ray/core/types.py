@@ -1,7 +1,7 @@
 """What passes between the layers. Arrays are always indexed (..., slice, row, column)."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Row = dict[str, Any]
+# What a page, a message or a JSON file is given to show. Code reads nothing back from it.
+Json = Mapping[str, object]
 
 MUSCLE_G_PER_ML = 1.05
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cardiqc_ray import __version__
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.audit.compare import (
     AUDIT_FILE,
     REFERENCES_FILE,
@@ -22,10 +23,8 @@ from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.pipeline import pipeline_name
 from cardiqc_ray.core.types import Action, Array, Decision, Phase, Row, Stack, frame_of
-from cardiqc_ray.export.kinds import EXPORT_KINDS, ExportKind
-from cardiqc_ray.io.cohort import select
-from cardiqc_ray.io.export import nnunet, pictures
-from cardiqc_ray.io.export.cases import (
+from cardiqc_ray.export import nnunet, pictures
+from cardiqc_ray.export.cases import (
     ExportCase,
     File,
     Structure,
@@ -34,19 +33,20 @@ from cardiqc_ray.io.export.cases import (
     structures_of,
     without_trabeculae,
 )
-from cardiqc_ray.io.export.spreadsheet import encode_csv
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.references import References
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.tables import read_table
+from cardiqc_ray.export.kinds import EXPORT_KINDS, ExportKind
+from cardiqc_ray.export.spreadsheet import encode_csv
+from cardiqc_ray.export.where import select
+from cardiqc_ray.labelled.references import References
 from cardiqc_ray.methods.enhancement import window
 from cardiqc_ray.methods.pixels import usable_pixels
-from cardiqc_ray.run.corrections import Corrector
-from cardiqc_ray.run.edited import refuse_edits
+from cardiqc_ray.review.corrected_stacks import Corrector
+from cardiqc_ray.review.edited_files import refuse_edits
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.masks import read_mask
-from cardiqc_ray.run.reviewed import ReviewedRun
 from cardiqc_ray.run.steps import with_spacing
+from cardiqc_ray.storage.store import Store
+from cardiqc_ray.storage.tables import read_table
 
 _SLICE = ["stack_id", "phase", "slice_index"]
 _INDEX = pa.schema(
@@ -313,7 +313,7 @@ class Writer:
         """The case's files, and what the index says of each image among them."""
         structures, spacing = self.reread.structures, case.grid.spacing
         if self.kind == "dicom-seg":
-            from cardiqc_ray.io.export.dicom_seg import seg_file  # highdicom takes a second to import.
+            from cardiqc_ray.export.dicom_seg import seg_file  # highdicom takes a second to import.
 
             file = seg_file(case, structures, self.derived, self.reread.store, self.reread.refs[case.stack_id])
             return [file], [{"file": file[0]}]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cardiqc_ray.cine.export_slices import right_in_doubt, teaching_anyway, without_wall
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.export.cases import Structure, structures_of
-from cardiqc_ray.io.label_maps import LabelMapping
+from cardiqc_ray.export.cases import Structure, structures_of
+from cardiqc_ray.export.cine_slices import right_in_doubt, teaching_anyway, without_wall
+from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.lge.tissues import Tissue
-from cardiqc_ray.run.reviewed import ReviewedRun
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 
 # Late enhancement has no such setting, and its brightest pixels may be the scar.
 _LATE_CLIP_PERCENTILE = 99.9

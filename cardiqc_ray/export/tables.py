@@ -3,15 +3,15 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cardiqc_ray.cine.study import flow_csv
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.export.cases import File
 from cardiqc_ray.export.images import Outcome
-from cardiqc_ray.io.export.cases import File
-from cardiqc_ray.io.export.spreadsheet import encode_csv
-from cardiqc_ray.io.tables import read_table
-from cardiqc_ray.run.exams import IDENTIFIERS_FILE
+from cardiqc_ray.export.spreadsheet import encode_csv
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import private_of
-from cardiqc_ray.run.reviewed import ReviewedRun
+from cardiqc_ray.storage.tables import read_table
+from cardiqc_ray.study.exams import IDENTIFIERS_FILE
+from cardiqc_ray.study.flow import flow_csv
 
 _NO_EXAMS = "This run has no table of exams yet. The command that made it adds one, and redoes no stack."
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from cardiqc_ray.core.config import Schedule
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.io.atomic import replacing
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.optimisers import adjust, optimisers
+from cardiqc_ray.storage.atomic import replacing
+from cardiqc_ray.storage.locations import Location
 
 Report = Callable[[dict[str, float]], None]
 # Draws a batch, given how far training has come from 0 to 1, and gives its loss.

@@ -9,12 +9,12 @@ from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_json
-from cardiqc_ray.io.folders import claim, marker, private_folder
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.tables import write_table
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.nets.bundle import INDEX
+from cardiqc_ray.storage.atomic import write_json
+from cardiqc_ray.storage.folders import claim, marker, private_folder
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import write_table
 
 
 @dataclass(frozen=True)

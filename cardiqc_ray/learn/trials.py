@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from cardiqc_ray.core.config import Schedule
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import BatchLoss, Objective, Report, fit, is_finished, trained_weights
 from cardiqc_ray.learn.split import shuffled_evenly
 from cardiqc_ray.nets.runtime import Runtime, use_threads
 from cardiqc_ray.nets.weights import pack
+from cardiqc_ray.storage.locations import Location
 
 # Of a trial's own patients, for a schedule with patience. The fold that it is scored on has no say in when it stops.
 _VALIDATION_SHARE = 1 / 8

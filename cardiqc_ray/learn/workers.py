@@ -13,7 +13,7 @@ from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.manifest import Failure
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from pydantic import model_validator
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.locations import Location, locate
 from cardiqc_ray.lge.calibration import Calibration
 from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
 from cardiqc_ray.lge.contrast import Contrasts
 from cardiqc_ray.lge.interval import ShareInterval
 from cardiqc_ray.lge.tissues import TISSUES
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, read_bundle, segmenter_file
+from cardiqc_ray.storage.locations import Location, locate
 
 FORMAT_VERSION = 2
 STARTER = Path(__file__).parents[1] / "starter_infarct"

@@ -1,7 +1,7 @@
 """The late-enhancement pipeline, from an archive to masks, infarct sizes and a probability."""
 
+from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.core.pipeline import Pipeline
-from cardiqc_ray.io.dicom.selection import late_stacks
 from cardiqc_ray.lge.report.pages import write_lge_report
 from cardiqc_ray.lge.steps import (
     LgeModels,

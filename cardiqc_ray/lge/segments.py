@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from cardiqc_ray.archive.volumes.nifti import placement
 from cardiqc_ray.core.types import Array, Grid, Row, Spacing
-from cardiqc_ray.io.nifti import placement
 from cardiqc_ray.lge.levels import Levels
 from cardiqc_ray.lge.measures import stops_short
 from cardiqc_ray.lge.preparation import grey_levels

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.core.errors import NotLate, NotOurs
 from cardiqc_ray.core.manifest import Manifest
 from cardiqc_ray.core.pipeline import Analysis
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.types import Phase, Row, Stack
-from cardiqc_ray.io.nifti import encode_nifti
-from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.bundle import InfarctBundle
 from cardiqc_ray.lge.config import PredictSettings
@@ -26,6 +25,7 @@ from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import LoadedStack
 from cardiqc_ray.run.tables import STACKS_FILE
+from cardiqc_ray.storage.tables import read_table
 
 LgeJob = Job[InfarctBundle, PredictSettings]
 _ADVICE = "cardiqc curate is for cine, and the setting predict.magnitude says that such images are late enhancement"

@@ -5,8 +5,8 @@ import pyarrow as pa
 from cardiqc_ray.core.pipeline import Tables
 from cardiqc_ray.core.types import Action, Row
 from cardiqc_ray.lge.review.corrections import CORRECTIONS, reviewed
-from cardiqc_ray.run.exams import exam_table
 from cardiqc_ray.run.schemas import REVIEW_COLUMNS, SLICE_COLUMNS, STACK_COLUMNS, columns
+from cardiqc_ray.study.exams import exam_table
 
 STACKS = pa.schema(
     STACK_COLUMNS

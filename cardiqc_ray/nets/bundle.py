@@ -13,9 +13,9 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.pipeline import pipeline_name
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes, write_json
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.settings import explain
+from cardiqc_ray.storage.atomic import write_bytes, write_json
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.settings import explain
 
 INDEX, CARD = "bundle.json", "MODEL_CARD.md"
 # How messages name a pipeline, where its name alone reads badly.

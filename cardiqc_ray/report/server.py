@@ -23,7 +23,7 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ValidationError
 
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.io.settings import explain
+from cardiqc_ray.storage.settings import explain
 
 Model = TypeVar("Model", bound=BaseModel)
 _MOST_BYTES = 2**18

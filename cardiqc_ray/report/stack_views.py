@@ -17,12 +17,12 @@ from jinja2.utils import htmlsafe_json_dumps
 from cardiqc_ray import __version__
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Decision, Row
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.review.decisions import applying
 from cardiqc_ray.review.wording import shown
 from cardiqc_ray.run.results import RunTables, spans_of
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location, names_in
 
 # An object store answers slowly, but many requests at once.
 _THREADS = 8

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Decision
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.storage.locations import Location
 
 LOG = "review/decisions.jsonl"
 _DECISION = TypeAdapter(Decision)

@@ -11,10 +11,10 @@ from cardiqc_ray.core.corrections import LEFT, RIGHT, Brush, FrameMask
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Row
-from cardiqc_ray.io.drawn_masks import read_drawn_mask
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.review.corrections import only_region, pack
+from cardiqc_ray.review.drawn_masks import read_drawn_mask
 
 _ALIKE_FROM_DICE = 0.5
 # A right ventricle has at least these shares of the left cavity's slices, and of its volume.

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
-from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.nets.bundle import INDEX, bundle_hash
 from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.storage.locations import Location, names_in
 
 # In private/, since a hospital's own weights aren't everyone's to have.
 KEPT_BUNDLE = "bundle"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.s3 import HEAD_BYTES, S3Path
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.s3 import HEAD_BYTES, S3Path
 
 _FOLDER = "fetched"
 _MOST_BYTES = 2**32

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 
 from cardiqc_ray.core.manifest import Manifest
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location, names_in
 from cardiqc_ray.run.folder import SET_ASIDE, RunFolder
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location, names_in
 
 DEPARTED = "departed"
 # Those whose files are named after a stack. A record leaves first and returns last, so it never lacks its masks.

@@ -10,22 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from cardiqc_ray import __version__
+from cardiqc_ray.archive.patients.table import read_patients, rows_of_exams
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.patients import read_patients, rows_of_exams
-from cardiqc_ray.io.store import UNREADABLE
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
+from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
 from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.run.departed import count_departed
-from cardiqc_ray.run.edited import edited_notes
-from cardiqc_ray.run.exams import exams_of
 from cardiqc_ray.run.folder import RunFolder, description_of, open_run
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.reassembly import ASSEMBLY
@@ -33,6 +29,10 @@ from cardiqc_ray.run.scan import check_folders, freeze_manifests, listed
 from cardiqc_ray.run.stacks import process_stacks
 from cardiqc_ray.run.tables import Counts, conclude
 from cardiqc_ray.run.tally import in_stage
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.store import UNREADABLE
+from cardiqc_ray.study.exams import exams_of
 
 _STOPPED_AT = "errors/stopped-at.txt"
 _LIBRARIES = ("ray", "torch", "opencv-python", "scikit-learn", "numpy", "nibabel", "pydicom")

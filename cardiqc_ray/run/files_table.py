@@ -9,14 +9,14 @@ from sqlite3 import Cursor
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.core.errors import ReferenceMask
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.records import Record
-from cardiqc_ray.io.atomic import replacing
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.run import schemas
-from cardiqc_ray.run.assembly import Scan
 from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.storage.atomic import replacing
+from cardiqc_ray.storage.locations import Location
 
 _ROWS_PER_GROUP = 20_000
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest: that of the least

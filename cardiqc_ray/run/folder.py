@@ -19,10 +19,10 @@ from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Phase, Row
-from cardiqc_ray.io.atomic import json_bytes, write_bytes, write_json
-from cardiqc_ray.io.folders import claim, private_folder
-from cardiqc_ray.io.locations import Location, address_of, locate, names_in
-from cardiqc_ray.io.permits import Permit
+from cardiqc_ray.storage.atomic import json_bytes, write_bytes, write_json
+from cardiqc_ray.storage.folders import claim, private_folder
+from cardiqc_ray.storage.locations import Location, address_of, locate, names_in
+from cardiqc_ray.storage.permits import Permit
 
 FORMAT_VERSION = 1
 # What stands for the phase in the name of a whole cine's mask.

@@ -4,16 +4,16 @@ import threading
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.types import Row, Stack
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.pixels import usable_pixels
 from cardiqc_ray.run.folder import RunFolder, description_of, read_run
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.steps import with_spacing
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.store import Store
 
 _STACKS_IN_MEMORY = 4
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from cardiqc_ray.core.config import Choices, Resources
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.nets.bundle import StoredBundle
+from cardiqc_ray.storage.locations import Location
 
 AnyBundle = TypeVar("AnyBundle", bound=StoredBundle[Any])
 AnyChoices = TypeVar("AnyChoices", bound=Choices)

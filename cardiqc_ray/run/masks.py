@@ -12,14 +12,14 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
+from cardiqc_ray.archive.volumes.nifti import encode_nifti, grid_of_header, is_same_geometry
 from cardiqc_ray.core.corrections import Corrections
 from cardiqc_ray.core.errors import BadInput, InputError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Array, Grid, Row
-from cardiqc_ray.io.locations import Location, names_in
-from cardiqc_ray.io.nifti import encode_nifti, grid_of_header, is_same_geometry
 from cardiqc_ray.run.folder import file_hash, mask_name, read_record, right_ventricle_of
+from cardiqc_ray.storage.locations import Location, names_in
 
 # The hash of each file in masks/ as the model wrote it, for `sha256sum -c`. It spares reading every record.
 HASHES_FILE = "masks.sha256"

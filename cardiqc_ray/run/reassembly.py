@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from cardiqc_ray.core.manifest import Manifest, Source, Status
-from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.run.folder import RunFolder, description_of
+from cardiqc_ray.storage.tables import read_table
 
 # The version of the rules, which run.json keeps. Runs from before 0.3.0 have none.
 ASSEMBLY = 2

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Outlines, Row
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.run.folder import check_run, outlines_name
 from cardiqc_ray.run.tables import SLICES_FILE, STACKS_FILE, table_file
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import read_table
 
 _SLICE_ORDER = [(name, "ascending") for name in ("stack_id", "phase", "slice_index")]
 

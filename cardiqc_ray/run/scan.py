@@ -7,23 +7,23 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+from cardiqc_ray.archive.assembly import Scan, assemble
+from cardiqc_ray.archive.catalog import Catalog, open_catalog
+from cardiqc_ray.archive.dicom.selection import SelectStacks
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cluster.dataflow import across_cpus, on_this_machine
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.io.dicom.selection import SelectStacks
-from cardiqc_ray.io.locations import Location, address_of, is_inside
-from cardiqc_ray.io.store import TAR_SUFFIXES, Store
-from cardiqc_ray.io.survey import Survey
-from cardiqc_ray.run.assembly import Scan, assemble
-from cardiqc_ray.run.catalog import Catalog, open_catalog
 from cardiqc_ray.run.departed import set_departed_aside
 from cardiqc_ray.run.folder import RunFolder, description_of
 from cardiqc_ray.run.manifests import save_manifest
 from cardiqc_ray.run.reassembly import ASSEMBLY, count_reassembled
 from cardiqc_ray.run.tally import in_stage
+from cardiqc_ray.storage.locations import Location, address_of, is_inside
+from cardiqc_ray.storage.store import TAR_SUFFIXES, Store
 
 _FILES_PER_TASK = 500
 # What a zip or tar file counts as, since its finding lists all its members.

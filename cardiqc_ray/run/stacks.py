@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.cluster.dataflow import through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
@@ -13,14 +14,13 @@ from cardiqc_ray.core.manifest import Failure, Status
 from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.io.permits import permit
-from cardiqc_ray.io.store import UNREADABLE
-from cardiqc_ray.run.assembly import Scan
 from cardiqc_ray.run.folder import RunFolder, possible_files
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import stages
 from cardiqc_ray.run.tally import Meter, Tally
 from cardiqc_ray.run.workers import Committing, Order, load
+from cardiqc_ray.storage.permits import permit
+from cardiqc_ray.storage.store import UNREADABLE
 
 _FAULTS_IN_A_ROW = 10
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import InputError, ReferenceMask, StorageError
 from cardiqc_ray.core.manifest import Source, StackRef, Status
 from cardiqc_ray.core.pipeline import Analysis, Batched, Pipeline, Step
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Spacing, Stack
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.run.job import Job
+from cardiqc_ray.storage.store import Store
 
 # cuDNN and cuBLAS have no errors of their own kind, and PyTorch's are known by name so as not to import it.
 _DEVICE_ERRORS, _DEVICE_WORDS = ("OutOfMemoryError", "AcceleratorError"), re.compile("CUDA|CUBLAS|CUDNN", re.IGNORECASE)

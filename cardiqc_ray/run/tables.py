@@ -7,26 +7,26 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from cardiqc_ray.archive.assembly import Scan
+from cardiqc_ray.archive.patients.table import rows_of_exams, table_notes
 from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.pipeline import Tables
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Decision, Row
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.patients import rows_of_exams, table_notes
-from cardiqc_ray.io.tables import growing_table, read_table, write_table
+from cardiqc_ray.review.corrected_stacks import Corrector
 from cardiqc_ray.review.decisions import lapsed_notes, standing
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run import schemas
-from cardiqc_ray.run.assembly import Scan
-from cardiqc_ray.run.corrections import Corrector
 from cardiqc_ray.run.departed import count_departed
-from cardiqc_ray.run.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_notes, exam_table, exams_of
 from cardiqc_ray.run.files_table import FilesTable
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
 from cardiqc_ray.run.reassembly import reassembly_notes
 from cardiqc_ray.run.tally import Tally
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.tables import growing_table, read_table, write_table
+from cardiqc_ray.study.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_notes, exam_table, exams_of
 
 STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
 REPEATED_IMAGES = "repeated_images"

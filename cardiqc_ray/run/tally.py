@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.records import Record
-from cardiqc_ray.io.atomic import write_json
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.storage.atomic import write_json
+from cardiqc_ray.storage.locations import Location
 
 _FILE = "progress.json"
 _SECONDS_BETWEEN_WRITES = 1

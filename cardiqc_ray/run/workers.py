@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
+from cardiqc_ray.archive.encoding import from_json, stack_json
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.io.encoding import from_json, stack_json
-from cardiqc_ray.io.permits import Permit
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.steps import CpuStage, LoadedStack, ModelStage
+from cardiqc_ray.storage.permits import Permit
 
 
 class Order(NamedTuple):

@@ -12,8 +12,8 @@ from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.manifest import Source, StackRef, Status
 from cardiqc_ray.core.types import Row, frame_of
-from cardiqc_ray.io.label_maps import LabelMapping
-from cardiqc_ray.io.references import Reference, References, check_shape
+from cardiqc_ray.labelled.label_maps import LabelMapping
+from cardiqc_ray.labelled.references import Reference, References, check_shape
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.masks import read_mask
 

@@ -9,12 +9,12 @@ from cardiqc_ray.cine.prepare import CineJob
 from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.label_maps import LabelMapping
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.references import References
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.tables import write_table
+from cardiqc_ray.labelled.label_maps import LabelMapping
+from cardiqc_ray.labelled.references import References
 from cardiqc_ray.run.folder import RunFolder, description_of, read_record
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.store import Store
+from cardiqc_ray.storage.tables import write_table
 
 _REASONS_SHOWN = 5
 # Labels that disagree with the model in most slices are more likely misread than wrong.

@@ -9,13 +9,13 @@ import numpy as np
 import pydicom
 from pydicom.datadict import dictionary_VR, keyword_for_tag
 
+from cardiqc_ray.archive.dicom.header import open_dicom
+from cardiqc_ray.archive.dicom.tags import quietly
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.types import Spacing, Stack
-from cardiqc_ray.io.dicom.header import open_dicom
-from cardiqc_ray.io.dicom.tags import quietly
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.storage.store import Store
 
 # Every ID holds it, so that a copy is made by replacing bytes.
 _MARK = b"777000000777"

@@ -16,6 +16,7 @@ import numpy as np
 import pydicom
 import torch  # noqa: F401 (before the processes fork, so that it is imported once)
 
+from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.masks import native_mask
 from cardiqc_ray.cine.predictor import CinePredictor, cleaned, find_crops
@@ -23,7 +24,6 @@ from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.tracking import follow
 from cardiqc_ray.core.config import Config, Resources
 from cardiqc_ray.core.types import Grid, Spacing, Stack
-from cardiqc_ray.io.nifti import encode_nifti
 
 
 @cache

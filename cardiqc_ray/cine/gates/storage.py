@@ -8,9 +8,9 @@ import numpy as np
 
 from cardiqc_ray.cine.bundle import GATE, PUBLISHED_GATE, Bundle
 from cardiqc_ray.cine.gates.logistic import Logistic
-from cardiqc_ray.cine.gates.published import IN_SHARES, PublishedGate
 from cardiqc_ray.cine.gates.risk import TERMS, Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
+from cardiqc_ray.cine.published.gate import IN_SHARES, PublishedGate
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Array
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cardiqc_ray.cine.gates import published as published_gate
-from cardiqc_ray.cine.gates.cleaning import CleaningRules
-from cardiqc_ray.cine.gates.published import PublishedGate
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import Gate
+from cardiqc_ray.cine.published import gate as published_gate
+from cardiqc_ray.cine.published.cleaning import CleaningRules
+from cardiqc_ray.cine.published.gate import PublishedGate
 from cardiqc_ray.cine.types import Verdict
 from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.types import Row

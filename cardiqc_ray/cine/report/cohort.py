@@ -14,17 +14,17 @@ from cardiqc_ray.cine.report.flow import flow
 from cardiqc_ray.cine.report.layout import CINE_LAYOUT, MEASURES, METRICS, REGIONAL, WORDS, render
 from cardiqc_ray.cine.report.rates import rejection_rates, tv_shifts
 from cardiqc_ray.cine.review.results import CuratedRun, open_curated
-from cardiqc_ray.cine.study import first_doubt
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action, Decision, Row
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.tables import read_table
 from cardiqc_ray.report.charts import against, histogram
 from cardiqc_ray.report.cohort import cohort_context, distributions, known_values
 from cardiqc_ray.report.stack_views import write_pages
 from cardiqc_ray.report.wording import FLAGS
 from cardiqc_ray.review.decisions import applying, standing
 from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import read_table
+from cardiqc_ray.study.flow import first_doubt
 
 _SUSPECTS_SHOWN = 20
 _SLICE_COLUMNS = [

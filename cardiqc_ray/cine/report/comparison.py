@@ -7,9 +7,9 @@ import pandas as pd
 from cardiqc_ray.cine.report.layout import render
 from cardiqc_ray.cine.training.score_text import ARMS, finding
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.report.charts import levelled
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location
 
 
 def write_comparison_page(folder: Location, basis: str, pairs: Sequence[Row], slices: Sequence[Row]) -> Location:

@@ -22,10 +22,10 @@ from cardiqc_ray.cine.training.score_text import (
 )
 from cardiqc_ray.cine.training.summary import score_columns
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.report.charts import curves, histogram, levelled
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location
 
 _POINTS_ON_A_CURVE = 100
 _FEWEST_FOR_LIMITS, _WORST_SHOWN = 3, 10

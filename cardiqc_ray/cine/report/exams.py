@@ -5,12 +5,12 @@ from itertools import groupby
 
 from cardiqc_ray.cine.report.layout import INDEXED, MEASURES, RATES, REGIONAL, WORDS, render
 from cardiqc_ray.cine.review.results import CuratedRun
-from cardiqc_ray.cine.study import baseline_by_group, exam_flow, flow_csv, mean_and_spread
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes
 from cardiqc_ray.report.flow import FlowLoss, FlowStep
 from cardiqc_ray.report.pages import counted
 from cardiqc_ray.report.wording import Quantity
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.study.flow import baseline_by_group, exam_flow, flow_csv, mean_and_spread
 
 _BODY = {
     "age_years": Quantity("Age", "years", 0),

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.types import Array, Stack
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.store import Store
 from cardiqc_ray.methods.enhancement import enhance
 from cardiqc_ray.methods.orientation import Orientation
+from cardiqc_ray.storage.store import Store
 
 # As shares of a stack's length. They favour the middle, since the ends often lie beyond the heart.
 _DEPTHS = (0.5, 0.3, 0.7, 0.4, 0.6)

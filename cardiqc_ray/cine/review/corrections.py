@@ -16,7 +16,7 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Outlines, Preview, Row
 from cardiqc_ray.methods.enhancement import enhance_plainly, to_bytes, window
 from cardiqc_ray.methods.stack_shape import lacks_wall
-from cardiqc_ray.report.corrected_preview import redrawn
+from cardiqc_ray.review.corrected_preview import redrawn
 
 _SURE: Row = {"risk": 0.0, "expected_cavity_dice": 1.0, "stray_share": 0.0, "screened_out": False}
 _RATES = tuple(f"{side}peak_{what}_ml_s" for side in ("", "rv_") for what in ("ejection", "filling"))

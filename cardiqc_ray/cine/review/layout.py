@@ -9,21 +9,21 @@ from cardiqc_ray.cine.bundle import EARLIER_STARTER, STARTER, Bundle, open_bundl
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.report.layout import MEASURES, WORDS
 from cardiqc_ray.cine.review.corrections import outlined
-from cardiqc_ray.cine.review.labelled import only_phases
 from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.cine.review.verdicts import urgency
 from cardiqc_ray.core.config import Curation, Resources
 from cardiqc_ray.core.corrections import FrameMask
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.types import Phase, Row
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.report.review.layout import ReviewLayout
+from cardiqc_ray.review.labelled import only_phases
+from cardiqc_ray.review.page.layout import ReviewLayout
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.bundles import bundle_of_run
 from cardiqc_ray.run.folder import right_ventricle_of
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.masks import joined
-from cardiqc_ray.run.reviewed import ReviewedRun
 from cardiqc_ray.run.steps import LoadedStack, run_steps
+from cardiqc_ray.storage.locations import Location
 
 _ONE_AT_A_TIME = threading.Lock()
 _HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "rv_ef_percent")

@@ -5,9 +5,9 @@ from pathlib import Path
 from cardiqc_ray.cine.tables import TABLES
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.pipeline import pipeline_name
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.results import check_tabled
-from cardiqc_ray.run.reviewed import ReviewedRun
+from cardiqc_ray.storage.locations import Location
 
 
 class CuratedRun(ReviewedRun):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from cardiqc_ray.cine.bundle import Baseline
-from cardiqc_ray.cine.gates.published import IN_SHARES
+from cardiqc_ray.cine.published.gate import IN_SHARES
 from cardiqc_ray.cine.training.calibration import coefficients, logistic, threshold
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.learn.metrics import column

@@ -6,8 +6,8 @@ from cardiqc_ray.cine.training.mask_fit import cavity_misfit, misfit, systolic_m
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.io.label_maps import LabelMapping
-from cardiqc_ray.io.labelled.frames import Frame
+from cardiqc_ray.labelled.frames import Frame
+from cardiqc_ray.labelled.label_maps import LabelMapping
 
 _WIDTH_MM, _MAX_SLICE_MM = (10, 160), 30
 # A failing heart ejects so little that two sound masks may be all but equal.

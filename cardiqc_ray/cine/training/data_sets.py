@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cardiqc_ray.archive.patients.groups import read_groups
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import Dataset, read_dataset
 from cardiqc_ray.cine.training.repeats import without_repeats
@@ -14,9 +15,8 @@ from cardiqc_ray.core.config import DataSet
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.io.groups import read_groups
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.labelled.label_maps import read_label_mapping
+from cardiqc_ray.storage.locations import Location
 
 
 class LabelledData(NamedTuple):

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from cardiqc_ray.archive.patients.aliases import Aliases, match_rows
+from cardiqc_ray.archive.volumes.nifti import affine_of
 from cardiqc_ray.cine.training.cases import OF_THE_WALL, Case
 from cardiqc_ray.cine.training.data_check import Misfit, cavity_size, check_frame, check_phases, lacking
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase, Stack
-from cardiqc_ray.io.aliases import Aliases, match_rows
-from cardiqc_ray.io.label_maps import LabelMapping
-from cardiqc_ray.io.labelled.frames import Frame, FrameReader
-from cardiqc_ray.io.labelled.layouts import ACDC, DataCheck, LabelledExam, find_exams
-from cardiqc_ray.io.labelled.seg import find_seg_exams
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.nifti import affine_of
-from cardiqc_ray.io.store import Store
+from cardiqc_ray.labelled.frames import Frame, FrameReader
+from cardiqc_ray.labelled.label_maps import LabelMapping
+from cardiqc_ray.labelled.layouts import ACDC, DataCheck, LabelledExam, find_exams
+from cardiqc_ray.labelled.seg import find_seg_exams
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.store import Store
 
 # The flag of a stack that lacks slices, so that its volumes aren't the heart's.
 PARTLY_LABELLED = "partly_labelled"

@@ -11,19 +11,19 @@ from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import TERMS, WITHOUT_DETECTOR
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval, variance_terms
+from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
+from cardiqc_ray.cine.published.gate_fit import fit_published
 from cardiqc_ray.cine.training.baselines import fit_baselines, with_baselines
 from cardiqc_ray.cine.training.calibration import fit_gate, fit_right_gate
-from cardiqc_ray.cine.training.cleaning_fit import fit_cleaning
 from cardiqc_ray.cine.training.interval_fit import fit_interval
-from cardiqc_ray.cine.training.published_fit import fit_published
 from cardiqc_ray.cine.training.scoring import by_exam, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.types import Phase, Row
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.conformal import conformal_quantile
 from cardiqc_ray.learn.metrics import column
 from cardiqc_ray.learn.workers import Workers
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

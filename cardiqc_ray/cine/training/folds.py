@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cardiqc_ray.cine.bundle import CLEANER, DETECTOR, Networks
+from cardiqc_ray.cine.published.quality_labels import fit_scale, label_slices
+from cardiqc_ray.cine.published.quality_scale import QualityScale
+from cardiqc_ray.cine.published.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.cine.training.cases import Case, phantom_cases
 from cardiqc_ray.cine.training.networks import NetworkTrial, Role, plan_trial, teachable, what_is_learnt
-from cardiqc_ray.cine.training.quality_labels import fit_scale, label_slices
-from cardiqc_ray.cine.training.quality_scale import QualityScale
-from cardiqc_ray.cine.training.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.cine.training.slices import Selection
 from cardiqc_ray.cluster.trials import Trial
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.split import Split
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.nets.bundle import segmenter_file
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from cardiqc_ray.cine.training.stack_samples import StackPool
 from cardiqc_ray.core.config import Recipe, Schedule
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import BOTH_VENTRICLES, LEFT_VENTRICLE, Label, LabelSchema
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import BatchLoss, Report, trained_weights
 from cardiqc_ray.learn.trials import Plan, TrainingTrial
 from cardiqc_ray.nets.detector import build_detector, detection_loss
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import pack, read_pretrained, start_from
+from cardiqc_ray.storage.locations import Location
 
 # The detector, the cleaning detector, or a segmenter by its place in the recipe.
 Role = Literal["detector", "cleaner"] | int

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, fullest, trabeculated_percent
+from cardiqc_ray.cine.published.grid import macro_f1
+from cardiqc_ray.cine.published.quality_labels import label_slices
+from cardiqc_ray.cine.published.quality_scale import QUALITIES
+from cardiqc_ray.cine.published.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase, damaged_copies
 from cardiqc_ray.cine.training.fitting import Fitted, Scored
 from cardiqc_ray.cine.training.folds import Trained
-from cardiqc_ray.cine.training.grid import macro_f1
 from cardiqc_ray.cine.training.predictions import predict_cases
-from cardiqc_ray.cine.training.quality_labels import label_slices
-from cardiqc_ray.cine.training.quality_scale import QUALITIES
 from cardiqc_ray.cine.training.scoring import compare, compare_slices, judged, with_trust
-from cardiqc_ray.cine.training.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cardiqc_ray.cine.review.labelled import ReviewedStack, reviewed_stacks
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED, Dataset
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array, Phase, Stack
-from cardiqc_ray.io.folders import marker
-from cardiqc_ray.io.locations import Location
+from cardiqc_ray.review.labelled import ReviewedStack, reviewed_stacks
 from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.storage.folders import marker
+from cardiqc_ray.storage.locations import Location
 
 
 class RunImages(NamedTuple):

@@ -4,9 +4,6 @@ from pathlib import Path
 
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.folders import claim
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_settings
 from cardiqc_ray.learn.outputs import Evaluation, check_any_unseen, write_scores
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.lge.bundle import open_infarct_bundle
@@ -18,6 +15,9 @@ from cardiqc_ray.lge.training.likeness import alike
 from cardiqc_ray.lge.training.scoring import ScoredPatients
 from cardiqc_ray.nets.bundle import check_recipe
 from cardiqc_ray.report.pages import counted
+from cardiqc_ray.storage.folders import claim
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_settings
 
 
 def evaluate(

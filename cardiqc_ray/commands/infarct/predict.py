@@ -3,8 +3,6 @@
 from pathlib import Path
 
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_settings, with_given_spacing
 from cardiqc_ray.lge.bundle import EARLIER_STARTER, open_infarct_bundle
 from cardiqc_ray.lge.config import InfarctConfig
 from cardiqc_ray.lge.pipeline import LGE
@@ -12,6 +10,8 @@ from cardiqc_ray.nets.bundle import check_recipe
 from cardiqc_ray.run.bundles import bundle_of_run
 from cardiqc_ray.run.execute import RunSummary, make_run
 from cardiqc_ray.run.job import Job
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_settings, with_given_spacing
 
 
 def predict(

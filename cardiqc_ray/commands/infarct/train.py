@@ -8,11 +8,7 @@ from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.io.atomic import write_bytes, write_json
-from cardiqc_ray.io.label_maps import read_label_mapping
-from cardiqc_ray.io.locations import Location, locate
-from cardiqc_ray.io.settings import read_settings
-from cardiqc_ray.io.tables import write_table
+from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.outputs import Evaluation, training_into
 from cardiqc_ray.lge.config import InfarctConfig
 from cardiqc_ray.lge.nets.backbones import fetch_weights
@@ -22,6 +18,10 @@ from cardiqc_ray.lge.training.dataset import distinct_exams
 from cardiqc_ray.lge.training.from_cine import FromCine, cine_case
 from cardiqc_ray.lge.training.protocol import split_exams, train_bundle
 from cardiqc_ray.nets.bundle import CARD, save_bundle
+from cardiqc_ray.storage.atomic import write_bytes, write_json
+from cardiqc_ray.storage.locations import Location, locate
+from cardiqc_ray.storage.settings import read_settings
+from cardiqc_ray.storage.tables import write_table
 
 
 def train(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.atomic import write_bytes
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.lge.bundle import InfarctIndex
 from cardiqc_ray.lge.report.pages import render
 from cardiqc_ray.lge.training.score_text import all_tables
 from cardiqc_ray.report.charts import against
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location
 
 
 def write_evaluation_page(

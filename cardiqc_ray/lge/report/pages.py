@@ -4,7 +4,6 @@ from pathlib import Path
 
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.lge.tables import TABLES
 from cardiqc_ray.lge.trust import LGE_FLAGS
 from cardiqc_ray.report.cohort import cohort_context, distributions
@@ -14,8 +13,9 @@ from cardiqc_ray.report.stack_views import Layout, write_pages
 from cardiqc_ray.report.wording import Quantity
 from cardiqc_ray.review.decisions import standing
 from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.review.verdicts import SET_BY_REVIEW
-from cardiqc_ray.run.reviewed import ReviewedRun
+from cardiqc_ray.storage.locations import Location
 
 MEASURES = {
     "abnormal_probability": Quantity("Probability of infarct", "", 2),

@@ -10,7 +10,7 @@ from cardiqc_ray.lge.segments import segment_rows
 from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.lge.trust import trust
-from cardiqc_ray.report.corrected_preview import redrawn
+from cardiqc_ray.review.corrected_preview import redrawn
 from cardiqc_ray.review.verdicts import with_verdicts
 
 # What the model said of its own mask, which says nothing of a person's.

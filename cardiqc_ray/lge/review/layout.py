@@ -2,7 +2,7 @@
 
 from cardiqc_ray.lge.report.pages import INFARCT_LAYOUT, MEASURES, open_infarcts
 from cardiqc_ray.lge.review.corrections import outlined
-from cardiqc_ray.report.review.layout import ReviewLayout
+from cardiqc_ray.review.page.layout import ReviewLayout
 
 _HEADLINE = ("infarct_percent", "no_reflow_percent", "infarct_ml", "mass_g")
 

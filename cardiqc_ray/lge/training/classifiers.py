@@ -12,8 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.io.atomic import write_bytes, write_json
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import BatchLoss, Report
 from cardiqc_ray.learn.split import Split
 from cardiqc_ray.learn.trials import TrainingTrial, digest
@@ -28,6 +26,8 @@ from cardiqc_ray.lge.training.unets import plan_for
 from cardiqc_ray.nets.bundle import sha256
 from cardiqc_ray.nets.runtime import Runtime, use_threads
 from cardiqc_ray.nets.weights import filled
+from cardiqc_ray.storage.atomic import write_bytes, write_json
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

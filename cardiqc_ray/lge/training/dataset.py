@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cardiqc_ray.archive.dicom.selection import late_stacks
+from cardiqc_ray.archive.inventory import take_inventory
+from cardiqc_ray.archive.reading import read_stack
+from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotLate, NotOurs, ReferenceMask, UsageError
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.io.dicom.selection import late_stacks
-from cardiqc_ray.io.inventory import take_inventory
-from cardiqc_ray.io.locations import Location
-from cardiqc_ray.io.reading import read_stack
-from cardiqc_ray.io.references import References, check_shape
-from cardiqc_ray.io.store import Store
-from cardiqc_ray.io.survey import Survey
+from cardiqc_ray.labelled.references import References, check_shape
 from cardiqc_ray.learn.repeats import merge_repeats
 from cardiqc_ray.lge.preparation import usable_still
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.lge.training.cases import LgeCase
 from cardiqc_ray.lge.training.mask_fit import LABEL_VALUES, misfit
 from cardiqc_ray.report.pages import counted
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.store import Store
 
 _FAULTS_SHOWN = 20
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.split import Split, split_patients
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.lge.bundle import InfarctIndex, backbone_file, classifier_file
@@ -20,6 +19,7 @@ from cardiqc_ray.lge.training.scoring import ScoredPatients, calibrate, fit_inte
 from cardiqc_ray.lge.training.unets import plan_unets
 from cardiqc_ray.methods.contrast import may_be_phase_sensitive
 from cardiqc_ray.nets.bundle import sha256
+from cardiqc_ray.storage.locations import Location
 
 _FEWEST_OF_A_CLASS = 2
 _KNOWS_MAGNITUDE_FROM = 0.2

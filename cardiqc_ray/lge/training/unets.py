@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from cardiqc_ray.core.config import Schedule
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import BatchLoss, Report
 from cardiqc_ray.learn.losses import cross_entropy, dice
 from cardiqc_ray.learn.split import Split, shuffled_evenly
@@ -21,6 +20,7 @@ from cardiqc_ray.lge.training.from_cine import FromCine
 from cardiqc_ray.lge.training.samples import SliceSampler
 from cardiqc_ray.nets.bundle import sha256
 from cardiqc_ray.nets.weights import start_from
+from cardiqc_ray.storage.locations import Location
 
 _AFTER_TRAINING = {"views", "ventricle_above", "infarct_above", "infarct_above_in_magnitude"}
 

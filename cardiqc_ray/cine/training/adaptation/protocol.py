@@ -33,9 +33,9 @@ from cardiqc_ray.core.config import Recipe, Schedule, SegmenterConfig
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Row
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.split import Split, shuffled_evenly
 from cardiqc_ray.learn.workers import Workers
+from cardiqc_ray.storage.locations import Location
 
 # The basal rule is changed only if that gets so many more slices right.
 _SLICES_TO_CHANGE_RULE = 2

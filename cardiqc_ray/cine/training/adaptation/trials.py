@@ -13,7 +13,6 @@ from cardiqc_ray.cine.training.networks import NetworkTrial, Targets
 from cardiqc_ray.cine.training.samples import SegmenterBatch
 from cardiqc_ray.core.config import Recipe, Schedule
 from cardiqc_ray.core.labels import Label
-from cardiqc_ray.io.locations import Location
 from cardiqc_ray.learn.loop import Report
 from cardiqc_ray.learn.trials import Plan, digest
 from cardiqc_ray.nets.bundle import sha256
@@ -21,6 +20,7 @@ from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.systole import AT_ES, SystolicBiases
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import filled, pack
+from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From a hospital's files to its series, stacks, exams and patients."""

@@ -1,0 +1,228 @@
+"""Which slices are one stack. Geometry decides, and the other attributes only part slices that compete for a plane.
+
+The steps are: blocks of evenly spaced slices; blocks joined where one fills or continues another; stacks parted where
+two acquisitions share the planes; and last, what is only a part or a copy of another stack is set aside.
+
+Blocks are joined if they tilt by 10° at most, and no slice is over a fifth of the spacing off its place. Rest and
+stress are parted by heart rates over 30% apart, by a rise of 15% when three or more planes are acquired again, or by
+their descriptions. Another whole acquisition is a second stack if its grid, sequence or format differs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+
+import numpy as np
+
+from cardiqc_ray.archive.dicom.planes import (
+    MIN_PLANES,
+    MOST_TILT_DEGREES,
+    by_plane,
+    empty_places,
+    is_even,
+    precision_mm,
+    rounding_mm,
+    usual_gap,
+)
+from cardiqc_ray.archive.dicom.slices import Slice, in_order_acquired
+from cardiqc_ray.archive.dicom.timing import by_heart_rate, is_at_stress
+from cardiqc_ray.core.types import Array
+
+# Planes that are further apart in direction than this are different views.
+SAME_VIEW_DEGREES = 20
+_PART = "an extra slice: a fuller stack covers the same heart"
+_COPY = "a derived or lossy copy of another stack"
+
+
+@dataclass(eq=False)
+class Group:
+    """The slices of one stack, repeats included. `extras` lie beside it, each with the reason why it isn't used."""
+
+    slices: list[Slice]
+    extras: dict[Slice, str] = field(default_factory=dict)
+    stress: bool = False
+
+    def __post_init__(self) -> None:
+        self.planes, self.first = len(by_plane(self.slices)), self.slices[0]
+
+    @property
+    def is_named_stress(self) -> bool:
+        return all(one.series.named_stress for one in self.slices)
+
+
+def group_slices(slices: Sequence[Slice]) -> list[Group]:
+    """Every slice is in one group, or among one group's extras. A group of under MIN_PLANES planes is no stack."""
+    groups = sorted(map(Group, _stacks(list(slices))), key=lambda group: (-group.planes, _demerits(group.slices)))
+    kept: list[Group] = []
+    for group in groups:
+        same_view = [other for other in groups if other.planes >= MIN_PLANES and _is_same_view(other, group)]
+        group.stress = group.is_named_stress or any(
+            is_at_stress(group.slices, other.slices, _is_whole(other.slices, group.slices))
+            for other in same_view
+            if other is not group and not other.is_named_stress
+        )
+        for other in kept:
+            if other in same_view and (reason := _why_spare(group, other)):
+                other.extras |= dict.fromkeys(group.slices, reason)
+                break
+        else:
+            kept.append(group)
+    return kept
+
+
+def _is_same_view(one: Group, other: Group) -> bool:
+    return one.first.degrees_to(other.first) <= SAME_VIEW_DEGREES
+
+
+def _demerits(slices: list[Slice]) -> tuple[bool, ...]:
+    return min(one.demerits for one in slices)
+
+
+def _why_spare(group: Group, fuller: Group) -> str | None:
+    if group.planes < MIN_PLANES:
+        return _PART if group.first.degrees_to(fuller.first) <= MOST_TILT_DEGREES else None
+    if not (_steps_beyond(fuller.slices, group.slices) < 0.5).any():
+        return None
+    if _demerits(group.slices) > _demerits(fuller.slices):
+        return _COPY
+    return None if _is_whole(group.slices, fuller.slices) else _PART
+
+
+def _is_whole(slices: list[Slice], stack: list[Slice]) -> bool:
+    """Whether `slices` cover the heart that `stack` does, and don't just sample it."""
+    theirs, ours = list(by_plane(slices)), list(by_plane(stack))
+    enough = len(theirs) >= max(MIN_PLANES, min(5, int(0.6 * len(ours)) + 1))
+    return enough and theirs[-1] - theirs[0] > 0.6 * (ours[-1] - ours[0])
+
+
+def _steps_beyond(stack: list[Slice], slices: list[Slice]) -> Array:
+    """How far each plane of `slices` lies beyond the stack's nearer end, in its spacing. Inside, it is negative."""
+    ours, theirs = list(by_plane(stack)), np.array(list(by_plane(slices, stack[0].normal)))
+    return np.maximum(ours[0] - theirs, theirs - ours[-1]) / usual_gap(ours)
+
+
+def _stacks(slices: list[Slice]) -> list[list[Slice]]:
+    blocks = [block for parallel in _alike(slices, Slice.parallel_to) for block in _even_blocks(parallel)]
+    blocks.sort(key=lambda block: -len(by_plane(block)))
+    joined = []
+    while blocks and len(by_plane(blocks[0])) >= MIN_PLANES:
+        stack = blocks.pop(0)
+        while block := next((one for fits in (_fills, _continues) for one in blocks if fits(stack, one)), None):
+            blocks.remove(block)
+            stack = stack + block
+        joined.append(stack)
+    joined += _alike(list(chain(*blocks)), Slice.parallel_to)
+    return [own for stack in joined for own in _acquisitions(stack)]
+
+
+def _alike(slices: list[Slice], alike: Callable[[Slice, Slice], bool]) -> list[list[Slice]]:
+    kinds: list[list[Slice]] = []
+    for one in slices:
+        if not (kind := next((kind for kind in kinds if alike(kind[0], one)), [])):
+            kinds.append(kind)
+        kind.append(one)
+    return kinds
+
+
+def _absent(slices: list[Slice]) -> list[int] | None:
+    """As `empty_places`. Several series that overlap each other, as two stacks half a gap apart do, are no grid."""
+    planes = by_plane(slices)
+    overlapping = usual_gap(list(planes)) < 0.7 * min(one.series.thickness for one in slices)
+    return None if overlapping and len({one.series.uid for one in slices}) > 1 else empty_places(planes)
+
+
+def _even_blocks(parallel: list[Slice]) -> list[list[Slice]]:
+    """All as one block if they make a grid. Otherwise the likeliest even row is taken out, again and again."""
+    blocks: list[list[Slice]] = []
+    while (count := len(by_plane(parallel))) >= MIN_PLANES:
+        absent = _absent(parallel)
+        # A lone plane beyond a gap may be another scan, which `_continues` decides.
+        if absent is not None and len(absent) <= 1 and not {1, count - 1}.intersection(absent):
+            return [*blocks, parallel]
+        ordered = in_order_acquired(parallel)
+        # Slices that were acquired one after the other count most, since a scanner works through a block in order.
+        row = max(_even_rows(ordered), key=lambda row: len(row) + 2 * sum(abs(a - b) == 1 for a, b in pairwise(row)))
+        if len(row) < MIN_PLANES:
+            break
+        blocks.append([ordered[index] for index in row])
+        parallel = [one for one in parallel if one not in blocks[-1]]
+    return blocks + [[one] for one in parallel]
+
+
+def _even_rows(ordered: list[Slice]) -> Iterator[list[int]]:
+    """Rows of evenly spaced slices, as indices. Of a plane's repeats, a row takes the one acquired nearest."""
+    heights, rounding = np.array([one.centre @ ordered[0].normal for one in ordered]), rounding_mm(ordered)
+    upwards = np.argsort(heights, kind="stable").tolist()
+    yield []
+    for first in upwards:
+        for second in [index for index in upwards if heights[index] > heights[first] + 1][:6]:
+            row = [first, second]
+            while True:
+                step = (heights[row[-1]] - heights[first]) / (len(row) - 1)
+                near = np.abs(heights - heights[row[-1]] - step) <= min(precision_mm(step, rounding), step / 2)
+                if not near.any():
+                    break
+                following = np.flatnonzero(near)
+                row.append(int(following[np.abs(following - row[-1]).argmin()]))
+            if len(row) >= MIN_PLANES:
+                yield row
+
+
+def _fills(stack: list[Slice], block: list[Slice]) -> bool:
+    """Whether the block lies on the stack's grid: on its planes, between them, or next to its ends."""
+    if stack[0].degrees_to(block[0]) > MOST_TILT_DEGREES:
+        return False
+    if len(by_plane(stack + block)) == len(by_plane(stack)):
+        return True
+    absent = _absent(stack + block)
+    return absent is not None and len(absent) <= len(_absent(stack) or ())
+
+
+def _continues(stack: list[Slice], block: list[Slice]) -> bool:
+    """Whether the block is more of the same ventricle, though it isn't next on the grid. Alone, neither is whole."""
+    tilt = stack[0].degrees_to(block[0])
+    if tilt > SAME_VIEW_DEGREES:
+        return False
+    beyond, heights = _steps_beyond(stack, block), list(by_plane(block))
+    nearest = float(beyond.min())
+    if (beyond < 0.5).mean() > 0.5:
+        return False
+    if len(heights) >= MIN_PLANES and abs(usual_gap(heights) / usual_gap(list(by_plane(stack))) - 1) < 0.1:
+        return tilt <= MOST_TILT_DEGREES or nearest <= 2.5
+    if tilt > MOST_TILT_DEGREES or (nearest < 0.5 and len(heights) <= MIN_PLANES):
+        return False
+    on_grid = len(heights) == 1 and abs(nearest - round(nearest)) < 0.15
+    return nearest <= 1.5 or (on_grid and any(one.plane[2:] == block[0].plane[2:] for one in stack))
+
+
+def _acquisitions(stack: list[Slice]) -> list[list[Slice]]:
+    """Rest and stress never share a stack. Another sequence or format makes its own only if it is whole."""
+    own, others = _without_competitors(by_heart_rate(stack), between_too=True)
+    if not others:
+        own, others = _without_competitors(_alike(in_order_acquired(stack), _is_same_scan), between_too=False)
+        if not (others and _is_whole(others, own)):
+            return [stack]
+    return _acquisitions(own) + _stacks(others)
+
+
+def _is_same_scan(one: Slice, other: Slice) -> bool:
+    alike = one.series.sequence.like(other.series.sequence) and len(one.frames) == len(other.frames)
+    return alike and one.same_format(other)
+
+
+def _without_competitors(kinds: list[list[Slice]], between_too: bool) -> tuple[list[Slice], list[Slice]]:
+    """The largest kind with those that add planes to it; and the kinds that mostly compete for its planes.
+
+    With `between_too`, a kind also competes if it lies between the planes of a stack that is even without it.
+    """
+    own, *rest = sorted(kinds, key=lambda kind: -len(by_plane(kind)))
+    others: list[Slice] = []
+    for kind in rest:
+        heights = list(by_plane(own))
+        added = len(by_plane(own + kind)) - len(heights)
+        complete = between_too and len(heights) >= MIN_PLANES and is_even(heights, rounding_mm(own))
+        if 2 * added < len(by_plane(kind)) or (complete and (_steps_beyond(own, kind) < 0).mean() > 0.5):
+            others += kind
+        else:
+            own = own + kind
+    return own, others

@@ -1,0 +1,325 @@
+"""What one DICOM file's header says of each image in it."""
+
+import functools
+import gzip
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from typing import IO, NamedTuple
+
+from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.uid import JPEG2000, UID, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
+
+from cardiqc_ray.archive.dicom import kinds
+from cardiqc_ray.archive.dicom.stored import locate_pixels
+from cardiqc_ray.archive.dicom.tags import Tags, frame_tags, number, own_tags, private_tags, quietly, read_header
+from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.core.limits import MAX_VOXELS, check_size, check_unpacked
+from cardiqc_ray.core.manifest import Source, StoredPixels
+from cardiqc_ray.storage.store import Store
+
+Vector = tuple[float, ...]
+UNREADABLE = (
+    *(InvalidDicomError, BytesLengthException, EOFError, OSError, struct.error, zlib.error),
+    *(ValueError, TypeError, KeyError, AttributeError, NotImplementedError, OverflowError),
+)
+# What can order the frames of a slice, best first.
+CLOCKS = ("NominalCardiacTriggerDelayTime", "TriggerTime", "TemporalPositionIndex", "TemporalPositionIdentifier")
+CLOCKS_IN_MS = (0, 1)
+GZIP_MAGIC = b"\x1f\x8b"
+_PIXEL_GROUP = 0x7FE0
+_END_OF_PIXELS = b"\xfe\xff\xdd\xe0"
+_LOSSY = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000)
+
+
+class Exam(NamedTuple):
+    """One visit. The patient's fields belong to it, since anonymisers may give many people one study UID."""
+
+    date: str
+    time: str
+    study: str
+    patient_id: str
+    issuer: str
+    name: str
+    birth: str
+    sex: str
+    age: str
+    height: str
+
+
+class PulseSequence(NamedTuple):
+    """What gives an image its contrast. Numbers are 0 where the header lacks them."""
+
+    name: str
+    variant: str
+    echo: str
+    echo_time: float
+    flip_angle: float
+
+    def like(self, other: "PulseSequence") -> bool:
+        """Scanners adjust both numbers a little from slice to slice, and operators change the variant."""
+        pairs = ((self.echo_time, other.echo_time), (self.flip_angle, other.flip_angle))
+        close = all(not (a and b) or max(a, b) < 1.6 * min(a, b) for a, b in pairs)
+        return close and (self.name, self.echo) == (other.name, other.echo)
+
+
+class Series(NamedTuple):
+    """What images share when they come from one run of one sequence. `foreign` says why it is no cine.
+
+    `late` names the reconstruction, where it is late enhancement. `beat_ms` is the RR interval, or 0.
+    """
+
+    exam: Exam
+    uid: str
+    number: float
+    sequence: PulseSequence
+    foreign: str | None
+    described_as: str | None
+    vendor: str | None
+    field_strength: float | None
+    frames_planned: int
+    thickness: float
+    late: str | None
+    inversion_ms: float
+    beat_ms: float
+    named_stress: bool
+    derived: bool
+    accession: str
+    weight: float
+
+
+class Plane(NamedTuple):
+    """In the patient's LPS millimetres. `spacing` and `shape` are (rows, columns)."""
+
+    orientation: Vector
+    position: Vector
+    spacing: Vector
+    shape: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DicomImage:
+    """`clocks` has a reading for each of CLOCKS. An image with a `fault` can't be used, and may have no `plane`."""
+
+    source: Source
+    frame: int
+    uid: str
+    series: Series
+    plane: Plane | None
+    clocks: tuple[float | None, ...]
+    instance: float
+    acquired: str
+    slope: float
+    intercept: float
+    lossy: bool
+    ends_well: bool
+    fault: str | None
+    pixels: StoredPixels | None = None
+
+    @property
+    def demerits(self) -> tuple[bool, bool, bool]:
+        """Of two copies, the one with fewer is used."""
+        return not self.ends_well, self.series.derived, self.lossy
+
+
+def is_dicom(start: bytes) -> bool:
+    """By the marker after the preamble, or for old files without one, by a first tag that they begin with."""
+    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[2:4] in _FIRST_ELEMENTS)
+
+
+_FIRST_ELEMENTS = (b"\x00\x00", b"\x01\x00", b"\x05\x00", b"\x08\x00", b"\x12\x00", b"\x16\x00")
+
+
+@contextmanager
+def open_dicom(store: Store, source: Source) -> Iterator[tuple[IO[bytes], int]]:
+    """A file's content and its size, unpacked if it is gzipped."""
+    with store.open(source) as stream:
+        packed = stream.read(2) == GZIP_MAGIC
+        stream.seek(0)
+        if not packed:
+            yield stream, store.size(source)
+            return
+        content, unpacked = BytesIO(), gzip.GzipFile(fileobj=stream)
+        try:
+            while block := unpacked.read(2**20):
+                check_unpacked(content.tell() + len(block))
+                content.write(block)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise BadInput("corrupt: the gzip file is damaged or cut short") from None
+    size = content.tell()
+    content.seek(0)
+    yield content, size
+
+
+def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
+    try:
+        with quietly():
+            return _read_images(stream, source, size)
+    except UNREADABLE:
+        raise BadInput("corrupt: the DICOM header is damaged or cut short") from None
+
+
+def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
+    dataset, following, stored_class, syntax = read_header(stream)
+    tags = private_tags(dataset) | own_tags(dataset)
+    sop_class = tags.get("SOPClassUID") or stored_class
+    if reason := kinds.foreign_object(sop_class, tags):
+        raise NotOurs(reason)
+    # Siemens' CSA objects keep their data in a group after the pixels' one.
+    has_pixels = following is not None and following >> 16 == _PIXEL_GROUP
+    if not has_pixels and (following or (sop_class and not sop_class.startswith("1.2.840.10008."))):
+        raise NotOurs("a vendor's private object, not an image")
+    rows, columns, count = int(tags["Rows"]), int(tags["Columns"]), int(number(tags.get("NumberOfFrames")) or 1)
+    check_size(1, 1, rows, columns)
+    if rows * columns * count > MAX_VOXELS:
+        raise BadInput(f"too large: {rows * columns * count:,} voxels, and the limit is {MAX_VOXELS:,}")
+    whole, ends_well, pixels, packing = has_pixels, True, None, _packing(syntax)
+    if packing == "compressed":
+        # Other attributes may follow the pixels, so a missing end is only a doubt.
+        stream.seek(max(0, size - 16))
+        ends_well = _END_OF_PIXELS in stream.read()
+    elif whole and packing == "plain":
+        whole = size - stream.tell() >= 8 + rows * columns * count * int(tags["BitsAllocated"]) // 8
+        pixels = locate_pixels(stream, tags, (count, rows, columns)) if isinstance(dataset, dict) else None
+    frames = frame_tags(dataset, tags)
+    if len(frames) != count:
+        raise NotOurs("a multi-frame file that doesn't give each frame's position")
+    lossy = syntax in _LOSSY or tags.get("LossyImageCompression") == "01"
+    fault = None if whole else "corrupt: the DICOM file's pixels are cut short"
+    return [image_of(frame, source, index, lossy, ends_well, fault, pixels) for index, frame in enumerate(frames)]
+
+
+@functools.lru_cache(maxsize=64)
+def _packing(syntax: str) -> str:
+    uid = UID(syntax)
+    if not uid.is_transfer_syntax or uid.is_deflated:
+        return "other"
+    return "compressed" if uid.is_compressed else "plain"
+
+
+def image_of(
+    tags: Tags,
+    source: Source,
+    frame: int,
+    lossy: bool,
+    ends_well: bool,
+    fault: str | None,
+    pixels: StoredPixels | None = None,
+) -> DicomImage:
+    series, plane = _series(tuple(map(tags.get, _OF_A_SERIES))), None
+    try:
+        plane = _plane(*map(tags.get, _OF_A_PLANE))
+    except BadInput as error:
+        fault = fault or str(error)
+    acquired = tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDateTime")
+    if not acquired and "AcquisitionTime" in tags:
+        acquired = tags.get("AcquisitionDate", "") + tags["AcquisitionTime"].replace(":", "")
+    # MONOCHROME1 shows its lowest value as white.
+    sign = -1.0 if tags.get("PhotometricInterpretation") == "MONOCHROME1" else 1.0
+    return DicomImage(
+        source,
+        frame,
+        tags.get("SOPInstanceUID", ""),
+        series,
+        plane,
+        tuple([_reading(tags[keyword]) if keyword in tags else None for keyword in CLOCKS]),
+        number(tags.get("InstanceNumber")),
+        acquired or "",
+        sign * (number(tags.get("RescaleSlope")) or 1),
+        sign * number(tags.get("RescaleIntercept")),
+        lossy,
+        ends_well,
+        fault,
+        pixels,
+    )
+
+
+def _reading(text: str) -> float | None:
+    return None if math.isnan(value := number(text, math.nan)) else value
+
+
+_OF_A_PLANE = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
+_OF_AN_EXAM = (
+    *("StudyDate", "StudyTime", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
+    *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge", "PatientSize"),
+)
+_OF_A_SERIES = (
+    *_OF_AN_EXAM,
+    *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "FrameType"),
+    *("ComplexImageComponent", "ScanningSequence", "SequenceName", "PulseSequenceName", "EchoNumbers"),
+    *("EchoPulseSequence", "InversionTime", "InversionRecovery", "PhaseContrast", "Manufacturer"),
+    *("MagneticFieldStrength", "CardiacNumberOfImages", "SliceThickness"),
+    *("SequenceVariant", "ScanOptions", "EchoTime", "FlipAngle", "Tagging"),
+    *("EchoPlanarPulseSequence", "EffectiveEchoTime", "InversionTimes", "AcquisitionContrast"),
+    *("PrepulseType", "PrepulseDelay", "GEImageComponent", "HeartRate", "NominalInterval", "RRIntervalTimeNominal"),
+    *("AccessionNumber", "PatientWeight"),
+)
+
+
+# Cached so that the images of a series share one object: it saves both time and memory.
+@functools.lru_cache(maxsize=4096)
+def _series(values: tuple[str | None, ...]) -> Series:
+    tags = {keyword: text for keyword, text in zip(_OF_A_SERIES, values, strict=True) if text}
+    # The digits in a sequence's name count k-space segments, which operators change with the heart rate.
+    sequence = re.sub(r"[\d_*]", "", tags.get("SequenceName") or tags.get("PulseSequenceName", ""))
+    variant, echo = tags.get("SequenceVariant", ""), tags.get("EchoNumbers", "1").replace("0", "1")
+    field = number(tags.get("MagneticFieldStrength"))
+    return Series(
+        Exam(*(tags.get(keyword, "") for keyword in _OF_AN_EXAM)),
+        tags.get("SeriesInstanceUID", ""),
+        number(tags.get("SeriesNumber")),
+        PulseSequence(sequence, variant, echo, kinds.echo_ms(tags), number(tags.get("FlipAngle"))),
+        kinds.foreign_contrast(tags),
+        kinds.described_as(tags),
+        kinds.vendor(tags),
+        _nominal_tesla(field) if field > 0 else None,
+        int(number(tags.get("CardiacNumberOfImages"))),
+        number(tags.get("SliceThickness")),
+        kinds.late_enhancement(tags),
+        kinds.inversion_ms(tags),
+        _beat_ms(tags),
+        kinds.is_named_stress(tags),
+        kinds.is_derived(tags),
+        tags.get("AccessionNumber", ""),
+        number(tags.get("PatientWeight")),
+    )
+
+
+def _beat_ms(tags: Tags) -> float:
+    """The shortest that the header gives, since a rate may be left over from the plan of the scan."""
+    rate = number(tags.get("HeartRate"))
+    beats = (number(tags.get("NominalInterval")), number(tags.get("RRIntervalTimeNominal")), rate and 60_000 / rate)
+    return min((beat for beat in beats if 200 <= beat <= 3000), default=0)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plane(orientation: str | None, position: str | None, spacing: str | None, rows: str, columns: str) -> Plane:
+    axes = _numbers("ImageOrientationPatient", orientation, 6)
+    across, down = axes[:3], axes[3:]
+    if max(abs(math.hypot(*across) - 1), abs(math.hypot(*down) - 1), abs(sum(map(float.__mul__, across, down)))) > 0.02:
+        raise BadInput("ImageOrientationPatient isn't two unit vectors at right angles")
+    sizes = _numbers("PixelSpacing", spacing, 2)
+    if min(sizes) <= 0:
+        raise BadInput("PixelSpacing isn't above 0")
+    return Plane(axes, _numbers("ImagePositionPatient", position, 3), sizes, (int(rows), int(columns)))
+
+
+def _numbers(keyword: str, text: str | None, count: int) -> Vector:
+    try:
+        numbers = tuple(map(float, (text or "").replace(",", ".").split("\\")))
+    except ValueError:
+        numbers = ()
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        raise BadInput(f"{keyword} is missing, or isn't {count} numbers")
+    return numbers
+
+
+def _nominal_tesla(field: float) -> float:
+    """Some GE scanners give gauss, and Siemens' give the exact field: 1.494 and 2.89 for what is called 1.5 and 3."""
+    tesla = field / 10_000 if field > 100 else field
+    return next((usual for usual in (1.5, 3.0, 7.0) if abs(tesla - usual) < 0.05 * usual), round(tesla, 2))

@@ -1,0 +1,73 @@
+"""Decoding a stack that was assembled from images, and filling in those that are missing."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import pydicom
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from cardiqc_ray.archive.dicom.header import UNREADABLE, open_dicom
+from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.manifest import Place, Source, StackRef
+from cardiqc_ray.core.types import Array, Grid, Stack
+from cardiqc_ray.storage.store import Store
+
+
+def decode(store: Store, source: Source) -> Array:
+    """A file's stored values (frame, row, column)."""
+    with open_dicom(store, source) as (stream, _), quietly():
+        try:
+            dataset = pydicom.dcmread(stream, force=True)
+            if "TransferSyntaxUID" not in dataset.file_meta:
+                implicit, _ = dataset.original_encoding
+                dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+            return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        except (*UNREADABLE, RuntimeError, StopIteration):
+            raise BadInput("corrupt: a file's pixels can't be decoded") from None
+
+
+def read_layout(store: Store, ref: StackRef, images_of: Callable[[Store, Source], Array]) -> Stack:
+    """`images_of` gives a file's images, in the order that the layout counts them."""
+    assert ref.shape
+    wanted = defaultdict[int, list[tuple[int, int, Place]]](list)
+    for frame, places in enumerate(ref.layout):
+        for index, place in enumerate(places):
+            if place:
+                wanted[place.source].append((frame, index, place))
+    pixels = np.empty((len(ref.layout), len(ref.layout[0]), *ref.shape), np.float32)
+    for source, uses in wanted.items():
+        stored = images_of(store, ref.sources[source])
+        for frame, index, place in uses:
+            image = stored[place.frame]
+            if (place.slope, place.intercept) != (1, 0) or image.dtype.kind == "f":
+                image = image * place.slope + place.intercept
+            if place.move:
+                image = image.astype(np.float32)
+                image = cv2.warpAffine(
+                    image, np.reshape(place.move, (2, 3)), ref.shape[::-1], borderValue=float(image.min())
+                )
+            pixels[frame, index] = image
+    absent = np.array([[place is None for place in places] for places in ref.layout])
+    slices = np.flatnonzero(absent.all(0)).tolist()
+    images = [(frame, index) for frame, index in np.argwhere(absent).tolist() if index not in slices]
+    for frame, index in images:
+        pixels[frame, index] = _between_frames(pixels[:, index], frame, np.flatnonzero(~absent[:, index]))
+    for index in slices:
+        pixels[:, index] = (pixels[:, index - 1] + pixels[:, index + 1]) / 2
+    return Stack(
+        pixels,
+        ref.grid or Grid(),
+        tuple(range(len(pixels))),
+        flags=ref.flags,
+        missing_slices=tuple(slices),
+        missing_images=tuple(images),
+    )
+
+
+def _between_frames(frames: Array, missing: int, present: Array) -> Array:
+    """Linear in time between the nearest frames on either side. The last frame is followed by the first."""
+    since, until = int(((missing - present) % len(frames)).min()), int(((present - missing) % len(frames)).min())
+    return (until * frames[missing - since] + since * frames[(missing + until) % len(frames)]) / (since + until)

@@ -1,0 +1,69 @@
+"""The grid of a stack in space, and how each slice's pixels get onto it."""
+
+import numpy as np
+
+from cardiqc_ray.archive.dicom.planes import rounding_mm
+from cardiqc_ray.archive.dicom.slices import SAME_DIRECTION, SAME_SIZE, Slice
+from cardiqc_ray.archive.volumes.nifti import LPS_TO_RAS, grid_from_affine
+from cardiqc_ray.core.manifest import Move
+from cardiqc_ray.core.types import Array, Grid, Spacing
+
+
+def place_slices(
+    slices: list[Slice], indices: Array, heights: list[float], model: Slice
+) -> tuple[Grid, list[Move | None]]:
+    """The grid in the format of `model`, with each slice at its index; and the move of each slice that needs one.
+
+    The slices' corners lie on a line, which may lean. Where they don't, the odd ones are moved onto an upright one.
+    """
+    orientation, _, (row_mm, column_mm), shape = model.plane
+    axes, pixel = np.reshape(orientation, (2, 3)), np.array([column_mm, row_mm])
+    # Stored directions are rounded, so they are only nearly at right angles: invert rather than project.
+    to_pixels = np.linalg.inv(np.vstack([axes, model.normal]).T)[:2] / pixel[:, None]
+    turns, corners = map(np.array, zip(*(_in_plane(one, to_pixels, pixel) for one in slices), strict=True))
+    plain = np.array([one.plane.shape == shape for one in slices]) & (turns == np.eye(2)).all((1, 2))
+    rounding = rounding_mm(slices)
+    tolerance = max(0.5, rounding / pixel.min())
+    on_line = plain if plain.any() else np.ones_like(plain)
+    origin, lean = _line(corners[on_line], indices[on_line], tolerance, upright_first=bool(rounding))
+    shifts = corners - origin - indices[:, None] * lean
+    shifts[plain & (np.abs(shifts).max(1) <= tolerance)] = 0
+    shifts = np.where(np.abs(shifts - shifts.round()) < 0.01, shifts.round(), shifts)
+    moves = [
+        None if is_plain and not shift.any() else Move(*np.column_stack([turn, shift]).ravel().tolist())
+        for is_plain, turn, shift in zip(plain, turns, shifts, strict=True)
+    ]
+    distance = (heights[-1] - heights[0]) / int(indices[-1])
+    affine = np.eye(4)
+    affine[:3, :2] = axes.T * pixel
+    affine[:3, 2] = affine[:3, :2] @ lean + distance * model.normal
+    affine[:3, 3] = affine[:3, :2] @ origin + heights[0] * model.normal
+    return grid_from_affine(LPS_TO_RAS @ affine, Spacing(round(distance, 4), row_mm, column_mm)), moves
+
+
+def _in_plane(one: Slice, to_pixels: Array, pixel: Array) -> tuple[Array, Array]:
+    """The matrix from a slice's (column, row) to the grid's, and where its first pixel then lies.
+
+    A tilted slice is laid flat about its middle, and not foreshortened. What is nearly square to the grid is made so.
+    """
+    orientation, position, spacing, shape = one.plane
+    axes, sizes = np.reshape(orientation, (2, 3)).T, np.array(spacing[::-1])
+    directions = pixel[:, None] * to_pixels @ axes
+    directions /= np.linalg.norm(directions, axis=0)
+    if np.abs(directions - directions.round()).max() < SAME_DIRECTION:
+        directions = directions.round()
+    turn = directions * sizes / pixel[:, None]
+    if np.abs(turn - turn.round()).max() < SAME_SIZE:
+        turn = turn.round()
+    middle = (np.array(shape[::-1]) - 1) / 2
+    return turn, to_pixels @ (position + axes @ (sizes * middle)) - turn @ middle
+
+
+def _line(corners: Array, indices: Array, tolerance: float, upright_first: bool) -> tuple[Array, Array]:
+    """The corner at index 0, and its move from one index to the next."""
+    upright = np.median(corners, axis=0), np.zeros(2)
+    if len(corners) == 1 or (upright_first and np.abs(corners - upright[0]).max() <= tolerance):
+        return upright
+    lean = (corners[-1] - corners[0]) / (indices[-1] - indices[0])
+    origin = corners[0] - indices[0] * lean
+    return (origin, lean) if np.abs(corners - origin - indices[:, None] * lean).max() <= tolerance else upright

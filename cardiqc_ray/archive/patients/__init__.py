@@ -1,0 +1,1 @@
+"""The user's table of patients, which --groups names."""

@@ -1,0 +1,79 @@
+"""A stack's pixels, whatever its format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cardiqc_ray.archive.dicom.header import open_dicom
+from cardiqc_ray.archive.dicom.pixels import decode, read_layout
+from cardiqc_ray.archive.dicom.stored import read_pixels
+from cardiqc_ray.archive.masks import is_mask
+from cardiqc_ray.archive.pictures import read_pictures
+from cardiqc_ray.archive.volumes.acdc import read_patient
+from cardiqc_ray.archive.volumes.nifti import read_nifti
+from cardiqc_ray.archive.volumes.phase_pairs import join_phases
+from cardiqc_ray.core.errors import ReferenceMask
+from cardiqc_ray.core.manifest import Source, StackRef, StoredPixels
+from cardiqc_ray.core.types import Array, Stack
+from cardiqc_ray.storage.store import Store
+
+_FETCHED_BYTES = 2**26
+
+
+def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
+    """The stack, and which of its sources turned out to be masks."""
+    with store.fetching(ref.sources, _FETCHED_BYTES):
+        return _read_stack(store, ref)
+
+
+def _read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
+    if ref.format == "dicom":
+        images_of = partial(_dicom_images, dict(zip(ref.sources, ref.stored, strict=False)))
+        return replace(read_layout(store, ref, images_of), times_ms=ref.times_ms), ()
+    if ref.layout:
+        return replace(_unless_mask(read_layout(store, ref, _images), ref.sources[0]), times_ms=ref.times_ms), ()
+    if ref.ed_es:  # An ACDC patient's last source is its Info.cfg.
+        return _unless_mask(read_patient(store, ref.sources[:-1], ref.ed_es), ref.sources[0]), ()
+    if not ref.ed_sources:
+        return _read_files(store, ref.format, ref.sources)
+    (ed, ed_masks), (es, es_masks) = (
+        _read_files(store, ref.format, [ref.sources[index] for index in ref.sources_of(frame)]) for frame in (0, 1)
+    )
+    return join_phases(ed, es), (*ed_masks, *(ref.ed_sources + index for index in es_masks))
+
+
+def _read_files(store: Store, kind: str, sources: Sequence[Source]) -> tuple[Stack, tuple[int, ...]]:
+    if kind == "pictures":
+        return read_pictures(store, sources)
+    return _without_blank_end(_unless_mask(read_nifti(store, sources[0]), sources[0])), ()
+
+
+def _dicom_images(stored: Mapping[Source, StoredPixels | None], store: Store, source: Source) -> Array:
+    if where := stored.get(source):
+        with open_dicom(store, source) as (stream, _):
+            if (pixels := read_pixels(stream, where)) is not None:
+                return pixels
+    return decode(store, source)
+
+
+def _images(store: Store, source: Source) -> Array:
+    pixels = read_nifti(store, source).pixels
+    return pixels.reshape(-1, *pixels.shape[2:])
+
+
+def _unless_mask(stack: Stack, source: Source) -> Stack:
+    if is_mask(stack.pixels, source.name):
+        raise ReferenceMask
+    return stack
+
+
+def _without_blank_end(stack: Stack) -> Stack:
+    """Data sets pad their cines to one length with frames of one value."""
+    count = len(stack.pixels)
+    while count > 1 and not np.fmax.reduce(last := stack.pixels[count - 1], None) > np.fmin.reduce(last, None):
+        count -= 1
+    return replace(
+        stack, pixels=stack.pixels[:count], frame_numbers=stack.frame_numbers[:count], times_ms=stack.times_ms[:count]
+    )

@@ -1,0 +1,196 @@
+"""NIfTI files that are parts of one stack, as dcm2niix writes a cine: a file for each slice, block or trigger time.
+
+Each of their images is given the header that DICOM would have, so that one set of rules assembles both.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from cardiqc_ray.archive.dicom.exams import assemble_exam
+from cardiqc_ray.archive.dicom.header import DicomImage, image_of
+from cardiqc_ray.archive.dicom.planes import MIN_PLANES, MOST_TILT_DEGREES
+from cardiqc_ray.archive.dicom.selection import SelectStacks
+from cardiqc_ray.archive.dicom.slices import ED_BY_MS, MOST_REPEATS, degrees
+from cardiqc_ray.archive.dicom.tags import Tags
+from cardiqc_ray.archive.volumes.nifti import LPS_TO_RAS, NiftiHeader, nifti_stem, placement
+from cardiqc_ray.archive.volumes.sidecars import Sidecar
+from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
+from cardiqc_ray.core.types import Array, Phase
+from cardiqc_ray.labelled.names import parse_name
+from cardiqc_ray.storage.walk import natural
+
+_TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?=[a-z]?$|_)")
+# A study's date and time, as dcm2niix writes them, or a numbered person or visit.
+_WHOSE = re.compile(r"(?<!\d)\d{14}(?!\d)|(?<![a-z])(?:patient|pat|subject|subj|sub|case|ses|visit)[ _-]?\d+", re.I)
+# Two files that together are longer than this are two hearts.
+_LONGEST_STACK_MM = 160
+_COMPONENTS = {"ph": "PHASE", "real": "REAL", "imaginary": "IMAGINARY"}
+
+
+@dataclass(frozen=True, eq=False)
+class _File:
+    """`series` is its name without the trigger time. `affine` gives LPS mm."""
+
+    source: Source
+    header: NiftiHeader
+    affine: Array
+    tags: Tags
+    series: str
+    trigger: float | None
+
+    @property
+    def normal(self) -> Array:
+        normal = np.cross(self.affine[:3, 0], self.affine[:3, 1])
+        return normal / np.linalg.norm(normal)
+
+    def extent(self, normal: Array) -> list[float]:
+        """The heights of the centres of its two end slices, ascending."""
+        _, slices, rows, columns = self.header.shape
+        return sorted((self.affine @ [columns / 2, rows / 2, k, 1])[:3] @ normal for k in (0, slices - 1))
+
+
+def assemble_converted(
+    headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar], manifest: Manifest, select: SelectStacks
+) -> set[Source]:
+    """Add the stacks that several of one folder's files make to `manifest`, and give the files that are dealt with.
+
+    `sidecars` are by their path without its extension.
+    """
+    files, done = list(_placed(headers, sidecars)), set[Source]()
+    for file in files:
+        if file.tags and (images := _images(file, 0, None))[0].series.foreign and _is_volume(file):
+            chosen = select(images)
+            if not chosen.stacks and file.trigger is None:
+                manifest.left_out[file.source] = Failure(Status.SKIPPED, chosen.reasons[images[0]])
+                done.add(file.source)
+    for whose, own in _by_exam([file for file in files if file.source not in done]).items():
+        images = list(_parts(own))
+        if len({image.source for image in images}) < 2:
+            continue
+        subject = f"{PurePosixPath(own[0].source.name).parent}/{whose}"
+        stacks, left_out = assemble_exam(images, images[0].series.exam, subject, select)
+        for ref in stacks:
+            first = min((source.name for source in ref.sources), key=natural)
+            # The frames of a file are in order, so the want of their times is nothing to note.
+            flags = tuple(flag for flag in ref.flags if flag != "no_trigger_times")
+            kind = headers[ref.sources[0]].format
+            data = tuple(data for source in ref.sources if (data := headers[source].data))
+            manifest.stacks.append(
+                replace(ref, format=kind, name=f"{first}/*", sources=ref.sources + data, paths=(first,), flags=flags)
+            )
+        if stacks:
+            manifest.left_out |= left_out
+            done |= {image.source for image in images}
+    return done
+
+
+def _placed(headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar]) -> Iterator[_File]:
+    for source, header in headers.items():
+        if (affine := placement(header.grid)) is not None:
+            path = nifti_stem(source.name) or source.name
+            stem, sidecar = PurePosixPath(path).name, sidecars.get(path)
+            trigger = _TRIGGER.search(stem)
+            tags, series = sidecar.tags if sidecar else {}, _TRIGGER.sub("", stem)
+            yield _File(source, header, LPS_TO_RAS @ affine, tags, series, float(trigger[1]) if trigger else None)
+
+
+def _is_volume(file: _File) -> bool:
+    return file.header.shape[1] >= MIN_PLANES
+
+
+def _by_exam(files: list[_File]) -> dict[str, list[_File]]:
+    """One folder may hold many exams, which the names tell apart. A first word does, unless it numbers a series."""
+
+    def first_word(file: _File) -> str:
+        words = [word for word in re.split(r"[\W_]+", file.series) if word != file.tags.get("SeriesNumber")]
+        return words[0] if words else ""
+
+    shared = Counter(word for word, _ in {(first_word(file), file.series) for file in files})
+    exams = defaultdict[str, list[_File]](list)
+    for file in files:
+        word = first_word(file) if shared[first_word(file)] >= MIN_PLANES or _is_volume(file) else ""
+        exams[" ".join([word, *_WHOSE.findall(file.series), file.tags.get("PatientID", "")]).strip()].append(file)
+    return exams
+
+
+def _parts(files: list[_File]) -> Iterator[DicomImage]:
+    """The images of those files that are no stack on their own: too thin, one of many moments, or half a heart."""
+    series, delays = defaultdict[str, list[_File]](list), defaultdict[bytes, set[str]](set)
+    for file in files:
+        series[file.series].append(file)
+        if file.header.shape[0] == 1:
+            delays[file.affine.tobytes()].add(file.tags.get("TriggerDelayTime", ""))
+    for order, name in enumerate(sorted(series, key=natural), 1):
+        times = {file.trigger or 0 for file in series[name]}
+        # A few low numbers, as in `_t1` and `_t2`, name contrasts or visits.
+        in_ms = max(times) > 2 * ED_BY_MS
+        timed = len(times) > MOST_REPEATS or (len(times) > 1 and in_ms)
+        clock = "TriggerTime" if in_ms else "TemporalPositionIndex" if timed else None
+        for file in series[name]:
+            # Where each phase was a series, only the sidecars have the times.
+            is_phase = file.header.shape[0] == 1 and (timed or len(delays[file.affine.tobytes()]) > MOST_REPEATS)
+            # Two slices with no sidecar are as likely to be all that there is of one patient.
+            is_thin = file.header.shape[1] == 1 or (file.tags and not _is_volume(file))
+            if is_phase or is_thin or _is_block(file, files):
+                yield from _images(file, order, clock)
+
+
+def _is_block(file: _File, files: list[_File]) -> bool:
+    """Whether another file of its size continues it, and none covers it. Upright axes are often made up."""
+    normal, spacing, continued = file.normal, file.header.grid.spacing, False
+    assert spacing
+    if np.abs(normal).max() > 0.999:
+        return False
+    low, high = file.extent(normal)
+    for other in files:
+        alike = other.header.shape[0] == file.header.shape[0] and other.header.shape[2:] == file.header.shape[2:]
+        if other is not file and alike and degrees(other.normal, normal) <= MOST_TILT_DEGREES:
+            start, end = other.extent(normal)
+            gap = max(start - high, low - end) / spacing.slice
+            if gap < -0.5 and _is_volume(other):
+                return False
+            same_pixels = np.allclose((other.header.grid.spacing or spacing)[1:], spacing[1:], rtol=1e-4)
+            continued |= same_pixels and -0.5 <= gap <= 2.5 and max(high, end) - min(low, start) <= _LONGEST_STACK_MM
+    return continued
+
+
+def _images(file: _File, order: int, clock: str | None) -> list[DicomImage]:
+    """`order` stands in for a series number. `clock` is the attribute that the trigger time in its name is."""
+    (frames, slices, rows, columns), axes = file.header.shape, file.affine[:3, :2].T
+    sizes = np.linalg.norm(axes, axis=1)
+    tags = {
+        "SeriesNumber": str(order),
+        "SliceThickness": str(0.8 * np.linalg.norm(file.affine[:3, 2])),
+        "ComplexImageComponent": _COMPONENTS.get(file.series.rpartition("_")[2], ""),
+        **file.tags,
+        "SOPInstanceUID": file.source.name,
+        "SeriesInstanceUID": file.series,
+        "ImageOrientationPatient": _text(axes / sizes[:, None], 5),
+        "PixelSpacing": _text(sizes[::-1], 6),
+        "Rows": str(rows),
+        "Columns": str(columns),
+    }
+    name = parse_name(file.source.name)
+    moment = name.frame + 1 if name.frame is not None else {Phase.ED: 1, Phase.ES: 2}.get(name.phase or Phase.SINGLE)
+    images = []
+    for frame, index in np.ndindex(frames, slices):
+        if clock and frames == 1:
+            when = {clock: str(file.trigger or 0)}
+        else:
+            when = {"TemporalPositionIndex": str(frame + 1 if frames > 1 else moment or 1)}
+            when |= {"TriggerTime": file.tags.get("TriggerDelayTime", "0")} if file.tags and frames == 1 else {}
+        where = {"ImagePositionPatient": _text((file.affine @ [0, 0, index, 1])[:3], 4)}
+        image = image_of(tags | when | where, file.source, frame * slices + index, False, True, None)
+        # Without a sidecar nothing says which sequence a still is, so the infarct pipeline looks at its pixels.
+        unknown = not file.tags and frames == 1 and not clock and not moment
+        images.append(replace(image, series=image.series._replace(late="magnitude")) if unknown else image)
+    return images
+
+
+def _text(numbers: Array, digits: int) -> str:
+    return "\\".join(str(round(value, digits)) for value in numbers.ravel().tolist())

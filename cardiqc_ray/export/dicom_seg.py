@@ -1,0 +1,205 @@
+"""DICOM SEG, which names its patient and its source images.
+
+highdicom takes one tidy series, and archives hold a series for each slice, several multi-frame files, and
+dates such as 00000000. So it is given a clean stand-in for each slice, and the true references are put in after.
+
+A realigned slice's mask goes back onto its own image, to the nearest pixel. Invalid dates are left empty, and a
+missing frame of reference is made up. Stacks that have no distinct UIDs, or mix matrices, are counted and left out.
+"""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import cv2
+import highdicom
+import numpy as np
+import pydicom
+from highdicom.seg import Segmentation, SegmentDescription
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.uid import MRImageStorage, generate_uid
+from pydicom.valuerep import DA, TM, format_number_as_ds
+
+from cardiqc_ray import __version__
+from cardiqc_ray.archive.dicom.header import DicomImage, open_dicom, read_images
+from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.core.errors import NotOurs
+from cardiqc_ray.core.labels import Label
+from cardiqc_ray.core.manifest import Place, Source, StackRef
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.export.cases import ExportCase, File, Structure
+from cardiqc_ray.storage.store import Store
+
+NOT_EVALUATED = "not evaluated"
+_TYPES = {
+    Label.COMPACT: codes.SCT.LeftVentricleMyocardium,
+    Label.CAVITY: codes.SCT.LeftVentricle,
+    Label.TRABECULAE: codes.SCT.TrabeculaeCarneaeCordis,
+    Label.RIGHT_VENTRICLE: codes.SCT.RightVentricle,
+}
+_COPIED = ("PatientID", "IssuerOfPatientID", "PatientName", "AccessionNumber", "StudyID", "ReferringPhysicianName")
+_CLOCKS = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
+_FIRST_SERIES = 9001
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """The image that a slice came from, and the header of its file."""
+
+    image: DicomImage
+    header: Dataset
+    place: Place
+
+    @property
+    def sop_class(self) -> str:
+        return self.header.get("SOPClassUID") or self.header.file_meta.get("MediaStorageSOPClassUID") or MRImageStorage
+
+
+def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store: Store, ref: StackRef) -> File:
+    """A slice that isn't usable is one segment from edge to edge: left empty, it would read as background."""
+    assert case.grid.spacing
+    # pydicom's warnings quote identifiers, and a UID must be repeated as it is even where it breaks the rules.
+    with quietly(), pydicom.config.disable_value_validation():
+        origins = _origins(store, ref, case.frame)
+        present = np.array([place is not None for place in ref.layout[case.frame]])
+        masks = zip(case.labelled(len(structures) + 1)[present], origins, strict=True)
+        values = np.stack([_as_acquired(mask, origin.place) for mask, origin in masks])
+        values[~case.usable[present]] = len(structures) + 1
+        stand_ins = [_stand_in(origin, origins[0], case.grid.spacing.slice) for origin in origins]
+        seg = Segmentation(
+            stand_ins,
+            values,
+            "BINARY",
+            _segments(structures, derived, case.corrected),
+            series_instance_uid=generate_uid(None),
+            series_number=_FIRST_SERIES + case.frame,
+            sop_instance_uid=generate_uid(None),
+            instance_number=1,
+            manufacturer="cardiqc",
+            manufacturer_model_name="cardiqc",
+            software_versions=__version__,
+            device_serial_number="none",
+            omit_empty_frames=False,
+            content_label=f"LV_{case.phase.upper()}",
+            content_description="For research, not for diagnosis",
+            series_description=f"cardiqc left ventricle, {case.phase}",
+        )
+        _refer(seg, {one.SOPInstanceUID: origin for one, origin in zip(stand_ins, origins, strict=True)})
+        content = BytesIO()
+        seg.save_as(content)
+    return f"{case.name}.dcm", content.getvalue()
+
+
+def _origins(store: Store, ref: StackRef, frame: int) -> list[_Origin]:
+    places = list(filter(None, ref.layout[frame]))
+    files = {index: _read_file(store, ref.sources[index]) for index in {place.source for place in places}}
+    origins = [_Origin(files[place.source][0][place.frame], files[place.source][1], place) for place in places]
+    images = [origin.image for origin in origins]
+    if not all(image.uid and image.series.uid and image.series.exam.study for image in images):
+        raise NotOurs("its DICOM files lack a study, series or instance UID for a SEG to name")
+    turned = any(place.move and (*place.move[:2], *place.move[3:5]) != (1, 0, 0, 1) for place in places)
+    if turned or any(image.plane and image.plane.shape != ref.shape for image in images):
+        raise NotOurs("its slices differ in matrix, pixel size or rotation, and one SEG has one of each")
+    if len({(image.uid, image.frame) for image in images}) < len(images):
+        raise NotOurs("its slices share an instance UID, so a SEG couldn't tell them apart")
+    return origins
+
+
+def _read_file(store: Store, source: Source) -> tuple[list[DicomImage], Dataset]:
+    with open_dicom(store, source) as (stream, size):
+        images = read_images(stream, source, size)
+        stream.seek(0)
+        return images, pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+
+
+def _as_acquired(mask: Array, place: Place) -> Array:
+    """A slice that was moved onto its stack's grid goes back onto its own image, to the nearest pixel."""
+    if not place.move:
+        return mask
+    back = np.array([[1, 0, -round(place.move.across)], [0, 1, -round(place.move.down)]], float)
+    return cv2.warpAffine(mask, back, mask.shape[::-1], flags=cv2.INTER_NEAREST)
+
+
+def _stand_in(origin: _Origin, first: _Origin, distance: float) -> Dataset:
+    """All but the position is the `first` slice's, since highdicom allows no difference, however slight."""
+    plane, series, own = first.image.plane, first.image.series, origin.image.plane
+    assert plane
+    assert own
+    numbers = {
+        "ImagePositionPatient": own.position,
+        "ImageOrientationPatient": plane.orientation,
+        "PixelSpacing": plane.spacing,
+        "SliceThickness": [series.thickness or distance],
+        "SpacingBetweenSlices": [distance],
+    }
+    image: Any = Dataset()
+    image.update(
+        {keyword: [format_number_as_ds(float(number)) for number in values] for keyword, values in numbers.items()}
+        | {keyword: str(first.header.get(keyword) or "") for keyword in _COPIED}
+        | {keyword: _valid_clock(first.header, keyword) for keyword in _CLOCKS}
+        | {
+            "SpecificCharacterSet": "ISO_IR 192",
+            "SOPClassUID": MRImageStorage,
+            "SOPInstanceUID": generate_uid(None),
+            "StudyInstanceUID": series.exam.study,
+            "SeriesInstanceUID": series.uid,
+            "FrameOfReferenceUID": first.header.get("FrameOfReferenceUID") or generate_uid(entropy_srcs=[series.uid]),
+            "Modality": "MR",
+            "PatientSex": series.exam.sex if series.exam.sex in ("M", "F", "O") else "",
+            "Rows": plane.shape[0],
+            "Columns": plane.shape[1],
+            "LossyImageCompression": "01" if first.image.lossy else "00",
+        }
+    )
+    return image
+
+
+def _valid_clock(header: Dataset, keyword: str) -> str:
+    with suppress(ValueError):
+        return str(_CLOCKS[keyword](str(header.get(keyword) or "")) or "")
+    return ""
+
+
+def _segments(structures: list[Structure], derived: bool, corrected: bool) -> list[SegmentDescription]:
+    algorithm = highdicom.AlgorithmIdentificationSequence("cardiqc", codes.DCM.ArtificialIntelligence, __version__)
+    kinds = [
+        (
+            f"{one.name} (derived by an intensity rule)" if derived and one.meaning == Label.TRABECULAE else one.name,
+            codes.SCT.AnatomicalStructure,
+            _TYPES[one.meaning],
+        )
+        for one in structures
+    ]
+    kinds.append((NOT_EVALUATED, codes.SCT.SpatialAndRelationalConcept, codes.SCT.NotEvaluated))
+    how = "SEMIAUTOMATIC" if corrected else "AUTOMATIC"
+    return [SegmentDescription(number, *kind, how, algorithm) for number, kind in enumerate(kinds, 1)]
+
+
+def _refer(seg: Any, origins: dict[str, _Origin]) -> None:
+    """Put the true images in place of the stand-ins, which `origins` has by their UIDs."""
+    items = [frame.DerivationImageSequence[0].SourceImageSequence[0] for frame in seg.PerFrameFunctionalGroupsSequence]
+    # All are looked up before any is changed, since the segments of a slice share one item.
+    for item, origin in [(item, origins[item.ReferencedSOPInstanceUID]) for item in items]:
+        item.update(_reference(origin))
+        if origin.header.get("PerFrameFunctionalGroupsSequence"):
+            item.ReferencedFrameNumber = origin.place.frame + 1
+    files, by_series = {origin.image.uid: origin for origin in origins.values()}, defaultdict(list)
+    for origin in files.values():
+        by_series[origin.image.series.uid].append(_reference(origin))
+    seg.SourceImageSequence = list(map(_reference, files.values()))
+    seg.ReferencedSeriesSequence = [
+        _item(SeriesInstanceUID=uid, ReferencedInstanceSequence=items) for uid, items in by_series.items()
+    ]
+
+
+def _reference(origin: _Origin) -> Dataset:
+    return _item(ReferencedSOPClassUID=origin.sop_class, ReferencedSOPInstanceUID=origin.image.uid)
+
+
+def _item(**attributes: Any) -> Dataset:
+    item: Any = Dataset()
+    item.update(attributes)
+    return item

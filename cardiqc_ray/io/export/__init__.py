@@ -1,1 +1,0 @@
-"""The formats that a curated run is handed on in."""

@@ -1,1 +1,0 @@
-"""Images with their reference masks, in the layouts that data sets come in."""

@@ -1,0 +1,1 @@
+"""Other people's masks, and which image each belongs to."""

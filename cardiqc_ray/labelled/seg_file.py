@@ -1,0 +1,125 @@
+"""What a DICOM SEG file says: its segments, and each frame's pixels, plane and source images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pydicom
+
+from cardiqc_ray.archive.dicom.header import UNREADABLE, Plane, open_dicom
+from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.labels import Label
+from cardiqc_ray.core.limits import MAX_VOXELS
+from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.storage.store import Store
+
+# Of a segmentation, and of one that is stored as a label map.
+_SOP_CLASSES = (b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7")
+_META_BYTES = 1024
+# SNOMED's codes. That of the left ventricle is used for its cavity, its wall and both, so it says nothing.
+_MEANINGS = {"49848007": Label.COMPACT, "74281007": Label.COMPACT, "53085002": Label.RIGHT_VENTRICLE}
+_NOT_EVALUATED = "373121007"
+
+
+@dataclass(frozen=True)
+class Segment:
+    """`meaning` is what its code says, where that is beyond doubt. A `withheld` one covers what nobody labelled."""
+
+    name: str
+    meaning: Label | None
+    withheld: bool
+
+
+@dataclass(frozen=True)
+class SegFrame:
+    """`values` are segment numbers. `images` are the UIDs that it may be drawn on, each with any frame it names."""
+
+    values: Array
+    plane: Plane | None
+    images: list[tuple[str, int | None]]
+
+
+@dataclass(frozen=True)
+class SegFile:
+    """Only the frames in which something is drawn."""
+
+    segments: dict[int, Segment]
+    frames: list[SegFrame]
+    exported: bool
+
+
+def is_seg(store: Store, source: Source) -> bool:
+    with store.open(source) as stream:
+        start = stream.read(_META_BYTES)
+    return start[128:132] == b"DICM" and any(uid in start for uid in _SOP_CLASSES)
+
+
+def read_seg(store: Store, source: Source) -> SegFile:
+    with open_dicom(store, source) as (stream, _), quietly(), pydicom.config.disable_value_validation():
+        try:
+            return _parse(pydicom.dcmread(stream))
+        except (*UNREADABLE, RuntimeError, IndexError, StopIteration):
+            raise BadInput("corrupt: the segmentation is damaged or cut short") from None
+
+
+def _parse(seg: Any) -> SegFile:
+    shape, own = (int(seg.Rows), int(seg.Columns)), seg.PerFrameFunctionalGroupsSequence
+    if int(seg.get("NumberOfFrames") or 1) * shape[0] * shape[1] > MAX_VOXELS:
+        raise BadInput(f"too large: it has over {MAX_VOXELS:,} voxels")
+    shared = (seg.get("SharedFunctionalGroupsSequence") or [{}])[0]
+    series = seg.get("ReferencedSeriesSequence") or ()
+    listed = [item for one in series for item in one.get("ReferencedInstanceSequence") or ()]
+    all_images = _images(list(seg.get("SourceImageSequence") or listed))
+    frames = []
+    for groups, pixels in zip(own, seg.pixel_array.reshape(-1, *shape), strict=True):
+
+        def group(name: str, groups: Any = groups) -> Any:
+            return groups.get(name) or shared.get(name) or ()
+
+        values = pixels
+        if seg.SegmentationType != "LABELMAP":
+            least = seg.MaximumFractionalValue / 2 if seg.SegmentationType == "FRACTIONAL" else 1
+            values = (pixels >= least) * np.uint16(group("SegmentIdentificationSequence")[0].ReferencedSegmentNumber)
+        if values.any():
+            named = [item for one in group("DerivationImageSequence") for item in one.get("SourceImageSequence") or ()]
+            geometry = map(group, ("PlaneOrientationSequence", "PlanePositionSequence", "PixelMeasuresSequence"))
+            frames.append(SegFrame(values, _plane(shape, *geometry), _images(named) or all_images))
+    segments = {int(one.SegmentNumber): _segment(one) for one in seg.SegmentSequence}
+    return SegFile(segments, frames, seg.get("Manufacturer") == "cardiqc")
+
+
+def _segment(item: Any) -> Segment:
+    code = next((one.get("CodeValue") for one in item.get("SegmentedPropertyTypeCodeSequence") or ()), None)
+    return Segment(str(item.get("SegmentLabel") or ""), _MEANINGS.get(code or ""), code == _NOT_EVALUATED)
+
+
+def _images(items: list[Any]) -> list[tuple[str, int | None]]:
+    return [
+        (str(item.ReferencedSOPInstanceUID), int(number) - 1 if number else None)
+        for item in items
+        for number in np.ravel(item.get("ReferencedFrameNumber") or 0)
+    ]
+
+
+def _plane(shape: tuple[int, int], *groups: Any) -> Plane | None:
+    if not all(groups):
+        return None
+    keywords = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing")
+    orientation, position, spacing = (
+        tuple(map(float, own[0][keyword].value)) for own, keyword in zip(groups, keywords, strict=True)
+    )
+    plane = Plane(orientation, position, spacing, shape)
+    np.linalg.inv(to_patient(plane))  # It raises for a plane with no extent.
+    return plane
+
+
+def to_patient(plane: Plane) -> Array:
+    """The matrix from (column, row, mm above the plane, 1) to the patient's millimetres."""
+    across, down = np.reshape(plane.orientation, (2, 3))
+    matrix = np.eye(4)
+    matrix[:3] = np.array(
+        [across * plane.spacing[1], down * plane.spacing[0], np.cross(across, down), plane.position]
+    ).T
+    return matrix

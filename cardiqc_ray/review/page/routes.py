@@ -1,0 +1,82 @@
+"""The review page and the requests that it makes."""
+
+from collections.abc import Callable
+
+from pydantic import BaseModel, NonNegativeInt
+
+from cardiqc_ray.core.config import Share
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.report.pages import SERVED, Renderer
+from cardiqc_ray.report.server import Reply, Request, Routes
+from cardiqc_ray.review.decisions import LONGEST_NAME, reviewer_name
+from cardiqc_ray.review.page.pictures import frames_of_slice, slice_to_paint
+from cardiqc_ray.review.page.proposals import LONGEST_COMMENT, Proposal
+from cardiqc_ray.review.page.session import Place, ReviewSession
+from cardiqc_ray.run.folder import sheet_name
+
+_SCRIPTS = ["dom.js", "client.js", "tiles.js", "review-view.js", "review-brush.js", "review-frames.js", "review.js"]
+
+
+class _Threshold(BaseModel):
+    max_risk: Share
+
+
+class _Slice(BaseModel):
+    stack_id: str
+    phase: Phase
+    slice_index: NonNegativeInt
+
+
+def review_routes(session: ReviewSession, who: str, named: bool, warning: Callable[[], str | None]) -> Routes:
+    """`who` is offered to the first browser alone, which takes it unasked if the user `named` it.
+
+    `warning` tells of trouble that arose between requests.
+    """
+    run, layout, first = session.run, session.layout, dict[str, str]()
+    page = Renderer("cardiqc_ray.review.page")(
+        "review.html",
+        _SCRIPTS,
+        SERVED,
+        data=layout.words | {"max_risk": run.max_risk, "judged": "risk" in run.slices.column_names},
+        bundle=run.description.get("bundle"),
+        longest_comment=LONGEST_COMMENT,
+        longest_name=LONGEST_NAME,
+    )
+
+    def reviewer(request: Request) -> str:
+        return reviewer_name(request.query.get("who", who), "The page")
+
+    def browser(request: Request) -> str:
+        return request.query.get("browser", "")
+
+    def name(request: Request) -> Reply:
+        offered = first.setdefault("browser", browser(request)) == browser(request)
+        return Reply.json({"name": who if offered else "", "given": offered and named})
+
+    def view(request: Request) -> Reply:
+        found = session.view(request.asked(Place), reviewer(request), browser(request))
+        return Reply.json(found | {"warning": warning()})
+
+    def sheet(request: Request) -> Reply:
+        stack, _ = session.stack(request.query.get("stack_id", ""))
+        return Reply((run.path / sheet_name(stack["stack_id"])).read_bytes(), "image/jpeg")
+
+    def canvas(request: Request) -> Reply:
+        one = request.asked(_Slice)
+        return Reply.json(slice_to_paint(run, layout, *session.stack(one.stack_id), one.phase, one.slice_index))
+
+    def frames(request: Request) -> Reply:
+        one = request.asked(_Slice)
+        return Reply.json(frames_of_slice(run, *session.stack(one.stack_id), one.phase, one.slice_index))
+
+    return {
+        "GET /": lambda _: Reply(page),
+        "GET /name": name,
+        "GET /view": view,
+        "GET /news": lambda request: Reply.json(session.news(browser(request))),
+        "GET /sheet": sheet,
+        "GET /canvas": canvas,
+        "GET /frames": frames,
+        "GET /threshold": lambda request: Reply.json(session.kept_at(request.asked(_Threshold).max_risk)),
+        "POST /decisions": lambda request: Reply.json(session.decide(request.sent(Proposal), reviewer(request))),
+    }

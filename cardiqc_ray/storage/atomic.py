@@ -1,0 +1,59 @@
+"""Files that are whole or absent, whenever the process or its machine dies."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.s3 import S3Path
+
+DRAFT = ".cardiqc-draft"
+
+
+@contextmanager
+def replacing(path: Location) -> Iterator[IO[bytes]]:
+    """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name.
+
+    That of an object on S3 has no name, so a kill leaves nothing of it in the temporary folder.
+    """
+    if isinstance(path, S3Path):
+        with TemporaryFile() as file:
+            yield file
+            path.write_from(file)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}{DRAFT}")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed command left."""
+    for draft in folder.rglob(f".*{DRAFT}"):
+        draft.unlink()
+
+
+def write_bytes(path: Location, content: bytes) -> None:
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
+    with replacing(path) as draft:
+        draft.write(content)
+
+
+def write_json(path: Location, content: object) -> None:
+    write_bytes(path, json_bytes(content))
+
+
+def json_bytes(content: object) -> bytes:
+    return (json.dumps(content, indent=1, allow_nan=False) + "\n").encode()
