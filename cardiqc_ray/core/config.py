@@ -369,7 +369,6 @@ class Resources(Section):
     batch: PositiveInt = 12
     gpu_batch: PositiveInt = 256
     compiled: bool = True
-    enhance_on_gpu: bool = False  # It has no effect: the readers always enhance.
     seconds_per_stack: PositiveFloat = 600
     gb_per_stack: PositiveFloat | None = None
 
