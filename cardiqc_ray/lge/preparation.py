@@ -1,4 +1,4 @@
-"""From a scanner's intensities to what the networks see. Each slice is scaled alone, as picture files often were."""
+"""Turns a scanner's intensities into what the networks see. Each slice is scaled alone, as picture files often were."""
 
 import math
 from dataclasses import replace
@@ -15,30 +15,32 @@ from cardiqc_ray.methods.crop import rotation
 from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import usable_pixels
 
-# Of 255. Darker pixels are padding, or air, and their amount says nothing about the tissue.
+# Pixels darker than this grey level, of 255, are padding or air. Their amount says nothing about the tissue.
 FLOOR = 5
-_MOST_DEVIATIONS = 4
-
-
+_MAX_Z_SCORE = 4
 # The published augmentation, as changes of a crop. The first changes nothing.
 PUBLISHED_VIEWS = tuple(rotation(math.radians(degrees), flip) for degrees in (0, 15, 345, 355) for flip in (1, -1))
 
 
 def usable_still(stack: Stack) -> Stack:
-    """As `usable_pixels`. Where only one value is negative, that is a magnitude image's padding, and becomes air."""
-    pixels = (stack := usable_pixels(stack)).pixels
+    """Check the pixels as `usable_pixels` does, and turn a magnitude image's negative padding into air.
+
+    Padding is recognised by being the only negative value.
+    """
+    stack = usable_pixels(stack)
+    pixels = stack.pixels
     negative = pixels[pixels < 0]
     return replace(stack, pixels=pixels.clip(0)) if negative.size and negative.min() == negative.max() else stack
 
 
 def laid_down(volume: Array, aspect: float) -> tuple[Orientation, Array, float]:
-    """The standard orientation, and the volume and its pixels' aspect in it."""
+    """Return the stack's standard orientation, with its volume and its pixels' aspect in that orientation."""
     orientation = Orientation.standard_for(grey_levels(volume, None).mean(0))
     return orientation, orientation.apply(volume), 1 / aspect if orientation.swap else aspect
 
 
 def grey_levels(volume: Array, clahe: Clahe | None) -> Array:
-    """Each slice from 0 to 255, unrounded: the heart may span only a few dozen of those levels."""
+    """Scale each slice to 0..255. The values aren't rounded, since the heart may span only a few dozen levels."""
     slices = [_rescaled(image.astype(np.float64)) for image in volume]
     if clahe:
         equaliser = cv2.createCLAHE(clahe.clip, (clahe.tiles, clahe.tiles))
@@ -52,12 +54,12 @@ def _rescaled(image: Array) -> Array:
 
 
 def standardised(square: Array, margin: float | None) -> Array:
-    """A z-score, by the disc that the ventricle fills in a crop of `margin`, or else by the whole body."""
+    """Z-score a crop by the disc that the ventricle fills at this `margin`, or without a margin by the whole body."""
     values = square[_disc(len(square), margin) if margin else square > FLOOR]
     if not values.size:
         return np.zeros_like(square)
     scores = (square - values.mean()) / max(float(values.std()), 1e-3)
-    return scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    return scores.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE)
 
 
 @cache
@@ -67,17 +69,22 @@ def _disc(size: int, margin: float) -> Array:
 
 
 def classifier_roi(arrangement: Arrangement, found: TissueMap, margin: float) -> Roi:
+    """Return what a classifier sees: the segmented ventricle in the serial arrangement, and else whole slices."""
     if arrangement == "serial" and found.ventricle.any():
         return Roi.around(found.ventricle, margin)
     return Roi.whole(found.values.shape)
 
 
 def for_classifier(volume: Array, roi: Roi, config: Classifiers, clahe: bool, view: int = 0) -> Array:
-    """As published: CLAHE, a bicubic resize, and 0 to 255."""
+    """Prepare a classifier's input as published: CLAHE, a bicubic resize, and grey levels of 0..255."""
     squares = roi.cut(grey_levels(volume, config.clahe if clahe else None), config.size, PUBLISHED_VIEWS[view])
     return np.stack([_rescaled(square) for square in squares])
 
 
-def with_neighbours(index: int, slices: int) -> list[int]:
-    """A slice between the two beside it. At an end of the stack it stands in for the one that is missing."""
-    return [max(index - 1, 0), index, min(index + 1, slices - 1)]
+def as_channels(squares: Array, with_neighbours: bool) -> Array:
+    """Return slices as (slice, channel, size, size), each alone or between its two neighbours.
+
+    At an end of the stack, a slice stands in for the neighbour that is missing.
+    """
+    offsets = [-1, 0, 1] if with_neighbours else [0]
+    return squares[np.add.outer(np.arange(len(squares)), offsets).clip(0, len(squares) - 1)]

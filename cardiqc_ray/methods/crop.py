@@ -1,4 +1,4 @@
-"""The square around the ventricle that the segmenter sees, and the way back from it."""
+"""Cuts out the part of a slice that a network sees, and pastes the network's output back."""
 
 import math
 from dataclasses import dataclass
@@ -13,23 +13,31 @@ Region = tuple[slice, slice]
 # Points are (x, y, 1), measured from the image's corner. OpenCV measures from the first pixel's centre.
 _FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_CENTRES = np.linalg.inv(_FROM_CENTRES)
+# A warp that skips more pixels than this would alias, so it is made finer and then averaged down.
+_MAX_STEP_PIXELS = 1.5
+_MAX_OVERSAMPLING = 4
 
 
 def scaling(source: tuple[int, ...], target: tuple[int, ...]) -> Array:
-    """The matrix that takes points of an image of shape `source` to that image resized to `target`."""
+    """Return the matrix that takes points of an image of shape `source` to that image resized to `target`."""
     return np.diag([target[1] / source[1], target[0] / source[0], 1])
 
 
 def rotation(angle: float, flip: int = 1) -> Array:
-    """The matrix that multiplies x by `flip`, and then turns by `angle` in radians about the origin."""
+    """Return the matrix that multiplies x by `flip`, and then turns by `angle` radians about the origin."""
     cos, sin = math.cos(angle), math.sin(angle)
     return np.array([[flip * cos, -sin, 0], [flip * sin, cos, 0], [0, 0, 1]])
 
 
+def translation(x: float, y: float) -> Array:
+    """Return the matrix that moves points by (x, y)."""
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
+
+
 def sample(image: Array, to_image: Array, shape: tuple[int, ...], interpolation: int = cv2.INTER_LINEAR) -> Array:
-    """An array of `shape` whose point p shows the image at `to_image` · p, and 0 outside the image."""
+    """Resample an image into `shape`, so that point p shows it at `to_image` · p. Outside the image it is 0."""
     step = math.sqrt(abs(np.linalg.det(to_image)))
-    oversampling = min(4, math.ceil(step / 1.5))
+    oversampling = min(_MAX_OVERSAMPLING, math.ceil(step / _MAX_STEP_PIXELS))
     fine = _TO_CENTRES @ to_image @ np.diag([1 / oversampling, 1 / oversampling, 1]) @ _FROM_CENTRES
     size = (shape[1] * oversampling, shape[0] * oversampling)
     warped = cv2.warpAffine(image, fine[:2], size, flags=interpolation | cv2.WARP_INVERSE_MAP)
@@ -43,32 +51,50 @@ def z_score(image: Array) -> Array:
 
 @dataclass(frozen=True)
 class Crop:
-    """A square of `side` image pixels about (x, y), resampled to `size` pixels."""
+    """A rectangle of an image about (x, y), which is resampled to a square of `size` pixels.
+
+    It is `side` image pixels wide, and as high unless it has a `height`.
+    """
 
     x: float
     y: float
     side: float
     size: int
+    height: float | None = None
 
     @classmethod
     def around(cls, box: Box, largest_side: float, config: Cropping) -> "Crop":
+        """Place a square around a detected ventricle. It is wider where the detector is less confident."""
         side = config.margin * box.side * (1 + config.doubt * (1 - box.confidence))
         return cls(box.x, box.y, max(side, config.floor * largest_side), config.size)
 
     @property
     def to_image(self) -> Array:
-        step = self.side / self.size
-        return np.array([[step, 0, self.x - self.side / 2], [0, step, self.y - self.side / 2], [0, 0, 1]])
+        """Return the matrix that takes points of the crop to the image."""
+        width, height = self.side, self.height or self.side
+        left, top = self.x - width / 2, self.y - height / 2
+        return np.array([[width / self.size, 0, left], [0, height / self.size, top], [0, 0, 1]])
 
-    def cut(self, image: Array) -> Array:
-        return sample(image, self.to_image, (self.size, self.size), cv2.INTER_CUBIC)
+    def to_image_after(self, change: Array) -> Array:
+        """Return `to_image` for a crop that is turned, zoomed or moved. `change` acts on a centred square of side 1."""
+        placed = np.array([[self.side, 0, self.x], [0, self.height or self.side, self.y], [0, 0, 1]])
+        centred = np.array([[1 / self.size, 0, -0.5], [0, 1 / self.size, -0.5], [0, 0, 1]])
+        return placed @ change @ centred
+
+    def cut(self, image: Array, interpolation: int = cv2.INTER_CUBIC, change: Array | None = None) -> Array:
+        """Resample the crop's part of `image`, after any `change` as in `to_image_after`."""
+        to_image = self.to_image if change is None else self.to_image_after(change)
+        return sample(image, to_image, (self.size, self.size), interpolation)
 
     def paste(
         self, values: Array, image_shape: tuple[int, ...], native_shape: tuple[int, ...], within: Region | None = None
     ) -> Array:
-        """`values` (size, size, channels) on the native grid that the crop's image was resized from, or part of it."""
+        """Resample `values` (size, size[, channel]) onto the native grid, or onto the part of it `within`.
+
+        The crop was cut from an image of `image_shape`, which is the native one resized.
+        """
         rows, columns = within or (slice(0, native_shape[0]), slice(0, native_shape[1]))
-        shift = np.array([[1, 0, columns.start], [0, 1, rows.start], [0, 0, 1]])
+        shift = translation(columns.start, rows.start)
         to_crop = np.linalg.inv(self.to_image) @ scaling(native_shape, image_shape) @ shift
         shape = rows.stop - rows.start, columns.stop - columns.start
         if values.shape[2:] <= (4,):
@@ -77,12 +103,13 @@ class Crop:
         return np.dstack([sample(values[..., k : k + 4], to_crop, shape) for k in range(0, values.shape[2], 4)])
 
     def in_image(self, box: Box) -> Box:
-        """A box of the crop, in the image's own pixels."""
-        (x, y, _), step = (self.to_image @ (box.x, box.y, 1)).tolist(), self.side / self.size
-        return Box(x, y, box.width * step, box.height * step, box.confidence)
+        """Convert a box from the crop's pixels to the image's."""
+        x, y, _ = (self.to_image @ (box.x, box.y, 1)).tolist()
+        step_x, step_y, _ = self.to_image.diagonal().tolist()
+        return Box(x, y, box.width * step_x, box.height * step_y, box.confidence)
 
     def footprint(self, box: Box, image_shape: tuple[int, ...], native_shape: tuple[int, ...]) -> Region:
-        """The native pixels that `paste` fills in part from a box of the crop. There is always one at least."""
+        """Return the native pixels that `paste` fills from a box of the crop. There is always at least one."""
         to_native = scaling(image_shape, native_shape) @ self.to_image
         centre, reach = to_native @ (box.x, box.y, 1), to_native @ (box.width / 2 + 1, box.height / 2 + 1, 0)
         ends = np.array(native_shape[::-1])

@@ -1,8 +1,9 @@
-"""A `Segmenter` that is the mean of several networks and views."""
+"""Segments crops with several networks, each in several views."""
 
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
+from typing import Generic
 
 import numpy as np
 import torch
@@ -13,22 +14,42 @@ from cardiqc_ray.core.labels import LEFT_VENTRICLE, LabelSchema
 from cardiqc_ray.core.types import Array, EnsembleOutput
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.nets.batches import Batches
-from cardiqc_ray.nets.runtime import Runtime
+from cardiqc_ray.nets.runtime import Module, Runtime
 
 
 def _fold_norms(network: nn.Module) -> nn.Module:
+    """Merge each batch norm into the convolution before it."""
     for block in list(network.modules()):
         if isinstance(block, nn.Sequential) and len(block) > 1 and isinstance(block[1], nn.BatchNorm2d):
             block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[type-var]
     return network
 
 
-class Ensemble:
-    """Shows each crop to the networks of every fold. Their mean is the mask, and their disagreement a warning.
+def _sees_stacks(network: nn.Module) -> bool:
+    return bool(getattr(network, "context", None))
 
-    The gate learns from one fold at a time, so agreement counts only such pairs of masks as one fold has too:
-    those of unlike networks or, where a fold has one network, of that network's views.
-    With `pooled`, as in bundles of format 1, it is instead between the views of the networks' mean.
+
+class Member(Generic[Module]):
+    """One network that can see a stack in any of the eight views, for a pipeline that combines the passes itself."""
+
+    def __init__(self, network: Module, runtime: Runtime) -> None:
+        self.network = network
+        self._batches = {view: Batches(partial(self._forward, view), runtime, _sees_stacks(network)) for view in VIEWS}
+
+    def probabilities(self, stack: Array, view: Orientation) -> Array:
+        """Segment z-scored crops (slice, channel, row, column) into probabilities (slice, row, column, class)."""
+        return self._batches[view](stack, [len(stack)])[0]
+
+    def _forward(self, view: Orientation, crops: Tensor, *lengths: list[int]) -> list[Tensor]:
+        return [_probabilities(self.network, view, crops, *lengths).movedim(1, -1)]
+
+
+class Ensemble:
+    """A `Segmenter` that averages the networks of every fold. Their disagreement is a warning of a poor mask.
+
+    The gate learns from one fold at a time, so agreement counts only such pairs of masks as a single fold has too:
+    those of networks of different kinds or, where a fold has one network, those of that network's views.
+    With `pooled`, as in bundles of format 1, agreement is instead between the views of the networks' mean.
     """
 
     def __init__(
@@ -40,11 +61,10 @@ class Ensemble:
         schema: LabelSchema = LEFT_VENTRICLE,
     ) -> None:
         networks = [runtime.for_inference(_fold_norms(network.eval())) for fold in folds for network in fold]
-        kinds, self._schema, self._int8 = len(folds[0]), schema, runtime.int8
+        kinds, self._schema = len(folds[0]), schema
         self._regions = [name for name in ("wall", "cavity", "right_ventricle") if name in schema]
-        self._sees_stacks = any(getattr(network, "context", None) for network in networks)
         views = max(views, 2) if kinds == 1 or pooled else views
-        # A voter is the passes whose mean makes one mask. With one view each, networks take turns through the eight.
+        # A voter is a list of passes whose mean makes one mask. With one view each, networks take turns through the 8.
         if pooled:
             self._voters = [[partial(_probabilities, network, view) for network in networks] for view in VIEWS[:views]]
             compared = np.ones((views, views), bool)
@@ -56,56 +76,54 @@ class Ensemble:
             ]
             member = np.repeat(np.arange(len(networks)), views)
             compared = member[:, None] == member if kinds == 1 else member[:, None] % kinds != member % kinds
-        self._compared = np.nonzero(np.triu(compared, 1))
-        self._poll, self._glance = Batches(self._votes, runtime), Batches(self._first_vote, runtime)
+        self._compared_pairs = np.nonzero(np.triu(compared, 1))
+        sees_stacks = any(map(_sees_stacks, networks))
+        self._poll = Batches(self._votes, runtime, sees_stacks)
+        self._poll_first = Batches(self._first_vote, runtime, sees_stacks)
 
     def segment(self, stacks: Sequence[Array]) -> list[list[EnsembleOutput]]:
         if not stacks:
             return []
-        (means, shared), (one, other) = self._through(self._poll, stacks), self._compared
-        total = (shared[..., one, one] + shared[..., other, other]).astype(float)
-        dice = np.where(total, 2 * shared[..., one, other] / np.maximum(total, 1), 1).mean(2)
+        means, overlaps = self._poll(np.concatenate(stacks), list(map(len, stacks)))
+        first, second = self._compared_pairs
+        total = (overlaps[..., first, first] + overlaps[..., second, second]).astype(float)
+        dice = np.where(total, 2 * overlaps[..., first, second] / np.maximum(total, 1), 1).mean(2)
         outputs = map(EnsembleOutput, means, dice[:, :2].min(1).tolist(), dice[:, 2:].min(1, initial=1).tolist())
         return [list(islice(outputs, len(stack))) for stack in stacks]
 
     def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
-        areas, hearts = self._through(self._glance, stacks)
+        areas, hearts = self._poll_first(np.concatenate(stacks), list(map(len, stacks)))
         return areas.reshape(len(stacks), -1), hearts.reshape(len(stacks), -1, *hearts.shape[1:])
 
-    def _through(self, batches: Batches, stacks: Sequence[Array]) -> list[Array]:
-        if self._int8 and stacks[1:]:  # It is scaled by the batch, so a stack would depend on the others.
-            return list(map(np.concatenate, zip(*(self._through(batches, [own]) for own in stacks), strict=True)))
-        return batches(np.concatenate(stacks), list(map(len, stacks)) if self._sees_stacks else None)
-
     def _first_vote(self, crops: Tensor, *lengths: list[int]) -> list[Tensor]:
-        """By one network in one view: the cavity's area, and which pixels aren't background."""
-        own = self._voters[0][0](_z_score(crops), *lengths)
-        return [self._schema.probability("cavity", own, 1).sum((1, 2)), own[:, 0] < 0.5]
+        """Return the cavity's area and the pixels that aren't background, by one network in one view."""
+        probabilities = self._voters[0][0](_z_score(crops), *lengths)
+        return [self._schema.probability("cavity", probabilities, 1).sum((1, 2)), probabilities[:, 0] < 0.5]
 
     def _votes(self, crops: Tensor, *lengths: list[int]) -> list[Tensor]:
-        """The mean (n, row, column, label), and for each region the pixels that each two voters' masks share."""
+        """Return the mean probabilities (n, row, column, label), and the masks' overlaps (n, region, voter, voter)."""
         scored = _z_score(crops)
         total = crops.new_zeros(len(crops), self._schema.classes, *crops.shape[2:])
         masks = crops.new_empty(len(crops), len(self._regions), len(self._voters), *crops.shape[2:])
-        for number, passes in enumerate(self._voters):
-            own, *more = (one(scored, *lengths) for one in passes)
-            own = sum(more, own) / len(passes) if more else own
-            total += own
+        for voter, passes in enumerate(self._voters):
+            first, *others = (run_pass(scored, *lengths) for run_pass in passes)
+            probabilities = sum(others, first) / len(passes) if others else first
+            total += probabilities
             for k, region in enumerate(self._regions):
-                torch.gt(self._schema.probability(region, own, 1), 0.5, out=masks[:, k, number])
+                torch.gt(self._schema.probability(region, probabilities, 1), 0.5, out=masks[:, k, voter])
         with torch.autocast(crops.device.type, enabled=False):  # Half precision can't count pixels.
-            shared = masks.flatten(3) @ masks.flatten(3).mT
-        return [torch.stack((total / len(self._voters)).unbind(1), -1), shared]
+            overlaps = masks.flatten(3) @ masks.flatten(3).mT
+        return [torch.stack((total / len(self._voters)).unbind(1), -1), overlaps]
 
 
 def _z_score(crops: Tensor) -> Tensor:
-    """As `methods.crop.z_score`, on the device."""
+    """Compute `methods.crop.z_score` on the device."""
     centred = crops - crops.mean((2, 3), keepdim=True)
     return centred / centred.square().mean((2, 3), keepdim=True).sqrt().clamp(min=1)
 
 
 def _probabilities(network: nn.Module, view: Orientation, scored: Tensor, *lengths: list[int]) -> Tensor:
-    """(n, label, row, column), as the crops lie."""
+    """Show the network its crops in `view`, and return probabilities (n, label, row, column) turned back again."""
     flipped = [axis for axis, flip in ((2, view.flip_rows), (3, view.flip_columns)) if flip]
     shown = scored.flip(flipped)
     logits = network(shown.mT.contiguous() if view.swap else shown, *lengths).float()

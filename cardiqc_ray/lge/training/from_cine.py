@@ -19,7 +19,7 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.levels import Levels
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.lge.preparation import grey_levels
-from cardiqc_ray.lge.regions import heaviest
+from cardiqc_ray.lge.regions import main_pieces
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.lge.training.cases import LgeCase
@@ -62,7 +62,7 @@ class FromCine:
             crops = 255 * (roi.cut((levels + 0.4) / 1.6, self.recipe.crop.size).clip(0, 1)) ** 1.5
             outputs = np.stack([own.mean for own in segmenter.segment([crops.astype(np.uint8)])[0]])
             chances = roi.paste(BOTH_VENTRICLES.probability("right_ventricle", outputs, -1), images.shape[1:])
-            right = np.stack([heaviest(own > 0.5, own) for own in chances]) & ~tissues.ventricle
+            right = main_pieces(chances) & ~tissues.ventricle
             labelled.append(replace(case, right_ventricle=right))
         return labelled
 

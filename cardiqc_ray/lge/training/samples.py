@@ -10,14 +10,14 @@ import numpy as np
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.config import InfarctRecipe
 from cardiqc_ray.lge.levels import Levels
-from cardiqc_ray.lge.preparation import FLOOR, PUBLISHED_VIEWS, grey_levels, standardised, with_neighbours
+from cardiqc_ray.lge.preparation import FLOOR, PUBLISHED_VIEWS, as_channels, grey_levels, standardised
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import Tissue
 from cardiqc_ray.lge.training.cases import LgeCase
 from cardiqc_ray.lge.training.from_cine import with_late_contrast
 from cardiqc_ray.lge.training.magnitude import as_magnitude
 from cardiqc_ray.lge.training.scars import with_scar
-from cardiqc_ray.methods.crop import rotation, sample
+from cardiqc_ray.methods.crop import rotation
 from cardiqc_ray.phantom.heart import smooth_field
 
 _ONE_HOT = np.eye(len(Tissue), dtype=np.uint8)[:, 1:] * 255
@@ -56,8 +56,7 @@ class _TrainingStack:
         self.ends = np.flatnonzero(case.tissues.ventricle.any((1, 2)))[[0, -1]]
 
     def cut(self, images: Array, slices: Array, changes: Sequence[Array], size: int, how: int) -> Array:
-        views = (self.roi.to_image(k, size, change) for k, change in zip(slices, changes, strict=True))
-        return np.stack([sample(images[k], view, (size, size), how) for k, view in zip(slices, views, strict=True)])
+        return np.stack([self.roi.crop(k, size).cut(images[k], how, c) for k, c in zip(slices, changes, strict=True)])
 
     def shares(self, regions: Array, slices: Array, changes: Sequence[Array], size: int) -> Array:
         return self.cut(regions, slices, changes, size, cv2.INTER_LINEAR) / np.float32(255)
@@ -144,8 +143,7 @@ class SliceSampler:
             if rng.random() < _MAGNITUDE_SHARE:
                 levels = as_magnitude(levels, air, rng)
             images, shares = _warped(_acquired(100 * levels + 2 * FLOOR, margin, rng), shares, rng)
-        channels = [with_neighbours(k, len(images)) if config.neighbours else [k] for k in range(len(images))]
-        return np.moveaxis(images[channels], 1, -1), shares
+        return np.moveaxis(as_channels(images, config.neighbours), 1, -1), shares
 
 
 def _run(slices: int, length: int, rng: np.random.Generator) -> Array:
