@@ -37,7 +37,10 @@ def test_peak_rates_are_the_steepest_slopes(frames):
 
 
 def test_a_cine_that_stops_early_is_not_joined_to_its_start():
-    assert peak_rates(TIMES[:20], 60 + 90 * FULLNESS[:20])[1] < 90 * np.pi
+    # It loses 90 mL in 300 ms, regains 20 mL in the last 200 ms, and stops 70 mL short of where it began.
+    times = np.arange(0, 601, 25)
+    volumes = np.interp(times, [0, 300, 400, 600], [150, 60, 60, 80])
+    assert peak_rates(times, volumes) == pytest.approx((300, 100))
 
 
 def test_frames_too_far_apart_give_no_rates():

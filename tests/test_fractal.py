@@ -42,6 +42,7 @@ def test_trabeculae_raise_the_dimension(spaced):
 
 
 def test_neither_a_flip_nor_the_bit_depth_matters():
+    assert all(1 < dimension < 2 for dimension in dimensions(6)[1:-1])
     expected = pytest.approx(dimensions(6)[1:-1], abs=0.01)
     assert dimensions(6, change=lambda volume: volume[:, ::-1].swapaxes(1, 2))[1:-1] == expected
     assert dimensions(6, shade=lambda volume: (volume // 6).astype(np.uint8))[1:-1] == expected

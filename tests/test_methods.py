@@ -28,6 +28,11 @@ def test_the_window_ignores_scale_offset_and_a_few_bright_pixels():
     np.testing.assert_allclose(window(spiked * 0.001 - 3, 99), window(volume, 99), atol=1e-5)
 
 
+def test_the_window_spans_the_two_percentiles():
+    ramp = np.arange(101.0).reshape(1, 1, 101)
+    np.testing.assert_allclose(window(ramp, 90), np.clip((ramp - 10) / 80, 0, 1), atol=1e-6)
+
+
 def test_the_working_grid_has_square_pixels():
     assert working_shape((100, 200), aspect=2, size=288) == (288, 288)
     assert working_shape((100, 200), aspect=1, size=288) == (144, 288)
@@ -91,7 +96,9 @@ def test_the_stomach_loses_to_the_column_of_the_ventricle():
 def test_a_leaning_ventricle_is_followed_past_a_stomach_beneath_its_base():
     column = [Detection(Box(100, 100 - 8 * k, 60 - 6 * k, 60 - 6 * k, 0.9 - k / 20)) for k in range(7)]
     stomach = Detection(Box(100, 110, 50, 50, 0.7))
-    assert follow([[one] for one in column[:5]] + [[stomach, one] for one in column[5:]]) == column
+    assert (
+        follow([[ventricle] for ventricle in column[:5]] + [[stomach, ventricle] for ventricle in column[5:]]) == column
+    )
 
 
 def test_a_slice_without_a_box_borrows_its_neighbours():
@@ -143,8 +150,8 @@ def test_the_intensity_rule_finds_a_phantoms_trabeculae(rendered):
 def test_position_counts_from_the_base_in_either_order(rendered):
     labels = rendered[1][0]
     turned = LabelMap(labels.values[::-1])
-    own = [nothing_segmented(LEFT_VENTRICLE)] * len(labels)
-    forwards, backwards = (stack_features(one, own, base_comes_first([one])) for one in (labels, turned))
+    features = [nothing_segmented(LEFT_VENTRICLE)] * len(labels)
+    forwards, backwards = (stack_features(mask, features, base_comes_first([mask])) for mask in (labels, turned))
     assert [row["position"] for row in forwards] == [k / 8 for k in range(8)]
     assert forwards == backwards[::-1]
     assert math.isclose(forwards[1]["relative_size"], 1)

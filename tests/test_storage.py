@@ -1,4 +1,4 @@
-"""A disk or a server that fails for a while spoils no file, and S3 is asked no more than it must be."""
+"""Tests that a disk or a server which fails for a while spoils no file, and that S3 gets no needless request."""
 
 import errno
 import itertools
@@ -90,7 +90,7 @@ def test_a_zip_file_and_a_header_with_its_voxels_may_have_any_key(server, tmp_pa
 
 def test_a_zip_file_is_read_in_blocks(server, tmp_path, monkeypatch):
     monkeypatch.setattr(s3, "HEAD_BYTES", 1000)
-    monkeypatch.setattr(s3, "_BLOCK", 30_000)
+    monkeypatch.setattr(s3, "_BLOCK_BYTES", 30_000)
     shutil.make_archive(tmp_path / "exam", "zip", save_dicom(tmp_path / "exam", IMAGES))
     server.objects = {"input/exam.zip": (tmp_path / "exam.zip").read_bytes()}
     np.testing.assert_array_equal(only_stack(server.root).pixels, CINE)
@@ -104,7 +104,7 @@ def test_a_busy_server_is_waited_for(server):
 
 
 @pytest.mark.parametrize("status", [500, 503])
-def test_one_that_stays_busy_stops_the_scan_and_the_reading(server, monkeypatch, status):
+def test_a_server_that_stays_busy_stops_the_scan_and_the_reading(server, monkeypatch, status):
     monkeypatch.setattr(retries, "SECONDS_OF_PATIENCE", 0.1)
     ref = only_ref(server.root)
     server.refusal = lambda key: status if key.endswith("/5") else None

@@ -17,7 +17,7 @@ USUAL_VIEW = np.array([[-0.66, 0.6, -0.45], [0.33, -0.3, -0.89], [-0.67, -0.74, 
 
 
 def ventricles(wall_mm=8, thickened=None, turn=0, lopsided=True):
-    """Cavity, wall and right ventricle, in the usual view turned by `turn` degrees.
+    """Draw a cavity, a wall and a right ventricle, in the usual view turned by `turn` degrees.
 
     The cavity is half an ellipsoid of 9 slices, and the wall is all within `wall_mm` of it in 3D.
     A `lopsided` right ventricle lies as real ones do: deepest inferiorly, and more anterior at the base.
@@ -51,11 +51,11 @@ def measured(regions, spacing=SPACING, base_first=True, **evidence):
     return segment_means(thickness_mm(wall), numbers), thickest_mm(thickness_mm(wall))
 
 
-def laid_down(regions):
-    """In all 16 ways, each with its spacing, whether the base comes first, and its true header."""
+def in_every_orientation(regions):
+    """Yield the regions in all 16 orientations, with the spacing, whether the base comes first, and the true header."""
     for *steps, swap in itertools.product((1, -1), repeat=4):
         order = [0, 1, 2] if swap == 1 else [0, 2, 1]
-        moved = [one[tuple(slice(None, None, step) for step in steps)].transpose(order) for one in regions]
+        moved = [region[tuple(slice(None, None, step) for step in steps)].transpose(order) for region in regions]
         yield moved, Spacing(*(SPACING[k] for k in order)), steps[0] == 1, (USUAL_VIEW * steps)[:, order]
 
 
@@ -71,8 +71,9 @@ def test_an_even_wall_is_measured_down_to_the_slanting_apex(wall_mm):
 
 def test_slices_that_moved_between_breath_holds_change_nothing():
     regions = ventricles()
-    moved = [np.array([np.roll(one, 4 * (k % 3), 1) for k, one in enumerate(region)]) for region in regions]
+    moved = [np.array([np.roll(mask, 4 * (k % 3), 1) for k, mask in enumerate(region)]) for region in regions]
     assert measured(moved)[0] == pytest.approx(measured(regions)[0], abs=0.01)
+    assert list(measured(moved)[0].values()) == pytest.approx([8] * 16, abs=1)
 
 
 @pytest.mark.parametrize("segment", range(1, 17))
@@ -85,12 +86,13 @@ def test_a_thickened_sector_lands_in_its_segment_at_any_angle(segment):
 def test_the_anatomy_tells_the_segments_under_any_flip_or_slice_order():
     regions = ventricles(thickened=7, turn=20)
     expected = measured(regions)[0]
-    for moved, spacing, base_first, _ in laid_down(regions):
+    assert thickest_segment(expected) == 7
+    for moved, spacing, base_first, _ in in_every_orientation(regions):
         assert measured(moved, spacing, base_first)[0] == pytest.approx(expected, abs=0.05)
 
 
 def test_a_true_header_tells_the_segments_where_the_anatomy_does_not():
-    for moved, spacing, base_first, header in laid_down(ventricles(thickened=5, lopsided=False)):
+    for moved, spacing, base_first, header in in_every_orientation(ventricles(thickened=5, lopsided=False)):
         assert thickest_segment(measured(moved, spacing, base_first, to_patient=header)[0]) == 5
 
 
