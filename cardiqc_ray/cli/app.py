@@ -1,4 +1,4 @@
-"""The `cardiqc` command. Each subcommand imports its work late, so that --help and mistakes answer at once."""
+"""The `cardiqc` command. Each subcommand imports its code when it runs, so --help and mistakes answer at once."""
 
 import errno
 import signal

@@ -1,16 +1,20 @@
 """The benchmark's command, and its tables."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cardiqc_ray.cli import console
 from cardiqc_ray.cli.options import Bundle, Config
 
+if TYPE_CHECKING:
+    from cardiqc_ray.cine.bench.figures import Figures
+
 commands = typer.Typer()
 
-_QUIET_BELOW = 0.1
+# The figures aren't reliable if other work took this share of the cores.
+_BUSY_SHARE = 0.1
 _WAYS = {
     "direct": "curate, without Ray",
     "ray": "curate, through Ray",
@@ -49,9 +53,9 @@ def bench(
     _show(figures)
 
 
-def _show(figures: dict[str, Any]) -> None:
-    machine, source, same, enhancement = (figures[name] for name in ("machine", "input", "agreement", "enhancement"))
-    ways = figures["ways"]
+def _show(figures: "Figures") -> None:
+    machine, source, ways = figures["machine"], figures["input"], figures["ways"]
+    same, enhancement = figures["agreement"], figures["enhancement"]
     table = console.table(["", "Exams an hour", "Slices/s", "Memory, GB", "Mean EF"])
     for name, title in _WAYS.items():
         rates = f"{ways[name]['exams_per_hour']:,.0f}", f"{ways[name]['slices_per_second']:,.2f}"
@@ -72,7 +76,7 @@ def _show(figures: dict[str, Any]) -> None:
         f"{enhancement['ms']:.1f} ms against {enhancement['opencv_ms']:.1f}. The bilateral filters' largest "
         f"difference in grey levels is {enhancement['largest_bilateral_difference']}."
     )
-    if figures["other_load"] >= _QUIET_BELOW:
+    if figures["other_load"] >= _BUSY_SHARE:
         console.out.print(
             f"Other work took {figures['other_load']:.0%} of this machine's cores, so don't trust these figures."
         )

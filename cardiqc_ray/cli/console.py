@@ -27,8 +27,8 @@ _SECONDS_BETWEEN_LINES = 10
 _REASONS_SHOWN = 8
 
 
-class _Shown(Progress):
-    """Bars on a terminal, and a line now and then in a log."""
+class _ConsoleProgress(Progress):
+    """Shows progress as bars on a terminal, and as an occasional line in a log."""
 
     def __init__(self, bars: Bars) -> None:
         self._bars, self._tasks, self._last_line = bars, dict[str, TaskID](), 0.0
@@ -51,7 +51,7 @@ class _Shown(Progress):
 def progress() -> Iterator[Progress]:
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Bars(*columns, console=err, disable=not err.is_terminal, refresh_per_second=2) as bars:
-        yield _Shown(bars)
+        yield _ConsoleProgress(bars)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]] = ()) -> Table:
@@ -67,9 +67,10 @@ def _tally(counts: Counter[str]) -> str:
 
 def show_run(
     summary: "RunSummary",
-    of_a_stack: str = "volumes, EF, mass, TV% and flags",
-    of_a_slice: str = "its verdict, and why",
+    stack_columns: str = "volumes, EF, mass, TV% and flags",
+    slice_columns: str = "its verdict, and why",
 ) -> None:
+    """Print a run's counts and where its results are. The last two arguments describe its tables."""
     counts = summary.counts
     out.print(f"\nFiles:   {_tally(counts.files)}")
     _show_reasons(counts.reasons, _REASONS_SHOWN)
@@ -80,14 +81,14 @@ def show_run(
         out.print(f"Flags:   {_tally(counts.flags)}")
     for part in summary.parts:
         out.print(f"Stacks in {part.run.name}/: {_tally(part.counts.stacks)}")
-    show_notes(list(dict.fromkeys(note for one in (summary, *summary.parts) for note in one.notes)))
+    show_notes(list(dict.fromkeys(note for part_summary in (summary, *summary.parts) for note in part_summary.notes)))
     out.print(f"\nFinished in {summary.seconds:.0f} s. Results are in {summary.run}:")
     if counts.slices:
         out.print("  report/         open index.html in a browser to see the cohort and every stack")
     out.print("  tables/exams    a row for each exam: the visit, age and size, and its best stack's measures")
-    out.print(f"  tables/stacks   a row for each stack: {of_a_stack}")
+    out.print(f"  tables/stacks   a row for each stack: {stack_columns}")
     if counts.slices:
-        out.print(f"  tables/slices   a row for each slice: {of_a_slice}")
+        out.print(f"  tables/slices   a row for each slice: {slice_columns}")
         out.print("  masks/          NIfTI masks on the source's grid")
     out.print("  private/files   which file went where. private/ identifies patients: don't share it")
 
@@ -122,13 +123,14 @@ def show_notes(notes: list[str]) -> None:
 def show_demo(demo: "Demo") -> None:
     hearts = table(["EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", "Flag"])
     for heart in demo.hearts:
+        true, damage = heart.truth.measures, heart.truth.damage
         hearts.add_row(
-            *(f"{heart[n]:.0f} ({heart[f'true_{n}']:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),
-            f"{heart['damaged_slice']}: {heart['damage'].replace('_', ' ')}" if heart["damage"] else "none",
-            ", ".join(map(str, heart["rejected_slices"])) or "none",
-            "gap" if heart["gap"] else "",
+            *(f"{heart.measures[n]:.0f} ({true[n]:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),
+            f"{heart.truth.damaged_slice}: {damage.replace('_', ' ')}" if damage else "none",
+            ", ".join(map(str, heart.rejected_slices)) or "none",
+            "gap" if heart.has_gap else "",
         )
     out.print("\nThe phantoms as measured, with their true values in brackets:", hearts, sep="\n")
-    if any(heart["gap"] for heart in demo.hearts):
+    if any(heart.has_gap for heart in demo.hearts):
         out.print("Where damage hid the ventricle, the volumes are too small: the flag says so.")
     show_run(demo.summary)

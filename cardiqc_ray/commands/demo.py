@@ -6,19 +6,28 @@ from pathlib import Path
 import pandas as pd
 
 from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.core.types import Row
-from cardiqc_ray.phantom.archive import write_archive
+from cardiqc_ray.phantom.archive import Truth, write_archive
 from cardiqc_ray.run.execute import RunSummary
 from cardiqc_ray.storage.folders import claim
 
 
 @dataclass(frozen=True)
-class Demo:
-    """`hearts` sets each phantom's known measures beside those that the run found."""
+class MeasuredPhantom:
+    """What the run found in one phantom, beside the truth. `measures` has the same names as the truth's."""
 
+    stack_id: str
+    truth: Truth
+    measures: dict[str, float]
+    rejected_slices: list[int]
+    has_gap: bool
+
+
+@dataclass(frozen=True)
+class Demo:
     summary: RunSummary
-    hearts: list[Row]
+    hearts: list[MeasuredPhantom]
 
 
 def demo(out: Path, patients: int = 5, *, progress: Progress = SILENT) -> Demo:
@@ -31,12 +40,9 @@ def demo(out: Path, patients: int = 5, *, progress: Progress = SILENT) -> Demo:
     slices = pd.read_parquet(out / "run/tables/slices")
     hearts = []
     for truth in truths:
-        stack_id = stack_of[truth.a_file]
+        stack_id = stack_of[truth.sample_file]
         rejected = slices[(slices["stack_id"] == stack_id) & ~slices["keep"]]
-        hearts.append(
-            {"stack_id": stack_id, "damage": truth.damage, "damaged_slice": truth.damaged_slice}
-            | {"rejected_slices": sorted(set(rejected["slice_index"])), "gap": "gap" in stacks.loc[stack_id, "flags"]}
-            | {f"true_{name}": value for name, value in truth.measures.items()}
-            | {name: stacks.loc[stack_id, name] for name in truth.measures}
-        )
+        measures = {name: stacks.loc[stack_id, name] for name in truth.measures}
+        has_gap = Flag.GAP in stacks.loc[stack_id, "flags"]
+        hearts.append(MeasuredPhantom(stack_id, truth, measures, sorted(set(rejected["slice_index"])), has_gap))
     return Demo(summary, hearts)

@@ -12,7 +12,10 @@ from cardiqc_ray.storage.locations import Location, locate
 
 @dataclass(frozen=True)
 class RunStatus:
-    """`state` is the tally's stage while a command is at work, and else `finished` or `unfinished`."""
+    """How far a run has come.
+
+    `state` is the tally's stage while a command is working on the run, and otherwise `finished` or `unfinished`.
+    """
 
     state: str
     tally: Tally
@@ -30,6 +33,7 @@ def status(run: Location | str) -> RunStatus:
     if tally.stage == "ended" or not at_work:
         state, rate = "finished" if tally.stage == "ended" and not waiting else "unfinished", None
     else:
-        state, rate = tally.stage, rate if tally.stage == "curating" else None  # Else it is an earlier command's.
+        # In any other stage, the rate is left over from an earlier command.
+        state, rate = tally.stage, rate if tally.stage == "curating" else None
     age = max(0.0, time.time() - tally.updated) if tally.updated else None
     return RunStatus(state, tally, age, waiting / rate if rate else None)

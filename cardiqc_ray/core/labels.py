@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import reduce
 from operator import add, or_
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from cardiqc_ray.core.types import Array
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Probabilities = TypeVar("Probabilities", Array, "Tensor")
+
 
 class Label(IntEnum):
-    """The classes of a cine. A run's mask files store the left ventricle's, and the right ventricle apart."""
+    """The classes of a cine's mask. A run stores the right ventricle in a separate file from the left."""
 
     BACKGROUND = 0
     COMPACT = 1
@@ -41,9 +46,9 @@ class LabelSchema:
     def mask(self, region: str, values: Array) -> Array:
         return reduce(or_, (values == value for value in self.regions[region]))
 
-    def probability(self, region: str, classes: Any, axis: int) -> Any:
-        """From an array or a tensor that has each class's probability along `axis`."""
-        before = (slice(None),) * (axis % classes.ndim)
+    def probability(self, region: str, classes: Probabilities, axis: int) -> Probabilities:
+        """Sum a region's probability, from an array or a tensor that has each class's probability along `axis`."""
+        before: tuple[slice, ...] = (slice(None),) * (axis % classes.ndim)
         return reduce(add, (classes[(*before, value)] for value in self.regions[region]))
 
 
@@ -56,7 +61,7 @@ BOTH_VENTRICLES = LabelSchema(LEFT_VENTRICLE.regions | {"right_ventricle": (4,)}
 
 @dataclass(frozen=True)
 class LabelMap:
-    """Labels on an image's grid. It is a type apart, so that nobody interpolates it."""
+    """A mask: labels on an image's grid. It is a separate type from an image, so that nobody interpolates it."""
 
     values: Array
     schema: LabelSchema = BOTH_VENTRICLES
@@ -71,12 +76,12 @@ class LabelMap:
         return self.schema.mask(name, self.values)
 
     def count(self, *labels: Label) -> int:
-        # By plain value: NumPy would widen every byte to 64 bits to compare it with the enum.
+        # Compare with the plain value, because NumPy would widen every byte to 64 bits for the enum.
         return sum(int(np.count_nonzero(self.values == label.value)) for label in labels)
 
     @property
     def ventricle(self) -> Array:
-        """The left one, with its wall."""
+        """The left ventricle, with its wall."""
         return self.region("left_ventricle")
 
     @property
@@ -89,10 +94,10 @@ class LabelMap:
 
     @property
     def right_ventricle(self) -> Array:
-        """Its cavity. Empty under a schema that has none."""
+        """The right ventricle's cavity. It is empty under a schema that has none."""
         return self.region("right_ventricle") if "right_ventricle" in self.schema else np.zeros_like(self.values, bool)
 
     def only(self, labels: Collection[Label]) -> Self:
-        """With all other labels turned into background."""
+        """Return a copy in which all other labels are background."""
         table = np.array([label if label in labels else Label.BACKGROUND for label in Label], np.uint8)
         return type(self)(table[self.values], self.schema)

@@ -2,7 +2,7 @@
 
 
 class Progress:
-    """Says nothing. The command line passes a subclass that does."""
+    """Takes a command's messages and counts, and ignores them. The command line passes a subclass that shows them."""
 
     def say(self, message: str) -> None:
         pass

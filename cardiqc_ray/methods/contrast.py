@@ -1,7 +1,7 @@
-"""Telling a cine's frame from late enhancement and from T2, where no header does.
+"""Telling a cine frame from late enhancement and from T2 by its pixels, where no header does.
 
-In a magnitude image air is the darkest thing, and there is much of it. In a phase-sensitive one it is mid-grey.
-Among magnitude images, only the ventricle and its surroundings tell.
+In a magnitude image air is the darkest thing, and there is much of it. In a phase-sensitive image air is mid-grey.
+Magnitude images can only be told apart by the ventricle and its surroundings.
 """
 
 import cv2
@@ -9,22 +9,26 @@ import numpy as np
 
 from cardiqc_ray.core.types import Array
 
-_SIDE = 128
+# Larger images are subsampled to about this size.
+_SIDE_PIXELS = 128
 _FEWEST_PIXELS = 200
-# Floor and tail. ACDC's and Sunnybrook's cine reach a floor of 0.05, and EMIDEC's stacks start at 0.36 and 0.09.
-_POSSIBLE_FROM, _PLAIN_FROM = (0.1, 0.04), (0.3, 0.09)
-# Of `surroundings_level`. Its median is 0.1 in ACDC's frames, 0.3 in Sunnybrook's, and 0.8 in EMIDEC's magnitude.
-_ENHANCED_FROM = 0.45
-_LARGEST_SLICES, _FEWEST_CAVITY_PIXELS = 4, 50
+# ACDC's and Sunnybrook's cines reach a floor of 0.05. EMIDEC's stacks start at a floor of 0.36 and a tail of 0.09.
+_POSSIBLE_PSIR_FLOOR_AND_TAIL = (0.1, 0.04)
+_CERTAIN_PSIR_FLOOR_AND_TAIL = (0.3, 0.09)
+# The median level is 0.1 in ACDC's frames, 0.3 in Sunnybrook's, and 0.8 in EMIDEC's magnitude images.
+_MAX_CINE_SURROUNDINGS_LEVEL = 0.45
+_LARGEST_SLICES = 4
+_FEWEST_CAVITY_PIXELS = 50
 
 
-def _dark_end(image: Array) -> tuple[float, float]:
-    """How far the 2nd percentile lies above the minimum, and the 10th above the 0.2nd, in shares of the range.
+def _floor_and_tail(image: Array) -> tuple[float, float]:
+    """Measure the dark end of a slice's histogram, as two shares of its range.
 
-    Padding, which holds the minimum, is left out with the pixels beside it. A cine whose padding lies far below its
-    air has a high floor too, but no tail.
+    The floor is how far the 2nd percentile lies above the minimum, and the tail how far the 10th lies above the 0.2nd.
+    Padding, which holds the minimum, is left out with the pixels beside it. A cine whose padding lies far below its air
+    has a high floor too, but no tail.
     """
-    step = max(1, min(image.shape) // _SIDE)
+    step = max(1, min(image.shape) // _SIDE_PIXELS)
     values = image[::step, ::step].astype(np.float64) - float(image.min())
     padding = cv2.dilate((values <= 0.005 * values.max()).astype(np.uint8), np.ones((5, 5), np.uint8))
     if (values := values[padding == 0]).size < _FEWEST_PIXELS:
@@ -34,33 +38,35 @@ def _dark_end(image: Array) -> tuple[float, float]:
 
 
 def _reaches(volume: Array, least: tuple[float, float]) -> bool:
-    return bool((np.median([_dark_end(image) for image in volume], axis=0) >= least).all())
+    """Return whether the slices' median floor and median tail both reach `least`."""
+    return bool((np.median([_floor_and_tail(image) for image in volume], axis=0) >= least).all())
 
 
 def may_be_phase_sensitive(volume: Array) -> bool:
-    return _reaches(volume, _POSSIBLE_FROM)
+    return _reaches(volume, _POSSIBLE_PSIR_FLOOR_AND_TAIL)
 
 
 def is_plainly_phase_sensitive(volume: Array) -> bool:
-    return _reaches(volume, _PLAIN_FROM)
+    return _reaches(volume, _CERTAIN_PSIR_FLOOR_AND_TAIL)
 
 
 def is_unlike_cine(volume: Array, cavity: Array, wall: Array) -> bool:
-    """Whether the blood fails to stand out as it does in a cine. Some cines of poor contrast fail too."""
-    return surroundings_level(volume, cavity, wall) >= _ENHANCED_FROM
+    """Return whether the blood fails to stand out as it does in a cine. Some cines of poor contrast fail too."""
+    return surroundings_level(volume, cavity, wall) >= _MAX_CINE_SURROUNDINGS_LEVEL
 
 
 def surroundings_level(volume: Array, cavity: Array, wall: Array) -> float:
-    """Where the tissue around the ventricle lies between its wall, at 0, and its blood, at 1, in the largest slices.
+    """Measure the brightness of the tissue around the ventricle, on a scale from its wall (0) to its blood (1).
 
     In a cine, liver and muscle are about as dark as the wall. In late enhancement the wall alone is nulled, and they
-    are nearly as bright as blood. Where blood is no brighter than the wall, as in T2, the level is infinite.
+    are nearly as bright as blood. Where blood is no brighter than the wall, as in T2, the level is infinite. Only the
+    largest slices are used.
     """
     return _level(volume, cavity, wall, ~(cavity | wall), 65)
 
 
 def scar_level(volume: Array, cavity: Array, wall: Array) -> float:
-    """Where the wall's brightest tenth lies, on the scale of `surroundings_level`."""
+    """Measure the brightness of the wall's brightest tenth, on the scale of `surroundings_level`."""
     return _level(volume, cavity, wall, wall, 90)
 
 

@@ -1,4 +1,4 @@
-"""From a scanner's intensities to the 8-bit images that the networks see."""
+"""Turning a scanner's intensities into the 8-bit images that the networks see."""
 
 import cv2
 import numpy as np
@@ -8,11 +8,11 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.kernels import can_compile
 
 # Up to this diameter, OpenCV's own filter is as fast as ours.
-_QUICK_IN_OPENCV = 3
+_MAX_OPENCV_DIAMETER_PIXELS = 3
 
 
 def window(volume: Array, percentile: float) -> Array:
-    """One frame's slices in 0..1, clipped at `percentile` and at 100 − `percentile`.
+    """Scale one frame's slices to 0..1, clipping them at `percentile` and at 100 − `percentile`.
 
     This is what makes a heart look the same in 8 bits, in 16 bits with bright fat, and in floats.
     """
@@ -26,27 +26,27 @@ def window(volume: Array, percentile: float) -> Array:
 
 
 def _percentile(values: Array, rank: float) -> float:
-    """As NumPy's, which looks for several places at once, and so does without vector instructions."""
+    """Compute `np.percentile` faster. NumPy partitions at several places at once, without vector instructions."""
     place, share = divmod(rank / 100 * (values.size - 1), 1)
     upper = np.partition(values.ravel("K"), int(place))[int(place) :]
     return float(upper[0]) + (share * (float(upper[1:].min()) - float(upper[0])) if share else 0)
 
 
 def working_shape(shape: tuple[int, ...], aspect: float, size: int) -> tuple[int, int]:
-    """The rows and columns that give square pixels and a longest side of `size`."""
+    """Return the rows and columns that give square pixels and a longest side of `size`."""
     height, width = shape[-2] * aspect, shape[-1]
     scale = size / max(height, width)
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def resize(image: Array, shape: tuple[int, int]) -> Array:
-    """Bicubic, or by area where the image shrinks, since bicubic would alias."""
+    """Resize bicubically, or by area where the image shrinks, since bicubic would then alias."""
     shrinks = shape[0] < image.shape[0] and shape[1] < image.shape[1]
     return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
 
 
 def to_bytes(image: Array, shape: tuple[int, int]) -> Array:
-    """A slice resized to `shape` and min–max rescaled to 8 bits."""
+    """Resize a slice to `shape`, and rescale it from its minimum and maximum to 8 bits."""
     resized = resize(image, shape)
     low, high = float(resized.min()), float(resized.max())
     scale = 255 / (high - low) if high - low > 1e-6 else 0
@@ -54,19 +54,19 @@ def to_bytes(image: Array, shape: tuple[int, int]) -> Array:
 
 
 def enhance(image: Array, config: Enhancement) -> Array:
-    """The bilateral filter, then CLAHE, on an 8-bit slice."""
+    """Apply the bilateral filter and then CLAHE to an 8-bit slice, with compiled kernels where they can run."""
     if not (config.filters and can_compile()):
         return enhance_plainly(image, config)
     from cardiqc_ray.methods.kernels.bilateral import bilateral
     from cardiqc_ray.methods.kernels.clahe import clahe
 
-    smooth = cv2.bilateralFilter if config.bilateral_diameter <= _QUICK_IN_OPENCV else bilateral
+    smooth = cv2.bilateralFilter if config.bilateral_diameter <= _MAX_OPENCV_DIAMETER_PIXELS else bilateral
     smoothed = smooth(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)
     return clahe(smoothed, config.clahe_clip, config.clahe_tiles)
 
 
 def enhance_plainly(image: Array, config: Enhancement) -> Array:
-    """The same by OpenCV alone: for where LLVM can't serve, and to time and test `enhance` against."""
+    """Do what `enhance` does with OpenCV alone. It is the fallback without LLVM, and the reference in tests."""
     if not config.filters:
         return image
     smoothed = cv2.bilateralFilter(image, config.bilateral_diameter, config.sigma_colour, config.sigma_space)

@@ -3,9 +3,9 @@
 The settings are those of its open successors, fracAnalyse and AutoFD: bicubic pixels of 0.25 mm, every box size from 2
 pixels to 45% of the border's extent, and the best of four grids. Cavities under 1 cm² are left out.
 
-It departs from them in two ways. Otsu's threshold parts blood from muscle, within 2 mm of our cavity, where they use a
-level set. And the grids start a little outside the border, which brings a circle from 1.06 to 1.04 and lowers hearts
-by about 0.035.
+It differs from them in two ways. Otsu's threshold separates blood from muscle, within 2 mm of our cavity, where they
+use a level set. And the grids start a little outside the border, which brings a circle from 1.06 to 1.04 and lowers
+hearts by about 0.035.
 """
 
 from functools import lru_cache
@@ -16,29 +16,31 @@ import numpy as np
 from cardiqc_ray.core.types import Array, Spacing
 
 _PIXEL_MM = 0.25
-# What pixels of unknown size are magnified by.
+# An image without spacing is magnified by this factor instead.
 _MAGNIFICATION = 4
-_SMALLEST_BOX, _LARGEST_BOX_SHARE = 2, 0.45
+# From here on, pixels are those of the magnified image.
+_SMALLEST_BOX_PIXELS = 2
+_LARGEST_BOX_SHARE = 0.45
 # Grids start this share of the border's extent outside it, about halfway through a normal wall.
 # From the border's very edge they fit it too well at large sizes, and give a circle 1.06.
-_GRID_MARGIN = 0.08
+_GRID_MARGIN_SHARE = 0.08
 # The border is looked for this far into the wall, so that it is the image that draws it, and not the mask.
-_INTO_WALL = 8
-# In pixels of the magnified image. A cavity under 1 cm² is mostly blur.
-_SMALLEST_CAVITY = 1600
+_SEARCH_INTO_WALL_PIXELS = 8
+# A cavity under 1 cm² is mostly blur.
+_SMALLEST_CAVITY_PIXELS = 1600
 
 
 def box_counting_dimension(border: Array) -> float | None:
-    """The slope of log(boxes that `border` touches) against log(1 / box size). None if it is too small to tell.
+    """Return the slope of log(boxes that `border` touches) against log(1 / box size), or None for a tiny border.
 
-    Every size counts, from 2 pixels to 45% of the border's extent. At each, a grid starts from each corner,
-    and the one that needs the fewest boxes is taken. So a flip or a quarter turn changes nothing.
+    Every size counts, from 2 pixels to 45% of the border's extent. At each size a grid starts from each corner, and the
+    grid that needs the fewest boxes is taken. So a flip or a quarter turn changes nothing.
     """
     left, top, width, height = cv2.boundingRect(border.astype(np.uint8))
-    sizes = np.arange(_SMALLEST_BOX, int(_LARGEST_BOX_SHARE * max(width, height)) + 1)
+    sizes = np.arange(_SMALLEST_BOX_PIXELS, int(_LARGEST_BOX_SHARE * max(width, height)) + 1)
     if len(sizes) < 3:
         return None
-    tight, margin = border[top : top + height, left : left + width], round(_GRID_MARGIN * max(width, height))
+    tight, margin = border[top : top + height, left : left + width], round(_GRID_MARGIN_SHARE * max(width, height))
     side = 32 * -(-(margin + max(width, height)) // 32)  # Rounded up, so that few sets of boxes serve all slices.
     views = np.zeros((side, side, 4), np.uint8)
     for k, view in enumerate((tight, tight[::-1], tight[:, ::-1], tight[::-1, ::-1])):
@@ -51,30 +53,36 @@ def box_counting_dimension(border: Array) -> float | None:
 
 @lru_cache(16)
 def _boxes(side: int) -> tuple[Array, Array]:
-    """The boxes of every size in a square: their corners' places in its integral image, and where each size starts."""
+    """List the boxes of every size that tile a square.
+
+    The result is the indices of their four corners in the square's integral image, and the index of each size's first
+    box.
+    """
     corners = []
-    for size in range(_SMALLEST_BOX, int(_LARGEST_BOX_SHARE * side) + 1):
+    for size in range(_SMALLEST_BOX_PIXELS, int(_LARGEST_BOX_SHARE * side) + 1):
         edges = np.append(np.arange(0, side, size), side)
         places = np.add.outer(edges * (side + 1), edges)
         corners.append(np.reshape([places[1:, 1:], places[:-1, :-1], places[1:, :-1], places[:-1, 1:]], (4, -1)))
-    return np.hstack(corners), np.cumsum([0] + [own.shape[1] for own in corners[:-1]])
+    return np.hstack(corners), np.cumsum([0] + [of_one_size.shape[1] for of_one_size in corners[:-1]])
 
 
 def blood_border(image: Array, cavity: Array, myocardium: Array, spacing: Spacing | None) -> Array | None:
-    """Where blood meets muscle in one slice, magnified. Otsu's threshold parts the two. None with too little cavity."""
+    """Find where blood meets muscle in a magnified slice, by Otsu's threshold. Too small a cavity gives None."""
     left, top, width, height = cv2.boundingRect(cavity.astype(np.uint8))
     if not width:
         return None
     down, across = (spacing.row / _PIXEL_MM, spacing.column / _PIXEL_MM) if spacing else (_MAGNIFICATION,) * 2
-    margin = 2 + int(np.ceil(_INTO_WALL / min(down, across)))
+    margin = 2 + int(np.ceil(_SEARCH_INTO_WALL_PIXELS / min(down, across)))
     around = np.s_[max(top - margin, 0) : top + height + margin, max(left - margin, 0) : left + width + margin]
     size = round(cavity[around].shape[1] * across), round(cavity[around].shape[0] * down)
     inside, ventricle = (
-        cv2.resize(one[around].astype(np.float32), size) > 0.5 for one in (cavity, cavity | myocardium)
+        cv2.resize(mask[around].astype(np.float32), size) > 0.5 for mask in (cavity, cavity | myocardium)
     )
-    if np.count_nonzero(inside) < _SMALLEST_CAVITY:
+    if np.count_nonzero(inside) < _SMALLEST_CAVITY_PIXELS:
         return None
-    region = ventricle & (cv2.distanceTransform((~inside).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5) <= _INTO_WALL)
+    region = ventricle & (
+        cv2.distanceTransform((~inside).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5) <= _SEARCH_INTO_WALL_PIXELS
+    )
     values = cv2.resize(image[around].astype(np.float32), size, interpolation=cv2.INTER_CUBIC)[region]
     if not np.ptp(values):
         return None
@@ -86,13 +94,16 @@ def blood_border(image: Array, cavity: Array, myocardium: Array, spacing: Spacin
 
 
 def fractal_dimensions(volume: Array, cavity: Array, myocardium: Array, spacing: Spacing | None) -> list[float | None]:
-    """Of each slice."""
-    borders = (blood_border(*own, spacing) for own in zip(volume, cavity, myocardium, strict=True))
+    """Return the fractal dimension of each slice, or None for a slice that has too little cavity."""
+    borders = (blood_border(*slice_arrays, spacing) for slice_arrays in zip(volume, cavity, myocardium, strict=True))
     return [None if border is None else box_counting_dimension(border) for border in borders]
 
 
 def mean_and_apical_max(dimensions: list[float | None], ventricle: Array) -> tuple[float | None, float | None]:
-    """Over the ventricle's slices, and over their apical third. `ventricle` has their indices, from the base."""
+    """Return the mean dimension of the ventricle's slices, and the largest in their apical third.
+
+    `ventricle` holds the indices of those slices, from the base to the apex.
+    """
     whole, apical = (
         [found for k in part if (found := dimensions[k]) is not None]
         for part in (ventricle, ventricle[max(2, round(2 * len(ventricle) / 3)) :])

@@ -1,7 +1,7 @@
-"""One standard way to lay a stack down, however it was stored.
+"""A standard in-plane orientation for a stack, however it was stored.
 
-No network is exactly symmetric, and one borderline slice can move a volume by a tenth. Flipped and
-transposed copies of a stack all come to the same pixels here, so they get the same mask.
+No network is exactly symmetric, and one borderline slice can move a volume by a tenth. Flipped and transposed copies of
+a stack all come to the same pixels here, so they get the same mask.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from cardiqc_ray.core.types import Array, Box
 
 @dataclass(frozen=True)
 class Orientation:
-    """Flips of the last two axes, and then a swap of them."""
+    """A change of orientation: flips of the last two axes, and then a swap of them."""
 
     flip_rows: bool = False
     flip_columns: bool = False
@@ -22,7 +22,7 @@ class Orientation:
 
     @classmethod
     def standard_for(cls, image: Array) -> "Orientation":
-        """Puts the centre of brightness below and right of the middle, and the longer side across."""
+        """Choose the change that puts the centre of brightness in the lower right, and the longer side across."""
         down, across = (
             float(profile @ np.linspace(-1, 1, len(profile)))
             for profile in (image.sum(1, dtype=float), image.sum(0, dtype=float))
@@ -38,7 +38,7 @@ class Orientation:
         return np.ascontiguousarray(self._flip(array.swapaxes(-1, -2) if self.swap else array))
 
     def undo_box(self, box: Box, shape: tuple[int, ...]) -> Box:
-        """For a box in an image of `shape` that lies in this orientation."""
+        """Map a box back to the stored image, from the reoriented image of `shape`."""
         rows, columns = shape
         if self.swap:
             box, rows, columns = Box(box.y, box.x, box.height, box.width, box.confidence), columns, rows
@@ -50,7 +50,7 @@ class Orientation:
         return array[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
 
-# The eight ways to lay a square down. A segmenter averages over the first few.
+# The eight orientations of a square. A segmenter averages over the first few.
 VIEWS = tuple(
     Orientation(*map(bool, bits))
     for bits in ((0, 0, 0), (1, 1, 1), (1, 0, 0), (0, 1, 1), (1, 1, 0), (0, 0, 1), (0, 1, 0), (1, 0, 1))

@@ -16,31 +16,34 @@ import numpy as np
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.wall import ANGLES, Wall, lengths_along_rays
 
-_AROUND = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
+_SIDES = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 NAMES = dict(
     enumerate(
-        [f"{level} {side}" for level in ("basal", "mid") for side in _AROUND]
+        [f"{level} {side}" for level in ("basal", "mid") for side in _SIDES]
         + [f"apical {side}" for side in ("anterior", "septal", "inferior", "lateral")],
         1,
     )
 )
 # The apical septal and lateral segments, which a mirror leaves in place.
-_SYMMETRIC = (14, 16)
-# In a NIfTI's patient axes (right, anterior, superior): where the apex usually points, and the septum faces.
-_USUAL_APEX, _USUAL_SEPTUM = np.array([-0.66, 0.6, -0.45]), np.array([0.67, 0.74, 0.0])
-# A sign of the anterior side counts as one vote from this size, which about three quarters of ACDC's hearts reach.
-_CLEAR_DRIFT, _CLEAR_SKEW, _CLEAR_LUNG = np.radians(25), np.radians(2.5), 0.35
+_SYMMETRIC_SEGMENTS = (14, 16)
+# Where the apex usually points and the septum usually faces, in a NIfTI's patient axes (right, anterior, superior).
+_USUAL_APEX = np.array([-0.66, 0.6, -0.45])
+_USUAL_SEPTUM = np.array([0.67, 0.74, 0.0])
+# A sign of the anterior side is a whole vote from these sizes, which about three quarters of ACDC's hearts reach.
+_CLEAR_DRIFT_RADIANS = np.radians(25)
+_CLEAR_SKEW_RADIANS = np.radians(2.5)
+_CLEAR_LUNG_CONTRAST = 0.35
 _HEADER_VOTES = 2
-# More than any one sign in the anatomy can give.
+# This is more than any one sign in the anatomy can give.
 _VOTES_NEEDED = 1.25
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """`septum` is the angle of the septum's middle, measured like `ANGLES`.
+    """Where a ventricle's septum and anterior wall lie.
 
-    `anterior` is 1 where the anterior wall lies at larger angles than the septum, -1 where it lies at smaller ones,
-    and None where that can't be told.
+    `septum` is the angle of the septum's middle, measured like `ANGLES`. `anterior` is 1 where the anterior wall lies
+    at larger angles than the septum, -1 where it lies at smaller ones, and None where that can't be told.
     """
 
     septum: float
@@ -50,11 +53,11 @@ class Landmarks:
 def find_landmarks(
     wall: Wall, right_ventricle: Array, image: Array | None = None, to_patient: Array | None = None
 ) -> Landmarks | None:
-    """Where the septum and the anterior wall lie. None where no right ventricle shows where the septum is.
+    """Find the septum and the anterior wall. Return None where no right ventricle shows where the septum is.
 
     The columns of `to_patient` are the steps from one slice, row and column to the next, in patient axes.
     Many files state no true orientation, and a mirrored heart looks much like a real one. So the header votes
-    only where it puts the heart as hearts lie, beside three signs in the anatomy.
+    only where it puts the heart in a usual position, beside three signs in the anatomy.
     """
     lengths = lengths_along_rays(right_ventricle[wall.slices], wall.centres, wall.spacing)
     depths, meets = _depths(wall), lengths > 1
@@ -64,43 +67,46 @@ def find_landmarks(
         return None
     # The rays that meet the right ventricle span the septum, from one insertion point to the other.
     septum = float(np.angle((meets[body] * np.exp(1j * ANGLES)).sum()))
-    angles = _from(septum)
-    signs = [_drift(lengths, angles, depths) / _CLEAR_DRIFT, _skew(lengths[depths > 0.2], angles) / _CLEAR_SKEW]
-    signs += [] if image is None else [_lung(image, wall, angles) / _CLEAR_LUNG]
+    angles = _angles_from(septum)
+    signs = [
+        _drift(lengths, angles, depths) / _CLEAR_DRIFT_RADIANS,
+        _skew(lengths[depths > 0.2], angles) / _CLEAR_SKEW_RADIANS,
+    ]
+    signs += [] if image is None else [_lung_contrast(image, wall, angles) / _CLEAR_LUNG_CONTRAST]
     votes = np.clip(signs, -1, 1).sum()
     votes += 0 if to_patient is None else _HEADER_VOTES * _stated_side(to_patient, wall, septum)
     return Landmarks(septum, int(np.sign(votes)) if abs(votes) >= _VOTES_NEEDED else None)
 
 
 def segment_numbers(wall: Wall, landmarks: Landmarks | None) -> Array:
-    """The segment of each ray (slice, ray), or 0 where it isn't known. Three levels need three slices."""
+    """Return the segment of each ray (slice, ray), or 0 where it isn't known, as with fewer than three slices."""
     if landmarks is None or len(wall.slices) < 3:
         return np.zeros(wall.inner.shape, int)
-    inferior = -np.degrees(_from(landmarks.septum)) * (landmarks.anterior or 1)
+    inferior = -np.degrees(_angles_from(landmarks.septum)) * (landmarks.anterior or 1)
     six, four = ((inferior + 120) // 60).astype(int) % 6, ((inferior + 135) // 90).astype(int) % 4
     numbers = np.array([1 + six, 7 + six, 13 + four])[(3 * _depths(wall)).astype(int)]
-    return numbers if landmarks.anterior else numbers * np.isin(numbers, _SYMMETRIC)
+    return numbers if landmarks.anterior else numbers * np.isin(numbers, _SYMMETRIC_SEGMENTS)
 
 
 def segment_means(values: Array, numbers: Array) -> dict[int, float | None]:
-    """The mean of `values` (slice, ray) in each segment, leaving out NaN. None for a segment that has none."""
-    own = {number: values[(numbers == number) & np.isfinite(values)] for number in NAMES}
-    return {number: float(found.mean()) if found.size else None for number, found in own.items()}
+    """Average `values` (slice, ray) in each segment, leaving out NaN. A segment without values gets None."""
+    by_segment = {number: values[(numbers == number) & np.isfinite(values)] for number in NAMES}
+    return {number: float(found.mean()) if found.size else None for number, found in by_segment.items()}
 
 
 def _depths(wall: Wall) -> Array:
-    """Of each slice's middle, from 0 at the base to 1 at the apex."""
+    """Return the depth of each slice's middle, from 0 at the base to 1 at the apex."""
     steps = np.abs(wall.slices - wall.slices[:1])
     return (steps + 0.5) / (steps.max(initial=0) + 1)
 
 
-def _from(septum: float) -> Array:
-    """Each ray's angle from the septum, between -π and π."""
+def _angles_from(septum: float) -> Array:
+    """Return each ray's angle from the septum, between -π and π."""
     return np.angle(np.exp(1j * (ANGLES - septum)))
 
 
 def _drift(lengths: Array, angles: Array, depths: Array) -> float:
-    """How far the right ventricle turns from the apex to the base, where its outflow tract rises in front."""
+    """Measure how far the right ventricle turns from the apex to the base, where its outflow tract rises in front."""
     shown = (lengths > 1).any(1)
     if shown.sum() < 3:
         return 0.0
@@ -109,14 +115,17 @@ def _drift(lengths: Array, angles: Array, depths: Array) -> float:
 
 
 def _skew(lengths: Array, angles: Array) -> float:
-    """How far the septum's middle lies from the bulk of the right ventricle, which rests on the diaphragm."""
-    shown = [own for own in lengths if (own > 1).any()]
-    middles = [(angles[own > 1].min() + angles[own > 1].max()) / 2 for own in shown]
-    return float(sum(own @ (middle - angles) for own, middle in zip(shown, middles, strict=True)) / np.sum(shown))
+    """Measure how far the septum's middle lies from the bulk of the right ventricle, which rests on the diaphragm."""
+    shown = [rays for rays in lengths if (rays > 1).any()]
+    middles = [(angles[rays > 1].min() + angles[rays > 1].max()) / 2 for rays in shown]
+    return float(sum(rays @ (middle - angles) for rays, middle in zip(shown, middles, strict=True)) / np.sum(shown))
 
 
-def _lung(image: Array, wall: Wall, angles: Array) -> float:
-    """How much darker it is 1 to 4 cm outside the wall at larger angles than at smaller: lung above, belly below."""
+def _lung_contrast(image: Array, wall: Wall, angles: Array) -> float:
+    """Measure how much darker the image is at larger angles than at smaller ones, 1 to 4 cm outside the wall.
+
+    Dark lung lies on the anterior side, and the brighter abdomen on the inferior side.
+    """
     mm = wall.outer[..., None] + np.arange(10, 40, 3)
     rows = wall.centres[:, :1, None] + mm * np.sin(ANGLES)[:, None] / wall.spacing.row
     columns = wall.centres[:, 1:, None] + mm * np.cos(ANGLES)[:, None] / wall.spacing.column
@@ -131,7 +140,7 @@ def _lung(image: Array, wall: Wall, angles: Array) -> float:
 
 
 def _stated_side(to_patient: Array, wall: Wall, septum: float) -> int:
-    """The side of the septum that is nearer to the head, or 0 if the header can't be that of a short-axis view."""
+    """Return the side of the septum (1 or -1) that the header puts nearer to the head, or 0 if it is implausible."""
     if not (np.isfinite(to_patient).all() and np.linalg.det(to_patient)):
         return 0
     step, down, across = (to_patient / np.linalg.norm(to_patient, axis=0)).T

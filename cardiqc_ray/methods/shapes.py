@@ -7,38 +7,39 @@ from scipy import ndimage
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, Label, LabelMap, LabelSchema
 from cardiqc_ray.core.types import Array, Box
 
-CLOSED_FROM = 0.95
+_CLOSED_RING_SHARE = 0.95
 _STRAY_SHARE = 0.2
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
-def dice(one: Array, other: Array) -> float:
-    """2 |A ∩ B| / (|A| + |B|). Two empty regions agree, and score 1."""
-    total = np.count_nonzero(one) + np.count_nonzero(other)
-    return float(2 * np.count_nonzero(one & other) / total) if total else 1.0
+def dice(first: Array, second: Array) -> float:
+    """Return the Dice score, 2 |A ∩ B| / (|A| + |B|). Two empty regions agree, and score 1."""
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(2 * np.count_nonzero(first & second) / total) if total else 1.0
 
 
 def expected_dice(probability: Array, region: Array) -> float:
-    """The Dice that `region` would score if each pixel belonged to the truth with this probability."""
+    """Return the Dice that `region` would score if each pixel belonged to the truth with the given probability."""
     return float((2 * probability[region].sum() + 1) / (probability.sum() + region.sum() + 1))
 
 
 def bounds(region: Array) -> Box | None:
+    """Return a region's bounding box, or None if it is empty."""
     left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
     return Box(left + width / 2, top + height / 2, width, height) if width else None
 
 
-def box_iou(one: Box | None, other: Box | None) -> float:
-    if not (one and other):
+def box_iou(first: Box | None, second: Box | None) -> float:
+    if not (first and second):
         return 0.0
-    width = min(one.width, other.width, (one.width + other.width) / 2 - abs(one.x - other.x))
-    height = min(one.height, other.height, (one.height + other.height) / 2 - abs(one.y - other.y))
+    width = min(first.width, second.width, (first.width + second.width) / 2 - abs(first.x - second.x))
+    height = min(first.height, second.height, (first.height + second.height) / 2 - abs(first.y - second.y))
     shared = max(width, 0) * max(height, 0)
-    return shared / (one.area + other.area - shared)
+    return shared / (first.area + second.area - shared)
 
 
 def ring_closure(labels: LabelMap) -> float:
-    """The share of the cavity's border that is myocardium: 1 for a closed ring, and where there is no cavity."""
+    """Return the share of the cavity's border that is myocardium. It is 1 for a closed ring, or without a cavity."""
     cavity, myocardium = labels.cavity, labels.myocardium
     outside = ~cavity
     borders = [np.roll(cavity, shift, axis) & outside for axis in (-2, -1) for shift in (-1, 1)]
@@ -47,24 +48,24 @@ def ring_closure(labels: LabelMap) -> float:
 
 
 def is_open(labels: LabelMap) -> bool:
-    return ring_closure(labels) < CLOSED_FROM
+    return ring_closure(labels) < _CLOSED_RING_SHARE
 
 
 def opening(labels: LabelMap) -> Array:
-    """The surroundings of the stretch of a slice's cavity that no myocardium borders."""
+    """Return the pixels around the part of a slice's cavity that no myocardium borders."""
     bare = cv2.dilate(labels.cavity.astype(np.uint8), _CROSS) & ~labels.ventricle
     return cv2.dilate(bare, _CROSS, iterations=3) > 0
 
 
 def roundness(region: Array) -> float:
-    """4π · area / perimeter² of the outer contour: near 0.9 for a disc of pixels, and less for any other shape."""
+    """Return 4π · area / perimeter² of the outer contour: near 0.9 for a disc of pixels, and less for other shapes."""
     contours, _ = cv2.findContours(region.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     perimeter = sum(cv2.arcLength(contour, True) for contour in contours)
     return 4 * np.pi * sum(map(cv2.contourArea, contours)) / perimeter**2 if perimeter else 0.0
 
 
 def decode(probabilities: Array, schema: LabelSchema = LEFT_VENTRICLE) -> LabelMap:
-    """Labels from probabilities (row, column, label), keeping only the largest connected left ventricle.
+    """Turn probabilities (row, column, label) into labels, keeping only the largest connected left ventricle.
 
     Cavity and trabeculae vote together first, or a pixel unsure between the two would go to the wall.
     The right ventricle may be in pieces, as its inlet and its outflow tract are.
@@ -87,7 +88,7 @@ def decode(probabilities: Array, schema: LabelSchema = LEFT_VENTRICLE) -> LabelM
 
 
 def stray_pieces(region: Array) -> Array:
-    """Of a region (slice, row, column), the connected pieces that are small beside the largest.
+    """Return the connected pieces of a region (slice, row, column) that are much smaller than its largest.
 
     A larger piece stays: it is more likely the rest of the ventricle, beyond a slice that failed, than an atrium.
     """
@@ -98,9 +99,11 @@ def stray_pieces(region: Array) -> Array:
     return region & (sizes < _STRAY_SHARE * sizes.max())[pieces]
 
 
-def between(one: Array, other: Array) -> Array:
-    """The region halfway between two others, by their signed distances. It is empty if either is."""
-    if not (one.any() and other.any()):
-        return np.zeros_like(one)
-    depths = (ndimage.distance_transform_edt(own) - ndimage.distance_transform_edt(~own) for own in (one, other))
+def between(first: Array, second: Array) -> Array:
+    """Interpolate the region halfway between two others, by their signed distances. It is empty if either is."""
+    if not (first.any() and second.any()):
+        return np.zeros_like(first)
+    depths = (
+        ndimage.distance_transform_edt(region) - ndimage.distance_transform_edt(~region) for region in (first, second)
+    )
     return np.add(*depths) > 0

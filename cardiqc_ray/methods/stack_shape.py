@@ -12,10 +12,10 @@ MIN_SLICES = 3
 MAX_SLICE_SPACING_MM = 20
 # An end slice whose cavity is above this share of the largest has more ventricle beyond it.
 APEX_SHARE = 0.5
-# If the last slice's ventricle has more of the largest's area than this, the stack has no apical third.
-_NARROWS_TO = 0.8
-# An apex that is empty at ES moves the bulk towards the base, so no more of that counts than this.
-_MOST_SLICES_BACK = 0.3
+# If the last slice's ventricle is above this share of the largest, the stack has no apical third.
+_APICAL_THIRD_SHARE = 0.8
+# An apex that is empty at ES moves the centroid towards the base, so a move that way counts only up to this limit.
+_MAX_BASEWARD_SLICES = 0.3
 # A slice has moved if it lies this far, as a share of the ventricle's radius, off the line through its neighbours.
 _SHIFT_SHARE = 0.22
 # A cavity that falls short of both its neighbours' by this share of the largest was mostly missed.
@@ -24,13 +24,15 @@ PLAUSIBLE_MASS_G = 20, 400
 
 
 def is_sparse(slices: int, spacing: Spacing | None) -> bool:
+    """Return whether a stack has too few slices, or slices too far apart, for volumes."""
     return slices < MIN_SLICES or (spacing is not None and spacing.slice > MAX_SLICE_SPACING_MM)
 
 
 def base_comes_first(phases: Sequence[LabelMap]) -> bool:
-    """The bulk of each ventricle lies nearer to the base, and moves towards the apex as the heart empties.
+    """Return whether the stack runs from the base to the apex, given the masks of its phases.
 
-    The left one's bulk alone would mislead wherever the stack stops short of the apex.
+    The centroid of each ventricle lies nearer to the base, and moves towards the apex as the heart empties. The left
+    ventricle's centroid alone would mislead wherever the stack stops short of the apex.
     """
     phases = sorted(phases, key=lambda labels: -np.count_nonzero(labels.cavity))
     left, right = (
@@ -40,18 +42,22 @@ def base_comes_first(phases: Sequence[LabelMap]) -> bool:
     if not len(drawn := np.flatnonzero(left.sum(0))):
         return True
     places = np.arange(left.shape[1]) - (drawn[0] + drawn[-1]) / 2
-    bulks = [areas @ places / np.maximum(areas.sum(1), 1) for areas in (left, right)]
-    moved = sum(own[1] - own[0] for own, areas in zip(bulks, (left, right), strict=True) if areas.any(1).all())
-    return bool(bulks[0][0] + bulks[1][0] <= max(moved, -_MOST_SLICES_BACK))
+    centroids = [areas @ places / np.maximum(areas.sum(1), 1) for areas in (left, right)]
+    moved = sum(
+        centroid[1] - centroid[0]
+        for centroid, areas in zip(centroids, (left, right), strict=True)
+        if areas.any(1).all()
+    )
+    return bool(centroids[0][0] + centroids[1][0] <= max(moved, -_MAX_BASEWARD_SLICES))
 
 
 def has_apical_third(areas: Array) -> bool:
-    """From the ventricle's area in each of its slices, from the base on."""
-    return bool(len(areas) and areas[-1] <= _NARROWS_TO * areas.max())
+    """Return whether the stack reaches the apical third, given the ventricle's area in each slice from the base on."""
+    return bool(len(areas) and areas[-1] <= _APICAL_THIRD_SHARE * areas.max())
 
 
 def bulk_comes_first(areas: Array) -> bool:
-    """The ventricle narrows towards the apex, so its bulk lies nearer to the base."""
+    """Return whether the ventricle's centroid lies in the first half of its slices, as it does if the base is first."""
     segmented = np.flatnonzero(areas)
     if not len(segmented):
         return True
@@ -59,12 +65,13 @@ def bulk_comes_first(areas: Array) -> bool:
 
 
 def lacks_wall(labels: LabelMap) -> bool:
-    """Whether a slice between the ventricle's ends has a cavity and no wall, or no slice has a wall."""
+    """Return whether a slice between the ventricle's ends has no wall, or no slice has one."""
     walled, inner = labels.myocardium.any((1, 2)), np.flatnonzero(labels.ventricle.any((1, 2)))[1:-1]
     return not (walled.any() and np.all(np.take(walled, inner)))
 
 
 def has_gap(labels: LabelMap) -> bool:
+    """Return whether a slice between the ventricle's ends is empty, or has much less cavity than both neighbours."""
     empty = (np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any()
     areas = labels.cavity.sum((1, 2))
     shortfall = np.minimum(areas[:-2], areas[2:]) - areas[1:-1]
@@ -72,6 +79,7 @@ def has_gap(labels: LabelMap) -> bool:
 
 
 def has_shifted_slice(labels: LabelMap) -> bool:
+    """Return whether a large slice's centre lies off the line through its neighbours' centres."""
     areas = labels.ventricle.sum((1, 2))
     large = np.flatnonzero(areas > 0.3 * areas.max())
     centres = {int(k): np.argwhere(labels[int(k)].ventricle).mean(0) for k in large}

@@ -22,7 +22,7 @@ _STEEPEST_DEGREES = 45
 
 @dataclass(frozen=True)
 class Wall:
-    """The slices that have a cavity with wall around at least half of it, from the base to the apex.
+    """The wall's position along each ray, in the slices where it surrounds at least half of the cavity, base first.
 
     `slices` are their indices in the stack, and `centres` the cavity's (row, column) in each, in pixels.
     `inner` and `outer` (slice, ray) are the distances in mm to the endocardium and the epicardium.
@@ -38,7 +38,7 @@ class Wall:
 
 
 def find_wall(cavity: Array, myocardium: Array, spacing: Spacing, base_first: bool) -> Wall:
-    """From two regions (slice, row, column)."""
+    """Trace the wall along the rays, from the regions (slice, row, column) of the cavity and the myocardium."""
     slices = np.flatnonzero(cavity.any((1, 2)))[:: 1 if base_first else -1]
     centres = np.array([_centre(cavity[k]) for k in slices]).reshape(-1, 2)
     inner, across = (lengths_along_rays(region[slices], centres, spacing) for region in (cavity, myocardium))
@@ -48,25 +48,28 @@ def find_wall(cavity: Array, myocardium: Array, spacing: Spacing, base_first: bo
 
 
 def along_rays(region: Array, centre: Array, spacing: Spacing) -> tuple[Array, Array]:
-    """One slice's region, from 0 to 1, at even steps along each ray (ray, step), and the steps' distances in mm."""
+    """Sample one slice's region at even steps along each ray.
+
+    The result is the samples (ray, step), from 0 to 1, and each step's distance from `centre` in mm.
+    """
     left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
     reach = np.abs(np.array([[top - 1, left - 1], [top + height, left + width]]) - centre).max(0) * spacing[1:]
     step = min(spacing.row, spacing.column) / 2
     distances = np.arange(step / 2, np.hypot(*reach) + step if width else 2 * step, step)
     rows = centre[0] + np.outer(np.sin(ANGLES), distances) / spacing.row
     columns = centre[1] + np.outer(np.cos(ANGLES), distances) / spacing.column
-    values, across, down = (one.astype(np.float32) for one in (region, columns, rows))
+    values, across, down = (array.astype(np.float32) for array in (region, columns, rows))
     return cv2.remap(values, across, down, cv2.INTER_LINEAR), distances
 
 
 def lengths_along_rays(regions: Array, centres: Array, spacing: Spacing) -> Array:
-    """How many mm of each ray lie in each slice's region (slice, ray)."""
+    """Return how many mm of each ray lie in each slice's region (slice, ray)."""
     sampled = (along_rays(region, centre, spacing) for region, centre in zip(regions, centres, strict=True))
     return np.array([inside.sum(1) * (mm[1] - mm[0]) for inside, mm in sampled]).reshape(-1, len(ANGLES))
 
 
 def thickness_mm(wall: Wall) -> Array:
-    """From endocardium to epicardium, at right angles to the wall (slice, ray). NaN where it can't be measured.
+    """Return the wall's thickness (slice, ray) at right angles to it, with NaN where it can't be measured.
 
     A ray crosses the wall at a slant where the ventricle narrows towards the apex, or isn't round. Its length
     in the wall is shortened by the cosine of that slant, which comes from the surface halfway through the wall.
@@ -83,7 +86,7 @@ def thickness_mm(wall: Wall) -> Array:
 
 
 def thickest_mm(thickness: Array) -> float | None:
-    """The largest mean of `thickness_mm` over a short arc of any slice."""
+    """Return the largest mean of `thickness_mm` over a short arc of any slice."""
     whole = np.isfinite(thickness)
     rays = round(_THICKEST_OVER_DEGREES * _RAYS_PER_DEGREE)
     means = uniform_filter1d(np.where(whole, thickness, 0), rays, axis=1, mode="wrap")

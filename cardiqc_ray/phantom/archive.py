@@ -17,21 +17,24 @@ from cardiqc_ray.phantom.heart import Heart
 
 _FRAMES = 8
 _DAMAGED_SLICE = 4
-_BRIGHTEST = 1000
+_FULL_INTENSITY = 1000
 
 
 @dataclass(frozen=True)
 class Truth:
-    """`a_file` is one of the files of the heart's stack."""
+    """What is known about one phantom in the archive. `sample_file` is the path of one file of its stack."""
 
-    a_file: str
+    sample_file: str
     measures: dict[str, float]
     damage: str | None
     damaged_slice: int | None
 
 
 def write_archive(root: Path, patients: int) -> list[Truth]:
-    """Four patients in five have one damaged slice. Files that are already as they should be stay untouched."""
+    """Write the archive, and return each phantom's truth.
+
+    Four patients in five have one damaged slice. Files that are already as they should be stay untouched.
+    """
     truths = []
     files = {"export notes.txt": b"Exported for research.\n", "unsorted/IM0000.dcm": b"Not DICOM after all."}
     for number in range(patients):
@@ -39,27 +42,27 @@ def write_archive(root: Path, patients: int) -> list[Truth]:
         stack, labels = heart.render()
         damage = ("dropout", "open_ring", "ghosts", "noise")[(number - 1) % 5] if number % 5 else None
         if damage:
-            for frame, image in enumerate(stack.pixels[:, _DAMAGED_SLICE] / np.float32(_BRIGHTEST)):
+            for frame, image in enumerate(stack.pixels[:, _DAMAGED_SLICE] / np.float32(_FULL_INTENSITY)):
                 ruined = DAMAGES[damage](image, labels[frame][_DAMAGED_SLICE], 1, np.random.default_rng(number))
-                stack.pixels[frame, _DAMAGED_SLICE] = _BRIGHTEST * ruined
+                stack.pixels[frame, _DAMAGED_SLICE] = _FULL_INTENSITY * ruined
         exam = PhantomExam(f"PHANTOM{number:04}")
         images = _cine(exam, heart, stack.pixels, series_for_each_slice=number % 2 == 1)
-        images += _distractions(exam, heart, stack.pixels, rng)
+        images += _other_series(exam, heart, stack.pixels, rng)
         named = {f"{rng.bytes(5).hex().upper()}": encode(image) for image in [*images, images[-1], images[_FRAMES]]}
         folder = f"export{number % 2}/{rng.bytes(3).hex().upper()}"
         if number % 4 == 2:
-            files[a_file := f"{folder}.zip"] = _zipped(named)
+            files[sample_file := f"{folder}.zip"] = _zipped(named)
         else:
             files |= {f"{folder}/{name}": content for name, content in named.items()}
-            a_file = f"{folder}/{next(iter(named))}"
-        truths.append(Truth(a_file, heart.measures, damage, _DAMAGED_SLICE if damage else None))
+            sample_file = f"{folder}/{next(iter(named))}"
+        truths.append(Truth(sample_file, heart.measures, damage, _DAMAGED_SLICE if damage else None))
         _write(root, files)
         files = {}
     return truths
 
 
 def _cine(exam: PhantomExam, heart: Heart, pixels: Array, series_for_each_slice: bool) -> list[Dataset]:
-    """Slice 2 was first acquired badly, and then again at the end."""
+    """Make a heart's cine images. Slice 2 is acquired badly at first, and then again at the end."""
     images = [
         image
         for k in range(heart.slices)
@@ -68,8 +71,9 @@ def _cine(exam: PhantomExam, heart: Heart, pixels: Array, series_for_each_slice:
     return [*images, *exam.slice(np.roll(pixels[:, 2], 9, axis=1), 2, heart.spacing, 10 + 2 * series_for_each_slice)]
 
 
-def _distractions(exam: PhantomExam, heart: Heart, pixels: Array, rng: np.random.Generator) -> list[Dataset]:
-    other = _BRIGHTEST * np.stack([decoy((96, 96), rng) for _ in range(_FRAMES)])
+def _other_series(exam: PhantomExam, heart: Heart, pixels: Array, rng: np.random.Generator) -> list[Dataset]:
+    """Make the series that a scan must skip: localisers, a long axis, flow, late enhancement and a screenshot."""
+    other = _FULL_INTENSITY * np.stack([decoy((96, 96), rng) for _ in range(_FRAMES)])
     spacing = heart.spacing
     return [
         *(image for k in range(3) for image in exam.slice(other[k : k + 1], k, spacing, 1, np.eye(3))),

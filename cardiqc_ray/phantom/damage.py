@@ -1,4 +1,4 @@
-"""What goes wrong in real scans.
+"""Simulations of what goes wrong in real scans.
 
 Each function takes a slice in 0..1, its labels and a strength, where 1 ruins most slices.
 """
@@ -16,13 +16,13 @@ Damage = Callable[[Array, LabelMap, float, np.random.Generator], Array]
 
 
 def noise(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Rician noise: the magnitude of a signal with Gaussian noise on both of its channels."""
+    """Add Rician noise: take the magnitude of a signal with Gaussian noise on both of its channels."""
     real, imaginary = 0.6 * strength * rng.standard_normal((2, *image.shape), dtype=np.float32)
     return cv2.magnitude(image + real, imaginary)
 
 
 def ghosts(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Motion during the scan: lines of k-space see a displaced body, which smears copies along one axis."""
+    """Simulate motion during the scan: lines of k-space see a displaced body, which smears copies along one axis."""
     axis = int(rng.integers(2))
     lines = image.shape[axis]
     breathing = np.sin(2 * math.pi * np.arange(lines) / rng.uniform(3, 12) + rng.uniform(0, 2 * math.pi))
@@ -32,12 +32,12 @@ def ghosts(image: Array, labels: LabelMap, strength: float, rng: np.random.Gener
 
 
 def blur(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Too coarse a matrix, or failed gating."""
+    """Blur the slice, as too coarse a matrix or failed gating would."""
     return cv2.GaussianBlur(image, (0, 0), 0.1 + 0.03 * max(image.shape) * strength)
 
 
 def dropout(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """A signal void over part of the ventricle, as from a wire or a valve."""
+    """Put a signal void over part of the ventricle, as a wire or a valve would."""
     x, y, radius = _about_ventricle(labels)
     angle = rng.uniform(0, 2 * math.pi)
     distance = np.hypot(x - 0.6 * radius * math.cos(angle), y - 0.6 * radius * math.sin(angle))
@@ -45,12 +45,12 @@ def dropout(image: Array, labels: LabelMap, strength: float, rng: np.random.Gene
 
 
 def open_ring(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Blood in place of a sector of the wall, as where a slice cuts the outflow tract."""
+    """Replace a sector of the wall with blood, as where a slice cuts the outflow tract."""
     return opened(image, labels, strength, rng)[0]
 
 
 def opened(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> tuple[Array, LabelMap]:
-    """As `open_ring`, with the labels that the slice then has."""
+    """Do what `open_ring` does, and also return the labels that the slice then has."""
     if not labels.cavity.any():
         return image, labels
     x, y, radius = _about_ventricle(labels)
@@ -63,7 +63,7 @@ def opened(image: Array, labels: LabelMap, strength: float, rng: np.random.Gener
 
 
 def _about_ventricle(labels: LabelMap) -> tuple[Array, Array, float]:
-    """Each pixel's offset from the ventricle's centre, and its radius; the image's middle where it has none."""
+    """Return each pixel's x and y from the ventricle's centre (or else the image's), and the ventricle's radius."""
     rows, columns = np.mgrid[: len(labels), : labels.values.shape[1]]
     inside = labels.ventricle
     if not inside.any():

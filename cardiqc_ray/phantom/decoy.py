@@ -8,7 +8,7 @@ from cardiqc_ray.phantom.heart import smooth_field
 
 
 def decoy(shape: tuple[int, int], rng: np.random.Generator) -> Array:
-    """A slice in 0..1: noise, clouds or folds, bare or inside a bright shell as in a head or a limb."""
+    """Draw a slice in 0..1 of noise, clouds or folds, sometimes inside a bright shell as in a head or a limb."""
     image = smooth_field(shape, int(np.exp(rng.uniform(1.5, 5.3))), rng)
     if rng.random() < 0.5:
         image = np.tanh(rng.uniform(1, 6) * (np.abs(image) - rng.uniform(0.2, 1.2)))

@@ -18,7 +18,7 @@ LONG_AXIS = SHORT_AXIS[[2, 0, 1]]
 
 
 def uid(*parts: object) -> str:
-    """The same for the same parts, so that a phantom archive can be written again byte for byte."""
+    """Derive a UID from `parts`, so that a phantom archive can be written again byte for byte."""
     return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, repr(parts)).int}"
 
 
@@ -27,8 +27,8 @@ class PhantomExam:
     patient_id: str
     visit: int = 1
 
-    def image(self, pixels: Array, series: int, instance: int, **attributes: Any) -> Dataset:
-        image: Any = Dataset()
+    def image(self, pixels: Array, series: int, instance: int, **attributes: object) -> Dataset:
+        image: Any = Dataset()  # pydicom's types leave out that `update` takes keywords.
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         image.update(
@@ -53,9 +53,9 @@ class PhantomExam:
         return image
 
     def slice(
-        self, frames: Array, index: float, spacing: Spacing, series: int, axes: Array = SHORT_AXIS, **attributes: Any
+        self, frames: Array, index: float, spacing: Spacing, series: int, axes: Array = SHORT_AXIS, **attributes: object
     ) -> Iterator[Dataset]:
-        """The frames of slice number `index`. The heart rate differs a little from slice to slice, as it does."""
+        """Yield the frames of slice number `index`. As in a real exam, the heart rate differs a little by slice."""
         heartbeat_ms = 900 + 40 * np.sin(2.4 * index)
         extent = np.array(
             [-frames.shape[2] * spacing.column / 2, -frames.shape[1] * spacing.row / 2, index * spacing.slice]

@@ -11,16 +11,17 @@ from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Grid, Spacing, Stack
 
 
 def smooth_field(shape: tuple[int, ...], cells: int, rng: np.random.Generator) -> Array:
-    """Gaussian noise that changes about `cells` times across the image."""
+    """Draw Gaussian noise that changes about `cells` times across the image."""
     coarse = rng.standard_normal((cells, cells), dtype=np.float32)
     return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
 
 
 @dataclass(frozen=True)
 class Heart:
-    """Lengths are in mm. Slice 0 lies above the base and the last one beyond the apex: both are empty.
+    """A synthetic heart whose volumes are known exactly. Lengths are in mm.
 
-    Frame 0 is ED and frame `frames // 2` is ES. Wall and trabeculae keep their area as the heart beats.
+    Slice 0 lies above the base and the last one beyond the apex, so both are empty. Frame 0 is ED and frame `frames //
+    2` is ES. Wall and trabeculae keep their area as the heart beats.
     """
 
     radius: float = 27
@@ -66,7 +67,7 @@ class Heart:
 
     @property
     def measures(self) -> dict[str, float]:
-        """The true values, under the names of the stacks table."""
+        """The true values, by their columns in the stacks table."""
         return {
             "edv_ml": self.edv_ml,
             "esv_ml": self.esv_ml,
@@ -76,7 +77,7 @@ class Heart:
         }
 
     def render(self, right_ventricle: bool = False) -> tuple[Stack, LabelMap]:
-        """The 16-bit cine, and its labels (frame, slice, row, column): the left ventricle's, or both ventricles'."""
+        """Draw the 16-bit cine and its labels (frame, slice, row, column), of the left ventricle or of both."""
         rng = np.random.default_rng([self.seed, 1])
         x, y = self._coordinates(rng)
         blood, muscle, noise = rng.uniform(0.7, 0.95), rng.uniform(0.15, 0.3), rng.uniform(0.01, 0.03)
@@ -114,7 +115,7 @@ class Heart:
         return self.radius * math.sqrt((1 - depth**2) * (1 - self.ejection_fraction * emptied))
 
     def _trabecula_radius(self, k: int) -> float:
-        """Small enough that the discs neither touch each other nor leave the cavity at ES."""
+        """Return a radius so small that the discs neither touch each other nor leave the cavity at ES."""
         sine = math.sin(math.pi / max(self.trabeculae, 2))
         room = self._cavity_radius(k, 0) * math.sqrt(1 - self.ejection_fraction) * sine / (1 + sine)
         return min(0.16 * self._cavity_radius(k, 0), 0.95 * room)
@@ -131,7 +132,7 @@ class Heart:
         return labels
 
     def _coordinates(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each pixel's place in mm from the ventricle's axis, with the right ventricle towards −x."""
+        """Return each pixel's x and y in mm from the ventricle's axis, with the right ventricle towards −x."""
         rows, columns = np.indices(self.shape)
         across = (columns - self.shape[1] / 2) * self.spacing.column + rng.uniform(-20, 20)
         down = (rows - self.shape[0] / 2) * self.spacing.row + rng.uniform(-20, 20)

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever the process or its machine dies."""
+"""Atomic writes: a file is whole or absent, whenever the process or its machine dies."""
 
 import json
 import os
@@ -16,9 +16,10 @@ DRAFT = ".cardiqc-draft"
 
 @contextmanager
 def replacing(path: Location) -> Iterator[IO[bytes]]:
-    """A draft to write to, which then takes the place of `path`. Parquet readers and globs skip its name.
+    """Open a draft file to write to, which takes the place of `path` when the block ends without an error.
 
-    That of an object on S3 has no name, so a kill leaves nothing of it in the temporary folder.
+    On a disk the draft is a hidden file, which Parquet readers and globs skip. The draft of an S3 object has no name,
+    so a killed process leaves nothing in the temporary folder.
     """
     if isinstance(path, S3Path):
         with TemporaryFile() as file:
@@ -38,7 +39,7 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed command left."""
+    """Delete the drafts that a killed command left under `folder`."""
     for draft in folder.rglob(f".*{DRAFT}"):
         draft.unlink()
 

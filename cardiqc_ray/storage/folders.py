@@ -1,4 +1,4 @@
-"""Output folders: never someone else's, and never written by two commands at once."""
+"""Claiming an output folder, so that no command overwrites other people's files or another command's work."""
 
 import fcntl
 import time
@@ -17,15 +17,16 @@ _LEASES = ".cardiqc-leases"
 
 
 def marker(folder: Location, kind: str) -> Location:
+    """Return the hidden file that marks `folder` as output of this `kind`, such as "run" or "export"."""
     return folder / f".cardiqc-{kind}"
 
 
 @contextmanager
 def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[None]:
-    """Hold `folder` for output of this `kind`. It must be new, empty, or an earlier output of the kind.
+    """Lock `folder` for output of this `kind`. It must be new, empty, or an earlier output of the same kind.
 
-    A copy may have lost the hidden marker, so the file `known_by` beside private/ or tables/ also marks one.
-    A lock ends with its holder, so a dead run never blocks the next.
+    A copied folder may have lost its hidden marker, so a file named `known_by` beside private/ or tables/ also counts
+    as one. The lock ends with its process, so a dead run never blocks the next.
     """
     mark = marker(folder, kind)
     try:
@@ -50,7 +51,10 @@ def claim(folder: Location, kind: str, known_by: str | None = None) -> Iterator[
 
 @contextmanager
 def _lock(path: Path) -> Iterator[bool]:
-    """Tried for a moment, since `is_claimed` takes the lock to look at it."""
+    """Try to lock a file, and yield whether that worked.
+
+    It tries several times, because `is_claimed` takes the lock for a moment to test it.
+    """
     with path.open("a") as file:
         held = False
         for _ in range(5):
@@ -63,6 +67,7 @@ def _lock(path: Path) -> Iterator[bool]:
 
 
 def is_claimed(folder: Location, kind: str) -> bool:
+    """Return whether a running command has claimed `folder` for output of this `kind`."""
     mark = marker(folder, kind)
     if isinstance(mark, S3Path):
         return is_leased(mark.parent / _LEASES)
@@ -75,7 +80,7 @@ def is_claimed(folder: Location, kind: str) -> bool:
 
 
 def private_folder(folder: Location) -> Location:
-    """The one place in an output for paths and identifiers. On a disk, it is closed to other users."""
+    """Return the one folder of an output that may hold paths and identifiers. On a disk, only its owner may open it."""
     if isinstance(folder, Path):
         (folder / "private").mkdir(mode=0o700, exist_ok=True)
     return folder / "private"

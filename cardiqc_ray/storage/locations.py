@@ -1,4 +1,4 @@
-"""Where INPUT, a run or a bundle lies: on a disk or mount, or on S3."""
+"""The location of INPUT, a run or a bundle: a path on a disk or mount, or an address on S3."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -10,7 +10,10 @@ Location = Path | S3Path
 
 
 def locate(where: Location | str) -> Location:
-    """`Path` drops one slash of a URL, so a URL that went through it is known too."""
+    """Turn a path or an s3:// address into a `Location`.
+
+    An address with one slash is accepted too, because `Path` drops the second.
+    """
     url = None if isinstance(where, S3Path) else re.fullmatch(r"(\w{2,}):/{1,2}(.*)", str(where), re.DOTALL)
     if not url:
         return Path(where) if isinstance(where, str) else where
@@ -20,16 +23,17 @@ def locate(where: Location | str) -> Location:
 
 
 def address_of(place: Location) -> str:
-    """What `locate` takes, from any working folder."""
+    """Return the text from which `locate` finds `place` again, whatever the working folder."""
     return str(place.resolve()) if isinstance(place, Path) else place.url
 
 
 def is_inside(inner: Location, outer: Location) -> bool:
-    """Or the very same place."""
+    """Return whether `inner` lies under `outer`, or is the same place."""
     return PurePosixPath(str(inner.resolve())).is_relative_to(str(outer.resolve()))
 
 
 def names_in(folder: Location) -> list[str]:
+    """List the names in a folder, sorted. A folder that doesn't exist has none."""
     try:
         return sorted(entry.name for entry in folder.iterdir())
     except FileNotFoundError:

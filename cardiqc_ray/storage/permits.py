@@ -1,7 +1,8 @@
-"""A job's permit to write into its folder, so that a worker which outlives the job can do no harm.
+"""A job's permit to write into its output folder, so that a worker which outlives the job can do no harm.
 
-On a disk the permit is a folder. Files are renamed from it into their places, which fails once it has gone.
-On S3 it is an object, and writers look for it first. A machine that can't see the job's folder sees no permit.
+On a disk the permit is a folder. Files are written there and then renamed into their places, which fails once the
+permit has been revoked. On S3 it is an object, which writers look for first. A machine that can't see the job's folder
+sees no permit.
 """
 
 import os
@@ -24,11 +25,11 @@ class Permit:
     place: Location
 
     def check(self) -> None:
-        """Raises `FileNotFoundError` if it has been revoked, or can't be seen from here."""
+        """Raise `FileNotFoundError` if the permit has been revoked, or can't be seen from this machine."""
         self.place.stat() if isinstance(self.place, Path) else self.place.read_bytes()
 
     def write(self, path: Location, content: bytes) -> None:
-        """Whole or not at all."""
+        """Write a file atomically."""
         if not isinstance(path, Path):
             path.write_bytes(content)
             return
@@ -50,7 +51,7 @@ class Permit:
 
 @contextmanager
 def permit(folder: Location) -> Iterator[Permit]:
-    """For the holder of `folder` to hand to its workers."""
+    """Issue a permit for the command that has claimed `folder` to hand to its workers, and revoke it afterwards."""
     place = folder.absolute() / f"{_PREFIX}{secrets.token_hex(8)}"
     place.mkdir() if isinstance(place, Path) else place.write_bytes(b"")
     try:
@@ -61,7 +62,7 @@ def permit(folder: Location) -> Iterator[Permit]:
 
 
 def revoke_permits(folder: Location) -> None:
-    """Those that killed commands left."""
+    """Revoke the permits that killed commands left in `folder`."""
     for name in names_in(folder):
         if name.startswith(_PREFIX):
             _revoke(folder / name)

@@ -1,4 +1,4 @@
-"""Errors of a disk, a mount or a server, told from those of a file: they are waited out, or they stop the job."""
+"""Telling a failing disk, mount or server from a bad file. The first is retried, and then stops the job."""
 
 import errno
 import io
@@ -6,49 +6,55 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from cardiqc_ray.core.errors import StorageError
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 SECONDS_OF_PATIENCE = 30.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
-# None is for a library's complaint about the content.
-_OF_THE_FILE = (
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2.0
+# A library's complaint about a file's content has the errno None.
+_FILE_ERRNOS = (
     *(None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP),
     *(errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ),
 )
 
 
-def is_of_the_file(error: OSError) -> bool:
-    return error.errno in _OF_THE_FILE
+def is_file_error(error: OSError) -> bool:
+    """Return whether the error is the fault of one file, so that trying again would not help."""
+    return error.errno in _FILE_ERRNOS
 
 
-def outage(error: OSError) -> StorageError:
-    """Without the error's path, which may name a patient."""
+def outage_error(error: OSError) -> StorageError:
+    """Make the error that stops a job when its storage keeps failing. It omits the path, which may name a patient."""
     return StorageError(
         f"The storage keeps failing: {error.strerror}. Check its mount or server, then run the same command again. "
         "Finished work is kept."
     )
 
 
-def patiently(call: Callable[..., Answer], *arguments: Any) -> Answer:
-    """Calls again while it raises an `OSError` that is no fault of the file, and in the end raises `StorageError`."""
-    deadline, pause = time.monotonic() + SECONDS_OF_PATIENCE, _FIRST_PAUSE
+def with_retries(call: Callable[Arguments, Answer], *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
+    """Call a function, and retry it while the storage fails. After `SECONDS_OF_PATIENCE`, raise `StorageError`."""
+    deadline, pause = time.monotonic() + SECONDS_OF_PATIENCE, _FIRST_PAUSE_SECONDS
     while True:
         try:
-            return call(*arguments)
+            return call(*arguments, **keywords)
         except OSError as error:
-            if is_of_the_file(error):
+            if is_file_error(error):
                 raise
             if time.monotonic() > deadline:
-                raise outage(error) from None
+                raise outage_error(error) from None
         time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-class Ranges(io.RawIOBase):
-    """A file that is read by `read_at(count, start)`, and remembers if that failed."""
+class RangeReader(io.RawIOBase):
+    """A read-only file whose bytes come from `read_at(count, start)`. It remembers the error of a failed read."""
 
     name = ""  # pydicom takes every buffered reader to have one.
 
@@ -59,8 +65,8 @@ class Ranges(io.RawIOBase):
         self._error: Exception | None = None
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Raises a failed read's own error, which a parser may have hidden, or taken for damage to the file."""
+    def raising_read_errors(self) -> Iterator[None]:
+        """Raise the error of any read that fails in the block, which a parser may hide or take for a damaged file."""
         self._error = None
         try:
             yield
@@ -89,9 +95,10 @@ class Ranges(io.RawIOBase):
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self._take(self.size), b""))
 
-    def readinto(self, buffer: Any) -> int:
-        content = self._take(len(buffer))
-        buffer[: len(content)] = content
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        content = self._take(len(view))
+        view[: len(content)] = content
         return len(content)
 
     def close(self) -> None:

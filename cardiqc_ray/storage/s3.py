@@ -1,4 +1,4 @@
-"""Objects on S3, behind the part of `pathlib.Path` that cardiqc uses."""
+"""`S3Path`, which gives objects on S3 the part of `pathlib.Path`'s interface that cardiqc uses."""
 
 import errno
 import functools
@@ -10,31 +10,32 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 import pyarrow.fs
 
 from cardiqc_ray.core.errors import StorageError, UsageError
-from cardiqc_ray.storage.retries import Ranges, patiently
+from cardiqc_ray.storage.retries import Answer, RangeReader, with_retries
 
 if TYPE_CHECKING:
     from cardiqc_ray.storage.s3_client import Bucket
 
 # A store's latency, not its bandwidth, limits how fast small files come and go.
 REQUESTS_AT_ONCE = 32
-# A DICOM header nearly always lies within this, and so does the end of a compressed image.
+# The first request for a file gets this much, which nearly always holds a DICOM header, or a whole compressed image.
 HEAD_BYTES = 2**18
-# An exam in a zip file is read in no order, so its blocks are kept.
-_BLOCK, _BLOCKS_KEPT = 2**21, 32
-_PASSING = re.compile(r"NETWORK|SLOW_DOWN|UNAVAILABLE|INTERNAL|THROTTLING|TIMEOUT|status (5\d\d|429)")
+_BLOCK_BYTES = 2**21
+# The members of a zip file are read in any order, so its blocks are cached.
+_BLOCKS_KEPT = 32
+_TRANSIENT_ERRORS = re.compile(r"NETWORK|SLOW_DOWN|UNAVAILABLE|INTERNAL|THROTTLING|TIMEOUT|status (5\d\d|429)")
 _CONNECTING = threading.Lock()
 # Folders whose lease this process has lost. It writes nothing more to them.
-FORFEITED: set["S3Path"] = set()
+LOST_FOLDERS: set["S3Path"] = set()
 
 
 @functools.cache
-def _filesystem(bucket: str, options: str) -> Any:
+def _filesystem(bucket: str, options: str) -> pyarrow.fs.S3FileSystem:
     # The AWS library asks the cloud's metadata address for a region and a role, even when it has been given both.
     if "endpoint_override" in options or "AWS_ACCESS_KEY_ID" in os.environ:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
@@ -51,7 +52,10 @@ def _bucket(name: str, options: str) -> "Bucket":
 
 @dataclass(frozen=True)
 class S3Path:
-    """`key` starts with the bucket. `options` are pyarrow's, as a URL's query; they never hold credentials."""
+    """An object or a folder on S3.
+
+    `key` starts with the bucket. `options` are pyarrow's, written as a URL's query, and never hold credentials.
+    """
 
     key: str
     options: str = ""
@@ -72,7 +76,7 @@ class S3Path:
 
     @property
     def url(self) -> str:
-        """With the server that it lies on."""
+        """The full address, with the options that name its server."""
         return f"{self}?{self.options}"
 
     def __truediv__(self, name: str) -> "S3Path":
@@ -87,7 +91,7 @@ class S3Path:
         return replace(self, key=self.key.rpartition("/")[0] or self.key)
 
     @property
-    def filesystem(self) -> Any:
+    def filesystem(self) -> pyarrow.fs.S3FileSystem:
         return _filesystem(self.key.partition("/")[0], self.options)
 
     def absolute(self) -> "S3Path":
@@ -95,8 +99,8 @@ class S3Path:
 
     resolve = absolute
 
-    def info(self) -> Any:
-        return self._ask(self.filesystem.get_file_info, self.key)
+    def info(self) -> pyarrow.fs.FileInfo:
+        return self._call_pyarrow(self.filesystem.get_file_info, self.key)
 
     def exists(self) -> bool:
         return self.info().type != pyarrow.fs.FileType.NotFound
@@ -108,11 +112,13 @@ class S3Path:
         return self.info().is_file
 
     def iterdir(self) -> Iterator["S3Path"]:
-        entries = self._ask(self.filesystem.get_file_info, pyarrow.fs.FileSelector(self.key, allow_not_found=True))
+        entries = self._call_pyarrow(
+            self.filesystem.get_file_info, pyarrow.fs.FileSelector(self.key, allow_not_found=True)
+        )
         return (self / entry.base_name for entry in entries)
 
     def objects(self, per_page: int | None = None) -> Iterator[tuple[str, int, int]]:
-        """Every object under this folder, by its path from here, with its size and its time in ns."""
+        """Yield each object under this folder as its relative path, its size, and its modification time in ns."""
         prefix = f"{self.key}/".partition("/")[2]
         try:
             for key, size, modified in self._bucket.objects(prefix, per_page):
@@ -122,32 +128,32 @@ class S3Path:
             raise self._refusal(str(error.strerror)) from None
 
     def read_part(self, count: int | None, start: int = 0) -> tuple[bytes, int]:
-        """Up to `count` bytes, or all, and the object's whole size, in one request."""
-        with self._while_served():
+        """Return up to `count` bytes (all, for None) and the size of the whole object, from one request."""
+        with self._checking_bucket_access():
             return self._bucket.read(self.key.partition("/")[2], count, start)
 
     def version(self) -> str:
-        """Changes when the object does."""
-        with self._while_served():
+        """Return a text that changes whenever the object does."""
+        with self._checking_bucket_access():
             return self._bucket.version(self.key.partition("/")[2])
 
     def read_bytes(self) -> bytes:
         return self.read_part(None)[0]
 
-    def ranges(self, first: tuple[bytes, int] | None = None) -> Ranges:
-        """The object as a file. `first` is what `read_part` gave of its start."""
+    def ranges(self, first: tuple[bytes, int] | None = None) -> RangeReader:
+        """Open the object for reading. `first` is the result of `read_part` for its start, if that is at hand."""
         head, size = first or self.read_part(HEAD_BYTES)
-        block = functools.lru_cache(_BLOCKS_KEPT)(lambda number: self.read_part(_BLOCK, number * _BLOCK)[0])
+        block = functools.lru_cache(_BLOCKS_KEPT)(lambda number: self.read_part(_BLOCK_BYTES, number * _BLOCK_BYTES)[0])
 
         def read_at(count: int, start: int) -> bytes:
             if start < len(head):
                 return head[start : start + count]
-            if count > _BLOCK:
+            if count > _BLOCK_BYTES:
                 return self.read_part(count, start)[0]
-            number, within = divmod(start, _BLOCK)
+            number, within = divmod(start, _BLOCK_BYTES)
             return block(number)[within : within + count]
 
-        return Ranges(read_at, size)
+        return RangeReader(read_at, size)
 
     def open(self, mode: str = "rb") -> io.BufferedReader:
         return io.BufferedReader(self.ranges())
@@ -156,20 +162,20 @@ class S3Path:
         self.write_from(io.BytesIO(content))
 
     def write_from(self, file: IO[bytes]) -> None:
-        """S3 shows an object only once it is whole."""
+        """Upload a file. This is atomic, because S3 shows an object only once it is whole."""
 
         def write() -> None:
             file.seek(0)
             with self.filesystem.open_output_stream(self.key, compression=None) as stream:
-                shutil.copyfileobj(file, stream, _BLOCK)
+                shutil.copyfileobj(file, stream, _BLOCK_BYTES)
 
-        self._check_ours()
-        self._ask(write)
+        self._check_lease_held()
+        self._call_pyarrow(write)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        self._check_ours()
+        self._check_lease_held()
         with suppress(*[FileNotFoundError] * missing_ok):
-            self._ask(self.filesystem.delete_file, self.key)
+            self._call_pyarrow(self.filesystem.delete_file, self.key)
 
     @property
     def _bucket(self) -> "Bucket":
@@ -177,22 +183,25 @@ class S3Path:
             return _bucket(self.key.partition("/")[0], self.options)
 
     @contextmanager
-    def _while_served(self) -> Iterator[None]:
-        """A refusal is the fault of this object, which is archived or denied, only while its folder can be listed."""
+    def _checking_bucket_access(self) -> Iterator[None]:
+        """Turn a refusal into a `StorageError` if the object's folder can't be listed either.
+
+        Otherwise it stays a `PermissionError`: only this object is archived or denied.
+        """
         try:
             yield
         except PermissionError:
             next(self.parent.objects(per_page=1), None)
             raise
 
-    def _check_ours(self) -> None:
-        if any(self.key.startswith(f"{folder.key}/") for folder in tuple(FORFEITED)):
+    def _check_lease_held(self) -> None:
+        if any(self.key.startswith(f"{folder.key}/") for folder in tuple(LOST_FOLDERS)):
             raise StorageError("This command was cut off for so long that another took its folder over. It stops here.")
 
-    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """pyarrow's messages hold the key, which may name a patient, so only the error's code is kept."""
+    def _call_pyarrow(self, call: Callable[..., Answer], *arguments: object) -> Answer:
+        """Call pyarrow, with retries. Only an error's code is kept, since its message may name a patient."""
 
-        def once() -> Any:
+        def once() -> Answer:
             try:
                 return call(*arguments)
             except FileNotFoundError:
@@ -200,11 +209,11 @@ class S3Path:
             except (OSError, ValueError) as error:
                 found = re.search(r"AWS Error ([A-Z_]+( \(HTTP status \d+\))?)", str(error))
                 code = found[1] if found else type(error).__name__
-            if _PASSING.search(code):
+            if _TRANSIENT_ERRORS.search(code):
                 raise OSError(errno.EAGAIN, f"the S3 bucket {self.key.partition('/')[0]} gives {code}")
             raise self._refusal(code)
 
-        return patiently(once)
+        return with_retries(once)
 
     def _refusal(self, cause: str) -> StorageError:
         return StorageError(

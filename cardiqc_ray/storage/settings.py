@@ -1,6 +1,6 @@
-"""The YAML files that users write: configs and label maps."""
+"""Reading the YAML files that users write: configs and label maps."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +14,9 @@ Settings = TypeVar("Settings", bound=Section)
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, where YAML libraries silently take the last."""
+    """A YAML loader that refuses a key given twice, where YAML libraries silently take the last."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
         keys = [key.value for key, _ in node.value]
         for index, (key, _) in enumerate(node.value):
             if key.value in keys[:index]:
@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
-        """YAML 1.1 reads 010 as 8 and 1:30 as 90. Nobody means that."""
+        """Read 010 as 10 and 1:30 as text. YAML 1.1 reads them as 8 and 90, which nobody means."""
         if ":" in node.value:
             return node.value
         return int(node.value) if node.value.isdecimal() else super().construct_yaml_int(node)
@@ -34,6 +34,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
 
 
 def read_mapping(path: Path) -> dict[Any, Any]:
+    """Read a YAML file that holds one mapping. Any fault in it raises `UsageError`."""
     try:
         with path.open("rb") as stream:
             content = yaml.load(stream, _Loader)
@@ -47,6 +48,7 @@ def read_mapping(path: Path) -> dict[Any, Any]:
 
 
 def explain(error: ValidationError) -> str:
+    """Put pydantic's complaints into one line that names each wrong setting."""
     return "; ".join(
         ".".join(map(str, fault["loc"])) + ": " + ("no such setting" if "extra" in fault["type"] else fault["msg"])
         for fault in error.errors()
@@ -58,6 +60,7 @@ def read_config(path: Path | None) -> Config:
 
 
 def read_settings(path: Path | None, kind: type[Settings]) -> Settings:
+    """Read and validate a YAML file of settings. Without a file, return the defaults."""
     stated = read_mapping(path) if path else {}
     try:
         settings = kind.model_validate(stated)
@@ -68,17 +71,17 @@ def read_settings(path: Path | None, kind: type[Settings]) -> Settings:
     return settings
 
 
-def _yes_or_no_as_number(stated: Any, parsed: Any, name: str = "") -> Iterator[str]:
-    """The settings whose `yes` or `no` became 1 or 0."""
+def _yes_or_no_as_number(stated: object, parsed: object, name: str = "") -> Iterator[str]:
+    """Yield the names of the settings whose `yes` or `no` pydantic turned into 1 or 0."""
     if isinstance(stated, bool) and not isinstance(parsed, bool):
         yield name
     elif isinstance(stated, dict):
         for key, value in stated.items():
-            own = parsed.get(key) if isinstance(parsed, dict) else getattr(parsed, key, None)
-            yield from _yes_or_no_as_number(value, own, f"{name}.{key}".removeprefix("."))
+            parsed_value = parsed.get(key) if isinstance(parsed, dict) else getattr(parsed, key, None)
+            yield from _yes_or_no_as_number(value, parsed_value, f"{name}.{key}".removeprefix("."))
     elif isinstance(stated, list) and isinstance(parsed, list | tuple):
-        for value, own in zip(stated, parsed, strict=False):
-            yield from _yes_or_no_as_number(value, own, name)
+        for value, parsed_value in zip(stated, parsed, strict=False):
+            yield from _yes_or_no_as_number(value, parsed_value, name)
 
 
 def read_spacing(text: str) -> tuple[float, float, float] | None:
@@ -89,5 +92,5 @@ def read_spacing(text: str) -> tuple[float, float, float] | None:
 
 
 def with_given_spacing(choices: Settings, text: str | None) -> Settings:
-    """--spacing takes the place of the config's."""
+    """Replace the config's spacing with that of --spacing, if the option was given."""
     return choices.model_copy(update={"spacing": read_spacing(text)}) if text else choices

@@ -1,4 +1,4 @@
-"""INPUT as a set of sources that can be listed and opened, whether they lie on disk, on S3, or in zip or tar files."""
+"""`Store`, which lists and opens the files of INPUT, whether they lie on a disk, on S3, or in zip or tar files."""
 
 import errno
 import functools
@@ -24,24 +24,29 @@ from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, StorageError
 from cardiqc_ray.core.limits import MAX_FILE_BYTES, MAX_ZIP_BYTES, check_unpacked
 from cardiqc_ray.core.manifest import Failure, Source
 from cardiqc_ray.storage.locations import Location
-from cardiqc_ray.storage.retries import Ranges, is_of_the_file, outage, patiently
+from cardiqc_ray.storage.retries import RangeReader, is_file_error, outage_error, with_retries
 from cardiqc_ray.storage.s3 import REQUESTS_AT_ONCE, S3Path
-from cardiqc_ray.storage.walk import Listed, natural, stamped, walk
+from cardiqc_ray.storage.walk import Listed, natural, stat_file, walk
 
 UNREADABLE = "the file can't be read"
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 
 @functools.lru_cache(maxsize=2)
-def _zip(path: Location, version: int | str) -> tuple[zipfile.ZipFile, Ranges]:
-    """Kept open, since a large archive's index takes far longer to read than one of its members."""
-    with (raw := _ranges(path)).watched():
+def _open_archive(path: Location, version: int | str) -> tuple[zipfile.ZipFile, RangeReader]:
+    """Open a zip or tar file. `version` only keeps a changed file out of the cache.
+
+    The result is cached, because a large archive's index takes far longer to read than one of its members.
+    """
+    with (raw := _open_ranges(path)).raising_read_errors():
         stream = BufferedReader(raw)
-        return _repacked(stream, raw.size) if path.name.lower().endswith(TAR_SUFFIXES) else zipfile.ZipFile(stream), raw
+        return _tar_as_zip(stream, raw.size) if path.name.lower().endswith(TAR_SUFFIXES) else zipfile.ZipFile(
+            stream
+        ), raw
 
 
-def _repacked(stream: IO[bytes], size: int) -> zipfile.ZipFile:
-    """A tar file can only be read from its start, so its files are copied once into a zip file that has no name."""
+def _tar_as_zip(stream: IO[bytes], size: int) -> zipfile.ZipFile:
+    """Copy a tar file's members into a temporary zip file, since a tar file can only be read from its start."""
     scratch, unpacked = tempfile.TemporaryFile(), 0  # noqa: SIM115 (it lives as long as the archive)
     with stream, tarfile.open(fileobj=stream) as tar, zipfile.ZipFile(scratch, "w") as archive:
         for entry in tar:
@@ -64,7 +69,10 @@ def _is_prefix(root: S3Path) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """`root` is a folder or one file. `copies` is a folder that may hold objects which were fetched before."""
+    """The files under `root`, which is a folder or one file.
+
+    `copies` is a local folder that may hold S3 objects which were fetched before.
+    """
 
     root: Location
     copies: Path | None = None
@@ -77,14 +85,14 @@ class Store:
         return self.root if is_folder else self.root.parent
 
     def listing(self, leave_out: Location | None = None) -> Iterator[Listed]:
-        """Every file, in no order that can be relied on. Nothing is kept of those that have come."""
+        """Yield every file, in no reliable order. Files that have been yielded take no memory."""
         root = self.root
         if isinstance(root, S3Path):
             for path, size, modified in root.objects() if root.is_dir() else [(root.name, *_size_and_time(root))]:
                 if not (leave_out and f"{root}/{path}".startswith(f"{leave_out}/")):
                     yield Listed(path, f"{size}:{modified}")
-        elif alone := stamped(root, root.name):
-            yield alone
+        elif single_file := stat_file(root, root.name):
+            yield single_file
         else:
             for listed in walk(root, leave_out if isinstance(leave_out, Path) else None):
                 if isinstance(listed.stamp, Failure):
@@ -92,14 +100,14 @@ class Store:
                 yield listed
 
     def files(self, leave_out: Location | None = None) -> Iterator[tuple[Source, str | Failure]]:
-        """Each file with its stamp, as in `Listed`. Those of a folder are in natural order."""
-        for _, own in groupby(self.listing(leave_out), lambda one: one.path.rpartition("/")[0]):
-            for path, stamp, _ in sorted(own, key=lambda one: (natural(one.path), one.path)):
+        """Yield each file with its stamp (see `Listed`). The files of a folder come in natural order."""
+        for _, folder_files in groupby(self.listing(leave_out), lambda listed: listed.path.rpartition("/")[0]):
+            for path, stamp, _ in sorted(folder_files, key=lambda listed: (natural(listed.path), listed.path)):
                 yield Source(path), stamp
 
     def members(self, source: Source) -> dict[Source, str]:
-        """A zip or tar file's members, with their stamps."""
-        with self._explained(source):
+        """Map each member of a zip or tar file to a stamp of its size and checksum."""
+        with self._translating_errors(source):
             entries = [entry for entry in self._archive(source)[0].infolist() if not entry.is_dir()]
         check_unpacked(sum(entry.file_size for entry in entries), MAX_ZIP_BYTES)
         if len({entry.filename for entry in entries}) < len(entries):
@@ -107,7 +115,7 @@ class Store:
         return {Source(source.path, entry.filename): f"{entry.file_size}:{entry.CRC}" for entry in entries}
 
     def size(self, source: Source) -> int:
-        with self._explained(source):
+        with self._translating_errors(source):
             if source.member:
                 return self._archive(source)[0].getinfo(source.member).file_size
             if fetched := self._fetched.get(source.path):
@@ -116,6 +124,7 @@ class Store:
             return _size_and_time(path)[0] if isinstance(path, Path) else path.read_part(1)[1]
 
     def reads_any(self, sources: Sequence[Source]) -> bool:
+        """Return whether at least one of the sources can be read from this machine."""
         for source in sources:
             with suppress(InputError), self.open(source) as stream:
                 stream.read(1)
@@ -124,9 +133,9 @@ class Store:
 
     @contextmanager
     def fetching(self, sources: Iterable[Source], count: int, keep: bool = False) -> Iterator[None]:
-        """On S3, asks for the first `count` bytes of many files at once, so that opening each needs no request.
+        """On S3, prefetch the first `count` bytes of many files at once, so that opening them needs no request.
 
-        With `keep`, those that came whole join the `copies`.
+        With `keep`, the files that came whole are saved in `copies`.
         """
 
         def fetch(path: S3Path) -> tuple[bytes, int]:
@@ -153,12 +162,12 @@ class Store:
 
     @contextmanager
     def open(self, source: Source) -> Iterator[IO[bytes]]:
-        """Whatever a reader makes of a failed read, this raises its true cause."""
-        with self._explained(source):
+        """Open a source. If a read fails, its true cause is raised, whatever error the caller's parser made of it."""
+        with self._translating_errors(source):
             if not source.member:
                 fetched = self._fetched.get(source.path)
-                raw = _ranges(self._base / source.path, fetched.result() if fetched else None)
-                with raw.watched(), BufferedReader(raw) as stream:
+                raw = _open_ranges(self._base / source.path, fetched.result() if fetched else None)
+                with raw.raising_read_errors(), BufferedReader(raw) as stream:
                     yield stream
                 return
             archive, raw = self._archive(source)
@@ -166,30 +175,30 @@ class Store:
             check_unpacked(entry.file_size)
             if entry.flag_bits & 1:
                 raise NotOurs("encrypted in its zip file")
-            with raw.watched(), BufferedReader(archive.open(entry)) as member:  # type: ignore[type-var]
+            with raw.raising_read_errors(), BufferedReader(archive.open(entry)) as member:  # type: ignore[type-var]
                 yield member
 
-    def _archive(self, source: Source) -> tuple[zipfile.ZipFile, Ranges]:
+    def _archive(self, source: Source) -> tuple[zipfile.ZipFile, RangeReader]:
         path = self._base / source.path
         if isinstance(path, Path):
-            return _zip(path, _size_and_time(path)[1])
+            return _open_archive(path, _size_and_time(path)[1])
         if source.path not in self._versions:
             self._versions[source.path] = path.version()
-        return _zip(path, self._versions[source.path])
+        return _open_archive(path, self._versions[source.path])
 
     @contextmanager
-    def _explained(self, source: Source) -> Iterator[None]:
-        """The libraries' own messages hold the path, so they are dropped."""
+    def _translating_errors(self, source: Source) -> Iterator[None]:
+        """Replace the libraries' errors with ours, since their messages hold the path, which may name a patient."""
         try:
             yield
         except (tarfile.TarError, lzma.LZMAError, gzip.BadGzipFile):
             raise BadInput("corrupt: the tar file is damaged or cut short") from None
         except (OSError, StorageError) as error:
             _check_mount(self.root)
-            if isinstance(error, OSError) and is_of_the_file(error):
+            if isinstance(error, OSError) and is_file_error(error):
                 raise BadInput(f"{UNREADABLE}: {error.strerror}") from None
-            _zip.cache_clear()  # A stale handle stays so.
-            stop = outage(error) if isinstance(error, OSError) else error
+            _open_archive.cache_clear()  # A stale file handle never recovers.
+            stop = outage_error(error) if isinstance(error, OSError) else error
             stop.source = source
             raise stop from None
         except (zipfile.BadZipFile, zlib.error, EOFError):
@@ -198,17 +207,18 @@ class Store:
             raise BadInput("the zip file uses a compression that can't be read: unpack it") from None
 
 
-def _ranges(path: Location, fetched: tuple[bytes, int] | None = None) -> Ranges:
+def _open_ranges(path: Location, fetched: tuple[bytes, int] | None = None) -> RangeReader:
     if isinstance(path, S3Path):
         return path.ranges(fetched)
-    file = patiently(FileIO, path)
-    size = patiently(os.fstat, file.fileno()).st_size
-    return Ranges(functools.partial(patiently, os.pread, file.fileno()), size, file.close)
+    file = with_retries(FileIO, path)
+    size = with_retries(os.fstat, file.fileno()).st_size
+    descriptor = file.fileno()
+    return RangeReader(lambda count, start: with_retries(os.pread, descriptor, count, start), size, file.close)
 
 
 def _size_and_time(path: Location) -> tuple[int, int]:
     if isinstance(path, Path):
-        status = patiently(path.stat)
+        status = with_retries(path.stat)
         return status.st_size, status.st_mtime_ns
     if not (info := path.info()).is_file:
         raise FileNotFoundError(errno.ENOENT, "No such object")
@@ -216,7 +226,7 @@ def _size_and_time(path: Location) -> tuple[int, int]:
 
 
 def _check_mount(root: Location) -> None:
-    """A mount that drops leaves an empty folder."""
+    """Raise `StorageError` if INPUT is gone or empty, as it is after its mount has dropped."""
     with suppress(OSError):
         if isinstance(root, S3Path) or root.is_file():
             return

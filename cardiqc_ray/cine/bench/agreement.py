@@ -1,4 +1,4 @@
-"""Whether two runs of the same stacks came to the same results."""
+"""Measuring how far two runs of the same stacks agree."""
 
 from pathlib import Path
 
@@ -6,19 +6,23 @@ import nibabel
 import numpy as np
 import pandas as pd
 
+from cardiqc_ray.cine.bench.figures import Agreement
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.methods.shapes import dice
 
 
-def agreement(run: Path, reference: Path) -> Row:
-    """Over the masks and slices of `reference`. What `run` lacks of them counts as disagreement."""
+def agreement(run: Path, reference: Path) -> Agreement:
+    """Compare `run` with `reference`, on the masks and slices of the latter. Those that `run` lacks disagree."""
     overlaps = list[float]()
     for path in (reference / "masks").iterdir():
-        theirs = _labels(path)
-        ours = _labels(own) if (own := run / "masks" / path.name).exists() else LabelMap(0 * theirs.values)
-        pairs = (ours.cavity, theirs.cavity), (ours.myocardium, theirs.myocardium)
-        overlaps += [dice(one, other) for one, other in pairs if one.any() or other.any()]
+        true_mask = _labels(path)
+        mask = (
+            _labels(counterpart)
+            if (counterpart := run / "masks" / path.name).exists()
+            else LabelMap(0 * true_mask.values)
+        )
+        pairs = (mask.cavity, true_mask.cavity), (mask.myocardium, true_mask.myocardium)
+        overlaps += [dice(first, second) for first, second in pairs if first.any() or second.any()]
     found, expected = _verdicts(run), _verdicts(reference)
     same = [found.get(key) == verdict for key, verdict in expected.items()]
     return {"slices": len(same), "mean_dice": float(np.mean(overlaps)), "same_verdicts": float(np.mean(same))}

@@ -1,4 +1,4 @@
-"""What the benchmark runs on: copies of a few DICOM cines, each under a patient ID and UIDs of its own."""
+"""The benchmark's input: copies of a few DICOM cines, each with a different patient ID and UIDs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,12 +17,12 @@ from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.store import Store
 
-# Every ID holds it, so that a copy is made by replacing bytes.
-_MARK = b"777000000777"
+# Every ID holds these digits, so that a copy is made by replacing bytes.
+_ID_PLACEHOLDER = b"777000000777"
 _USUAL_SPACING = Spacing(10, 1.5, 1.5)
 # A copy keeps the standard's numbers and codes, and of its texts, dates and sequences only these.
 _KEPT_VRS = {"CS", "DS", "IS", "FL", "FD", "SS", "US", "SL", "UL", "US or SS"}
-_KEPT = {
+_KEPT_KEYWORDS = {
     *("SOPClassUID", "SeriesInstanceUID", "Manufacturer", "SeriesDescription", "ProtocolName", "SequenceName"),
     *("AcquisitionTime", "PixelData"),
 }
@@ -30,46 +30,48 @@ _PATIENT_GROUP = 0x0010
 
 
 def phantom(seed: int) -> Stack:
-    """Of the size of a usual cine."""
+    """Render a phantom of the size of a usual cine."""
     return replace(Heart.random(seed, frames=20), shape=(256, 256)).render()[0]
 
 
-def files_of(stack: Stack) -> list[bytes]:
-    """A stack of any format, as DICOM."""
+def as_dicom_files(stack: Stack) -> list[bytes]:
+    """Encode a stack of any format as DICOM files."""
     low, high, spacing = float(stack.pixels.min()), float(stack.pixels.max()), stack.grid.spacing or _USUAL_SPACING
     slices = ((stack.pixels[:, k] - np.float32(low)) * (4095 / (high - low)) for k in range(stack.pixels.shape[1]))
-    return _marked([one for k, frames in enumerate(slices) for one in PhantomExam("").slice(frames, k, spacing, 1)])
+    return _with_placeholder_ids(
+        [image for k, frames in enumerate(slices) for image in PhantomExam("").slice(frames, k, spacing, 1)]
+    )
 
 
-def own_files(store: Store, ref: StackRef) -> list[bytes] | None:
-    """A DICOM stack's own geometry and pixels, if it is plain enough for the script: a file for each image."""
+def original_files(store: Store, ref: StackRef) -> list[bytes] | None:
+    """Return a DICOM stack's files without their identifiers, or None if the baseline script couldn't read them."""
     places = [place for frame in ref.layout for place in frame]
-    if ref.format != "dicom" or len(places) != len(ref.sources) or any(not one or one.move for one in places):
+    if ref.format != "dicom" or len(places) != len(ref.sources) or any(not place or place.move for place in places):
         return None
     images = []
     with quietly():
         for source in ref.sources:
             with open_dicom(store, source) as (stream, _):
                 images.append(pydicom.dcmread(stream, force=True))
-        plain = all(one.preamble and "ImagePositionPatient" in one and "TriggerTime" in one for one in images)
+        plain = all(image.preamble and "ImagePositionPatient" in image and "TriggerTime" in image for image in images)
         if not plain or images[0].file_meta.TransferSyntaxUID.is_deflated:
             return None
-        return _marked([_without_identity(image) for image in images])
+        return _with_placeholder_ids([_without_identity(image) for image in images])
 
 
 def write_copies(cines: Sequence[Sequence[bytes]], folder: Path, numbers: range) -> None:
-    """A folder for each exam."""
+    """Write an exam for each of the `numbers`, in a folder of that name, taking the `cines` in turn."""
     for number, files in zip(numbers, cycle(cines), strict=False):
         (exam := folder / f"{number:06}").mkdir(parents=True)
         for index, content in enumerate(files):
-            (exam / f"{index:04}.dcm").write_bytes(content.replace(_MARK, b"777%06d777" % number))
+            (exam / f"{index:04}.dcm").write_bytes(content.replace(_ID_PLACEHOLDER, b"777%06d777" % number))
 
 
 def _without_identity(image: pydicom.Dataset) -> pydicom.Dataset:
-    """The copies lie in the temporary folder, where a kill would leave them."""
+    """Remove all that could identify the patient, since a killed benchmark would leave its copies behind."""
     for tag in list(image.keys()):
         keyword = keyword_for_tag(tag) if not (tag.is_private or tag.group == _PATIENT_GROUP) else ""
-        if not (keyword and (keyword in _KEPT or dictionary_VR(tag) in _KEPT_VRS)):
+        if not (keyword and (keyword in _KEPT_KEYWORDS or dictionary_VR(tag) in _KEPT_VRS)):
             del image[tag]
     syntax = image.file_meta.TransferSyntaxUID
     image.preamble, image.file_meta = bytes(128), pydicom.FileMetaDataset()
@@ -77,10 +79,13 @@ def _without_identity(image: pydicom.Dataset) -> pydicom.Dataset:
     return image
 
 
-def _marked(images: Sequence[pydicom.Dataset]) -> list[bytes]:
-    study, series = f"2.25.{_MARK.decode()}", list(dict.fromkeys(image.get("SeriesInstanceUID") for image in images))
+def _with_placeholder_ids(images: Sequence[pydicom.Dataset]) -> list[bytes]:
+    study, series = (
+        f"2.25.{_ID_PLACEHOLDER.decode()}",
+        list(dict.fromkeys(image.get("SeriesInstanceUID") for image in images)),
+    )
     for number, image in enumerate(images):
-        image.PatientID = image.PatientName = _MARK.decode()
+        image.PatientID = image.PatientName = _ID_PLACEHOLDER.decode()
         image.StudyInstanceUID, image.FrameOfReferenceUID = study, f"{study}.1"
         image.SeriesInstanceUID = f"{study}.2.{series.index(image.get('SeriesInstanceUID'))}"
         image.SOPInstanceUID = f"{study}.3.{number}"

@@ -1,4 +1,4 @@
-"""The published enhancement on one core: ours beside OpenCV's."""
+"""Timing the published enhancement on one core, with our kernels and with OpenCV's."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,8 +7,9 @@ from itertools import cycle
 import cv2
 import numpy as np
 
+from cardiqc_ray.cine.bench.figures import EnhancementTimes
 from cardiqc_ray.core.config import Enhancement
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.enhancement import enhance, enhance_plainly, to_bytes
 from cardiqc_ray.methods.kernels.bilateral import bilateral
 
@@ -19,12 +20,15 @@ def in_plain_opencv(image: Array, config: Enhancement) -> Array:
     return enhance_plainly(rescaled, config)
 
 
-def _ours(image: Array, config: Enhancement) -> Array:
+def _with_kernels(image: Array, config: Enhancement) -> Array:
     return enhance(to_bytes(image, (config.size, config.size)), config)
 
 
-def time_enhancement(images: Sequence[Array], config: Enhancement, seconds: float) -> Row:
-    """Medians of resize, rescale, bilateral filter and CLAHE. The two take turns, so that both meet the same load."""
+def time_enhancement(images: Sequence[Array], config: Enhancement, seconds: float) -> EnhancementTimes:
+    """Measure the median time of resize, rescale, bilateral filter and CLAHE, for about `seconds` in all.
+
+    The two implementations take turns, so that both meet the same load.
+    """
 
     def ms(way: Callable[[Array, Enhancement], Array], image: Array) -> float:
         started = time.perf_counter()
@@ -41,11 +45,11 @@ def time_enhancement(images: Sequence[Array], config: Enhancement, seconds: floa
         return int(cv2.absdiff(bilateral(*arguments), cv2.bilateralFilter(*arguments)).max())
 
     cv2.setNumThreads(1)
-    _ours(images[0], config)
+    _with_kernels(images[0], config)
     largest, times, deadline = max(map(difference, images)), [], time.monotonic() + seconds
     for image in cycle(images):
-        times.append([ms(way, image) for way in (_ours, in_plain_opencv)])
+        times.append([ms(way, image) for way in (_with_kernels, in_plain_opencv)])
         if time.monotonic() > deadline:
             break
-    ours, opencv = np.median(times, 0).tolist()
-    return {"size": config.size, "ms": ours, "opencv_ms": opencv, "largest_bilateral_difference": largest}
+    kernels, opencv = np.median(times, 0).tolist()
+    return {"size": config.size, "ms": kernels, "opencv_ms": opencv, "largest_bilateral_difference": largest}

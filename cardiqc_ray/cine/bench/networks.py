@@ -1,4 +1,4 @@
-"""The cost of other people's networks, with random weights. They are spared start-up, reading and writing."""
+"""Timing other people's networks, with random weights. Start-up, reading and writing aren't counted against them."""
 
 import time
 from collections.abc import Callable
@@ -16,15 +16,17 @@ from cardiqc_ray.nets.detector import Detector, build_detector
 from cardiqc_ray.nets.runtime import Runtime, use_threads
 from cardiqc_ray.nets.vitunet import ViTUNeT
 
-# From the seconds to spend, to slices a second.
-Timed = Callable[[float], float]
+# A timer runs a network for so many seconds, and returns its slices a second.
+Timer = Callable[[float], float]
 # What nnU-Net plans in 2D for ACDC.
-_WIDTHS, _PATCH, _CLASSES = (32, 64, 128, 256, 512, 512), (256, 224), 4
+_WIDTHS = (32, 64, 128, 256, 512, 512)
+_PATCH = (256, 224)
+_CLASSES = 4
 _MIRRORINGS = ((), (2,), (3,), (2, 3))
 
 
-def published(recipe: Recipe, image: Array, gpu: bool, threads: int) -> Timed:
-    """The published recipe in fp32: its enhancement, its detector, and one of its ten segmenters."""
+def published(recipe: Recipe, image: Array, gpu: bool, threads: int) -> Timer:
+    """Make a timer for the published recipe in fp32: its enhancement, its detector, and one of its ten segmenters."""
     use_threads(threads)
     cv2.setNumThreads(threads)
     runtime = Runtime("cuda" if gpu else "cpu", batch=1, compiled=False)
@@ -38,13 +40,14 @@ def published(recipe: Recipe, image: Array, gpu: bool, threads: int) -> Timed:
         crop = Crop(middle, middle, middle, recipe.crop.size).cut(enhanced)
         network(runtime.images(z_score(crop)[None])).argmax(1).cpu()
 
-    return _timed(one_slice)
+    return _timer(one_slice)
 
 
-def nnunet(image: Array, gpu: bool) -> Timed:
-    """One of nnU-Net's five folds, as it predicts: a slice at a time, mirrored, and in half precision only on a GPU.
+def nnunet(image: Array, gpu: bool) -> Timer:
+    """Make a timer for one of nnU-Net's five folds.
 
-    A slice is taken to fit one patch.
+    It predicts as nnU-Net does: a slice at a time, mirrored, and in half precision only on a GPU. A slice is taken to
+    fit one patch.
     """
     use_threads(1)
     runtime = Runtime("cuda" if gpu else "cpu", fp16=gpu)
@@ -55,11 +58,11 @@ def nnunet(image: Array, gpu: bool) -> Timed:
         with runtime.autocast():
             torch.stack([network(patch.flip(axes)).flip(axes) for axes in _MIRRORINGS]).sum(0).argmax(1).cpu()
 
-    return _timed(one_slice)
+    return _timer(one_slice)
 
 
-def _timed(one_slice: Callable[[], None]) -> Timed:
-    """The first slice only warms it up."""
+def _timer(one_slice: Callable[[], None]) -> Timer:
+    """Warm the network up on one slice, and return its timer."""
     one_slice = torch.inference_mode()(one_slice)
     one_slice()
 
@@ -74,7 +77,7 @@ def _timed(one_slice: Callable[[], None]) -> Timed:
 
 
 class NnUNet(nn.Module):
-    """Strided convolutions down, transposed ones up, and joined skips."""
+    """nnU-Net's 2D network: strided convolutions down, transposed ones up, and concatenated skip connections."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,7 +1,9 @@
-"""The baseline: a good engineer's script with the same weights. python -m THIS INPUT OUT BUNDLE PROCESSES cpu|cuda
+"""The baseline of `cardiqc bench`: the script that a good engineer would write around the same weights.
 
-It has a process a core, pydicom, and batched stock PyTorch in the device's best precision, with folded norms and the
-channels last. One network finds ED and ES, and all of them segment those two. It writes masks and EF, and is spared
+Run it as `python -m cardiqc_ray.cine.bench.script INPUT OUT BUNDLE PROCESSES cpu|cuda`.
+
+It uses a process for each core, pydicom, and batched stock PyTorch in the device's best precision, with folded norms
+and the channels last. One network finds ED and ES, and all of them segment those two. It writes masks and EF, and skips
 the rest: sorting an archive, checks, the gate, other measures, tables and the report.
 """
 
@@ -44,7 +46,7 @@ def _read(exam: Path) -> Stack:
 
 
 def measure_exam(bundle: str, gpu: bool, out: Path, exam: Path) -> float | None:
-    """Its EF."""
+    """Segment an exam, write its masks to `out`, and return its EF."""
     models = _models(bundle, gpu)
     stack = prepare(_read(exam), models.recipe.enhancement)
     found = follow(models.detector.candidates(stack.images[0], models.recipe.detector))

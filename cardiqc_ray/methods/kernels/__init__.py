@@ -1,6 +1,6 @@
-"""Hand-written vector kernels, and their compiler. Each has a library's equivalent, which runs where they can't.
+"""Vector kernels for the bilateral filter and CLAHE, which LLVM compiles as a worker starts.
 
-LLVM compiles them as a worker starts.
+Where they can't be compiled, OpenCV's equivalents run instead.
 
 The bilateral filter is within 1 grey level of OpenCV's, which is as fast for diameters up to 3 and is used there.
 Convolutions are left to PyTorch: Winograd's algorithm makes the whole command under 1.2 times as fast with AVX2.
@@ -14,7 +14,7 @@ from functools import cache
 
 @cache
 def can_compile() -> bool:
-    """Whether LLVM loads, knows this processor, and may run what it compiles. Ask before importing a kernel."""
+    """Return whether LLVM loads, knows this processor, and may run what it compiles. Ask before importing a kernel."""
     try:
         from cardiqc_ray.methods.kernels.jit import check_compiler
 

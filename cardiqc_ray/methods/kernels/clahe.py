@@ -32,13 +32,13 @@ def clahe(image: Array, clip: float, tiles: int) -> Array:
 
 
 def tile_shape(shape: tuple[int, ...], tiles: int) -> tuple[int, int]:
-    """Where the tiles don't divide one side, OpenCV lengthens both."""
+    """Return a tile's rows and columns. Where the tiles don't divide one side evenly, OpenCV lengthens both sides."""
     uneven = bool(shape[-2] % tiles or shape[-1] % tiles)
     return shape[-2] // tiles + uneven, shape[-1] // tiles + uneven
 
 
 def tone_curves(counts: Array, clip: float) -> Array:
-    """From each tile's histogram (..., 256). What exceeds the limit is shared out among all levels."""
+    """Turn each tile's histogram (..., 256) into its lookup table. Counts above the limit are shared by all levels."""
     pixels = int(counts.reshape(-1, 256)[0].sum())
     clipped = np.minimum(counts, max(1, int(min(clip, 256) * pixels / 256)))
     each, rest = np.divmod(pixels - clipped.sum(-1, keepdims=True), 256)
@@ -49,7 +49,7 @@ def tone_curves(counts: Array, clip: float) -> Array:
 
 @lru_cache(maxsize=64)
 def between_centres(length: int, tile: int, tiles: int) -> tuple[Array, Array]:
-    """For each row or column: how many tiles' centres it has passed, and the weight of the next tile."""
+    """Return, for each row or column, how many tiles' centres it has passed, and the weight of the next tile."""
     place = np.arange(length, dtype=np.float32) * (np.float32(1) / np.float32(tile)) - np.float32(0.5)
     return np.minimum(np.floor(place).astype(np.int64) + 1, tiles), place - np.floor(place)
 
@@ -78,8 +78,8 @@ def _blend(
     cells: Memory,
     across: Memory,
 ) -> None:
-    def mix(one: Value, other: Value, share: Value) -> Value:
-        return one * (k.constant(1) - share) + other * share
+    def mix(first: Value, second: Value, share: Value) -> Value:
+        return first * (k.constant(1) - share) + second * share
 
     for row in k.range(rows):
         band, below = words + bands[row], down[row].spread()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from llvmlite import binding, ir
@@ -18,7 +18,7 @@ from llvmlite import binding, ir
 from cardiqc_ray.core.types import Array
 
 LANES = 8
-# For a kernel whose layout suits any width.
+# The most lanes that this processor's vectors have, for a kernel whose layout suits any width.
 WIDEST = 16 if binding.get_host_cpu_features().get("avx512f") else LANES
 # Two threads would each compile a kernel, and the second would free the code that the first is running.
 _COMPILING = threading.Lock()
@@ -27,12 +27,12 @@ _SCALARS = {"int64": ctypes.c_int64, "float32": ctypes.c_float}
 
 
 def aligned(size: int) -> Array:
-    """Room for `size` reals, from the start of a cache line. NumPy's own arrays would split every other vector."""
+    """Allocate `size` floats from the start of a cache line. In NumPy's arrays, every other vector would cross one."""
     room = np.empty(size + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:size]
 
 
-def _element(kind: Any) -> Any:
+def _element(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
@@ -47,13 +47,13 @@ def _operator(integer: str, real: str = "") -> Callable[["Value", "Value | float
 
 
 class Value:
-    """A number, or a vector of them. The right operand takes the type of the left."""
+    """A symbol for a number or a vector in a kernel. An operator's right operand takes the type of its left."""
 
-    def __init__(self, builder: Any, code: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, code: ir.Value) -> None:
         self.builder, self._code = builder, code
 
     @property
-    def code(self) -> Any:
+    def code(self) -> ir.Value:
         return self._code
 
     @property
@@ -65,6 +65,7 @@ class Value:
     __and__, __rshift__ = _operator("and_"), _operator("lshr")
 
     def like(self, other: "Value | float") -> "Value":
+        """Turn a Python number into a constant of this value's type."""
         if isinstance(other, Value):
             return other
         kind = self.code.type
@@ -74,7 +75,7 @@ class Value:
         )
 
     def __lt__(self, other: "Value | float") -> "Value":
-        """Integers are compared without a sign, so one that is below 0 is below no bound."""
+        """Compare two values. Integers are compared without a sign, so a negative one is below no bound."""
         compare = self.builder.fcmp_ordered if self.is_real else self.builder.icmp_unsigned
         return Value(self.builder, compare("<", self.code, self.like(other).code))
 
@@ -85,7 +86,7 @@ class Value:
         return (self < other).choose(self.like(other), self)
 
     def to(self, dtype: str) -> "Value":
-        """Integers to reals, reals to integers by cutting, or integers to wider or narrower ones."""
+        """Convert integers to reals, reals to integers by truncation, or integers to wider or narrower ones."""
         source, target = _element(self.code.type), _TYPES[dtype]
         if dtype == "float32" or self.is_real:
             return self._cast(self.builder.fptosi if self.is_real else self.builder.sitofp, dtype)
@@ -95,13 +96,14 @@ class Value:
         return self._cast(self.builder.bitcast, dtype)
 
     def to_byte(self) -> "Value":
-        """A real from 0 to 255, rounded half to even: adding 2²³ leaves just that in the lowest bits."""
+        """Round a real from 0 to 255 to a byte, half to even. Adding 2²³ leaves just that in the lowest bits."""
         return (self + 2**23).view("int32").to("uint8")
 
     def spread(self) -> "Value":
+        """Repeat a number in every lane of a vector."""
         return vector([self] * self.builder.lanes)
 
-    def _cast(self, cast: Callable[[Any, Any], Any], dtype: str) -> "Value":
+    def _cast(self, cast: Callable[[ir.Value, ir.Type], ir.Value], dtype: str) -> "Value":
         kind, is_vector = _TYPES[dtype], isinstance(self.code.type, ir.VectorType)
         return Value(self.builder, cast(self.code, ir.VectorType(kind, self.builder.lanes) if is_vector else kind))
 
@@ -123,7 +125,7 @@ class Total(Value):
         self.builder.store(start.code, self._code, align=1)
 
     @property
-    def code(self) -> Any:
+    def code(self) -> ir.Value:
         return self.builder.load(self._code, align=1)
 
     def __iadd__(self, other: Value | float) -> Self:
@@ -135,8 +137,8 @@ class Total(Value):
 class Memory:
     """A place in a flat array. Indexing reads one number; `load` and `store` move a vector."""
 
-    builder: Any
-    code: Any
+    builder: ir.IRBuilder
+    code: ir.Value
 
     def __add__(self, index: Value | int) -> "Memory":
         offset = index.code if isinstance(index, Value) else _TYPES["int64"](index)
@@ -151,21 +153,22 @@ class Memory:
     def store(self, index: Value | int, value: Value) -> None:
         self.builder.store(value.code, self._vector(index), align=1)
 
-    def _vector(self, index: Value | int) -> Any:
+    def _vector(self, index: Value | int) -> ir.Value:
         kind = ir.VectorType(self.code.type.pointee, self.builder.lanes)
         return self.builder.bitcast((self + index).code, kind.as_pointer())
 
 
 @dataclass(frozen=True)
 class Kernel:
-    builder: Any
+    builder: ir.IRBuilder
 
     def constant(self, number: float) -> Value:
-        """A vector of reals."""
+        """Make a vector that has this real in every lane."""
         lanes = self.builder.lanes
         return Value(self.builder, ir.Constant(ir.VectorType(_TYPES["float32"], lanes), [float(number)] * lanes))
 
     def range(self, stop: Value, step: int = 1) -> Iterator[Value]:
+        """Emit a loop that runs in the compiled code. Python runs its body once, with a symbol for the index."""
         builder, before = self.builder, self.builder.block
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
@@ -183,13 +186,14 @@ class Kernel:
 def kernel(
     signature: str, in_bounds: Callable[..., bool], lanes: int = LANES
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Compiles a function at its first call. In `signature`, `uint8[]` is a contiguous array, `int64` a number.
+    """Compile the decorated function at its first call.
 
-    `in_bounds` takes a call's arguments, and says whether every read and write stays inside its array.
+    In `signature`, `uint8[]` is a contiguous array and `int64` a number. `in_bounds` takes a call's arguments, and says
+    whether every read and write stays inside its array.
     """
 
     def decorate(write: Callable[..., None]) -> Callable[..., None]:
-        def call(*arguments: Any) -> None:
+        def call(*arguments: Array | float) -> None:
             if not in_bounds(*arguments):
                 raise ValueError(f"the kernel {write.__name__} would reach past one of its arrays")
             with _COMPILING:
@@ -202,14 +206,14 @@ def kernel(
 
 
 def check_compiler() -> None:
-    """Raises where the system forbids generated code, or LLVM can't make any for this processor."""
+    """Raise an error if the system forbids generated code, or LLVM can't make any for this processor."""
     binding.check_jit_execution()
     kernel("", lambda: True)(lambda k: None)()
 
 
 @cache
-def _compiled(write: Callable[..., None], signature: str, lanes: int) -> tuple[Any, object]:
-    """The function, and the engine that owns its code."""
+def _compiled(write: Callable[..., None], signature: str, lanes: int) -> tuple[Callable[..., None], object]:
+    """Compile a kernel, and return its function with the engine that must stay alive while it is used."""
     kinds = [(word.removesuffix("[]"), word.endswith("[]")) for word in signature.split()]
     types = [_TYPES[dtype].as_pointer() if is_array else _TYPES[dtype] for dtype, is_array in kinds]
     function = ir.Function(source := ir.Module(), ir.FunctionType(ir.VoidType(), types), "kernel")
@@ -217,7 +221,10 @@ def _compiled(write: Callable[..., None], signature: str, lanes: int) -> tuple[A
     builder.lanes = lanes
     builder.branch(start := function.append_basic_block())
     builder.position_at_end(start)
-    write(Kernel(builder), *((Memory if one.type.is_pointer else Value)(builder, one) for one in function.args))
+    write(
+        Kernel(builder),
+        *((Memory if argument.type.is_pointer else Value)(builder, argument) for argument in function.args),
+    )
     builder.ret_void()
 
     binding.initialize_native_target()
@@ -232,7 +239,7 @@ def _compiled(write: Callable[..., None], signature: str, lanes: int) -> tuple[A
     passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    arguments: list[Any] = [
+    arguments: list[type] = [
         np.ctypeslib.ndpointer(dtype, flags="C") if is_array else _SCALARS[dtype] for dtype, is_array in kinds
     ]
     return ctypes.CFUNCTYPE(None, *arguments)(engine.get_function_address("kernel")), engine
