@@ -123,7 +123,7 @@ def test_adapting_goes_on_from_its_checkpoints_to_the_same_bundle(adapted, tmp_p
     (last,) = (one for one in (tmp_path / "again/private/checkpoints").glob("segmenter-2-*") if "blind" not in one.name)
     last.unlink()
     leave_ray_out(monkeypatch)
-    monkeypatch.setattr(networks.NetworkTrial, "__call__", lambda *own: (started.append(own[0].name), learn(*own)))
+    monkeypatch.setattr(networks.NetworkTrial, "__call__", lambda *call: (started.append(call[0].name), learn(*call)))
     adapt_from(adapted[0], tmp_path / "again")
     assert started == ["segmenter-2"]
     before, after = (open_bundle(folder) for folder in (first, tmp_path / "again"))
@@ -181,9 +181,14 @@ def test_a_few_masks_that_dont_fit_are_left_out_and_many_are_an_error(tmp_path):
 def test_a_wall_that_is_drawn_at_ed_alone_is_unlabelled_at_es(tmp_path):
     save(tmp_path / "bare", "a", 1, lambda values: np.stack([values[0], values[1] * (values[1] == 2)]))
     save(tmp_path / "whole", "a", 1)
-    (bare,), (whole,) = (read_dataset(tmp_path / own, read_label_mapping(CONTOURS)).cases for own in ("bare", "whole"))
+    (bare,), (whole,) = (
+        read_dataset(tmp_path / name, read_label_mapping(CONTOURS)).cases for name in ("bare", "whole")
+    )
     batch = StackPool([bare], open_bundle(None).index.recipe, {}).batch(24, 5, np.random.default_rng(0))
-    assert {*zip(batch.systolic, (Label.COMPACT in own for own in batch.labelled), strict=True)} == {(0, 1), (1, 0)}
+    assert {*zip(batch.systolic, (Label.COMPACT in labels for labels in batch.labelled), strict=True)} == {
+        (0, 1),
+        (1, 0),
+    }
     drawn = {phase: PhaseMask(k, whole.labels[k], [], []) for phase, k in whole.stack.phases.items()}
     row = compare_exam(bare, Prediction(drawn, True))
     assert row["myocardium_dice"] == 1
@@ -208,8 +213,8 @@ def test_the_basal_rule_gives_way_only_to_masks_that_show_where_the_ventricle_en
         stack = Stack(np.zeros((1, 3, 1, 1)), Grid(), (0,), {Phase.SINGLE: 0})
         cases = [Case("a", "a", None, stack, (masks(drawn),))] * exams
         these, those = (
-            [Prediction({Phase.SINGLE: PhaseMask(0, masks(own), [], [])}, True)] * exams
-            for own in (without_it, under_rule)
+            [Prediction({Phase.SINGLE: PhaseMask(0, masks(slices), [], [])}, True)] * exams
+            for slices in (without_it, under_rule)
         )
         return cases, these, those
 
@@ -234,7 +239,7 @@ def test_es_may_have_a_basal_rule_of_its_own(monkeypatch):
     starter, rings = open_bundle(None), []
     recipe = protocol._with_rules_changed(starter.index.recipe, False, True)
     monkeypatch.setattr(
-        "cardiqc_ray.cine.predictor.without_strays", lambda own, schema, ring: rings.append(ring) or own
+        "cardiqc_ray.cine.predictor.without_strays", lambda means, schema, ring: rings.append(ring) or means
     )
     stack = replace(Heart(slices=3).render()[0], phases={Phase.ED: 0, Phase.ES: 1})
     networks = replace(starter.networks, cleaner=None, segmenters=starter.networks.segmenters[:1])
@@ -257,7 +262,7 @@ def test_a_slice_beyond_the_masks_ventricle_isnt_taught_as_a_slab_of_muscle():
 def test_a_right_ventricle_that_is_drawn_at_ed_alone_is_unlabelled_at_es():
     (case,) = phantom_cases(1, 0)
     bare = replace(case, labels=(case.labels[0], case.labels[1].only(LEFT_LABELS)))
-    assert [Label.RIGHT_VENTRICLE in own for own in bare.labelled_in] == [True, False]
+    assert [Label.RIGHT_VENTRICLE in labels for labels in bare.labelled_in] == [True, False]
 
 
 def test_es_has_a_rule_of_its_own_that_the_frames_between_take_on_by_degrees():
@@ -319,9 +324,9 @@ def exam_rows(dice, errors):
     unknown = {f"{side}{name}": None for name in MEASURES for side in ("", "reference_")}
     return [
         unknown
-        | {"patient": k, "exam": k, "cavity_dice": own, "myocardium_dice": None, "rv_dice": None}
+        | {"patient": k, "exam": k, "cavity_dice": score, "myocardium_dice": None, "rv_dice": None}
         | {"ef_percent": 50 + error, "reference_ef_percent": 50}
-        for k, (own, error) in enumerate(zip(dice, errors, strict=True))
+        for k, (score, error) in enumerate(zip(dice, errors, strict=True))
     ]
 
 
@@ -336,8 +341,8 @@ def test_the_card_warns_of_a_loss_and_of_too_few_patients():
     assert found["ef_percent_error"]["change"]["interval"] == pytest.approx([-4.754, -3.246], abs=1e-3)
     assert not warnings(found)
     assert ["it got worse" in text for text in warnings(changes(after, before))] == [True, True]
-    for own in (changes(before[:4], after[:4]), changes(before, exam_rows(0.9 + noise, [7] * 10))):
-        assert ["too few to tell" in text for text in warnings(own)] == [True]
+    for unclear in (changes(before[:4], after[:4]), changes(before, exam_rows(0.9 + noise, [7] * 10))):
+        assert ["too few to tell" in text for text in warnings(unclear)] == [True]
 
 
 def test_few_patients_can_widen_the_interval_but_not_narrow_it():

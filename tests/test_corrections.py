@@ -63,7 +63,9 @@ def beating_original(tmp_path_factory):
     root, exam = tmp_path_factory.mktemp("beating"), PhantomExam("secret")
     body = {"PatientSize": 1.8, "PatientWeight": 80, "HeartRate": 60}
     slices = enumerate(BEATING.render()[0].pixels.swapaxes(0, 1))
-    save_dicom(root / "input", [one for k, own in slices for one in exam.slice(own, k, BEATING.spacing, 1, **body)])
+    save_dicom(
+        root / "input", [one for k, frames in slices for one in exam.slice(frames, k, BEATING.spacing, 1, **body)]
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cardiqc_ray.run.stacks.through_models", in_process)
         curate(root / "input", root / "run", all_frames=True)
@@ -98,8 +100,8 @@ def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating
         right = np.zeros_like(values)
         right[1:4, : 20 if phase == "ED" else 10, :20] = 1
         left, rv = (
-            saved_like(mask_path(beating, stack, phase), tmp_path / f"{name}.nii", own)
-            for name, own in (("left", values), ("right", right))
+            saved_like(mask_path(beating, stack, phase), tmp_path / f"{name}.nii", mask)
+            for name, mask in (("left", values), ("right", right))
         )
         correct(beating, stack["stack_id"], left, phase=phase.lower(), rv=rv, who="Ada")
 
@@ -489,7 +491,7 @@ def slicer_file(path, layers, segments, space="right-anterior-superior"):
     """Slicer's .seg.nrrd, cut to the labels' extent. `segments` are (name, layer, value)."""
     affine = OBLIQUE if space.startswith("right") else np.diag([-1, -1, 1, 1]) @ OBLIQUE
     cut = np.stack(layers, -1)[1:4, 8:30, 11:25].astype(np.uint8)
-    *axes, origin = (f"({','.join(map(str, own))})" for own in (*affine[:3, :3].T, affine[:3] @ [11, 8, 1, 1]))
+    *axes, origin = (f"({','.join(map(str, vector))})" for vector in (*affine[:3, :3].T, affine[:3] @ [11, 8, 1, 1]))
     several = len(layers) > 1
     lines = [
         *("NRRD0004", "type: unsigned char", f"dimension: {3 + several}", f"space: {space}"),

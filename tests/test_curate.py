@@ -28,7 +28,7 @@ from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 
-OF_CLEANING = set(cleaning_features(None, None, 0))
+CLEANING_FEATURES = set(cleaning_features(None, None, 0))
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_mixed_archive(source, run, heart, rendered):
     assert (slices["keep"] == (slices["quality"] != "low")).all()
     assert (
         slices[slices["stack_id"] == patient["stack_id"]]
-        .drop(columns=["reason", "model_reason", "review", "comment", "fractal_dimension", *OF_CLEANING])
+        .drop(columns=["reason", "model_reason", "review", "comment", "fractal_dimension", *CLEANING_FEATURES])
         .notna()
         .all()
         .all()
@@ -124,7 +124,7 @@ def assert_nothing_private_is_public(run, secrets):
 
 def test_every_feature_reaches_the_table(source, curate_directly):
     added_later = {"stack_id", "keep", "reason", "review", "comment", "corrected", "correction"}
-    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later - OF_CLEANING
+    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later - CLEANING_FEATURES
 
 
 def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, without_ray):

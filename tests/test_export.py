@@ -146,7 +146,7 @@ def study(tmp_path_factory, cine):
 
 
 @pytest.fixture
-def own(study, tmp_path):
+def copied(study, tmp_path):
     """A copy to change, whose INPUT has moved."""
     copies = [shutil.copytree(folder, tmp_path / folder.name) for folder in (study.source, study.run)]
     return Study(*copies, study.ids)
@@ -200,18 +200,18 @@ def test_training_reads_an_export_by_its_own_label_map_alone(study, out):
         read_cases(out, read_label_mapping("lvnc"), None)
 
 
-def test_the_ends_are_background_and_a_doubtful_right_ventricle_isnt_taught(own, out, tmp_path):
-    (own.run / "review/decisions.jsonl").unlink()
-    slices = table(own.run, "slices").assign(review=None, rv_keep=True, peak_probability=0.0)
+def test_the_ends_are_background_and_a_doubtful_right_ventricle_isnt_taught(copied, out, tmp_path):
+    (copied.run / "review/decisions.jsonl").unlink()
+    slices = table(copied.run, "slices").assign(review=None, rv_keep=True, peak_probability=0.0)
     slices["keep"] = slices["model_keep"] = slices.segmented
     slices.loc[slices.slice_index == 5, "peak_probability"] = 0.4
     slices.loc[slices.slice_index == 3, ["rv_keep", "rv_voxels"]] = False, 100
-    write_table(own.run / "tables/slices/part-0.parquet", pa.Table.from_pandas(slices, SLICES))
-    export(own.run, "nnunet", out, where="format == 'acdc' and phase == 'ED'")
-    expected = own.exported("acdc", "ED")
-    expected[5] = expected[3][own.mask("acdc", "ED")[3] == 0] = 4
-    assert np.array_equal(voxels(out / f"labelsTr/{own.ids['acdc']}_ED.nii.gz"), expected)
-    export(own.run, "png", tmp_path / "png", where="format == 'acdc' and phase == 'ED'")
+    write_table(copied.run / "tables/slices/part-0.parquet", pa.Table.from_pandas(slices, SLICES))
+    export(copied.run, "nnunet", out, where="format == 'acdc' and phase == 'ED'")
+    expected = copied.exported("acdc", "ED")
+    expected[5] = expected[3][copied.mask("acdc", "ED")[3] == 0] = 4
+    assert np.array_equal(voxels(out / f"labelsTr/{copied.ids['acdc']}_ED.nii.gz"), expected)
+    export(copied.run, "png", tmp_path / "png", where="format == 'acdc' and phase == 'ED'")
     assert list(pd.read_csv(tmp_path / "png/index.csv").slice_index) == [0, 1, 2, 4]
 
 
@@ -419,18 +419,18 @@ def test_seg_of_real_headers(real_data, tmp_path, exam):
         assert seg[keyword].value == sources[0][keyword].value
 
 
-def test_seg_is_refused_inside_the_run(own, tmp_path):
+def test_seg_is_refused_inside_the_run(copied, tmp_path):
     (tmp_path / "elsewhere").mkdir()
-    (tmp_path / "into").symlink_to(own.run)
-    (own.run / "away").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "into").symlink_to(copied.run)
+    (copied.run / "away").symlink_to(tmp_path / "elsewhere")
     for out in (
-        own.run / "private/seg",
+        copied.run / "private/seg",
         tmp_path / "into/seg",
-        own.run / "away/seg",
+        copied.run / "away/seg",
         tmp_path / "elsewhere/../run/seg",
     ):
         with pytest.raises(UsageError, match="outside RUN"):
-            export(own.run, "dicom-seg", out)
+            export(copied.run, "dicom-seg", out)
         assert not out.exists()
 
 
@@ -443,21 +443,21 @@ def test_no_other_format_holds_an_identifier_or_a_path(study, out, kind):
             assert private not in content + path.name.encode()
 
 
-def test_csv_has_the_verdicts_under_review_and_needs_no_input(own, out):
-    own.decide("acdc", Action.COMMENT, comment="<script>")
-    shutil.rmtree(own.run / "private")
-    export(own.run, "csv", out, where="format == 'acdc' and slice_index > 0")
+def test_csv_has_the_verdicts_under_review_and_needs_no_input(copied, out):
+    copied.decide("acdc", Action.COMMENT, comment="<script>")
+    shutil.rmtree(copied.run / "private")
+    export(copied.run, "csv", out, where="format == 'acdc' and slice_index > 0")
     stacks, slices = pd.read_csv(out / "stacks.csv"), pd.read_csv(out / "slices.csv")
-    assert stacks[["stack_id", "group", "comment"]].to_numpy().tolist() == [[own.ids["acdc"], "'=1+1", "<script>"]]
+    assert stacks[["stack_id", "group", "comment"]].to_numpy().tolist() == [[copied.ids["acdc"], "'=1+1", "<script>"]]
     assert len(slices) == 10
     assert slices[~slices.keep][["phase", "slice_index"]].to_numpy().tolist() == [["ED", REJECTED]]
     assert slices.suspicion.notna().all()
 
 
-def test_an_unfinished_run_says_so(own, out):
-    save_nifti(own.source / "new.nii", noise(3, 40, 40))
-    scan(own.source, own.run)
-    export(own.run, "csv", out)
+def test_an_unfinished_run_says_so(copied, out):
+    save_nifti(copied.source / "new.nii", noise(3, 40, 40))
+    scan(copied.source, copied.run)
+    export(copied.run, "csv", out)
     assert "1 stacks are still to be curated" in json.loads((out / "export.json").read_text())["notes"][0]
 
 
@@ -468,19 +468,19 @@ def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
     assert rows == [[text, "-1.5", "a b"] for text in [f"'{text}" for text in risky] + plain]
 
 
-def test_a_decision_changes_the_export_and_nothing_stale_or_foreign_is_touched(own, out):
-    export(own.run, "png", out)
+def test_a_decision_changes_the_export_and_nothing_stale_or_foreign_is_touched(copied, out):
+    export(copied.run, "png", out)
     before = visible(out)
     (out / "images/mine.txt").write_text("mine")
-    own.decide("acdc", Action.REJECT, "ES", 3)
-    own.decide("zip", Action.REJECT)
-    outcome = export(own.run, "png", out).outcome
-    gone = {name for name in before if own.ids["zip"] in name or f"{own.ids['acdc']}_ES_003" in name}
+    copied.decide("acdc", Action.REJECT, "ES", 3)
+    copied.decide("zip", Action.REJECT)
+    outcome = export(copied.run, "png", out).outcome
+    gone = {name for name in before if copied.ids["zip"] in name or f"{copied.ids['acdc']}_ES_003" in name}
     assert len(gone) == 2 * 12
     assert {Path(name).name for name in visible(out)} == {Path(name).name for name in before - gone} | {"mine.txt"}
     assert outcome.left_out == {"its stack was rejected in review": 2}
     assert any("1 files in this folder aren't part" in note for note in outcome.notes)
-    export(own.run, "csv", out)
+    export(copied.run, "csv", out)
     assert visible(out) == {"images/mine.txt", *CSV_FILES}
 
 
@@ -490,29 +490,31 @@ def test_a_slice_that_the_filter_leaves_out_is_ignored_too(study, out):
     assert (voxels(out / "labelsTr" / name) == 4).all((1, 2)).tolist() == [False, False, True, False, True, True]
 
 
-def test_reference_masks_go_out_as_they_are(own, out):
-    outcome = export(own.run, "nnunet", out, masks="reference").outcome
+def test_reference_masks_go_out_as_they_are(copied, out):
+    outcome = export(copied.run, "nnunet", out, masks="reference").outcome
     dataset = json.loads((out / "dataset.json").read_text())
     assert dataset["labels"] == {"background": 0, "right_ventricle": 1, "myocardium": 2, "cavity": 3, "ignore": 4}
     assert "derived" not in dataset["description"]
     assert (outcome.phases, outcome.left_out.total()) == (2, 4)
     for phase, frame in (("ED", "01"), ("ES", "12")):
-        expected = voxels(own.source / f"secret_acdc/secret_acdc_frame{frame}_gt.nii.gz").copy()
+        expected = voxels(copied.source / f"secret_acdc/secret_acdc_frame{frame}_gt.nii.gz").copy()
         expected[[REJECTED] if phase == "ED" else []] = 4
-        assert np.array_equal(voxels(out / f"labelsTr/{own.ids['acdc']}_{phase}.nii.gz"), expected)
+        assert np.array_equal(voxels(out / f"labelsTr/{copied.ids['acdc']}_{phase}.nii.gz"), expected)
 
 
-def test_a_picture_with_no_reference_mask_is_ignored_and_a_changed_mask_refused(own, out, cine):
-    masks = save_pictures(own.source / "secret_pictures/masks", 255 * cine[1][1].cavity.astype(np.uint8))
+def test_a_picture_with_no_reference_mask_is_ignored_and_a_changed_mask_refused(copied, out, cine):
+    masks = save_pictures(copied.source / "secret_pictures/masks", 255 * cine[1][1].cavity.astype(np.uint8))
     (masks / "slice5.png").unlink()
-    scan(own.source, own.run)
-    audit(read_run(own.run), inventory(own.source), own.source, LabelMapping("cavity.yaml", {255: Label.CAVITY}))
-    export(own.run, "nnunet", out, masks="reference", source=own.source)
+    scan(copied.source, copied.run)
+    audit(
+        read_run(copied.run), inventory(copied.source), copied.source, LabelMapping("cavity.yaml", {255: Label.CAVITY})
+    )
+    export(copied.run, "nnunet", out, masks="reference", source=copied.source)
     assert json.loads((out / "dataset.json").read_text())["labels"] == {"background": 0, "cavity": 1, "ignore": 2}
     expected = cine[1][1].cavity.astype(np.uint8)
     expected[[REJECTED, 4]] = 2
-    assert np.array_equal(voxels(out / f"labelsTr/{own.ids['pictures']}_single.nii.gz"), expected)
-    export(own.run, "yolo", out, masks="reference", source=own.source)
+    assert np.array_equal(voxels(out / f"labelsTr/{copied.ids['pictures']}_single.nii.gz"), expected)
+    export(copied.run, "yolo", out, masks="reference", source=copied.source)
     assert yaml.safe_load((out / "data.yaml").read_text()) == {
         "train": "images/train",
         "val": None,
@@ -520,7 +522,7 @@ def test_a_picture_with_no_reference_mask_is_ignored_and_a_changed_mask_refused(
     }
     shutil.copy(masks / "slice2.png", masks / "slice4.png")
     with pytest.raises(CardiqcError, match="reference mask has changed since the label audit"):
-        export(own.run, "nnunet", out, masks="reference", source=own.source)
+        export(copied.run, "nnunet", out, masks="reference", source=copied.source)
 
 
 def test_values_that_mean_the_same_stay_apart():
@@ -547,11 +549,11 @@ def other_spacing(study, pixels):
         (lambda study, _: (study.run / mask_name(study.ids["odd"], "single")).write_bytes(b"x"), "missing or damaged"),
     ],
 )
-def test_what_isnt_as_it_was_curated_is_refused_and_the_last_export_stays(own, out, cine, change, message):
-    export(own.run, "csv", out)
-    change(own, cine[0].pixels)
+def test_what_isnt_as_it_was_curated_is_refused_and_the_last_export_stays(copied, out, cine, change, message):
+    export(copied.run, "csv", out)
+    change(copied, cine[0].pixels)
     with pytest.raises(CardiqcError, match=message):
-        export(own.run, "png", out, source=own.source)
+        export(copied.run, "png", out, source=copied.source)
     assert visible(out) == CSV_FILES
 
 

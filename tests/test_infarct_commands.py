@@ -80,7 +80,7 @@ def test_training_divides_no_patient_and_chooses_by_cross_validation(trained):
     names = [name for part in (*split["folds"], split["test"]) for name in part]
     assert len(names) == len(set(names)) == len(SHARES)
     index = bundles.open_infarct_bundle(trained / "bundle").index
-    aucs = {name: own["patients"]["auc"]["value"] for name, own in index.development["deciders"].items()}
+    aucs = {name: decider["patients"]["auc"]["value"] for name, decider in index.development["deciders"].items()}
     assert set(aucs) == {"always abnormal", "infarct size", "vgg16 serial", "vgg16 serial without CLAHE"}
     assert aucs[index.decider] == max(aucs[name] for name in aucs if name != "always abnormal")
     assert (index.development["patients"], index.scores["patients"], len(index.seen)) == (6, 2, 6)
@@ -309,10 +309,10 @@ def test_the_starter_is_small_and_scores_real_patients_as_its_card_says(real_dat
             < scores["segmentation"][name]["value"]
             == pytest.approx(stated["segmentation"][name]["value"], abs=0.005)
         )
-    own = scores["deciders"][scores["decider"]]
-    assert own["patients"]["auc"]["value"] >= 0.95
+    decider = scores["deciders"][scores["decider"]]
+    assert decider["patients"]["auc"]["value"] >= 0.95
     assert next(iter(scores["friedman"]["ranks"])) == scores["decider"]
-    assert own["attention"]["in_heart"]["value"] > own["attention"]["chance_heart"]["value"]
+    assert decider["attention"]["in_heart"]["value"] > decider["attention"]["chance_heart"]["value"]
 
 
 def test_the_starter_finds_a_real_heart_off_centre_in_the_scanners_own_values(real_data, tmp_path, ran):

@@ -54,9 +54,9 @@ def test_a_reference_scar_reaches_every_table_and_export(part, tmp_path):
     assert correct(part, stack["stack_id"], file, who="Ada").notes[1:] == []
 
     share = 100 * np.count_nonzero(true >= 3) / np.count_nonzero(true >= 2)
-    export(part, "csv", tmp_path / "own", identified=True)
+    export(part, "csv", tmp_path / "part", identified=True)
     export(part.parent, "csv", tmp_path / "whole")
-    csvs = (pd.read_csv(tmp_path / name).iloc[0] for name in ("own/stacks.csv", "own/exams.csv", "whole/exams.csv"))
+    csvs = (pd.read_csv(tmp_path / name).iloc[0] for name in ("part/stacks.csv", "part/exams.csv", "whole/exams.csv"))
     for row in (after := stack_of(part, "dicom"), table(part.parent, "exams").iloc[0], *csvs):
         assert row["infarct_percent"] == pytest.approx(share)
         assert row["infarct_ml"] == pytest.approx(np.count_nonzero(true >= 3) * VOXEL_ML)

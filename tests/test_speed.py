@@ -223,11 +223,11 @@ def test_an_ensemble_gives_the_mean_and_agreement_of_its_networks_views(kinds):
             logits = network(Runtime().images(view.apply(np.stack(list(map(z_score, crops))))))
         passes.append(view.undo(logits.softmax(1).numpy()))
     (outputs,) = Ensemble(folds, 1, Runtime()).segment([crops])
-    for output, own in zip(outputs, np.stack(passes, 1), strict=True):
-        np.testing.assert_allclose(output.mean, np.moveaxis(own.mean(0), 0, -1), atol=1e-3)
+    for output, votes in zip(outputs, np.stack(passes, 1), strict=True):
+        np.testing.assert_allclose(output.mean, np.moveaxis(votes.mean(0), 0, -1), atol=1e-3)
         agreements = [
             np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a in masks[::2] for b in masks[1::2]])
-            for masks in (own[:, 1] > 0.5, own[:, 2:].sum(1) > 0.5)
+            for masks in (votes[:, 1] > 0.5, votes[:, 2:].sum(1) > 0.5)
         ]
         assert 0 < output.agreement == pytest.approx(min(agreements), abs=2e-3)
 
@@ -333,9 +333,9 @@ def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(stacks_loaded, 
     refused = Result(Record("r", Status.SKIPPED, "not ours"))
     first, between, last = analyse.together([stacks_loaded[0], refused, stacks_loaded[1]])
     assert (batches, between) == ([2 * 4 + 5], refused)
-    for shared, own in zip((first, last), alone, strict=True):
+    for shared, single in zip((first, last), alone, strict=True):
         for column in ("blood_voxels", "lv_confidence", "sharpness_after", "sharpness_crop"):
-            ours, expected = ([row[column] for row in one.record.slices] for one in (shared, own))
+            ours, expected = ([row[column] for row in one.record.slices] for one in (shared, single))
             assert ours == pytest.approx(expected, rel=0.01)
     broken = replace(stacks_loaded[0], stack=replace(stacks_loaded[0].stack, phases={"ED": 99}))
     assert [one.record.status for one in analyse.together([broken, stacks_loaded[1]])] == ["failed", "ok"]

@@ -81,7 +81,9 @@ def test_a_scan_that_is_terminated_leaves_no_temporary_file(tmp_path, temporary)
         (tmp_path / f"input/{k}.nrrd").write_bytes(header + bytes(64 * 64 * 4))
     command = [sys.executable, "-m", "cardiqc_ray", "scan", tmp_path / "input", "--out", tmp_path / "run"]
     with subprocess.Popen(command, cwd=ROOT) as scan:
-        while scan.poll() is None and not any(name.endswith(".nrrd") for *_, own in os.walk(temporary) for name in own):
+        while scan.poll() is None and not any(
+            name.endswith(".nrrd") for *_, names in os.walk(temporary) for name in names
+        ):
             pass
         scan.terminate()
     assert (scan.returncode, list(temporary.iterdir())) == (128 + signal.SIGTERM, [])

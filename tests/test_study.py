@@ -70,7 +70,7 @@ def study(tmp_path_factory, read):
 
 
 @pytest.fixture
-def own(study, tmp_path):
+def run_copy(study, tmp_path):
     return shutil.copytree(study / "run", tmp_path / "run")
 
 
@@ -177,23 +177,25 @@ def test_the_flow_of_a_filtered_export_counts_what_the_filter_left_out(study, tm
     assert any("weights for infarct/" in note for note in made.outcome.notes)
 
 
-def test_a_rejection_in_review_reaches_the_exams_and_the_flow(own):
-    stack = table(own, "stacks").iloc[0]
-    append_decision(own, Decision("1", "2026-01-01T00:00:00Z", "me", Action.REJECT, stack.stack_id, stack.image_id))
-    report(own)
-    assert table(own, "exams").set_index("exam_id").review[stack.exam_id] == "reject"
-    assert pd.read_csv(own / "report/flow.csv").set_index("step").exams["Rejected in review"] == 1
+def test_a_rejection_in_review_reaches_the_exams_and_the_flow(run_copy):
+    stack = table(run_copy, "stacks").iloc[0]
+    append_decision(
+        run_copy, Decision("1", "2026-01-01T00:00:00Z", "me", Action.REJECT, stack.stack_id, stack.image_id)
+    )
+    report(run_copy)
+    assert table(run_copy, "exams").set_index("exam_id").review[stack.exam_id] == "reject"
+    assert pd.read_csv(run_copy / "report/flow.csv").set_index("step").exams["Rejected in review"] == 1
 
 
-def test_the_infarcts_resume_with_their_run_and_never_alone(study, own, without_ray):
-    before = table(own, "exams")
-    shutil.rmtree(own / "infarct/masks")
-    (own / "tables/exams/part-0.parquet").unlink()
-    assert curate(study / "input", own).parts[0].counts.stacks == {"ok": 1}
+def test_the_infarcts_resume_with_their_run_and_never_alone(study, run_copy, without_ray):
+    before = table(run_copy, "exams")
+    shutil.rmtree(run_copy / "infarct/masks")
+    (run_copy / "tables/exams/part-0.parquet").unlink()
+    assert curate(study / "input", run_copy).parts[0].counts.stacks == {"ok": 1}
     assert len(without_ray) == 1
-    pd.testing.assert_frame_equal(table(own, "exams"), before)
+    pd.testing.assert_frame_equal(table(run_copy, "exams"), before)
     with pytest.raises(UsageError, match="part of the run around it"):
-        predict(study / "input", own / "infarct", key_file=own / "private/key")
+        predict(study / "input", run_copy / "infarct", key_file=run_copy / "private/key")
 
 
 def test_the_pages_show_function_beside_scar_and_play_the_cine(study):
@@ -285,12 +287,12 @@ def test_the_manuals_example_of_analyse_runs_without_ray(study, tmp_path):
     assert f"{visits(study / 'run').ef_percent[1]:.0f}" in shown.stdout
 
 
-def test_the_readmes_example_takes_the_trusted_baseline(own, tmp_path, monkeypatch):
-    for stack in table(own, "stacks").itertuples():
+def test_the_readmes_example_takes_the_trusted_baseline(run_copy, tmp_path, monkeypatch):
+    for stack in table(run_copy, "stacks").itertuples():
         kept = Decision(stack.stack_id, "2026-01-01T00:00:00Z", "me", Action.KEEP, stack.stack_id, stack.image_id)
-        append_decision(own, kept)
+        append_decision(run_copy, kept)
     monkeypatch.chdir(tmp_path)
-    export(own, "csv", "linked", identified=True)
+    export(run_copy, "csv", "linked", identified=True)
     Path("outcomes.csv").write_text("patient_id,event\n0042Secret,yes\nother,no\n")
     exec(example("README.md"), names := {})
     assert names["study"][["patient_id", "age_years", "event"]].to_numpy().tolist() == [["0042Secret", 59, "yes"]]

@@ -31,7 +31,7 @@ def test_a_still_with_a_nulled_wall_is_flagged_and_a_cines_frame_isnt(tmp_path, 
     results = curate_directly(tmp_path)
     assert [result.record.reason for result in results] == [None, None]
     flags = [result.record.columns["flags"] for result in results]
-    assert ["not_cine_contrast" in own for own in flags] == [False, True]
+    assert ["not_cine_contrast" in stack_flags for stack_flags in flags] == [False, True]
 
 
 def test_one_slices_cine_is_no_volume(tmp_path, curate_directly):
