@@ -22,7 +22,6 @@ from cardiqc_ray.cine.training.cases import LEFT_LABELS, Case, phantom_cases
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.cine.training.loss import merging
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
 from cardiqc_ray.cine.training.scoring import MEASURES, compare_exam
 from cardiqc_ray.cine.training.stack_samples import StackPool
@@ -39,6 +38,7 @@ from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.nets.weights import differs_at_es, pack
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.review.log import append_decision
 from tests.support import ROOT, in_process, save_patient, table, trials_in_process
 
@@ -299,20 +299,20 @@ def test_a_reviewed_run_gives_what_people_accepted_or_corrected(adapted, tmp_pat
     curate(shutil.copytree(adapted[0] / "data", tmp_path / "input"), run, key_file=key)
     moved = (tmp_path / "input").rename(tmp_path / "moved")
     with pytest.raises(CardiqcError, match="No reviewer has accepted"):
-        read_sets(run, None, (), None)
+        read_sets(run, None, (), None, read_run=ReviewedRunReader())
     accepted, mended, _ = table(run, "stacks").to_dict("records")
     for stack, action, place in ((accepted, Action.KEEP, ()), (mended, Action.EXCLUDE, (Phase.ES, 0))):
         decision = Decision(
             action, "2020-01-01T00:00:00+00:00", "a", action, stack["stack_id"], stack["image_id"], *place
         )
         append_decision(run, replace(decision, frame=stack["es_frame"], region=LEFT) if place else decision)
-    whole, lone = read_sets(run, None, (), None, images=RunImages(moved, key)).cases
+    whole, lone = read_sets(run, None, (), None, read_run=ReviewedRunReader(moved, key)).cases
     assert (whole.patient, list(whole.stack.phases), whole.reviewed) == (accepted["subject_id"], ["ED", "ES"], True)
     assert whole.labels[0].cavity.sum() * whole.stack.grid.spacing.voxel_ml == pytest.approx(accepted["edv_ml"])
     assert Label.TRABECULAE not in whole.labelled
     assert (lone.named, lone.labels[0].cavity.any((1, 2))[:2].tolist()) == (Phase.ES, [False, True])
     with pytest.raises(CardiqcError, match="--key-file"):
-        read_sets(run, None, (), None)
+        read_sets(run, None, (), None, read_run=ReviewedRunReader())
     with pytest.MonkeyPatch.context() as monkeypatch:
         leave_ray_out(monkeypatch)
         config = adapted[0] / "config.yaml"

@@ -11,7 +11,6 @@ from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.protocol import adapt, deal, for_parent
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.folds import files_of
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.scoring import exam_names, judged_by
 from cardiqc_ray.core.config import Config, DataSource, Recipe
 from cardiqc_ray.core.errors import UsageError
@@ -20,6 +19,7 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.outputs import Evaluation, training_into
 from cardiqc_ray.nets.bundle import CARD, check_recipe, save_bundle, sha256
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.atomic import write_bytes, write_json
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
@@ -52,7 +52,13 @@ def adapt_bundle(
     meanings = read_label_mapping(labels).meanings if labels else {}
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
         read = read_labelled(
-            data, labels, recipe.data.sets, groups, progress, without_misfits=True, images=RunImages(source, key_file)
+            data,
+            labels,
+            recipe.data.sets,
+            groups,
+            progress,
+            without_misfits=True,
+            read_run=ReviewedRunReader(source, key_file),
         )
         cases = for_parent(read.cases, old, read.expert_trabeculae)
         split = deal(cases, recipe)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.repeats import without_repeats
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.core.types import Phase
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
 
@@ -37,7 +37,9 @@ def check(
     key_file: Path | None = None,
 ) -> DataSummary:
     """Raises one error that names every file at fault."""
-    dataset = read_sets(locate(data), labels, read_config(config).data.sets, groups, images=RunImages(source, key_file))
+    dataset = read_sets(
+        locate(data), labels, read_config(config).data.sets, groups, read_run=ReviewedRunReader(source, key_file)
+    )
     cases, repeats = without_repeats(dataset.cases)
     patients: dict[str, list[str]] = {}
     for case in cases:

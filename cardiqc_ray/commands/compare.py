@@ -11,7 +11,6 @@ from cardiqc_ray.cine.published.experiment import pair_up, run_arms
 from cardiqc_ray.cine.report.comparison import write_comparison_page
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import read_labelled
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
 from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.errors import CardiqcError, UsageError
@@ -19,6 +18,7 @@ from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.learn.outputs import training_into
 from cardiqc_ray.nets.bundle import INDEX
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
 from cardiqc_ray.storage.tables import read_table, write_table
@@ -46,9 +46,9 @@ def compare(
 ) -> Comparison:
     """The split and the verdicts are those of a bundle trained on `data`. Without one, it is trained first."""
     settings, out = read_config(config), locate(out)
-    images = RunImages(source, key_file)
+    read_run = ReviewedRunReader(source, key_file)
     with training_into(out, "comparison", "DIR", address, settings.resources, progress) as (private, workers):
-        cases = read_labelled(locate(data), labels, settings.data.sets, groups, progress, images=images).cases
+        cases = read_labelled(locate(data), labels, settings.data.sets, groups, progress, read_run=read_run).cases
         trained = locate(bundle) if bundle else private / "bundle"
         if not bundle and not (trained / INDEX).exists():
             workers.session.start()

@@ -9,7 +9,6 @@ from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.predictions import predict_cases
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
 from cardiqc_ray.cine.training.scoring import compare, exam_names, judged, judged_by, with_trust
 from cardiqc_ray.cine.training.summary import summarise
@@ -18,6 +17,7 @@ from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.learn.outputs import Evaluation, check_any_unseen, write_scores
 from cardiqc_ray.learn.workers import Workers
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.folders import claim
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
@@ -48,7 +48,7 @@ def evaluate(
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
         distinct, repeats, fingerprints, expert_trabeculae, misfits = read_labelled(
-            data, labels, sets, groups, progress, without_misfits=True, images=RunImages(source, key_file)
+            data, labels, sets, groups, progress, without_misfits=True, read_run=ReviewedRunReader(source, key_file)
         )
         seen = {patient for patient, own in fingerprints.items() if not own.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]

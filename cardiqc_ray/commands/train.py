@@ -13,13 +13,13 @@ from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
 from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases
-from cardiqc_ray.cine.training.reviewed import RunImages
 from cardiqc_ray.cine.training.scoring import exam_names, judged_by
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.outputs import Evaluation, training_into
 from cardiqc_ray.nets.bundle import CARD, save_bundle, sha256
+from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.atomic import write_bytes, write_json
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
@@ -48,7 +48,7 @@ def train(
     recipe, data, out = settings.recipe, locate(data), locate(out)
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
         cases, repeats, fingerprints, expert_trabeculae, _ = read_labelled(
-            data, labels, recipe.data.sets, groups, progress, images=RunImages(source, key_file)
+            data, labels, recipe.data.sets, groups, progress, read_run=ReviewedRunReader(source, key_file)
         )
         split = split_cases(cases, recipe, expert_trabeculae)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": repeats})

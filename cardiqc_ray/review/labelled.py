@@ -1,5 +1,6 @@
 """The stacks of a run that people accepted or corrected, as labelled data."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,10 @@ import numpy as np
 
 from cardiqc_ray.cine.review.corrections import CORRECTIONS
 from cardiqc_ray.cine.review.results import open_curated
+from cardiqc_ray.cine.training.cases import Case
+from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED, Dataset
 from cardiqc_ray.core.corrections import LEFT
+from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action, Array, Phase, Row, Stack
@@ -16,6 +20,7 @@ from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.review.decisions import standing
 from cardiqc_ray.review.edited_files import refuse_edits
 from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.run.folder import description_of
 from cardiqc_ray.storage.locations import Location
 
 
@@ -79,3 +84,69 @@ def _structures(labels: LabelMap) -> frozenset[Label]:
 
 def _is_vouched(row: Row) -> bool:
     return row["keep"] and (row["review"] == Action.KEEP or LEFT in row.get("drawn", ()))
+
+
+@dataclass(frozen=True)
+class ReviewedRunReader:
+    """Reads a reviewed run as labelled data, for `read_sets` and `read_labelled`.
+
+    `source` is the run's INPUT if that has moved, and `key_file` holds the key that the run was curated with.
+    """
+
+    source: Location | str | None = None
+    key_file: Path | None = None
+
+    @property
+    def has_options(self) -> bool:
+        return bool(self.source or self.key_file)
+
+    def __call__(self, run: Location) -> Dataset:
+        """Return the run's cases. An exam is named by its `stack_id`, and a patient by their `subject_id`."""
+        expert_trabeculae = description_of(run)["bundle"].get("trabeculae") == "labelled"
+        left_aside = Counter[str]()
+        stacks = reviewed_stacks(run, self.source, self.key_file)
+        cases = [case for stack in stacks for case in _cases(stack, expert_trabeculae, left_aside)]
+        if not cases:
+            raise CardiqcError(
+                f"No reviewer has accepted or corrected a mask of {run}. Do that in cardiqc review first."
+            )
+        return Dataset(cases, ["reviewed run"], left_aside)
+
+
+def _cases(reviewed: ReviewedStack, expert_trabeculae: bool, left_aside: Counter[str]) -> Iterator[Case]:
+    """Yield one case if every slice is usable and all phases mark the same structures, and else one for each phase."""
+    image, name = reviewed.image, reviewed.row["stack_id"]
+    n_slices = image.pixels.shape[1]
+    untaught = set() if expert_trabeculae else {Label.TRABECULAE}
+    labelled = {phase: structures - untaught for phase, structures in reviewed.labelled.items()}
+    usable = {phase: np.flatnonzero(_usable_slices(reviewed, phase)) for phase in image.phases}
+    if unused := sum(n_slices - len(slices) for slices in usable.values()):
+        left_aside["slices that no reviewer vouched for"] += unused
+    together = not unused and len(set(labelled.values())) == 1
+    for phases in [list(image.phases)] if together else [[phase] for phase in image.phases]:
+        slices, structures = usable[phases[0]], labelled[phases[0]]
+        frames = [image.phases[phase] for phase in phases]
+        stack = Stack(
+            image.pixels[frames][:, slices],
+            image.grid,
+            tuple(image.frame_numbers[frame] for frame in frames),
+            {phase: k for k, phase in enumerate(phases)} if together else {Phase.SINGLE: 0},
+            () if len(slices) == n_slices else (PARTLY_LABELLED,),
+        )
+        masks = tuple(reviewed.masks[phase][slices] for phase in phases)
+        case = Case(name, reviewed.row["subject_id"], reviewed.row["group"], stack, masks, reviewed=True)
+        case = replace(case.teaching(structures), labelled=structures)
+        if all(labels.cavity.any() for labels in case.labels):
+            named = None if Phase.SINGLE in phases else phases[0]
+            yield case if together else replace(case, name=f"{name}/{phases[0]}", named=named)
+
+
+def _usable_slices(reviewed: ReviewedStack, phase: Phase) -> Array:
+    """Mark the slices of a phase that can be learnt from: neither rejected, nor filled in for a missing image.
+
+    A reviewer who vouched for one slice had the whole phase in view, so that counts for all of its slices.
+    """
+    image = reviewed.image
+    filled_in = [*image.missing_slices, *(k for frame, k in image.missing_images if frame == image.phases[phase])]
+    acquired = ~np.isin(np.arange(image.pixels.shape[1]), filled_in)
+    return reviewed.vouched[phase].any() & ~reviewed.rejected[phase] & acquired

@@ -1,28 +1,40 @@
-"""All the labelled data of a command: one folder with its label map, or the several sets that a config names."""
+"""Reads all the labelled cines of a command: one folder, a reviewed run, or the sets that a config names."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cardiqc_ray.archive.patients.groups import read_groups
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import Dataset, read_dataset
 from cardiqc_ray.cine.training.repeats import without_repeats
-from cardiqc_ray.cine.training.reviewed import AS_CURATED, RunImages, is_run, read_reviewed
 from cardiqc_ray.core.config import DataSet
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.labelled.label_maps import read_label_mapping
+from cardiqc_ray.storage.folders import marker
 from cardiqc_ray.storage.locations import Location
 
 
-class LabelledData(NamedTuple):
-    """Each exam once. `repeats` is {repeat: the exam that it repeats}, and `fingerprints` has each patient's.
+class RunReader(Protocol):
+    """Reads a reviewed run as labelled data. Commands pass `review.labelled.ReviewedRunReader`."""
 
-    Where no set has `expert_trabeculae`, those of the cases were derived. `misfits` is as in `Dataset`.
+    @property
+    def has_options(self) -> bool:
+        """Say whether the user gave --input or --key-file, which only a run can use."""
+
+    def __call__(self, run: Location) -> Dataset: ...
+
+
+class LabelledData(NamedTuple):
+    """The cases that a command trains or scores on, with each exam only once.
+
+    `repeats` maps the name of each exam that was left out to that of the exam which it repeats. `fingerprints` maps
+    each patient to the hashes by which a bundle recognises them. Unless a set has `expert_trabeculae`, the cases'
+    trabeculae were derived from the images. `misfits` is as in `Dataset`.
     """
 
     cases: list[Case]
@@ -38,56 +50,69 @@ def read_sets(
     sets: Sequence[DataSet],
     groups: Path | None,
     without_misfits: bool = False,
-    images: RunImages = AS_CURATED,
+    *,
+    read_run: RunReader,
 ) -> Dataset:
-    """With the masks as drawn. A set's patients and exams are named after its folder too."""
-    if any(images) and not any(map(is_run, [data / one.folder.strip("/") for one in sets] or [data])):
+    """Read the folder `data`, or else the `sets` under it, with the masks as they were drawn.
+
+    The names of a set's patients and exams start with its folder.
+    """
+    folders = [data / data_set.folder.strip("/") for data_set in sets] or [data]
+    if read_run.has_options and not any(map(is_run, folders)):
         raise UsageError(f"--input and --key-file are for a reviewed run, and {data} is none.")
     if is_run(data) and not sets:
-        return read_reviewed(data, read_groups(groups) if groups else None, images)
+        return _read_run(data, read_groups(groups) if groups else None, read_run)
     if bool(labels) == bool(sets):
         raise UsageError(
             "Say what the masks' values mean with --labels, or name data.sets in the config, but not both."
         )
     if labels:
-        return read_dataset(
-            data, read_label_mapping(labels), read_groups(groups) if groups else None, "*", without_misfits
-        )
+        mapping = read_label_mapping(labels)
+        return read_dataset(data, mapping, read_groups(groups) if groups else None, without_misfits=without_misfits)
     if groups:
         raise UsageError("With data.sets, give each set its own groups in the config, in place of --groups.")
-    if len({one.name for one in sets}) < len(sets):
+    if len({data_set.name for data_set in sets}) < len(sets):
         raise UsageError("Give each of data.sets a name of its own.")
-    parts = [_read_set(data, one, without_misfits, images) for one in sets]
+    parts = [_read_set(data, data_set, without_misfits, read_run) for data_set in sets]
     cases = [case for part in parts for case in part.cases]
     if twice := [name for name, count in Counter(case.name for case in cases).items() if count > 1]:
         raise UsageError(f"{twice[0]} is in two of data.sets. Part them with `files`.")
-    layouts = sorted({layout for part in parts for layout in part.layouts})
     return Dataset(
         cases,
-        layouts,
+        sorted({layout for part in parts for layout in part.layouts}),
         sum((part.left_aside for part in parts), Counter[str]()),
-        [one for part in parts for one in part.misfits],
+        [line for part in parts for line in part.misfits],
     )
 
 
-def _read_set(data: Location, given: DataSet, without_misfits: bool, images: RunImages) -> Dataset:
-    mapping, folder = read_label_mapping(given.labels, given.name), given.folder.strip("/")
+def is_run(folder: Location) -> bool:
+    return marker(folder, "run").exists()
+
+
+def _read_run(run: Location, groups: Mapping[str, str] | None, read_run: RunReader) -> Dataset:
+    if groups:
+        raise UsageError("A run has its own groups: give the table to cardiqc curate.")
+    return read_run(run)
+
+
+def _read_set(data: Location, data_set: DataSet, without_misfits: bool, read_run: RunReader) -> Dataset:
+    mapping, folder = read_label_mapping(data_set.labels, data_set.name), data_set.folder.strip("/")
     try:
-        groups = read_groups(data / given.groups) if given.groups else None
+        groups = read_groups(data / data_set.groups) if data_set.groups else None
         if is_run(data / folder):
-            part = read_reviewed(data / folder, groups, images)
+            part = _read_run(data / folder, groups, read_run)
         else:
-            part = read_dataset(data / folder, mapping, groups, given.files, without_misfits)
+            part = read_dataset(data / folder, mapping, groups, data_set.files, without_misfits)
     except CardiqcError as error:
-        raise type(error)(f'In the data set "{given.name}":\n{error}') from error
+        raise type(error)(f'In the data set "{data_set.name}":\n{error}') from error
     cases = [
         replace(
             case,
             name=f"{folder}/{case.name}",
             patient=f"{folder}/{case.patient}",
-            data_set=given.name,
-            weight=given.weight,
-            other_convention=given.other_convention,
+            data_set=data_set.name,
+            weight=data_set.weight,
+            other_convention=data_set.other_convention,
         )
         for case in part.cases
     ]
@@ -101,21 +126,23 @@ def read_labelled(
     groups: Path | None,
     progress: Progress,
     without_misfits: bool = False,
-    images: RunImages = AS_CURATED,
+    *,
+    read_run: RunReader,
 ) -> LabelledData:
-    dataset = read_sets(data, labels, sets, groups, without_misfits, images)
-    every = dataset.cases
+    """Read the data as `read_sets` does, derive trabeculae if no set has any, and leave out repeated exams."""
+    dataset = read_sets(data, labels, sets, groups, without_misfits, read_run=read_run)
     for line in dataset.misfits:
         progress.say(f"Left out: {line}")
-    if not (expert := any(Label.TRABECULAE in case.labelled for case in every)):
-        every = [case.with_derived_trabeculae() for case in every]
-    cases, repeats = without_repeats(every)
-    for repeat, first in repeats.items():
-        progress.say(f"{repeat} holds the same images as {first}, and was left out.")
-    patients, fingerprints = {case.name: case.patient for case in cases}, defaultdict[str, set[str]](set)
-    for case in every:
+    expert_trabeculae = any(Label.TRABECULAE in case.labelled for case in dataset.cases)
+    all_cases = dataset.cases if expert_trabeculae else [case.with_derived_trabeculae() for case in dataset.cases]
+    cases, repeats = without_repeats(all_cases)
+    for repeat, original in repeats.items():
+        progress.say(f"{repeat} holds the same images as {original}, and was left out.")
+    patients = {case.name: case.patient for case in cases}
+    fingerprints = defaultdict[str, set[str]](set)
+    for case in all_cases:
         name = case.name
         while name in repeats:
             name = repeats[name]
         fingerprints[patients[name]] |= case.all_fingerprints
-    return LabelledData(cases, repeats, fingerprints, expert, dataset.misfits)
+    return LabelledData(cases, repeats, fingerprints, expert_trabeculae, dataset.misfits)
