@@ -1,6 +1,5 @@
 """The command that hands a run to the next tool."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from cardiqc_ray.cli import console
 from cardiqc_ray.cli.options import Curated, MovedInput, RunKey
+from cardiqc_ray.export.formats import Format, Masks
 
 if TYPE_CHECKING:
     from cardiqc_ray.commands.export import ExportSummary
@@ -15,19 +15,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-class Format(StrEnum):
-    NNUNET = "nnunet"
-    YOLO = "yolo"
-    PNG = "png"
-    DICOM_SEG = "dicom-seg"
-    CSV = "csv"
-
-
-class Masks(StrEnum):
-    MODEL = "model"
-    REFERENCE = "reference"
-
-
+# What each format does with the slices that can't be learnt from. The others leave them out.
 _WITHHELD = {Format.NNUNET: "ignored", Format.DICOM_SEG: "marked as not evaluated", Format.CSV: "rejected"}
 
 
@@ -74,7 +62,7 @@ def export(
 
 
 def _show(summary: "ExportSummary") -> None:
-    outcome, withheld = summary.outcome, _WITHHELD.get(Format(summary.kind), "left out")
+    outcome, withheld = summary.outcome, _WITHHELD.get(summary.kind, "left out")
     console.out.print(f"\nExams:   {outcome.exams:,}\n" if outcome.exams else "\n", end="")
     corrected = f", {len(outcome.corrections):,} of them corrected in review" if outcome.corrections else ""
     console.out.print(f"Stacks:  {outcome.stacks:,}{corrected}")

@@ -48,8 +48,10 @@ class LabelSchema:
 
     def probability(self, region: str, classes: Probabilities, axis: int) -> Probabilities:
         """Sum a region's probability, from an array or a tensor that has each class's probability along `axis`."""
-        before: tuple[slice, ...] = (slice(None),) * (axis % classes.ndim)
-        return reduce(add, (classes[(*before, value)] for value in self.regions[region]))
+        indices: list[tuple[slice | int, ...]] = [
+            (*[slice(None)] * (axis % classes.ndim), value) for value in self.regions[region]
+        ]
+        return reduce(add, (classes[index] for index in indices))
 
 
 # The cavity is all that the wall, the compact myocardium, encloses.

@@ -1,1 +1,1 @@
-"""A run of either pipeline, as files for the next tool."""
+"""Every format in which a run goes out to other tools. Start at execute.py."""

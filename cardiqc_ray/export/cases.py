@@ -1,4 +1,4 @@
-"""What the writers of an export are given, and what they give back."""
+"""What the writers of all formats are given: a case, which is one phase of a stack, and its mask's structures."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -11,17 +11,23 @@ from cardiqc_ray.labelled.label_maps import LabelMapping
 
 # A path inside the export, and the file's content.
 File = tuple[str, bytes]
-_NAMES = {Label.COMPACT: "myocardium", Label.CAVITY: "cavity", Label.TRABECULAE: "trabeculae"}
-_NAMES |= {Label.RIGHT_VENTRICLE: "right_ventricle"}
-# Runs of release 0.2.0 stored these maps with the right ventricle as background.
+_NAMES = {
+    Label.COMPACT: "myocardium",
+    Label.CAVITY: "cavity",
+    Label.TRABECULAE: "trabeculae",
+    Label.RIGHT_VENTRICLE: "right_ventricle",
+}
+# Runs of release 0.2.0 stored these label maps with the right ventricle as background.
 _RIGHT_VENTRICLE = {("acdc", 1), ("mnms", 3)}
 
 
 @dataclass(frozen=True)
 class Structure:
-    """`value` stands for it in the export, and `source_value` in the masks that the export is made from.
+    """One label of the exported masks.
 
-    The source values of `merged` count as it too.
+    `value` stands for it in the export, and `source_value` in the masks that the export is made from. `merged` are
+    further source values that become part of it. `box_class` names a YOLO class, beyond those of the ventricles, whose
+    box includes it.
     """
 
     value: int
@@ -29,13 +35,15 @@ class Structure:
     name: str
     meaning: Label
     merged: tuple[int, ...] = ()
+    box_class: str | None = None
 
 
 @dataclass(frozen=True)
 class ExportCase:
-    """One phase of a stack. Only the `usable` slices of `values` may be learnt from, and not where `unsure`.
+    """One phase of a stack, with its image in `pixels` and its mask in `values`.
 
-    `corrected` says that a person set some of the values.
+    Only the `usable` slices can be learnt from, and in them only the pixels that aren't `unsure`. `corrected` says that
+    a person set some of the mask.
     """
 
     stack_id: str
@@ -53,12 +61,12 @@ class ExportCase:
         return f"{self.stack_id}_{self.phase}"
 
     def labelled(self, withheld: int) -> Array:
-        """With the value `withheld` wherever nothing may be learnt."""
+        """Return the mask, with the value `withheld` wherever nothing can be learnt."""
         return np.where(self.usable[:, None, None] & np.logical_not(self.unsure), self.values, np.uint8(withheld))
 
 
 def structures_of(mapping: LabelMapping, values: list[int]) -> list[Structure]:
-    """All `values` but the background's, each a structure of its own. nnU-Net wants them numbered without gaps."""
+    """Make a structure of each of the `values` except the background's, numbered without gaps as nnU-Net wants."""
     meanings = {0: Label.BACKGROUND} | mapping.meanings
     background = next((value for value in sorted(values) if meanings[value] == Label.BACKGROUND), None)
     names = {
@@ -74,25 +82,31 @@ def structures_of(mapping: LabelMapping, values: list[int]) -> list[Structure]:
 
 
 def without_trabeculae(structures: list[Structure]) -> list[Structure]:
-    """With the trabeculae merged into the cavity, and numbered without a gap."""
-    merged = tuple(one.source_value for one in structures if one.meaning == Label.TRABECULAE)
+    """Merge the trabeculae into the cavity, and number the remaining structures without a gap."""
+    merged = tuple(structure.source_value for structure in structures if structure.meaning == Label.TRABECULAE)
+    remaining = [structure for structure in structures if structure.source_value not in merged]
     return [
-        replace(one, value=number, merged=merged if one.meaning == Label.CAVITY else ())
-        for number, one in enumerate((one for one in structures if one.source_value not in merged), 1)
+        replace(structure, value=number, merged=merged if structure.meaning == Label.CAVITY else ())
+        for number, structure in enumerate(remaining, 1)
     ]
 
 
 def label_map_file(structures: list[Structure], derived: bool) -> File:
-    """For `cardiqc train --labels`. Trabeculae that were `derived` mustn't pass for an expert's."""
+    """Make labels.yaml, for `cardiqc train --labels`.
+
+    Trabeculae that a rule `derived` are listed as cavity, so that they can't pass for an expert's.
+    """
     meanings = {
-        one.value: Label.CAVITY if derived and one.meaning == Label.TRABECULAE else one.meaning for one in structures
+        structure.value: Label.CAVITY if derived and structure.meaning == Label.TRABECULAE else structure.meaning
+        for structure in structures
     }
     return "labels.yaml", "".join(
-        f"{value}: {_NAMES.get(own, 'background')}\n" for value, own in meanings.items()
+        f"{value}: {_NAMES.get(meaning, 'background')}\n" for value, meaning in meanings.items()
     ).encode()
 
 
 def renumbered(mask: Array, structures: list[Structure]) -> Array:
+    """Translate a mask from the structures' source values to their exported values."""
     values = np.zeros(mask.shape, np.uint8)
     for structure in structures:
         values[np.isin(mask, [structure.source_value, *structure.merged])] = structure.value

@@ -1,7 +1,7 @@
 """DICOM SEG, which names its patient and its source images.
 
 highdicom takes one tidy series, and archives hold a series for each slice, several multi-frame files, and
-dates such as 00000000. So it is given a clean stand-in for each slice, and the true references are put in after.
+dates such as 00000000. So it is given a clean stand-in for each slice, and the true references are put in later.
 
 A realigned slice's mask goes back onto its own image, to the nearest pixel. Invalid dates are left empty, and a
 missing frame of reference is made up. Stacks that have no distinct UIDs, or mix matrices, are counted and left out.
@@ -40,9 +40,16 @@ _TYPES = {
     Label.TRABECULAE: codes.SCT.TrabeculaeCarneaeCordis,
     Label.RIGHT_VENTRICLE: codes.SCT.RightVentricle,
 }
-_COPIED = ("PatientID", "IssuerOfPatientID", "PatientName", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-_CLOCKS = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
-_FIRST_SERIES = 9001
+_COPIED_KEYWORDS = (
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientName",
+    "AccessionNumber",
+    "StudyID",
+    "ReferringPhysicianName",
+)
+_DATE_AND_TIME_TYPES = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
+_FIRST_SERIES_NUMBER = 9001
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,10 @@ class _Origin:
 
 
 def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store: Store, ref: StackRef) -> File:
-    """A slice that isn't usable is one segment from edge to edge: left empty, it would read as background."""
+    """Make a case's SEG file.
+
+    A slice that isn't usable is filled with the segment "not evaluated", since an empty one would read as background.
+    """
     assert case.grid.spacing
     # pydicom's warnings quote identifiers, and a UID must be repeated as it is even where it breaks the rules.
     with quietly(), pydicom.config.disable_value_validation():
@@ -75,7 +85,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
             "BINARY",
             _segments(structures, derived, case.corrected),
             series_instance_uid=generate_uid(None),
-            series_number=_FIRST_SERIES + case.frame,
+            series_number=_FIRST_SERIES_NUMBER + case.frame,
             sop_instance_uid=generate_uid(None),
             instance_number=1,
             manufacturer="cardiqc",
@@ -87,7 +97,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
             content_description="For research, not for diagnosis",
             series_description=f"cardiqc left ventricle, {case.phase}",
         )
-        _refer(seg, {one.SOPInstanceUID: origin for one, origin in zip(stand_ins, origins, strict=True)})
+        _refer(seg, {stand_in.SOPInstanceUID: origin for stand_in, origin in zip(stand_ins, origins, strict=True)})
         content = BytesIO()
         seg.save_as(content)
     return f"{case.name}.dcm", content.getvalue()
@@ -116,7 +126,7 @@ def _read_file(store: Store, source: Source) -> tuple[list[DicomImage], Dataset]
 
 
 def _as_acquired(mask: Array, place: Place) -> Array:
-    """A slice that was moved onto its stack's grid goes back onto its own image, to the nearest pixel."""
+    """Move the mask of a slice that was realigned to its stack back onto the original image, to the nearest pixel."""
     if not place.move:
         return mask
     back = np.array([[1, 0, -round(place.move.across)], [0, 1, -round(place.move.down)]], float)
@@ -124,12 +134,12 @@ def _as_acquired(mask: Array, place: Place) -> Array:
 
 
 def _stand_in(origin: _Origin, first: _Origin, distance: float) -> Dataset:
-    """All but the position is the `first` slice's, since highdicom allows no difference, however slight."""
-    plane, series, own = first.image.plane, first.image.series, origin.image.plane
+    """Make a clean header for a slice. Only its position isn't the `first` slice's: highdicom allows no difference."""
+    plane, series, slice_plane = first.image.plane, first.image.series, origin.image.plane
     assert plane
-    assert own
+    assert slice_plane
     numbers = {
-        "ImagePositionPatient": own.position,
+        "ImagePositionPatient": slice_plane.position,
         "ImageOrientationPatient": plane.orientation,
         "PixelSpacing": plane.spacing,
         "SliceThickness": [series.thickness or distance],
@@ -138,8 +148,8 @@ def _stand_in(origin: _Origin, first: _Origin, distance: float) -> Dataset:
     image: Any = Dataset()
     image.update(
         {keyword: [format_number_as_ds(float(number)) for number in values] for keyword, values in numbers.items()}
-        | {keyword: str(first.header.get(keyword) or "") for keyword in _COPIED}
-        | {keyword: _valid_clock(first.header, keyword) for keyword in _CLOCKS}
+        | {keyword: str(first.header.get(keyword) or "") for keyword in _COPIED_KEYWORDS}
+        | {keyword: _valid_date_or_time(first.header, keyword) for keyword in _DATE_AND_TIME_TYPES}
         | {
             "SpecificCharacterSet": "ISO_IR 192",
             "SOPClassUID": MRImageStorage,
@@ -157,9 +167,9 @@ def _stand_in(origin: _Origin, first: _Origin, distance: float) -> Dataset:
     return image
 
 
-def _valid_clock(header: Dataset, keyword: str) -> str:
+def _valid_date_or_time(header: Dataset, keyword: str) -> str:
     with suppress(ValueError):
-        return str(_CLOCKS[keyword](str(header.get(keyword) or "")) or "")
+        return str(_DATE_AND_TIME_TYPES[keyword](str(header.get(keyword) or "")) or "")
     return ""
 
 
@@ -167,19 +177,21 @@ def _segments(structures: list[Structure], derived: bool, corrected: bool) -> li
     algorithm = highdicom.AlgorithmIdentificationSequence("cardiqc", codes.DCM.ArtificialIntelligence, __version__)
     kinds = [
         (
-            f"{one.name} (derived by an intensity rule)" if derived and one.meaning == Label.TRABECULAE else one.name,
+            f"{structure.name} (derived by an intensity rule)"
+            if derived and structure.meaning == Label.TRABECULAE
+            else structure.name,
             codes.SCT.AnatomicalStructure,
-            _TYPES[one.meaning],
+            _TYPES[structure.meaning],
         )
-        for one in structures
+        for structure in structures
     ]
     kinds.append((NOT_EVALUATED, codes.SCT.SpatialAndRelationalConcept, codes.SCT.NotEvaluated))
     how = "SEMIAUTOMATIC" if corrected else "AUTOMATIC"
     return [SegmentDescription(number, *kind, how, algorithm) for number, kind in enumerate(kinds, 1)]
 
 
-def _refer(seg: Any, origins: dict[str, _Origin]) -> None:
-    """Put the true images in place of the stand-ins, which `origins` has by their UIDs."""
+def _refer(seg: Segmentation, origins: dict[str, _Origin]) -> None:
+    """Replace the SEG's references to stand-ins with the true images. `origins` is keyed by the stand-ins' UIDs."""
     items = [frame.DerivationImageSequence[0].SourceImageSequence[0] for frame in seg.PerFrameFunctionalGroupsSequence]
     # All are looked up before any is changed, since the segments of a slice share one item.
     for item, origin in [(item, origins[item.ReferencedSOPInstanceUID]) for item in items]:
@@ -199,7 +211,7 @@ def _reference(origin: _Origin) -> Dataset:
     return _item(ReferencedSOPClassUID=origin.sop_class, ReferencedSOPInstanceUID=origin.image.uid)
 
 
-def _item(**attributes: Any) -> Dataset:
+def _item(**attributes: object) -> Dataset:
     item: Any = Dataset()
     item.update(attributes)
     return item

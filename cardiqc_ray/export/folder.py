@@ -1,4 +1,4 @@
-"""An export's folder: it shows one whole export or none, and loses nothing that cardiqc didn't write."""
+"""Publishing an export in its folder, which shows a whole export or none, and loses no file of the user's."""
 
 import hashlib
 import json
@@ -13,16 +13,17 @@ from cardiqc_ray.export.cases import File
 from cardiqc_ray.storage.atomic import write_json
 from cardiqc_ray.storage.folders import claim
 
-_LEDGER, _STAGE = ".cardiqc-files", ".cardiqc-unfinished"
+_FILE_LIST = ".cardiqc-files"
+_STAGING_FOLDER = ".cardiqc-unfinished"
 
 
 def publish(out: Path, files: Iterable[File]) -> None:
-    """Replace the export in `out`, once all `files` are made.
+    """Replace the export in `out`, once all the new `files` have been made.
 
-    They appear in their order and leave in the reverse, so those that come last are there only when all are.
+    Files appear in their order and are removed in the reverse order, so the last is there only when all are.
     """
     with claim(out, "export"):
-        stage, earlier, names = out / _STAGE, _read_ledger(out), dict[str, str]()
+        stage, earlier, names = out / _STAGING_FOLDER, _read_file_list(out), dict[str, str]()
         shutil.rmtree(stage, ignore_errors=True)
         try:
             for name, digest in earlier.items():
@@ -41,7 +42,7 @@ def publish(out: Path, files: Iterable[File]) -> None:
                 names[name] = _digest(content)
             for name in reversed(earlier):
                 _remove(out, name)
-            write_json(out / _LEDGER, names)
+            write_json(out / _FILE_LIST, names)
             for name in names:
                 (out / name).parent.mkdir(parents=True, exist_ok=True)
                 (stage / name).replace(out / name)
@@ -50,22 +51,22 @@ def publish(out: Path, files: Iterable[File]) -> None:
 
 
 def count_foreign(out: Path) -> int:
-    """How many visible files in `out` are no part of its export."""
-    ours = set(_read_ledger(out))
+    """Count the visible files in `out` that are no part of its export."""
+    ours = set(_read_file_list(out))
     others = (path for path in out.rglob("[!.]*") if path.relative_to(out).as_posix() not in ours)
     return sum(not path.is_dir() for path in others)
 
 
-def _read_ledger(out: Path) -> dict[str, str]:
-    """The last export's files in their order, with their hashes."""
+def _read_file_list(out: Path) -> dict[str, str]:
+    """Map the name of each file of the last export, in their order, to its hash."""
     try:
-        names = json.loads((out / _LEDGER).read_bytes())
+        names = json.loads((out / _FILE_LIST).read_bytes())
     except FileNotFoundError:
         return {}
     except ValueError:
         names = None
     if not isinstance(names, dict):
-        raise UsageError(f"{out / _LEDGER}, the list of the last export's files, is damaged. Choose another --out.")
+        raise UsageError(f"{out / _FILE_LIST}, the list of the last export's files, is damaged. Choose another --out.")
     return names
 
 
@@ -74,7 +75,7 @@ def _digest(content: bytes) -> str:
 
 
 def _lies_in(out: Path, name: str) -> bool:
-    """Not if a folder on its way was replaced by a link to elsewhere."""
+    """Return whether the file `name` really lies in `out`. It doesn't if one of its folders is a link to elsewhere."""
     folder = Path(name).parent
     return not folder.is_absolute() and (out / folder).resolve() == out.resolve() / folder
 
@@ -82,6 +83,6 @@ def _lies_in(out: Path, name: str) -> bool:
 def _remove(out: Path, name: str) -> None:
     if _lies_in(out, name):
         (out / name).unlink(missing_ok=True)
-        with suppress(OSError):  # The first folder that holds anything else ends this.
+        with suppress(OSError):  # This stops at the first folder that isn't empty.
             for folder in Path(name).parents[:-1]:
                 (out / folder).rmdir()

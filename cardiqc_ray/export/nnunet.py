@@ -20,9 +20,9 @@ def case_files(case: ExportCase, structures: list[Structure]) -> Iterator[File]:
 
 
 def dataset_files(
-    folds: Mapping[str, int], structures: list[Structure], description: str, licence: str, channel: str = "cineMRI"
+    folds: Mapping[str, int], structures: list[Structure], description: str, licence: str, channel: str
 ) -> Iterator[File]:
-    """`folds` has the fold of each case, by name."""
+    """Yield splits_final.json and dataset.json. `folds` maps each case's name to its fold."""
     splits = [
         {
             "train": sorted(name for name in folds if folds[name] != fold),
@@ -30,27 +30,29 @@ def dataset_files(
         }
         for fold in sorted(set(folds.values()))
     ]
+    labels = {structure.name: structure.value for structure in structures}
     dataset = {
         "description": description,
         "licence": licence,
         "channel_names": {"0": channel},
-        "labels": {"background": 0} | {one.name: one.value for one in structures} | {"ignore": _ignore(structures)},
+        "labels": {"background": 0} | labels | {"ignore": _ignore(structures)},
         "numTraining": len(folds),
         "file_ending": ".nii.gz",
         # The default reader, SimpleITK, refuses a stack whose slices lean.
         "overwrite_image_reader_writer": "NibabelIO",
     }
-    alone = [{"train": sorted(folds), "val": []}]
-    yield "splits_final.json", json.dumps(splits if len(splits) > 1 else alone, indent=1).encode() + b"\n"
+    without_validation = [{"train": sorted(folds), "val": []}]
+    yield "splits_final.json", json.dumps(splits if len(splits) > 1 else without_validation, indent=1).encode() + b"\n"
     yield "dataset.json", json.dumps(dataset, indent=1).encode() + b"\n"
 
 
 def _ignore(structures: list[Structure]) -> int:
+    """Return the value of nnU-Net's ignore label, which must be the highest."""
     return len(structures) + 1
 
 
 def _plain_grid(grid: Grid) -> Grid:
-    """With the slices on the third axis, and one spacing in mm wherever the header holds it.
+    """Make a grid with the slices on the third axis, whose affine and `pixdim` both give the spacing in mm.
 
     nnU-Net takes every case's axes to mean the same, and reads `pixdim` whatever its units.
     With no spacing the sizes are 1 and the units unknown, which is NIfTI's way of saying none.

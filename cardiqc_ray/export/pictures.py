@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import yaml
 
-from cardiqc_ray.core.labels import LEFT_VENTRICLE, Label
+from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.export.cases import ExportCase, File, Structure
 
@@ -19,7 +19,7 @@ def png_files(case: ExportCase, split: str) -> Iterator[File]:
 
 
 def yolo_files(case: ExportCase, split: str, structures: list[Structure]) -> Iterator[File]:
-    """A kept slice with no ventricle gets an empty file, and is learnt as background."""
+    """Yield each usable slice with its boxes. A slice with no ventricle gets an empty file, which means background."""
     classes = _classes(structures).values()
     for k in np.flatnonzero(case.usable).tolist():
         boxes = (_box(number, np.isin(case.values[k], values)) for number, values in enumerate(classes))
@@ -27,9 +27,9 @@ def yolo_files(case: ExportCase, split: str, structures: list[Structure]) -> Ite
         yield f"labels/{_stem(case, split, k)}.txt", "".join(boxes).encode()
 
 
-def yolo_description(structures: list[Structure], validated: bool) -> File:
-    """It has no `path`, so Ultralytics looks beside it, wherever the folder is moved."""
-    folders = {"train": "images/train", "val": "images/val" if validated else None}
+def yolo_description(structures: list[Structure], has_validation: bool) -> File:
+    """Make data.yaml. It has no `path`, so Ultralytics looks beside it, wherever the folder is moved."""
+    folders = {"train": "images/train", "val": "images/val" if has_validation else None}
     names = dict(enumerate(_classes(structures)))
     return "data.yaml", yaml.safe_dump(folders | {"names": names}, sort_keys=False).encode()
 
@@ -43,18 +43,27 @@ def _stem(case: ExportCase, split: str, index: int) -> str:
 
 
 def _square_size(case: ExportCase) -> tuple[int, int]:
-    """The width and height that give square pixels. The finer side stays as it is."""
+    """Return the width and height that give square pixels. The side with the finer pixels keeps its size."""
     rows, columns = case.pixels.shape[1:]
     return round(columns / min(case.grid.aspect, 1)), round(rows * max(case.grid.aspect, 1))
 
 
 def _classes(structures: list[Structure]) -> dict[str, list[int]]:
-    """The values inside each class's box. With no myocardium, nothing says how far the ventricle reaches."""
-    wall = [one.value for one in structures if one.meaning in LEFT_VENTRICLE.regions["wall"]]
-    cavity = [one.value for one in structures if one.meaning in (Label.CAVITY, Label.TRABECULAE)]
-    right = [one.value for one in structures if one.meaning == Label.RIGHT_VENTRICLE]
-    scar = [one.value for one in structures if one.name in ("infarct", "no_reflow")]
-    classes = {"left_ventricle": wall and wall + cavity, "cavity": cavity, "right_ventricle": right, "infarct": scar}
+    """Map each YOLO class to the mask values that its box encloses."""
+
+    def values_of(*meanings: Label) -> list[int]:
+        return [structure.value for structure in structures if structure.meaning in meanings]
+
+    wall, cavity = values_of(Label.COMPACT), values_of(Label.CAVITY, Label.TRABECULAE)
+    classes = {
+        # Without myocardium, nothing says how far the left ventricle reaches.
+        "left_ventricle": wall + cavity if wall else [],
+        "cavity": cavity,
+        "right_ventricle": values_of(Label.RIGHT_VENTRICLE),
+    }
+    for structure in structures:
+        if structure.box_class:
+            classes.setdefault(structure.box_class, []).append(structure.value)
     return {name: values for name, values in classes.items() if values}
 
 

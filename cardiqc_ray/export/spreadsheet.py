@@ -12,14 +12,14 @@ _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@－＝＋＠])"
 
 
 def encode_csv(table: pa.Table) -> bytes:
-    """Text that would start a formula gets an apostrophe before it. Lists become names with spaces between."""
+    """Encode a table as CSV. Text that would start a formula gets an apostrophe, and lists are joined by spaces."""
     content = BytesIO()
     content.write(_BYTE_ORDER_MARK)
-    pyarrow.csv.write_csv(pa.table(list(map(_inert, table.columns)), table.column_names), content)
+    pyarrow.csv.write_csv(pa.table(list(map(_as_safe_text, table.columns)), table.column_names), content)
     return content.getvalue()
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _as_safe_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_list(column.type):
         column = pc.binary_join(column, " ")
     return pc.replace_substring_regex(column, _FORMULA, r"'\1") if pa.types.is_string(column.type) else column

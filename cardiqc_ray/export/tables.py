@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.cases import File
-from cardiqc_ray.export.images import Outcome
+from cardiqc_ray.export.outcome import Outcome
 from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import private_of
@@ -17,13 +17,14 @@ _NO_EXAMS = "This run has no table of exams yet. The command that made it adds o
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."
 
 
-def table_files(
-    curated: ReviewedRun, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome
-) -> list[File]:
-    """Of the stacks that `slices` belong to. Unless they were `filtered`, exams with no stack are there too."""
+def table_files(run: ReviewedRun, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome) -> list[File]:
+    """Make a CSV file of each table, for the stacks that `slices` belong to, and count them in `outcome`.
+
+    Unless the slices were `filtered`, the exams that have no stack are included too.
+    """
     chosen = pc.field("stack_id").isin(slices["stack_id"].unique())
-    tables = {"slices": slices, "stacks": curated.stacks.filter(chosen)}
-    tables |= {name: table.filter(chosen) for name in curated.tables.further if (table := curated.further(name))}
+    tables = {"slices": slices, "stacks": run.stacks.filter(chosen)}
+    tables |= {name: table.filter(chosen) for name in run.tables.further if (table := run.further(name))}
     outcome.stacks, outcome.phases = len(tables["stacks"]), len(slices.group_by(["stack_id", "phase"]).aggregate([]))
     outcome.slices = len(slices.filter(slices["keep"]))
     outcome.corrections = {
@@ -31,26 +32,26 @@ def table_files(
     }
     outcome.withheld_slices = len(slices) - outcome.slices
     files = [(f"{name}.csv", encode_csv(table)) for name, table in tables.items()]
-    if curated.exams is None:
+    if run.exams is None:
         if identified:
             raise UsageError(_NO_EXAMS)
         outcome.notes.append(_NO_EXAMS)
         return files
-    exams = curated.exams.filter(chosen) if filtered else curated.exams
+    exams = run.exams.filter(chosen) if filtered else run.exams
     outcome.exams = len(exams)
     if identified:
-        exams = _with_identifiers(curated, exams)
+        exams = _with_identifiers(run, exams)
         outcome.notes.append(_IDENTIFIED)
     exported = set(exams["exam_id"].to_pylist())
-    flow = flow_csv([exam | {"chosen": exam["exam_id"] in exported} for exam in curated.exams.to_pylist()])
+    flow = flow_csv([exam | {"chosen": exam["exam_id"] in exported} for exam in run.exams.to_pylist()])
     return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow)]
 
 
-def _with_identifiers(curated: ReviewedRun, exams: pa.Table) -> pa.Table:
+def _with_identifiers(run: ReviewedRun, exams: pa.Table) -> pa.Table:
     try:
-        private = read_table(private_of(curated.path) / IDENTIFIERS_FILE)
+        private = read_table(private_of(run.path) / IDENTIFIERS_FILE)
     except FileNotFoundError:
-        raise UsageError(f"--identified needs private/exams, which {curated.path} lacks.") from None
+        raise UsageError(f"--identified needs private/exams, which {run.path} lacks.") from None
     private = private.take(pc.index_in(exams["exam_id"], private["exam_id"])).drop_columns("exam_id")
     for place, name in enumerate(private.column_names, 1):
         exams = exams.add_column(place, name, private[name])

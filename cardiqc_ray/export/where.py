@@ -6,9 +6,10 @@ A null is unknown, as in SQL: a comparison with it is unknown too, and selects n
 import ast
 import difflib
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -17,16 +18,25 @@ import pyarrow.compute as pc
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Array
 
-_NUMBER, _TEXT, _TRUTH, _LIST, _NONE = "a number", "text", "true or false", "a list", "None"
 _CONSTANTS = {bool: pa.bool_(), int: pa.float64(), float: pa.float64(), str: pa.string(), type(None): pa.null()}
 _ORDERS = {ast.Lt: pc.less, ast.LtE: pc.less_equal, ast.Gt: pc.greater, ast.GtE: pc.greater_equal}
 _ARITHMETIC = {ast.Add: pc.add, ast.Sub: pc.subtract, ast.Mult: pc.multiply, ast.Div: pc.divide}
 _GRAMMAR = "Use columns, numbers, quoted text, + - * /, comparisons, in, is None, and, or, not."
 
 
+class _Kind(StrEnum):
+    """The types that a part of the expression can have, in the words that messages use."""
+
+    NUMBER = "a number"
+    TEXT = "text"
+    TRUTH = "true or false"
+    LIST = "a list"
+    NONE = "None"
+
+
 @dataclass(frozen=True)
 class Selection:
-    """`chosen` has a boolean for each row. `notes` tell of what may have gone otherwise than the user meant."""
+    """The result of a filter: a boolean for each row, and notes on what may not be as the user meant."""
 
     chosen: Array
     notes: list[str] = field(default_factory=list)
@@ -35,7 +45,7 @@ class Selection:
 def select(table: pa.Table, expression: str) -> Selection:
     reader = _Reader(table)
     try:
-        verdicts = reader.of_kind(ast.parse(f"({expression}\n)", mode="eval").body, _TRUTH)
+        verdicts = reader.of_kind(ast.parse(f"({expression}\n)", mode="eval").body, _Kind.TRUTH)
     except SyntaxError as error:
         raise UsageError(f"--where can't be read: {error.msg.rstrip('?.')}. {_GRAMMAR}") from None
     except (RecursionError, MemoryError, OverflowError, ValueError):
@@ -46,9 +56,9 @@ def select(table: pa.Table, expression: str) -> Selection:
     return Selection(verdicts.fill_null(False).to_numpy(zero_copy_only=False), notes)
 
 
-def _kind(values: pa.Array) -> str:
-    kinds = {pa.float64(): _NUMBER, pa.string(): _TEXT, pa.bool_(): _TRUTH, pa.null(): _NONE}
-    return kinds.get(values.type, _LIST)
+def _kind(values: pa.Array) -> _Kind:
+    kinds = {pa.float64(): _Kind.NUMBER, pa.string(): _Kind.TEXT, pa.bool_(): _Kind.TRUTH, pa.null(): _Kind.NONE}
+    return kinds.get(values.type, _Kind.LIST)
 
 
 def _refuse(node: ast.expr, why: str) -> NoReturn:
@@ -62,7 +72,7 @@ class _Reader:
     table: pa.Table
     notes: list[str] = field(default_factory=list)
 
-    def of_kind(self, node: ast.expr, kind: str) -> pa.Array:
+    def of_kind(self, node: ast.expr, kind: _Kind) -> pa.Array:
         values = self._read(node)
         if _kind(values) != kind:
             _refuse(node, f"is {_kind(values)}, and must be {kind} here.")
@@ -76,13 +86,13 @@ class _Reader:
                 return pa.repeat(pa.scalar(value).cast(_CONSTANTS[type(value)]), len(self.table))
             case ast.BoolOp(operator, parts):
                 join = pc.and_kleene if isinstance(operator, ast.And) else pc.or_kleene
-                return reduce(join, (self.of_kind(part, _TRUTH) for part in parts))
+                return reduce(join, (self.of_kind(part, _Kind.TRUTH) for part in parts))
             case ast.UnaryOp(ast.Not(), operand):
-                return pc.invert(self.of_kind(operand, _TRUTH))
+                return pc.invert(self.of_kind(operand, _Kind.TRUTH))
             case ast.UnaryOp(ast.USub(), operand):
-                return pc.negate(self.of_kind(operand, _NUMBER))
+                return pc.negate(self.of_kind(operand, _Kind.NUMBER))
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
-                left_values, right_values = self.of_kind(left, _NUMBER), self.of_kind(right, _NUMBER)
+                left_values, right_values = self.of_kind(left, _Kind.NUMBER), self.of_kind(right, _Kind.NUMBER)
                 if isinstance(operator, ast.Div):
                     right_values = pc.if_else(pc.equal(right_values, 0), None, right_values)
                 return _ARITHMETIC[type(operator)](left_values, right_values)
@@ -114,9 +124,9 @@ class _Reader:
             case ast.NotEq():
                 return pc.invert(self._equal(left, right))
             case ast.Is() | ast.IsNot():
-                self.of_kind(right, _NONE)
+                self.of_kind(right, _Kind.NONE)
                 return (pc.is_null if isinstance(operator, ast.Is) else pc.is_valid)(self._read(left))
-        return _ORDERS[type(operator)](self.of_kind(left, _NUMBER), self.of_kind(right, _NUMBER))
+        return _ORDERS[type(operator)](self.of_kind(left, _Kind.NUMBER), self.of_kind(right, _Kind.NUMBER))
 
     def _equal(self, left: ast.expr, right: ast.expr) -> pa.Array:
         if isinstance(left, ast.Constant):
@@ -124,23 +134,23 @@ class _Reader:
         values = self._read(left)
         if isinstance(right, ast.Constant) and right.value is None:
             return pc.is_null(values)
-        if _kind(values) in (_LIST, _NONE):
+        if _kind(values) in (_Kind.LIST, _Kind.NONE):
             _refuse(left, f'is {_kind(values)}, which can\'t be compared. Ask as in: "gap" in flags.')
         equal = pc.equal(values, self.of_kind(right, _kind(values)))
-        return self._watched(equal, right, left) if _kind(values) == _TEXT else equal
+        return self._note_if_unmatched(equal, right, left) if _kind(values) == _Kind.TEXT else equal
 
     def _among(self, member: ast.expr, group: ast.expr) -> pa.Array:
         if isinstance(group, ast.List | ast.Tuple | ast.Set) and group.elts:
-            return reduce(pc.or_kleene, (self._equal(member, one) for one in group.elts))
-        lists = self.of_kind(group, _LIST)
+            return reduce(pc.or_kleene, (self._equal(member, element) for element in group.elts))
+        lists = self.of_kind(group, _Kind.LIST)
         if not (isinstance(member, ast.Constant) and isinstance(member.value, str)):
             _refuse(member, f'must be one name in quotes, as in: "gap" in {ast.unparse(group)}.')
         found = np.zeros(len(lists), bool)
         found[pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), member.value)).to_numpy()] = True
-        return self._watched(pa.array(found), member, group)
+        return self._note_if_unmatched(pa.array(found), member, group)
 
-    def _watched(self, matches: pa.Array, text: Any, column: ast.expr) -> pa.Array:
-        """Under `!=` or `not in`, a misspelt name would select everything without a word."""
+    def _note_if_unmatched(self, matches: pa.Array, text: ast.expr, column: ast.expr) -> pa.Array:
+        """Note a text that no row has, since under `!=` or `not in` a misspelling would silently select all."""
         if isinstance(text, ast.Constant) and not pc.any(matches).as_py():
             missing = f"No slice has {ast.unparse(text)} in {ast.unparse(column)}."
             self.notes.append(f"{missing} If you expected some, check the spelling in --where.")

@@ -1,0 +1,86 @@
+"""What is particular to the export of a cine run: its structures, and which slices can be learnt from."""
+
+import pyarrow as pa
+
+from cardiqc_ray.core.labels import Label
+from cardiqc_ray.core.types import Action, Array
+from cardiqc_ray.export.cases import Structure, structures_of
+from cardiqc_ray.export.kind import ExportKind
+from cardiqc_ray.labelled.label_maps import LabelMapping
+from cardiqc_ray.review.reviewed_run import ReviewedRun
+
+# A slice in which no pixel is this likely to be ventricle shows no trace of one.
+_TRACE_PROBABILITY = 0.3
+# From this agreement up, ACDC's last apical slices have no more wrong pixels than kept slices do.
+_MIN_APEX_AGREEMENT = 0.6
+
+
+def surely_outside(slices: pa.Table) -> Array:
+    """Mark the slices beyond the left ventricle's ends, which teach a network that an atrium is no ventricle.
+
+    The gate may reject them for their position alone. A slice counts only if the networks saw no trace of a ventricle
+    in it, since the ventricle may go on beyond a slice that failed. A reviewer's verdict overrides this.
+    """
+    rows = slices.select(
+        ["stack_id", "phase", "review", "segmented", "interior", "screened_out", "peak_probability"]
+    ).to_pandas()
+    found = rows.groupby(["stack_id", "phase"])["segmented"].transform("any")
+    beyond = found & ~(rows["segmented"] | rows["interior"] | rows["screened_out"].eq(True)) & rows["review"].isna()
+    return (beyond & rows["peak_probability"].lt(_TRACE_PROBABILITY)).to_numpy(bool)
+
+
+def agreed_apex(slices: pa.Table) -> Array:
+    """Mark the ventricle's last slice, where the networks agree on it and no reviewer has judged it.
+
+    The gate rejects most of these, since a few pixels decide the Dice of so small a mask. Without them, a network that
+    learns from the export would never see an apex.
+    """
+    rows = slices.select(
+        ["review", "segmented", "interior", "segmented_neighbours", "towards_apex", "interpolated", "view_agreement"]
+    ).to_pandas()
+    last = rows["segmented"] & rows["towards_apex"].eq(True) & rows["segmented_neighbours"].eq(1)
+    sound = rows["view_agreement"].ge(_MIN_APEX_AGREEMENT) & rows["interior"].eq(False) & rows["interpolated"].ne(True)
+    return (last & sound & rows["review"].isna()).to_numpy(bool)
+
+
+def teaching_anyway(slices: pa.Table) -> Array:
+    """Mark the slices that are exported even if the gate rejected them."""
+    return surely_outside(slices) | agreed_apex(slices)
+
+
+def right_in_doubt(slices: pa.Table) -> Array:
+    """Mark the slices whose right ventricle the gate rejected, unless a reviewer kept them or there is surely none."""
+    rows = slices.select(["review", "rv_keep", "rv_voxels", "rv_interior", "rv_peak_probability"]).to_pandas()
+    surely_none = (
+        rows["rv_voxels"].eq(0) & rows["rv_interior"].eq(False) & rows["rv_peak_probability"].lt(_TRACE_PROBABILITY)
+    )
+    return (rows["rv_keep"].eq(False) & rows["review"].ne(Action.KEEP) & ~surely_none).to_numpy(bool)
+
+
+def _without_wall(slices: pa.Table) -> Array:
+    """Mark the slices that have no myocardium, in a corrected phase that lacks its wall (see `lacks_wall`).
+
+    The wall is there but wasn't drawn, so it must not be learnt as background.
+    """
+    rows = slices.select(["stack_id", "phase", "corrected", "interior", "segmented", "compact_voxels"]).to_pandas()
+    bare = rows["compact_voxels"].eq(0)
+    phases = rows.assign(bare=bare, hole=bare & rows["interior"] & rows["segmented"]).groupby(["stack_id", "phase"])
+    lacking = phases["bare"].transform("all") | (bare & rows["segmented"] & phases["hole"].transform("any"))
+    return (phases["corrected"].transform("any") & lacking).to_numpy(bool)
+
+
+def _structures(run: ReviewedRun) -> list[Structure]:
+    has_right_ventricle = run.slices["rv_voxels"].null_count < len(run.slices)
+    labels = {label.value: label for label in Label if has_right_ventricle or label != Label.RIGHT_VENTRICLE}
+    return structures_of(LabelMapping("ours", labels), list(labels))
+
+
+CINE_EXPORT = ExportKind(
+    description="Short-axis cardiac MRI.",
+    channel="cineMRI",
+    has_label_map=True,
+    structures=_structures,
+    clip_percentile=lambda run: run.description["config"]["enhancement"]["clip_percentile"],
+    usable_if_rejected=teaching_anyway,
+    left_ventricle_only=lambda slices: right_in_doubt(slices) | _without_wall(slices),
+)

@@ -1,0 +1,116 @@
+"""An export from start to end: choose the slices, make the format's files, and publish them with export.json."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from cardiqc_ray import __version__
+from cardiqc_ray.core.progress import Progress
+from cardiqc_ray.core.types import Json
+from cardiqc_ray.export.cases import File, Structure, without_trabeculae
+from cardiqc_ray.export.cohort import choose_stacks, filter_slices
+from cardiqc_ray.export.folder import count_foreign, publish
+from cardiqc_ray.export.formats import Format
+from cardiqc_ray.export.images import ImageWriter
+from cardiqc_ray.export.kind import ExportKind
+from cardiqc_ray.export.outcome import Outcome
+from cardiqc_ray.export.references import reference_structures
+from cardiqc_ray.export.request import Request
+from cardiqc_ray.export.rereading import CaseReader, Scan
+from cardiqc_ray.export.splits import assign_folds
+from cardiqc_ray.export.tables import table_files
+from cardiqc_ray.review.decisions import lapsed_notes
+from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.reviewed_run import ReviewedRun
+
+
+def export_tables(run: ReviewedRun, request: Request, extra_notes: Sequence[str]) -> Outcome:
+    """Export the run's tables as CSV files. `extra_notes` follow the export's notes."""
+    outcome = Outcome()
+    slices, passed = filter_slices(run, request.where, outcome)
+    outcome.notes += _notes_on_run(run, tells_of_trabeculae=_has_derived_trabeculae(run))
+    files = table_files(run, slices.filter(passed), request.where is not None, request.identified, outcome)
+    outcome.notes += extra_notes
+    _publish(run, request, files, {}, outcome)
+    return outcome
+
+
+def export_images(run: ReviewedRun, kind: ExportKind, request: Request, scan: Scan, progress: Progress) -> Outcome:
+    """Export the run's masks, with the images that the format needs."""
+    outcome, file_format = Outcome(), request.format
+    derived = _has_derived_trabeculae(run) and not request.by_reference
+    merged = derived and file_format.is_for_training and not request.trabeculae
+    structures = reference_structures(run) if request.by_reference else kind.structures(run)
+    if merged:
+        structures = without_trabeculae(structures)
+
+    slices, passed = filter_slices(run, request.where, outcome)
+    outcome.notes += _notes_on_run(run, tells_of_trabeculae=derived and not merged and not file_format.has_boxes)
+    chosen = choose_stacks(run, kind, request, slices, passed, outcome)
+    reader = CaseReader(run, request, structures, scan)
+    reader.check_present(chosen)
+
+    stacks = [row for row in run.stacks.to_pylist() if row["image_id"]]
+    exported = {stack.row["stack_id"] for stack in chosen if stack.has_usable_slice}
+    folds = assign_folds(stacks, exported, request.folds, request.seed)
+    writer = ImageWriter(
+        request, kind, reader, structures, folds, kind.clip_percentile(run), derived, _licence_note(run), outcome
+    )
+    outcome.notes += writer.cautions(chosen)
+    details: Json = {"seed": request.seed, "folds": writer.fold_count}
+    if not file_format.has_boxes:
+        details = {**details, "labels": _describe_labels(structures)}
+    _publish(run, request, writer.files(chosen, progress), details, outcome)
+    return outcome
+
+
+def _has_derived_trabeculae(run: ReviewedRun) -> bool:
+    """Return whether the run's bundle learnt trabeculae from an intensity rule, and not from experts' outlines."""
+    return run.description.get("bundle", {}).get("trabeculae") == "derived"
+
+
+def _notes_on_run(run: ReviewedRun, tells_of_trabeculae: bool) -> list[str]:
+    lapsed = lapsed_notes(run.stacks.select(["stack_id", "image_id"]).to_pylist(), read_decisions(run.path))
+    trabeculae = [run.description["bundle"]["note"]] if tells_of_trabeculae else []
+    return [*lapsed, *trabeculae, _licence_note(run)]
+
+
+def _licence_note(run: ReviewedRun) -> str:
+    licence = run.description["bundle"]["licence_of_data"]
+    return f"The weights that curated this were trained on data under this licence: {licence}."
+
+
+def _describe_labels(structures: list[Structure]) -> list[Json]:
+    return [
+        {"value": structure.value, "name": structure.name, "source_value": structure.source_value}
+        for structure in structures
+    ]
+
+
+def _publish(run: ReviewedRun, request: Request, files: Iterable[File], details: Json, outcome: Outcome) -> None:
+    def with_description() -> Iterator[File]:
+        # The outcome is complete only once all the other files have been made.
+        yield from files
+        yield _description_file(run, request, details, outcome)
+
+    publish(request.out, with_description())
+    if count := count_foreign(request.out):
+        outcome.notes.append(f"{count:,} files in this folder aren't part of the export, and were left as they are.")
+    if request.format is Format.NNUNET and not re.fullmatch(r"Dataset\d{3}_.+", request.out.resolve().name):
+        outcome.notes.append("nnU-Net finds this folder under a name such as $nnUNet_raw/Dataset501_Heart.")
+
+
+def _description_file(run: ReviewedRun, request: Request, details: Json, outcome: Outcome) -> File:
+    description = {
+        "format": request.format,
+        "where": request.where,
+        "masks": request.masks,
+        "carries_identifiers": request.carries_identifiers,
+        **details,
+        "cardiqc": __version__,
+        "bundle": run.description["bundle"]["hash"],
+        "max_risk": run.max_risk,
+        "licence_of_weights": run.description["bundle"]["licence_of_data"],
+        **vars(outcome),
+    }
+    return "export.json", json.dumps(description, indent=1).encode() + b"\n"

@@ -1,0 +1,29 @@
+"""The counts and notes that an export gathers, which the command shows and export.json stores."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from cardiqc_ray.core.errors import CardiqcError
+
+
+@dataclass
+class Outcome:
+    """What an export holds.
+
+    `slices` counts the slices that can be learnt from, and `withheld_slices` the others. `corrections` maps the ID of
+    each stack that was exported with a reviewer's masks or measures to what was corrected. `left_out` counts, by
+    reason, the phases that passed the filter but couldn't be exported.
+    """
+
+    exams: int = 0
+    stacks: int = 0
+    phases: int = 0
+    slices: int = 0
+    withheld_slices: int = 0
+    corrections: dict[str, str | None] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def nothing_left_error(self) -> CardiqcError:
+        reasons = "".join(f"\n  {count:>7,} phases: {reason}" for reason, count in self.left_out.most_common())
+        return CardiqcError(f"No kept slice is left to export.{reasons}")

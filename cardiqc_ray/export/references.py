@@ -1,0 +1,89 @@
+"""What an export reads of a run's label audit, which compared the user's reference masks with the model's.
+
+Only cine runs have such an audit. This is the one shared part of export/ that imports from a pipeline.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cardiqc_ray.cine.audit.compare import AUDIT_FILE, REFERENCES_FILE, SCORES, audited_label_mapping, reference_id
+from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
+from cardiqc_ray.core.manifest import StackRef
+from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.export.cases import Structure, structures_of
+from cardiqc_ray.labelled.references import References
+from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.storage.tables import read_table
+
+
+class AuditedPhase(NamedTuple):
+    """Whether the audit could use a phase's reference mask, and that mask's ID if it could."""
+
+    status: str
+    reason: str | None
+    reference_id: str | None
+
+
+class AuditedPhases:
+    """The run's table of references, to look phases up in."""
+
+    def __init__(self, run: ReviewedRun) -> None:
+        self._phases = {
+            (row["stack_id"], row["image_id"], row["phase"]): AuditedPhase(*map(row.get, AuditedPhase._fields))
+            for row in read_table(run.path / REFERENCES_FILE).to_pylist()
+        }
+
+    def find(self, stack: StackRow, phase: str) -> AuditedPhase:
+        if not (audited := self._phases.get((stack["stack_id"], stack["image_id"], phase))):
+            raise CardiqcError("Some stacks were curated after the label audit. Run cardiqc curate --labels again.")
+        return audited
+
+
+@dataclass(frozen=True)
+class ReferenceReader:
+    """Reads reference masks from INPUT."""
+
+    run: RunFolder
+    references: References
+
+    def read(self, ref: StackRef, frame: int, not_slices: tuple[int, ...], audited_id: str | None) -> Array:
+        """Return a frame's reference mask, or raise `BadInput` if it isn't the one that was audited."""
+        reference = self.references.read(ref, frame, not_slices)
+        if reference_id(self.run, reference) != audited_id:
+            raise BadInput("its reference mask has changed since the label audit")
+        return reference.values
+
+
+def with_audit_scores(run: ReviewedRun, image_ids: pa.ChunkedArray) -> pa.Table:
+    """Return the slices table with the audit's columns, if the run has an audit. `image_ids` has one for each slice."""
+    slices = run.slices
+    if not run.description.get("audit"):
+        return slices
+    # The image is part of the key, because the audit of pixels that have since been replaced says nothing of the new.
+    keys = slices.select(["stack_id", "phase", "slice_index"]).append_column("image_id", image_ids)
+    numbered = keys.append_column("row", pa.array(np.arange(len(keys))))
+    joined = numbered.join(read_table(run.path / AUDIT_FILE), keys.column_names).sort_by("row")
+    for name in SCORES.names:
+        slices = slices.append_column(name, joined[name])
+    return slices
+
+
+def has_reference(slices: pa.Table) -> Array:
+    """Mark the slices that have a reference mask. The audit scores exactly those."""
+    return slices["suspicion"].is_valid().to_numpy()
+
+
+def is_doubted(slices: pa.Table) -> Array:
+    """Mark the slices in whose reference mask the audit found a fault."""
+    return slices["finding"].is_valid().to_numpy()
+
+
+def reference_structures(run: ReviewedRun) -> list[Structure]:
+    if not (mapping := audited_label_mapping(run.description)):
+        raise UsageError("This run has no reference masks. Run cardiqc curate again with --labels first.")
+    return structures_of(mapping, run.description["audit"]["values"])
