@@ -22,7 +22,7 @@ from cardiqc_ray.cine.measures import measure
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
-from cardiqc_ray.export.cine_slices import right_in_doubt, teaching_anyway
+from cardiqc_ray.export.cine import right_in_doubt, teaching_anyway
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
 

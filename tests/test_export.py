@@ -30,7 +30,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Action, Decision, Spacing
 from cardiqc_ray.export.cases import ExportCase, structures_of
-from cardiqc_ray.export.cine_slices import agreed_apex, surely_outside
+from cardiqc_ray.export.cine import agreed_apex, surely_outside
 from cardiqc_ray.export.dicom_seg import seg_file
 from cardiqc_ray.export.folder import publish
 from cardiqc_ray.export.nnunet import case_files
