@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from cardiqc_ray.cluster.resources import Node
 
+# The start of the warning, by which `cardiqc bench` finds it in the output of the commands that it times.
+UNUSABLE_GPU = "Ray counts a GPU that can't be used"
 _SECONDS_TO_ANSWER = 300
 # For each node that was asked: its card's free memory in bytes, or why it can't be used.
 _answers: dict[str, int | str] = {}
@@ -16,7 +18,7 @@ def with_usable_gpus(nodes: Sequence[Node]) -> list[Node]:
     new = [node.id for node in nodes if node.gpus and node.id not in _answers]
     _answers.update(zip(new, _ask(new), strict=True))
     for reason in {answer for node in new if isinstance(answer := _answers[node], str)}:
-        logging.getLogger(__name__).warning("Ray counts a GPU that can't be used: %s. Going on with CPUs.", reason)
+        logging.getLogger(__name__).warning("%s: %s. Going on with CPUs.", UNUSABLE_GPU, reason)
     memories = [_answers[node.id] if node.gpus else node.gpu_memory for node in nodes]
     if any(isinstance(memory, str) for memory in memories):
         return [replace(node, gpus=0) for node in nodes]

@@ -31,6 +31,7 @@ from cardiqc_ray.cine.bench.figures import Figures, Throughput
 from cardiqc_ray.cine.bench.published import PUBLISHED
 from cardiqc_ray.cine.bundle import STARTER, check_agrees, open_bundle
 from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cluster.gpus import UNUSABLE_GPU
 from cardiqc_ray.cluster.isolation import Stage, ready_made
 from cardiqc_ray.cluster.local import MOST_ITEMS, count_cores, count_processes, is_small
 from cardiqc_ray.cluster.memory import peak_memory
@@ -236,7 +237,7 @@ def run_command(module: str, *arguments: object) -> Usage:
         seconds = time.monotonic() - started
         if done.returncode:
             raise CardiqcError(done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ") or f"{module} crashed.")
-        warnings = [line for line in done.stderr.splitlines() if "GPU" in line]
+        warnings = [line for line in done.stderr.splitlines() if UNUSABLE_GPU in line]
         return {"seconds": seconds, "peak_memory_gb": peak() / 1e9, "warnings": warnings}
 
 
