@@ -16,7 +16,7 @@ from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.core.config import Transformer
-from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Grid, Spacing, Stack
 from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.attention import share_inside
@@ -33,6 +33,7 @@ from cardiqc_ray.lge.regions import agreement, decode, one_ventricle
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, TissueMap
 from cardiqc_ray.lge.training.cases import LgeCase
+from cardiqc_ray.lge.training.dataset import read_exams, without_repeats
 from cardiqc_ray.lge.training.likeness import alike, likeness
 from cardiqc_ray.lge.training.patient_scores import mean_iou, score_patient
 from cardiqc_ray.lge.training.samples import SliceSampler
@@ -43,8 +44,8 @@ from cardiqc_ray.nets.weights import pack
 from cardiqc_ray.phantom.dicom import LONG_AXIS
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.settings import read_settings
-from tests.late import PSIR, as_dicom, phantom
-from tests.support import ROOT, inventory, noise, save_dicom
+from tests.late import PSIR, as_dicom, phantom, save_labelled
+from tests.support import ROOT, inventory, noise, save_dicom, save_nifti
 
 SPACING = Spacing(10, 2, 2)
 PAPER = read_settings(ROOT / "configs/infarct/paper.yaml", InfarctConfig)
@@ -137,9 +138,26 @@ def test_a_copy_in_another_form_is_known_again():
 
 def test_another_reconstruction_under_the_same_mask_is_the_same_patient():
     (stack, tissues), (other, others_tissues) = phantom(0, 0.2), phantom(1, 0.3)
-    exam = LgeCase.of("", stack.pixels[0], 1, tissues)
-    assert exam.repeats(LgeCase.of("", other.pixels[0, :, 9:], 1, TissueMap(tissues.values[:, 9:])))
-    assert not exam.repeats(LgeCase.of("", other.pixels[0], 1, others_tissues))
+    exam = LgeCase.of("exam", stack.pixels[0], 1, tissues)
+    cropped = LgeCase.of("cropped", other.pixels[0, :, 9:], 1, TissueMap(tissues.values[:, 9:]))
+    assert without_repeats([exam, cropped])[1] == {"cropped": "exam"}
+    assert without_repeats([exam, LgeCase.of("other", other.pixels[0], 1, others_tissues)])[1] == {}
+
+
+def test_a_few_masks_that_dont_fit_are_left_out_and_more_than_a_fifth_are_an_error(tmp_path):
+    def shift_mask(seed):
+        path = tmp_path / f"Secret{seed}/Contours/Secret{seed}.nii.gz"
+        save_nifti(path, np.roll(phantom(seed, 0.3)[1].values, 30, 1))
+
+    save_labelled(tmp_path, [0.3] * 5)
+    shift_mask(0)
+    with pytest.raises(CardiqcError, match="Secret0"):
+        read_exams(tmp_path)
+    dataset = read_exams(tmp_path, without_misfits=True)
+    assert (len(dataset.exams), [name.split("/")[0] for name in dataset.left_out]) == (4, ["Secret0"])
+    shift_mask(1)
+    with pytest.raises(CardiqcError, match=r"Secret0.*\nSecret1"):
+        read_exams(tmp_path, without_misfits=True)
 
 
 def _findings(tissues, agreement=1.0):

@@ -1,4 +1,4 @@
-"""Who is kept for the final test, and how the others are cut into folds. Patients are never divided."""
+"""Chooses the patients for the final test, and divides the others into folds. A patient's exams stay together."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,14 @@ from cardiqc_ray.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Split:
+    """The names of the patients in each fold, and of those who are kept for the final test."""
+
     folds: list[list[str]]
     test: list[str]
 
     @property
     def development(self) -> list[str]:
+        """List the patients of all folds."""
         return sorted(patient for fold in self.folds for patient in fold)
 
     @property
@@ -23,14 +26,18 @@ class Split:
         return f"Patients: {len(self.development)} in {len(self.folds)} folds, and {len(self.test)} to test."
 
     def without(self, *folds: int) -> list[str]:
+        """List the patients of every fold but these."""
         return sorted(patient for k, fold in enumerate(self.folds) if k not in folds for patient in fold)
 
 
 def split_patients(
     groups: Mapping[str, str | None], test_share: float, folds: int, seed: int, strata: Mapping[str, str] | None = None
 ) -> Split:
-    """The test patients are drawn from each of `groups`, given as {patient: group}, and the folds from each of
-    `strata`, which are the groups unless given."""
+    """Split the patients of one data set, given as {patient: group}.
+
+    The test takes from each group in proportion. The folds take from each of `strata` in proportion, and those are the
+    groups unless given.
+    """
     return split_sets([(groups, test_share)], folds, seed, strata)
 
 
@@ -40,25 +47,25 @@ def split_sets(
     seed: int,
     strata: Mapping[str, str] | None = None,
 ) -> Split:
-    """As `split_patients`, for several data sets, each with its groups and test share. All folds get of each set."""
+    """Split as `split_patients` does, for several sets of (groups, test share). Every fold gets some of each set."""
     if folds < 2:
         raise UsageError("data.folds must be 2 or more: the gate learns from patients that a fold left out.")
-    test, dealt = list[str](), list[str]()
+    test, development = list[str](), list[str]()
     for groups, share in sets:
-        queue, kinds = shuffled_evenly(groups, seed), strata or groups
-        held = max(1, round(share * len(queue))) if share else 0
-        test += queue[:held]
-        dealt += sorted(queue[held:], key=lambda patient: kinds[patient] or "")
-    if len(dealt) < folds:
+        shuffled, stratum_of = shuffled_evenly(groups, seed), strata or groups
+        n_test = max(1, round(share * len(shuffled))) if share else 0
+        test += shuffled[:n_test]
+        development += sorted(shuffled[n_test:], key=lambda patient: stratum_of[patient] or "")
+    if len(development) < folds:
         raise UsageError(
-            f"{len(test + dealt)} patients are too few for {folds} folds once {len(test)} are kept for the test. "
+            f"{len(test + development)} patients are too few for {folds} folds once {len(test)} are kept for the test. "
             "Add patients, or lower data.folds."
         )
-    return Split([sorted(dealt[k::folds]) for k in range(folds)], sorted(test))
+    return Split([sorted(development[k::folds]) for k in range(folds)], sorted(test))
 
 
 def shuffled_evenly(groups: Mapping[str, str | None], seed: int) -> list[str]:
-    """The patients in an order of which any stretch holds the groups in proportion."""
+    """Shuffle the patients so that any stretch of the order holds the groups in proportion."""
     members = defaultdict(list)
     for patient in sorted(groups):
         members[groups[patient] or ""].append(patient)

@@ -1,4 +1,4 @@
-"""A patient's images together with their reference masks."""
+"""A labelled cine: a patient's images together with their reference masks."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -16,15 +16,15 @@ from cardiqc_ray.phantom.heart import Heart
 
 LEFT_LABELS = frozenset({Label.COMPACT, Label.CAVITY, Label.TRABECULAE})
 # Trabeculae are drawn, or derived, only within a wall.
-OF_THE_WALL = frozenset({Label.COMPACT, Label.TRABECULAE})
+WALL_LABELS = frozenset({Label.COMPACT, Label.TRABECULAE})
 ALL_LABELS = LEFT_LABELS | {Label.RIGHT_VENTRICLE}
 
 
 @dataclass(frozen=True)
 class Case:
-    """One exam. `name` is its own, and `patient` is shared by the exams of one person.
+    """One exam with its reference masks. `name` is the exam's, and `patient` is shared by the exams of one person.
 
-    `stack.phases` names every frame of `stack`, and `labels` has one map for each. A lone frame may be `named` ED or
+    `stack.phases` names every frame of `stack`, and `labels` has one mask for each. A lone frame may be `named` ED or
     ES. Only the structures in `labelled` are drawn. `weight` and `other_convention` are those of its `data_set`.
     `reviewed` masks began as a model's, and a reviewer accepted or corrected them.
     """
@@ -44,74 +44,90 @@ class Case:
 
     @property
     def sets_the_standard(self) -> bool:
-        """Whether its left ventricle is drawn as the bundle should draw it, so that it can show a mask to be wrong."""
+        """Say whether the left ventricle is drawn as the bundle should draw it, and so can show a mask to be wrong."""
         return Label.CAVITY in self.labelled and not self.other_convention
 
     @property
     def systolic(self) -> list[bool]:
-        """For each frame, whether it is ES."""
+        """Say for each frame whether it is ES."""
         phases = sorted(self.stack.phases, key=self.stack.phases.__getitem__)
         return [Phase.ES in (phase, self.named) for phase in phases]
 
     @cached_property
     def labelled_in(self) -> list[frozenset[Label]]:
-        """For each frame. Many draw the wall or the right ventricle at ED alone, and it is then unlabelled at ES."""
+        """List the structures that each frame's mask marks.
+
+        Many hospitals draw the wall or the right ventricle at ED alone. At ES it is then unlabelled, not absent.
+        """
         labelled = [self.labelled] * len(self.labels)
-        for region, structures in (("myocardium", OF_THE_WALL), ("right_ventricle", {Label.RIGHT_VENTRICLE})):
+        for region, structures in (("myocardium", WALL_LABELS), ("right_ventricle", {Label.RIGHT_VENTRICLE})):
             if any(drawn := [getattr(labels, region).any() for labels in self.labels]):
-                labelled = [own if has else own - structures for own, has in zip(labelled, drawn, strict=True)]
+                labelled = [known if has else known - structures for known, has in zip(labelled, drawn, strict=True)]
         return labelled
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:
-        """Hashes that recognise this patient under any name: of the pixels, and of the masks' areas.
+        """Return two hashes that recognise this exam under any name: one of the pixels, and one of the masks' areas.
 
-        The second survives flips and another bit depth; the first survives new masks.
+        The first survives new masks, and the second survives flips and another bit depth. Bundles store them.
         """
         areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
         return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
 
     @property
+    def exact_marks(self) -> tuple[str, ...]:
+        """List the fingerprints that prove another case to be this one. The areas of a few slices match by chance."""
+        drawn_slices = sum(mask.ventricle.any((1, 2)).sum() for mask in self.labels)
+        return self.fingerprints if drawn_slices >= MIN_SLICES else self.fingerprints[:1]
+
+    @property
     def all_fingerprints(self) -> set[str]:
-        """Its fingerprints and those of each frame alone, by which a bundle knows the patients that it learnt from."""
-        alone = (
+        """Return the fingerprints of the exam and of each frame alone. A bundle knows its patients by these."""
+        single_frames = (
             replace(self, stack=replace(self.stack, pixels=pixels[None]), labels=(labels,))
             for pixels, labels in zip(self.stack.pixels, self.labels, strict=True)
         )
         # The areas of one or two slices could be another patient's by chance, and a lone right ventricle adds none.
-        kinds = 2 if len(self.labels[0]) >= MIN_SLICES and Label.CAVITY in self.labelled else 1
-        return {fingerprint for case in (self, *alone) for fingerprint in case.fingerprints[:kinds]}
+        n_used = 2 if len(self.labels[0]) >= MIN_SLICES and Label.CAVITY in self.labelled else 1
+        return {fingerprint for case in (self, *single_frames) for fingerprint in case.fingerprints[:n_used]}
 
     @cached_property
     def content_hash(self) -> str:
-        """Changes with anything in the case that training reads."""
+        """Hash everything in the case that training reads."""
         labels = b"".join(mask.values.tobytes() for mask in self.labels)
         facts = self.stack.digest, self.stack.grid.spacing, sorted(self.labelled), self.systolic, self.other_convention
         return hashlib.sha256(repr((facts, self.weight)).encode() + labels).hexdigest()
 
     def with_derived_trabeculae(self) -> "Case":
-        """The rule needs the wall, so a case without one stays as it is."""
+        """Add trabeculae by `derive_trabeculae`. That needs the wall, so a case without one stays as it is."""
         if Label.COMPACT not in self.labelled:
             return self
         labels = tuple(map(derive_trabeculae, self.stack.pixels, self.labels))
         return replace(self, labels=labels, labelled=self.labelled | {Label.TRABECULAE})
 
+    @cached_property
+    def _framings(self) -> dict[Enhancement, Framing]:
+        """Hold each framing once it is known. Finding it reads every frame, and all frames share it."""
+        return {}
+
     def framed(self, frame: int, config: Enhancement) -> tuple[Array, LabelMap]:
-        """A frame's images in 0..1 and its labels, framed as for a prediction."""
-        framing = Framing.standard_for(self.stack, config)
+        """Return a frame's images in 0..1 and its labels, with the borders that a prediction would give them."""
+        if config not in self._framings:
+            self._framings[config] = Framing.standard_for(self.stack, config)
+        framing = self._framings[config]
         labels = without_padding(self.labels[frame].values, framing.padding)
         return framing.apply(self.stack.pixels[frame]), LabelMap(labels)
 
     def teaching(self, learnt: frozenset[Label]) -> "Case":
-        """For networks that learn only these structures. All others are known to be background."""
+        """Return the case for networks that learn only these structures. All others count as known background."""
         labelled = self.labelled | (frozenset(Label) - {Label.BACKGROUND} - learnt)
-        labels = [LabelMap(np.where(one.cavity, Label.CAVITY.value, one.values)) for one in self.labels]
-        kept = self.labels if Label.TRABECULAE in learnt else labels
-        return replace(self, labels=tuple(one.only(learnt) for one in kept), labelled=labelled)
+        merged = [LabelMap(np.where(mask.cavity, Label.CAVITY.value, mask.values)) for mask in self.labels]
+        kept = self.labels if Label.TRABECULAE in learnt else merged
+        return replace(self, labels=tuple(mask.only(learnt) for mask in kept), labelled=labelled)
 
 
 def phantom_cases(count: int, seed: int) -> list[Case]:
-    """Their seeds start at a million, clear of those that the demo and the tests use."""
+    """Render synthetic hearts. Their seeds start at a million, clear of those that the demo and the tests use."""
     cases = []
     for index in range(count):
         stack, labels = Heart.random(1_000_000 + 1000 * seed + index).render(right_ventricle=True)

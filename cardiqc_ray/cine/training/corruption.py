@@ -1,4 +1,4 @@
-"""A case as the networks are shown it: as it is, or with some slices damaged on purpose."""
+"""Damages some slices of a case on purpose, so that the gate has poor masks to learn from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,10 @@ _SHARE_DAMAGED = 0.2
 
 @dataclass(frozen=True)
 class CorruptedCase:
-    """`damage` gives a kind and a strength for some (frame, slice). The pixels are spoilt only where they are used."""
+    """A case as the networks are shown it. `damage` maps some (frame, slice) to a kind and a strength of damage.
+
+    The pixels are damaged only when `stack` is called, in the process that uses them.
+    """
 
     case: Case
     damage: Mapping[tuple[int, int], tuple[Damage, float]] = field(default_factory=dict)
@@ -26,21 +29,19 @@ class CorruptedCase:
         return self.case.name
 
     def stack(self) -> Stack:
-        """A lone frame is shown as the phase that it is named, as it would be beside its other phase."""
+        """Return the damaged images. A lone frame is given the phase that it is named, as it would be in a pair."""
         stack = replace(self.case.stack, phases={self.case.named: 0}) if self.case.named else self.case.stack
         if not self.damage:
             return stack
-        pixels, rng = (
-            np.stack([window(volume, 99) for volume in self.case.stack.pixels]),
-            np.random.default_rng(self.seed),
-        )
+        pixels = np.stack([window(volume, 99) for volume in self.case.stack.pixels])
+        rng = np.random.default_rng(self.seed)
         for (frame, k), (kind, strength) in self.damage.items():
             pixels[frame, k] = kind(pixels[frame, k], self.case.labels[frame][k], strength, rng)
         return replace(stack, pixels=pixels)
 
 
 def damaged_copies(cases: Sequence[Case], copies: int, seed: int) -> list[CorruptedCase]:
-    """Each case again, with a random kind and strength of damage in some of its slices, and at least in one."""
+    """Copy each case, with a random kind and strength of damage in some of its slices, and in at least one."""
     rng, kinds, corrupted_cases = np.random.default_rng(seed), list(DAMAGES.values()), []
     for case in list(cases) * copies:
         draws = rng.random(case.stack.pixels.shape[:2])

@@ -1,4 +1,4 @@
-"""Whether a reference mask was drawn on its image, judged with no model.
+"""Judges, with no model, whether a cine's reference mask was drawn on its image.
 
 The limits were set on 80 ACDC patients and three Sunnybrook studies, well clear of the worst that sound masks reach.
 Among ACDC's 160 masks that is a closure of 0.99, a contrast of 0.56, an edge of 0.34, an evenness of 0.21, and a gain
@@ -14,22 +14,32 @@ import numpy as np
 
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.orientation import MOVES
+from cardiqc_ray.learn.data_check import moved_masks
 from cardiqc_ray.methods.shapes import ring_closure
 
-# Slices are resampled so that the ventricle is this wide at its widest, whatever the pixel size.
-_WIDTH, _SIDE, _REACH = 48, 92, 10
-_MIN_CLOSURE, _MIN_CONTRAST, _MIN_EDGE, _MAX_GAIN = 0.75, 0.3, 0.25, 1.12
-_PINCHED, _PINCHED_CONTRAST = 0.12, 0.6
-# A slice or two may be the base or the apex, where rings are open and edges faint.
-_ENOUGH_SLICES, _MIN_CLOSURE_OF_FEW = 3, 0.5
+# Slices are resampled into crops in which the ventricle is this wide at its widest, whatever the pixel size.
+_VENTRICLE_PIXELS = 48
+_CROP_PIXELS = 92
+_MAX_SHIFT_PIXELS = 10
+# The share of the cavity's border that is myocardium. The other measures are described in `Fit`.
+_MIN_CLOSURE = 0.75
+_MIN_CONTRAST = 0.3
+_MIN_EDGE = 0.25
+# A mask is misplaced if moving it multiplies its edge by more than this.
+_MAX_EDGE_GAIN = 1.12
+# Contours are taken to cross where both the evenness and the contrast are below these.
+_CROSSED_EVENNESS = 0.12
+_CROSSED_CONTRAST = 0.6
+# Fewer slices may be just the base or the apex, where rings are open and edges faint, so less is asked of them.
+_ENOUGH_SLICES = 3
+_MIN_CLOSURE_OF_FEW = 0.5
 # Flips are tried only below this, since each costs as much as the rest of the check.
 _DOUBTFUL_EDGE = 0.4
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Means over the slices that have both a cavity and a wall, weighted by the cavity's area.
+    """How well a mask fits its image: means over the slices with a cavity and a wall, weighted by the cavity's area.
 
     `contrast` is the correlation, within the ventricle, of brightness with being cavity. `edge` is the image's
     gradient across the cavity's contour, inwards, from −1 to 1; `best_edge` is that after moving the whole mask by
@@ -45,7 +55,7 @@ class Fit:
 
 
 def misfit(volume: Array, labels: LabelMap) -> str | None:
-    """What is wrong with a mask that has a cavity and a myocardium, if anything."""
+    """Say what is wrong with a mask that has a cavity and a myocardium, or return None."""
     fit, closure = measure_fit(volume, labels), _closure(labels)
     few = fit.slices < _ENOUGH_SLICES
     if closure < (_MIN_CLOSURE_OF_FEW if few else _MIN_CLOSURE):
@@ -57,7 +67,7 @@ def misfit(volume: Array, labels: LabelMap) -> str | None:
     if not few and fit.contrast > -_MIN_CONTRAST:
         if move := _better_move(volume, labels, fit):
             return f"the mask would fit its image better {move}"
-        if fit.evenness < _PINCHED and fit.contrast < _PINCHED_CONTRAST:
+        if fit.evenness < _CROSSED_EVENNESS and fit.contrast < _CROSSED_CONTRAST:
             return "the inner and outer contours cross, and the myocardium takes in blood"
     if fit.contrast < (0 if few else _MIN_CONTRAST):
         return (
@@ -69,11 +79,15 @@ def misfit(volume: Array, labels: LabelMap) -> str | None:
 
 
 def systolic_misfit(volume: Array, labels: LabelMap) -> str | None:
-    """At ES many experts draw the cavity beyond the blood's edge, around the trabeculae that have closed up."""
+    """Judge a mask of ES as `misfit` does, but pass it if it would fit with a cavity one pixel narrower.
+
+    At ES many experts draw the cavity beyond the blood's edge, around the trabeculae that have closed up.
+    """
     fault, cavity = misfit(volume, labels), labels.cavity.astype(np.uint8)
     if not fault:
         return None
-    rim = np.stack([one > cv2.erode(one, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) for one in cavity])
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    rim = np.stack([region > cv2.erode(region, cross) for region in cavity])
     narrowed = LabelMap(np.where(rim, Label.COMPACT.value, labels.values))
     # The rim would close any ring.
     sound = _closure(labels) >= _MIN_CLOSURE and narrowed.cavity.any() and not misfit(volume, narrowed)
@@ -85,27 +99,28 @@ def _closure(labels: LabelMap) -> float:
 
 
 def cavity_misfit(volume: Array, labels: LabelMap) -> str | None:
-    """The same for a mask of cavities alone. Without a wall, all that can be asked is that they hold bright blood."""
+    """Say what is wrong with a mask of cavities alone. Without a wall, they need only hold bright blood."""
     drawn = labels.cavity if labels.cavity.any() else labels.right_ventricle
     reach = round(0.4 * np.sqrt(np.count_nonzero(drawn, (1, 2)).max() / np.pi)) + 1
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
-    ring = np.stack([cv2.dilate(one.astype(np.uint8), disc) > one for one in drawn])
+    ring = np.stack([cv2.dilate(region.astype(np.uint8), disc) > region for region in drawn])
     if ring.any() and np.percentile(volume[drawn], 75) <= np.median(volume[ring]):
         return "the cavity isn't brighter than its surroundings. Check --labels, and that this is the image's mask"
     return None
 
 
 def _better_move(volume: Array, labels: LabelMap, fit: Fit) -> str | None:
-    moved = {name: LabelMap(move(labels.values)) for name, move in MOVES.items() if fit.edge < _DOUBTFUL_EDGE}
-    edges = {name: measure_fit(volume, one).edge for name, one in moved.items() if one.values.shape == volume.shape}
+    """Describe the flip or shift after which the mask would clearly fit better, or return None."""
+    moved = moved_masks(labels.values) if fit.edge < _DOUBTFUL_EDGE else {}
+    edges = {wording: measure_fit(volume, LabelMap(values)).edge for wording, values in moved.items()}
     # A shift can mimic the true move, a little less well or a little better.
     edges[f"moved by about {fit.shift:.0f} pixels"] = fit.best_edge - 0.01
     best = max(edges, key=edges.__getitem__)
-    return best if edges[best] > max(_MAX_GAIN * fit.edge, _MIN_EDGE) else None
+    return best if edges[best] > max(_MAX_EDGE_GAIN * fit.edge, _MIN_EDGE) else None
 
 
 def measure_fit(volume: Array, labels: LabelMap) -> Fit:
-    scale = _WIDTH / (2 * np.sqrt(np.count_nonzero(labels.ventricle, (1, 2)).max() / np.pi))
+    scale = _VENTRICLE_PIXELS / (2 * np.sqrt(np.count_nonzero(labels.ventricle, (1, 2)).max() / np.pi))
     rows = [
         (
             np.sum(cavity),
@@ -120,24 +135,28 @@ def measure_fit(volume: Array, labels: LabelMap) -> Fit:
     areas, *columns = zip(*rows, strict=True)
     contrast, edges, evenness = (np.average(column, 0, areas) for column in columns)
     # Contours are drawn, and turned into pixels, to about a pixel.
-    near = edges[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2].max()
-    shift = np.linalg.norm(np.subtract(np.unravel_index(edges.argmax(), edges.shape), _REACH)) / scale
+    within_a_pixel = slice(_MAX_SHIFT_PIXELS - 1, _MAX_SHIFT_PIXELS + 2)
+    near = edges[within_a_pixel, within_a_pixel].max()
+    shift = np.linalg.norm(np.subtract(np.unravel_index(edges.argmax(), edges.shape), _MAX_SHIFT_PIXELS)) / scale
     return Fit(len(rows), float(contrast), float(near), float(edges.max()), float(shift), float(evenness))
 
 
 def _crops(volume: Array, labels: LabelMap, scale: float) -> Iterator[tuple[Array, Array, Array]]:
-    """The image, clipped at the brightness of blood; the share of each pixel that is cavity; and the ventricle."""
+    """Yield each slice's image, clipped at the blood's brightness, its pixels' shares of cavity, and its ventricle."""
     for pixels, inside, whole in zip(volume, labels.cavity, labels.ventricle, strict=True):
         rows, columns = np.nonzero(inside)
         if not len(rows):
             continue
-        matrix = np.array([[scale, 0, _SIDE / 2 - scale * columns.mean()], [0, scale, _SIDE / 2 - scale * rows.mean()]])
+        x, y = _CROP_PIXELS / 2 - scale * np.array([columns.mean(), rows.mean()])
+        matrix = np.array([[scale, 0, x], [0, scale, y]])
         image, cavity, ventricle = (
-            cv2.warpAffine(one.astype(np.float32), matrix, (_SIDE, _SIDE), borderMode=cv2.BORDER_REPLICATE)
-            for one in (pixels, inside, whole)
+            cv2.warpAffine(
+                array.astype(np.float32), matrix, (_CROP_PIXELS, _CROP_PIXELS), borderMode=cv2.BORDER_REPLICATE
+            )
+            for array in (pixels, inside, whole)
         )
         if 0 < np.count_nonzero(cavity > 0.5) < np.count_nonzero(ventricle > 0.5):
-            yield np.minimum(image, _ranked(image[cavity > 0.5], 0.75)), cavity, ventricle > 0.5
+            yield np.minimum(image, _quantile(image[cavity > 0.5], 0.75)), cavity, ventricle > 0.5
 
 
 def _contrast(image: Array, cavity: Array, ventricle: Array) -> float:
@@ -145,8 +164,9 @@ def _contrast(image: Array, cavity: Array, ventricle: Array) -> float:
 
 
 def _edges(image: Array, cavity: Array, ventricle: Array) -> Array:
-    """For every shift within reach. Strong gradients are levelled, or the edge of any fat would win."""
-    gradient, normals = _gradient(image), _gradient(cavity)[_REACH:-_REACH, _REACH:-_REACH]
+    """Return `Fit.edge` for every shift. Strong gradients are levelled, or the edge of any fat would win."""
+    inner = slice(_MAX_SHIFT_PIXELS, -_MAX_SHIFT_PIXELS)
+    gradient, normals = _gradient(image), _gradient(cavity)[inner, inner]
     strength = _length(gradient)
     levelled = gradient / (strength + strength[ventricle].mean() + 1e-12)[..., None]
     return cv2.matchTemplate(levelled, normals, cv2.TM_CCORR) / (_length(normals).sum() + 1e-12)
@@ -164,9 +184,9 @@ def _length(vectors: Array) -> Array:
 def _evenness(cavity: Array, ventricle: Array) -> float:
     rim = ventricle & ~cv2.erode(ventricle.astype(np.uint8), np.ones((3, 3), np.uint8), borderValue=0).astype(bool)
     thickness = cv2.distanceTransform((cavity <= 0.5).astype(np.uint8), cv2.DIST_L2, 5)[rim]
-    return _ranked(thickness, 0.05) / max(_ranked(thickness, 0.95), 1)
+    return _quantile(thickness, 0.05) / max(_quantile(thickness, 0.95), 1)
 
 
-def _ranked(values: Array, share: float) -> float:
-    """A quantile. For so few values, NumPy's own is mostly overhead."""
+def _quantile(values: Array, share: float) -> float:
+    """Return a quantile by sorting. For so few values, `np.quantile` is mostly overhead."""
     return float(np.sort(values)[int(share * len(values))])

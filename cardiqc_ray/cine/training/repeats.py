@@ -1,4 +1,4 @@
-"""Which labelled cines have the same images, though flipped, resized or in another format."""
+"""Finds labelled cines that have the same images, even if flipped, resized or in another format."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,54 +8,44 @@ import numpy as np
 
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.learn.repeats import merge_repeats
+from cardiqc_ray.learn.repeats import find_repeats
+from cardiqc_ray.methods.orientation import VIEWS
 
-_SIDE, _AT_ONCE = 32, 100
-_SAME_FROM = 0.95
-# Masks of fewer slices have the same areas by chance.
-_TELLING_SLICES = 3
+_SKETCH_PIXELS = 32
+_SLICES_PER_BATCH = 100
+_MIN_CORRELATION = 0.95
 
 
 def without_repeats(cases: Sequence[Case]) -> tuple[list[Case], dict[str, str]]:
-    """Each exam once, and {repeat's name: the name of the exam whose images it repeats}."""
-    pairs = [*_same_fingerprints(cases), *_same_slices(cases)]
-    patients, repeats = merge_repeats([case.patient for case in cases], pairs)
+    """Return each exam once, and a map from the name of each repeat to that of the exam whose images it repeats."""
+    originals, patients = find_repeats(cases, _alike_pairs(cases))
     # The same images with another ventricle drawn on them teach something new.
-    repeats = {k: first for k, first in repeats.items() if cases[k].labelled & cases[first].labelled}
-    distinct = [replace(case, patient=patients[k]) for k, case in enumerate(cases) if k not in repeats]
-    return distinct, {cases[k].name: cases[first].name for k, first in repeats.items()}
+    originals = {k: original for k, original in originals.items() if cases[k].labelled & cases[original].labelled}
+    distinct = [replace(case, patient=patients[k]) for k, case in enumerate(cases) if k not in originals]
+    return distinct, {cases[k].name: cases[original].name for k, original in originals.items()}
 
 
-def _same_fingerprints(cases: Sequence[Case]) -> Iterator[tuple[int, int]]:
-    owners: dict[str, int] = {}
-    for number, case in enumerate(cases):
-        telling = sum(mask.ventricle.any((1, 2)).sum() for mask in case.labels) >= _TELLING_SLICES
-        for fingerprint in case.fingerprints if telling else case.fingerprints[:1]:
-            if owners.setdefault(fingerprint, number) != number:
-                yield number, owners[fingerprint]
-
-
-def _same_slices(cases: Sequence[Case]) -> Iterator[tuple[int, int]]:
-    """Each frame's fullest slice is sought among the slices of other patients, flipped and turned in every way."""
-    sketches, owners, sought = list[Array](), list[int](), list[int]()
-    for number, case in enumerate(cases):
+def _alike_pairs(cases: Sequence[Case]) -> Iterator[tuple[int, int]]:
+    """Seek each frame's fullest slice among the slices of other patients, flipped and turned in every way."""
+    sketches, case_of_sketch, sought = list[Array](), list[int](), list[int]()
+    for index, case in enumerate(cases):
         for volume, labels in zip(case.stack.pixels, case.labels, strict=True):
             sought.append(len(sketches) + int(np.count_nonzero(labels.values, (1, 2)).argmax()))
             sketches += map(_sketch, volume)
-            owners += [number] * len(volume)
-    everything = np.reshape(sketches, (-1, _SIDE**2))
-    for start in range(0, len(sought), _AT_ONCE):
-        batch = sought[start : start + _AT_ONCE]
-        views = [np.rot90(side, turns) for k in batch for side in (sketches[k], sketches[k].T) for turns in range(4)]
-        for view, match in np.argwhere(np.reshape(views, (-1, _SIDE**2)) @ everything.T >= _SAME_FROM):
-            one, other = owners[batch[view // 8]], owners[match]
-            if cases[one].patient != cases[other].patient:
-                yield max(one, other), min(one, other)
+            case_of_sketch += [index] * len(volume)
+    vectors = np.reshape(sketches, (-1, _SKETCH_PIXELS**2))
+    for start in range(0, len(sought), _SLICES_PER_BATCH):
+        batch = sought[start : start + _SLICES_PER_BATCH]
+        turned = np.array([view.apply(sketches[k]).ravel() for k in batch for view in VIEWS])
+        for row, match in np.argwhere(turned @ vectors.T >= _MIN_CORRELATION):
+            earlier, later = sorted((case_of_sketch[batch[row // len(VIEWS)]], case_of_sketch[match]))
+            if cases[earlier].patient != cases[later].patient:
+                yield later, earlier
 
 
 def _sketch(image: Array) -> Array:
-    """A unit vector of a slice's detail: the same at any size or brightness, and without the shape of any chest."""
-    small = cv2.resize(image.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    """Reduce a slice to a unit vector of its detail, which ignores size, brightness and the shape of any chest."""
+    small = cv2.resize(image.astype(np.float32), (_SKETCH_PIXELS, _SKETCH_PIXELS), interpolation=cv2.INTER_AREA)
     if np.ptp(small) <= 1e-4 * np.abs(small).max():
         return np.zeros_like(small)
     # A copy may have had its highlights clipped.

@@ -1,4 +1,4 @@
-"""The slices that training draws from, each with the box that its reference mask gives."""
+"""Holds the single slices that training draws from, each with the box that its reference mask gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,19 +14,19 @@ from cardiqc_ray.core.types import Array, Box
 from cardiqc_ray.methods.crop import scaling
 from cardiqc_ray.methods.enhancement import working_shape
 
-# For each case by name, which (frame, slice) to use.
+# Maps a case's name to a boolean array (frame, slice) of the slices to learn from.
 Selection = Mapping[str, Array]
 # The first and last slices of a ventricle, and their empty neighbours, decide most of the error in a volume.
 _END_SLICE_WEIGHT = 2.0
 _PHANTOM_WEIGHT = 0.2
-_HALF_STEPS = np.array([[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]], np.float32)
+_TO_PIXEL_EDGES = np.array([[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]], np.float32)
 
 
 @dataclass(frozen=True)
 class TrainingSlice:
-    """Image and labels are on the native grid. Outlines and boxes are on the working grid, of `shape`.
+    """One labelled slice. Image and labels are on the native grid, and outlines and boxes on the working `shape`.
 
-    The outlines are the ventricle's and the cavity's. An empty slice has the box of the nearest one that isn't.
+    The outlines are the ventricle's and the cavity's. An empty slice has the box of the nearest one that isn't empty.
     """
 
     image: Array
@@ -48,9 +48,9 @@ def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[Trai
     boxes = {k: box_around(outer) for k, (outer, _) in enumerate(outlines) if outer.size}
     largest = max(box.side for box in boxes.values())
     for k, image in enumerate(volume.astype(np.float16)):
-        nearest = boxes[min(boxes, key=lambda other: abs(other - k))]
+        nearest = boxes[min(boxes, key=lambda drawn: abs(drawn - k))]
         at_an_end = not min(boxes) < k < max(boxes)
-        other = case.other_convention and (at_an_end or case.systolic[frame])
+        other_convention = case.other_convention and (at_an_end or case.systolic[frame])
         yield TrainingSlice(
             image,
             labels[k],
@@ -60,13 +60,16 @@ def slices_of(case: Case, frame: int, enhancement: Enhancement) -> Iterator[Trai
             largest,
             at_an_end,
             case.labelled_in[frame],
-            other,
+            other_convention,
             case.systolic[frame],
         )
 
 
 class SlicePool:
-    """A case that `selection` doesn't name is used whole. One with no left ventricle drawn is left out."""
+    """Draws slices at random. Those at a ventricle's ends come more often, unless they are drawn `evenly`.
+
+    A case that `selection` doesn't name is used whole. A case with no left ventricle drawn is left out.
+    """
 
     def __init__(self, cases: Sequence[Case], enhancement: Enhancement, selection: Selection, evenly: bool) -> None:
         self._slices, weights = [], []
@@ -89,11 +92,11 @@ class SlicePool:
 
 
 def outline(region: Array, shape: tuple[int, int]) -> Array:
-    """The corners (3, n) of a region's convex hull, on the working grid."""
+    """Return the corners (3, n) of a region's convex hull, on the working grid of `shape`."""
     centres = np.argwhere(region)[:, ::-1].astype(np.float32) + 0.5
     if not len(centres):
         return np.empty((3, 0))
-    tips = np.concatenate([centres + offset for offset in _HALF_STEPS])
+    tips = np.concatenate([centres + offset for offset in _TO_PIXEL_EDGES])
     hull = cv2.convexHull(np.ascontiguousarray(tips)).reshape(-1, 2)
     return scaling(region.shape, shape) @ np.vstack([hull.T, np.ones(len(hull))])
 

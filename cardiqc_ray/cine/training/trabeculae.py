@@ -1,4 +1,4 @@
-"""Trabeculae for label sets that don't mark them."""
+"""Derives trabeculae for label sets that don't mark them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A late-enhancement stack together with its reference mask."""
+"""A labelled late-enhancement stack: a patient's images together with their reference mask."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ import numpy as np
 from cardiqc_ray.core.types import Array, Spacing
 from cardiqc_ray.lge.preparation import laid_down
 from cardiqc_ray.lge.tissues import TissueMap
-from cardiqc_ray.lge.training.likeness import alike, likeness
+from cardiqc_ray.lge.training.likeness import likeness
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
 
 
 @dataclass(frozen=True)
 class LgeCase:
-    """One patient. `name` may give the diagnosis away, so it is only for messages and private files.
+    """One patient's stack and mask. `name` may give the diagnosis away, so it is only for messages and private files.
 
     `right_ventricle` is for the locator to learn. A case that `is_cine` stands in for late enhancement in training.
     `spacing` is the source's, whose rows and columns may since have been swapped.
@@ -35,7 +35,7 @@ class LgeCase:
     def of(
         cls, name: str, pixels: Array, aspect: float, tissues: TissueMap, spacing: Spacing | None = None
     ) -> "LgeCase":
-        """In the standard orientation, in which the networks will meet new stacks too."""
+        """Make a case in the standard orientation, in which the networks will meet new stacks too."""
         orientation, pixels, aspect = laid_down(pixels, aspect)
         return cls(name, pixels, aspect, TissueMap(orientation.apply(tissues.values)), spacing=spacing)
 
@@ -47,22 +47,26 @@ class LgeCase:
     def likeness(self) -> str:
         return likeness(self.pixels)
 
-    @cached_property
-    def _areas(self) -> list[list[int]]:
-        return sorted(np.bincount(own.ravel())[1:].tolist() for own in self.tissues.values if own.any())
+    @property
+    def patient(self) -> str:
+        return self.key
 
-    def repeats(self, other: "LgeCase") -> bool:
-        """The same images, or the same mask, as a cropped copy or another reconstruction of one scan has."""
-        same_mask = len(self._areas) >= MIN_SLICES and self._areas == other._areas
-        return same_mask or alike(self.likeness, other.likeness)
+    @property
+    def exact_marks(self) -> list[str]:
+        """List the mask's areas, which a cropped copy or another reconstruction of the scan has too.
+
+        The areas of a few slices could be another patient's by chance, so they don't count.
+        """
+        areas = sorted(np.bincount(values.ravel())[1:].tolist() for values in self.tissues.values if values.any())
+        return [repr(areas)] if len(areas) >= MIN_SLICES else []
 
     @cached_property
     def key(self) -> str:
-        """Stands for the patient in every split and order, and changes with anything that training reads."""
+        """Hash everything that training reads. The hash stands for the patient in every split and order."""
         content = self.pixels.astype("float32").tobytes() + self.tissues.values.tobytes()
         return hashlib.sha256(repr((self.pixels.shape, self.aspect)).encode() + content).hexdigest()[:16]
 
 
 def diagnoses(exams: Iterable[LgeCase]) -> dict[str, str]:
-    """From the masks, never from the names."""
+    """Map each patient's key to normal or abnormal, by the mask and never by the name."""
     return {exam.key: "abnormal" if exam.abnormal else "normal" for exam in exams}

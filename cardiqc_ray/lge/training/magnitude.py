@@ -1,4 +1,4 @@
-"""Late enhancement as a magnitude reconstruction would show it, from the phase-sensitive one.
+"""Simulates a magnitude reconstruction of late enhancement from the phase-sensitive one.
 
 A phase-sensitive image holds the signal with its sign. The magnitude is its distance from zero, so what lies below
 zero comes out bright, and noise is Rician. Here intensities are levels: healthy muscle is 0 and blood is 1.
@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.learn.augmentation import coil_shading
 from cardiqc_ray.lge.levels import Levels
 from cardiqc_ray.lge.preparation import FLOOR, grey_levels
 from cardiqc_ray.lge.training.cases import LgeCase
-from cardiqc_ray.phantom.heart import smooth_field
 
 
 def as_magnitude(levels: Array, air: Array, rng: np.random.Generator, inverted: bool = True) -> Array:
-    """Slices (slice, row, column) of one stack, with air at 0, for a random inversion time, noise and coil.
+    """Return one stack's slices as magnitudes, with air at 0, for a random inversion time, noise and coil.
 
     The muscle is left grey where the nulling is late, and passes through zero where it is early.
     A cine isn't `inverted`, and has no nulling.
@@ -29,13 +29,13 @@ def as_magnitude(levels: Array, air: Array, rng: np.random.Generator, inverted: 
     # misjudges the phase moves the null point of everything.
     tissue = (signal / np.maximum(shift, 0.3)).clip(0, 1) if rng.random() < 0.75 else 1
     real, imaginary = rng.uniform(0.01, 0.16) * rng.standard_normal((2, *levels.shape), np.float32)
-    coil = np.exp(rng.uniform(0, 0.25) * smooth_field(levels.shape[1:], 3, rng))
+    coil = coil_shading(levels.shape[1:], rng.uniform(0, 0.25), 3, rng)
     return np.hypot(coil * (signal - shift * tissue) + real, imaginary).astype(np.float32)
 
 
 def magnitude_copy(case: LgeCase) -> LgeCase:
-    """The same on every call. The padding of a phase-sensitive image stays black."""
+    """Return the case as a magnitude image, the same on every call. A phase-sensitive image's padding stays black."""
     images = grey_levels(case.pixels, None)
     levels, air = Levels.of(images, case.tissues).scaled(images, np.arange(len(images)))
-    shown = np.stack([cv2.erode((image > FLOOR).view(np.uint8), np.ones((5, 5), np.uint8)) for image in images])
-    return replace(case, pixels=as_magnitude(levels, air, np.random.default_rng(int(case.key, 16))) * shown)
+    in_image = np.stack([cv2.erode((image > FLOOR).view(np.uint8), np.ones((5, 5), np.uint8)) for image in images])
+    return replace(case, pixels=as_magnitude(levels, air, np.random.default_rng(int(case.key, 16))) * in_image)
