@@ -1,16 +1,27 @@
 "use strict";
-// Requests to the cardiqc command that served this page.
+// Requests to the cardiqc command that served this page. The page's `GetRoutes` and `PostRoutes` list what it may ask.
 
-const TOKEN = new URLSearchParams(location.search).get("token");
-// Moving a phase loads the networks first.
-const SECONDS_TO_WAIT = 300;
+const TOKEN = new URLSearchParams(location.search).get("token") ?? "";
+// It is long because moving a phase loads the networks first.
+const REQUEST_TIMEOUT_SECONDS = 300;
 
-const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
+/**
+ * @param {string} path
+ * @param {object} query
+ */
+function serverAddress(path, query = {}) {
+  return `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
+}
 
-async function request(url, options) {
+/**
+ * Return the server's reply, or throw an error whose message is fit for the user.
+ * @param {string} url
+ * @param {RequestInit} options
+ */
+async function request(url, options = {}) {
   let reply;
   try {
-    reply = await fetch(url, { ...options, signal: AbortSignal.timeout(1000 * SECONDS_TO_WAIT) });
+    reply = await fetch(url, { ...options, signal: AbortSignal.timeout(1000 * REQUEST_TIMEOUT_SECONDS) });
   } catch {
     throw new Error("cardiqc doesn't answer. If it has stopped, start it again and open the new address.");
   }
@@ -18,21 +29,31 @@ async function request(url, options) {
   return reply.json();
 }
 
-const ask = (path, query) => request(address(path, query));
-const send = (path, content, query) =>
-  request(address(path, query), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(content) });
+/** @type {<Path extends keyof GetRoutes>(path: Path, query: GetRoutes[Path]["query"]) => Promise<GetRoutes[Path]["reply"]>} */
+const get = (path, query) => request(serverAddress(path, query));
 
-// For a slider: one piece of work at a time, and then one more for wherever the slider has come to meanwhile.
+/** @type {<Path extends keyof PostRoutes>(path: Path, body: PostRoutes[Path]["body"], query?: object) => Promise<PostRoutes[Path]["reply"]>} */
+const post = (path, body, query) =>
+  request(serverAddress(path, query), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+/** @param {unknown} error */
+const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * Wrap a slider's work so that only one call runs at a time. Any calls made meanwhile become a single further run.
+ * `work` is given a function that tells whether no further run is waiting.
+ * @param {(isLatest: () => boolean) => Promise<void>} work
+ */
 function latestOnly(work) {
   let running = false;
-  let again = false;
+  let requested = false;
   return async () => {
-    again = true;
+    requested = true;
     if (running) return;
     running = true;
-    while (again) {
-      again = false;
-      await work(() => !again);
+    while (requested) {
+      requested = false;
+      await work(() => !requested);
     }
     running = false;
   };

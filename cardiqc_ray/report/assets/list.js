@@ -1,91 +1,131 @@
 "use strict";
 // A list to filter and sort. Only one page of it is in the document, so a large run opens as fast as a small one.
 
-const PAGE = 25;
+const ROWS_PER_PAGE = 25;
 
-const numericColumn = ([name, title, unit, digits]) => (
-  { name, title: unit ? `${title} (${unit})` : title, numeric: true, show: (row) => number(row[name], digits) }
-);
+/**
+ * @template {string} Name
+ * @param {Quantity<Name>} quantity
+ */
+const numericColumn = ([name, title, unit, digits]) => ({
+  name,
+  title: unit ? `${title} (${unit})` : title,
+  numeric: true,
+  /** @param {Partial<Record<Name, number | null>>} row */
+  show: (row) => number(row[name], digits),
+});
 
-// A column or filter in which nothing is known is left out.
-function listRows(rows, allColumns, usualOrder, noun) {
-  const isKnown = (name) => rows.some((row) => valuesOf(row, name).length);
-  const columns = allColumns.filter(({ name }) => isKnown(name));
-  let query;
+/**
+ * Draw the list and its filters, and keep them in step with the address's query.
+ * A column or filter in which no row has a value is left out.
+ * @template {ListRow} Row
+ * @param {Row[]} rows
+ * @param {ListColumn<Row>[]} allColumns
+ * @param {string} defaultOrder
+ * @param {string} noun What a row is called, such as "stack".
+ */
+function showList(rows, allColumns, defaultOrder, noun) {
+  /** @param {string} name */
+  const hasValues = (name) => rows.some((row) => textsOf(row, name).length);
+  const columns = allColumns.filter(({ name }) => hasValues(name));
+  let query = new URLSearchParams();
 
-  // A null takes its key out of the query.
-  function change(values) {
-    for (const [key, value] of Object.entries({ start: null, ...values })) value === null ? query.delete(key) : query.set(key, value);
-    draw();
+  /**
+   * Change the query, going back to the first page unless `start` is given. A null takes its key out of the query.
+   * @param {Record<string, string | null>} changes
+   */
+  function changeQuery(changes) {
+    for (const [key, value] of Object.entries({ start: null, ...changes })) {
+      if (value === null) query.delete(key);
+      else query.set(key, value);
+    }
+    drawRows();
   }
 
-  function choice([name, title]) {
-    const known = rows.flatMap((row) => (valuesOf(row, name).length ? valuesOf(row, name) : ""));
-    const values = [null, ...[...new Set([...known, ...query.getAll(name)])].sort(new Intl.Collator("en", { numeric: true }).compare)];
-    const option = (value) => html("option", { selected: value === query.get(name) ? "" : null }, value === null ? "All" : value || "(none)");
-    const select = html("select", { id: `by-${name}`, autocomplete: "off", change: () => change({ [name]: values[select.selectedIndex] }) }, values.map(option));
+  /** @param {[string, string]} filter */
+  function choiceFilter([name, title]) {
+    const inRows = rows.flatMap((row) => (textsOf(row, name).length ? textsOf(row, name) : ""));
+    const values = [null, ...[...new Set([...inRows, ...query.getAll(name)])].sort(new Intl.Collator("en", { numeric: true }).compare)];
+    const options = values.map((value) => html("option", { selected: value === query.get(name) ? "" : null }, value === null ? "All" : value || "(none)"));
+    const select = html("select", { id: `by-${name}`, autocomplete: "off" }, options);
+    select.addEventListener("change", () => changeQuery({ [name]: values[select.selectedIndex] }));
     return html("label", {}, title, select);
   }
 
-  function range([name, title]) {
-    const end = (word, key = `${name}_${word}`) =>
-      html("input", {
-        ...{ id: key, type: "number", step: "any", autocomplete: "off", placeholder: word, "aria-label": `${title} ${word}` },
-        ...{ value: query.get(key), input: ({ target }) => change({ [key]: target.value || null }) },
-      });
-    return html("label", {}, title, html("span", {}, end("from"), " ", end("to")));
+  /** @param {[string, string]} filter */
+  function rangeFilter([name, title]) {
+    const [from, to] = ["from", "to"].map((end) => {
+      const key = `${name}_${end}`;
+      const input = html("input", { id: key, type: "number", step: "any", autocomplete: "off", placeholder: end, "aria-label": `${title} ${end}`, value: query.get(key) });
+      input.addEventListener("input", () => changeQuery({ [key]: input.value || null }));
+      return input;
+    });
+    return html("label", {}, title, html("span", {}, from, " ", to));
   }
 
+  /**
+   * A click sorts by the column, or reverses the order. Numbers start with the largest.
+   * @param {ListColumn<Row>} column
+   */
   function heading({ name, title, numeric }) {
-    const sorted = { [name]: "ascending", [`-${name}`]: "descending" }[query.get("sort") ?? usualOrder] ?? null;
-    const click = () => change({ sort: (sorted ? sorted === "ascending" : numeric) ? `-${name}` : name });
-    return html("th", { class: numeric ? "n" : null, "aria-sort": sorted }, html("button", { click }, title));
+    const order = query.get("sort") ?? defaultOrder;
+    const direction = order === name ? "ascending" : order === `-${name}` ? "descending" : null;
+    const descendsNext = direction ? direction === "ascending" : numeric;
+    const click = () => changeQuery({ sort: descendsNext ? `-${name}` : name });
+    return html("th", { class: numeric ? "n" : null, "aria-sort": direction }, html("button", { click }, title));
   }
 
-  // Paper has no controls to show what was chosen.
-  function inWords() {
-    const ends = Object.entries(RANGES).flatMap(([name, title]) => ["from", "to"].map((end) => [`${name}_${end}`, `${title} ${end}`]));
-    const titles = [["find", "Search"], ...Object.entries(CHOICES), ...ends];
+  /** Describe the filters in words, since a printed page has no controls to show them. */
+  function describeFilters() {
+    const ends = Object.entries(RANGE_FILTERS).flatMap(([name, title]) => ["from", "to"].map((end) => [`${name}_${end}`, `${title} ${end}`]));
+    const titles = [["find", "Search"], ...Object.entries(CHOICE_FILTERS), ...ends];
     return titles.filter(([key]) => query.has(key)).map(([key, title]) => `${title}: ${query.get(key) || "(none)"}`).join("; ");
   }
 
-  function draw(whole = false) {
-    const chosen = selected(rows, query, usualOrder);
-    const asked = Number(query.get("start"));
-    const start = !whole && asked > 0 && asked < chosen.length ? asked : 0;
-    const shown = whole ? chosen : chosen.slice(start, start + PAGE);
+  function drawRows(allPages = false) {
+    const matching = selectRows(rows, query, defaultOrder);
+    const wantedStart = Number(query.get("start"));
+    const start = !allPages && wantedStart > 0 && wantedStart < matching.length ? wantedStart : 0;
+    const shown = allPages ? matching : matching.slice(start, start + ROWS_PER_PAGE);
     const search = `${query}` && `?${query}`;
-    // Browsers limit how often the address may change, and the list is still worth drawing.
     try {
       if (search !== location.search) history.replaceState(null, "", `${location.href.split(/[?#]/)[0]}${search}${location.hash}`);
-    } catch {}
-    const cell = (row, { name, numeric, show }) => html("td", { class: numeric ? "n" : null }, show ? show(row, search) : valuesOf(row, name).join(", "));
+    } catch {
+      // Browsers limit how often the address may change, and the list is still worth drawing.
+    }
+    /** @type {(row: Row, column: ListColumn<Row>) => Child} */
+    const cell = (row, { name, numeric, show }) => html("td", { class: numeric ? "n" : null }, show ? show(row, search) : textsOf(row, name).join(", "));
     fill(
       "list",
       html("thead", {}, html("tr", {}, columns.map(heading))),
       html("tbody", {}, shown.map((row) => html("tr", {}, columns.map((column) => cell(row, column))))),
     );
-    fill("range", chosen.length ? `${number(start + 1)} to ${number(start + shown.length)} of ${number(chosen.length)}` : `No ${noun} matches.`);
-    fill("chosen", inWords());
-    byId("clear").disabled = !inWords();
-    for (const [id, to] of [["previous", start - PAGE], ["next", start + PAGE]]) {
-      byId(id).disabled = to <= -PAGE || to >= chosen.length;
-      byId(id).onclick = () => change({ start: to > 0 ? to : null });
+    fill("range", matching.length ? `${number(start + 1)} to ${number(start + shown.length)} of ${number(matching.length)}` : `No ${noun} matches.`);
+    fill("chosen", describeFilters());
+    buttonById("clear").disabled = !describeFilters();
+    for (const [id, nextStart] of Object.entries({ previous: start - ROWS_PER_PAGE, next: start + ROWS_PER_PAGE })) {
+      buttonById(id).disabled = nextStart <= -ROWS_PER_PAGE || nextStart >= matching.length;
+      buttonById(id).onclick = () => changeQuery({ start: nextStart > 0 ? String(nextStart) : null });
     }
   }
 
-  function show(search) {
-    query = new URLSearchParams(search);
-    byId("search").value = query.get("find") ?? "";
-    const offered = (filters) => Object.entries(filters).filter(([name]) => isKnown(name));
-    fill("filters", offered(CHOICES).map(choice), offered(RANGES).map(range));
-    draw();
+  /** @param {string | Record<string, string>} newQuery */
+  function showQuery(newQuery) {
+    query = new URLSearchParams(newQuery);
+    inputById("search").value = query.get("find") ?? "";
+    /** @param {Record<string, string>} filters */
+    const offered = (filters) => Object.entries(filters).filter(([name]) => hasValues(name));
+    fill("filters", offered(CHOICE_FILTERS).map(choiceFilter), offered(RANGE_FILTERS).map(rangeFilter));
+    drawRows();
   }
 
-  byId("search").addEventListener("input", ({ target }) => change({ find: target.value || null }));
-  byId("clear").addEventListener("click", () => show(query.has("sort") ? { sort: query.get("sort") } : ""));
-  addEventListener("popstate", () => show(location.search));
-  addEventListener("beforeprint", () => draw(true));
-  addEventListener("afterprint", () => draw());
-  show(location.search);
+  byId("search").addEventListener("input", () => changeQuery({ find: inputById("search").value || null }));
+  byId("clear").addEventListener("click", () => {
+    const sort = query.get("sort");
+    showQuery(sort === null ? {} : { sort });
+  });
+  addEventListener("popstate", () => showQuery(location.search));
+  addEventListener("beforeprint", () => drawRows(true));
+  addEventListener("afterprint", () => drawRows());
+  showQuery(location.search);
 }

@@ -2,8 +2,8 @@
 // Which rows of a list are chosen, and in what order. The address's query holds both, so that Back, a reload, a link and
 // the stack's page all get the same list: ?group=HCM&ef_percent_to=50&sort=-edv_ml
 
-// By column. An empty value in the query chooses the rows that have none.
-const CHOICES = {
+// The filters' titles, by column. An empty value in the query chooses the rows that have no value.
+const CHOICE_FILTERS = {
   group: "Group",
   vendor: "Vendor",
   visit: "Visit",
@@ -14,47 +14,75 @@ const CHOICES = {
   corrected: "Corrected",
   why_not: "Left out for",
 };
-const RANGES = { ef_percent: "EF (%)", infarct_percent: "Infarct (%)" };
-const IDS = ["stack_id", "exam_id", "subject_id", "infarct_stack_id"];
-const STACK_ORDER = `-${DATA.order}`;
+const RANGE_FILTERS = { ef_percent: "EF (%)", infarct_percent: "Infarct (%)" };
+const NAME_COLUMNS = ["group", "vendor", "flags"];
+const ID_COLUMNS = ["stack_id", "exam_id", "subject_id", "infarct_stack_id"];
+const DEFAULT_STACK_ORDER = `-${DATA.order}`;
 
-const valuesOf = (row, name) => [row[name] ?? []].flat().map((value) => (value === true ? "yes" : value === false ? "no" : String(value)));
+/**
+ * Return a cell's values as texts: none if it is unknown, and several if it is a list.
+ * @type {(row: ListRow, name: string) => string[]}
+ */
+const textsOf = (row, name) => [row[name] ?? []].flat().map((value) => (value === true ? "yes" : value === false ? "no" : String(value)));
 
+/**
+ * Return the rows of stacks.js, with the columns that are derived from them.
+ * @returns {ListedStack[]}
+ */
 function listedStacks() {
-  const stacks = window.STACKS ? records(window.STACKS) : [];
+  const stacks = window.STACKS ? unpackRows(window.STACKS) : [];
   const anyReviewed = stacks.some((stack) => stack.decisions);
-  for (const stack of stacks) {
-    stack.share = "rejected" in stack ? stack.rejected / stack.slices : null;
-    stack.reviewed = anyReviewed ? stack.decisions > 0 : null;
-    stack.corrected = anyReviewed ? stack.correction !== null : null;
-  }
-  return stacks;
+  return stacks.map((stack) =>
+    Object.assign(stack, {
+      share: stack.rejected === undefined ? null : stack.rejected / required(stack.slices),
+      reviewed: anyReviewed ? stack.decisions > 0 : null,
+      corrected: anyReviewed ? stack.correction !== null : null,
+    }),
+  );
 }
 
-// A group, vendor or flag is found by its whole name, so that LVNC isn't non-LVNC. Other text is a part of a pseudonym.
-function found(rows, text) {
+/**
+ * A group, vendor or flag is found by its whole name, so that LVNC isn't non-LVNC. Other text is a part of a pseudonym.
+ * @type {<Row extends ListRow>(rows: Row[], text?: string) => Row[]}
+ */
+const searchRows = (rows, text) => {
   if (!text) return rows;
-  const named = rows.filter((row) => ["group", "vendor", "flags"].some((name) => valuesOf(row, name).some((value) => value.toLowerCase() === text)));
-  return named.length ? named : rows.filter((row) => IDS.some((name) => row[name]?.includes(text)));
-}
+  const named = rows.filter((row) => NAME_COLUMNS.some((name) => textsOf(row, name).some((value) => value.toLowerCase() === text)));
+  return named.length ? named : rows.filter((row) => ID_COLUMNS.some((name) => String(row[name] ?? "").includes(text)));
+};
 
-function passes(row, key, wanted) {
-  if (Object.hasOwn(CHOICES, key)) return wanted ? valuesOf(row, key).includes(wanted) : !valuesOf(row, key).length;
+/**
+ * Tell whether a row passes one entry of the query. An entry that isn't a filter passes every row.
+ * @param {ListRow} row
+ * @param {string} key
+ * @param {string} wanted
+ */
+function passesFilter(row, key, wanted) {
+  if (Object.hasOwn(CHOICE_FILTERS, key)) return wanted ? textsOf(row, key).includes(wanted) : !textsOf(row, key).length;
   const [, name, end] = key.match(/^(.+)_(from|to)$/) ?? [];
-  if (!Object.hasOwn(RANGES, name)) return true;
-  return (row[name] ?? null) !== null && (end === "from" ? row[name] >= Number(wanted) : row[name] <= Number(wanted));
+  if (!Object.hasOwn(RANGE_FILTERS, name)) return true;
+  const value = row[name];
+  return typeof value === "number" && (end === "from" ? value >= Number(wanted) : value <= Number(wanted));
 }
 
-// An order is a column's name, with a minus before it to descend. What isn't known comes last either way.
-function selected(rows, query, usualOrder) {
-  const order = query.get("sort") ?? usualOrder;
+/**
+ * Filter and sort rows as the query asks. An order is a column's name, with a minus before it to descend.
+ * Unknown values come last either way.
+ * @template {ListRow} Row
+ * @param {Row[]} rows
+ * @param {URLSearchParams} query
+ * @param {string} defaultOrder
+ */
+function selectRows(rows, query, defaultOrder) {
+  const order = query.get("sort") ?? defaultOrder;
   const [name, sign] = order.startsWith("-") ? [order.slice(1), -1] : [order, 1];
-  const compare = (one, other) => {
-    const [a, b] = [one[name] ?? null, other[name] ?? null];
-    return a === null || b === null ? (a === null) - (b === null) : ((a > b) - (a < b)) * sign;
+  /** @type {(first: ListRow, second: ListRow) => number} */
+  const compare = (first, second) => {
+    const [a, b] = [first[name] ?? null, second[name] ?? null];
+    return a === null || b === null ? Number(a === null) - Number(b === null) : (Number(a > b) - Number(a < b)) * sign;
   };
-  const conditions = [...query];
-  return found(rows, query.get("find")?.trim().toLowerCase())
-    .filter((row) => conditions.every(([key, wanted]) => passes(row, key, wanted)))
+  const filters = [...query];
+  return searchRows(rows, query.get("find")?.trim().toLowerCase())
+    .filter((row) => filters.every(([key, wanted]) => passesFilter(row, key, wanted)))
     .sort(compare);
 }

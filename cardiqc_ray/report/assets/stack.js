@@ -1,63 +1,67 @@
 "use strict";
 // One stack of the report, named in the address: stack.html#STACK or stack.html#STACK/PHASE/SLICE.
-// The script of the run's kind gives `drawStack` and `drawChosen`.
+// The pipeline's script defines `drawStack` and `drawChosenSlice`.
 
-const stacks = listedStacks();
-// The list that the reader came from.
-const listed = selected(stacks, new URLSearchParams(location.search), STACK_ORDER);
-let view = null;
-let current = null;
+const allStacks = listedStacks();
+// The list that the reader came from, which the links to the previous and next stack follow.
+const selectedStacks = selectRows(allStacks, new URLSearchParams(location.search), DEFAULT_STACK_ORDER);
+/** @type {{ view: PageView, slice: PageView["slices"][number] } | null} */
+let displayed = null;
 
-const addressOf = (row) => `#${view.stack.stack_id}/${row.phase}/${row.slice_index}`;
-const choose = (row) => location.replace(addressOf(row));
+/** @type {(view: View, slice: SlicePlace) => string} */
+const sliceAddress = (view, slice) => `#${view.stack.stack_id}/${slice.phase}/${slice.slice_index}`;
+/** @type {(view: View, slice: SlicePlace) => void} */
+const chooseSlice = (view, slice) => location.replace(sliceAddress(view, slice));
 
-async function load(entry) {
-  const loaded = await loadScript(`stacks/${entry.file}`, "VIEW");
-  return loaded && { ...loaded, sheet: `../previews/${entry.stack_id}.jpg` };
-}
-
-function drawNavigation(place) {
-  byId("cohort").search = location.search;
-  fill("place", place >= 0 && `${number(place + 1)} of ${number(listed.length)}`);
-  for (const [name, entry] of [["previous", listed[place - 1]], ["next", listed[place + 1]]]) {
-    if (entry) byId(name).href = `#${entry.stack_id}`;
-    else byId(name).removeAttribute("href");
+/** @param {ListedStack | undefined} entry */
+function drawNavigation(entry) {
+  const place = entry ? selectedStacks.indexOf(entry) : -1;
+  byIdOfKind("cohort", HTMLAnchorElement).search = location.search;
+  fill("place", place >= 0 && `${number(place + 1)} of ${number(selectedStacks.length)}`);
+  for (const [id, neighbour] of Object.entries({ previous: selectedStacks[place - 1], next: selectedStacks[place + 1] })) {
+    if (neighbour) byId(id).setAttribute("href", `#${neighbour.stack_id}`);
+    else byId(id).removeAttribute("href");
   }
 }
 
-async function show() {
+/** Show the stack and slice that the address names. By default that is the list's first stack, and its middle slice. */
+async function showAddress() {
   const address = location.hash;
-  const [id, phase, index] = address.slice(1).split("/");
-  const entry = id ? stacks.find((one) => one.stack_id === id) : listed[0];
-  if (!view || view.stack.stack_id !== id) {
-    const loaded = entry && (await load(entry));
-    const pictured = loaded && (await hasPictures(loaded));
+  const [stackId, phase, index] = address.slice(1).split("/");
+  let view = displayed?.view;
+  if (view?.stack.stack_id !== stackId) {
+    const entry = stackId ? allStacks.find((stack) => stack.stack_id === stackId) : selectedStacks[0];
+    const loaded = entry && (await loadDataFile(`stacks/${entry.file}`, "VIEW"));
+    view = loaded ? { ...loaded, sheet: `../previews/${loaded.stack.stack_id}.jpg` } : undefined;
+    const pictured = view && (await hasPictures(view));
     if (location.hash !== address) return;
-    view = loaded;
+    displayed = null;
     byId("view").hidden = !view;
-    drawNavigation(listed.indexOf(entry));
+    drawNavigation(entry);
     if (!view) return showProblem("The report has no such stack. If the run has changed, write the report again: cardiqc report RUN");
     showProblem(pictured ? null : NO_PICTURES);
     document.title = `${view.stack.stack_id} · cardiqc`;
     drawStack(view);
   }
-  const first = fromBase(view, phasesOf(view)[0]);
-  current = view.slices.find((row) => row.phase === phase && String(row.slice_index) === index) ?? first[Math.floor((first.length - 1) / 2)];
-  drawChosen(view, current, choose);
+  const firstPhase = slicesFromBase(view, phasesOf(view)[0]);
+  const named = view.slices.find((slice) => slice.phase === phase && String(slice.slice_index) === index);
+  displayed = { view, slice: named ?? firstPhase[Math.floor((firstPhase.length - 1) / 2)] };
+  drawChosenSlice(view, displayed.slice);
 }
 
-const KEYS = {
-  arrowleft: () => choose(beside(view, current, -1)),
-  arrowright: () => choose(beside(view, current, 1)),
-  p: () => choose(inOtherPhase(view, current)),
+/** @type {Record<string, (view: View, slice: ReviewedSlice) => void>} */
+const KEY_ACTIONS = {
+  arrowleft: (view, slice) => chooseSlice(view, neighbourSlice(view, slice, -1)),
+  arrowright: (view, slice) => chooseSlice(view, neighbourSlice(view, slice, 1)),
+  p: (view, slice) => chooseSlice(view, sliceInOtherPhase(view, slice)),
   o: () => byId("outlines").click(),
 };
 
 addEventListener("keydown", (event) => {
-  const act = view && KEYS[shortcut(event)];
-  if (!act) return;
+  const action = KEY_ACTIONS[shortcutKey(event)];
+  if (!action || !displayed) return;
   event.preventDefault();
-  act();
+  action(displayed.view, displayed.slice);
 });
-addEventListener("hashchange", show);
-show();
+addEventListener("hashchange", showAddress);
+showAddress();

@@ -1,77 +1,105 @@
 "use strict";
-// A stack's pictures, for a run of either kind.
-// A `view` has the stack's row, its slices' rows, its decisions, its outlines, and `sheet`, the address of its pictures.
+// A stack's pictures, for a run of any pipeline. Each is a square tile, cut from the stack's one sheet of pictures.
 
-const MOST_ACROSS = 14;
+const MAX_TILES_ACROSS = 14;
 const NO_PICTURES = "This stack's pictures are missing from the run's folder previews/.";
 
-const phasesOf = (view) => [...new Set(view.slices.map((row) => row.phase))];
-const sliceName = (row) => `${row.phase === "single" ? "" : `${row.phase} `}slice ${row.slice_index}`;
+/** @param {View} view */
+const phasesOf = (view) => [...new Set(view.slices.map((slice) => slice.phase))];
+/** @param {SlicePlace} slice */
+const sliceName = (slice) => `${slice.phase === "single" ? "" : `${slice.phase} `}slice ${slice.slice_index}`;
 
-function fromBase(view, phase) {
-  const rows = view.slices.filter((row) => row.phase === phase);
-  return view.outlines?.base_first === false ? rows.reverse() : rows;
+/**
+ * Return the slices of one phase, from base to apex.
+ * @template {SlicePlace} Slice
+ * @param {View<StackRow, Slice>} view
+ * @param {string} phase
+ */
+function slicesFromBase(view, phase) {
+  const slices = view.slices.filter((slice) => slice.phase === phase);
+  return view.outlines?.base_first === false ? slices.reverse() : slices;
 }
 
-function beside(view, row, step) {
-  const rows = fromBase(view, row.phase);
-  return rows[rows.indexOf(row) + step] ?? row;
+/**
+ * Return the slice that lies `steps` nearer the apex, or at either end the same slice.
+ * @template {SlicePlace} Slice
+ * @param {View<StackRow, Slice>} view
+ * @param {Slice} slice
+ * @param {number} steps
+ */
+function neighbourSlice(view, slice, steps) {
+  const slices = slicesFromBase(view, slice.phase);
+  return slices[slices.indexOf(slice) + steps] ?? slice;
 }
 
-const inOtherPhase = (view, row) =>
-  view.slices.find((other) => other.slice_index === row.slice_index && other.phase !== row.phase) ?? row;
+/** @type {(view: View, slice: SlicePlace) => SlicePlace} */
+const sliceInOtherPhase = (view, slice) =>
+  view.slices.find((other) => other.slice_index === slice.slice_index && other.phase !== slice.phase) ?? slice;
 
+/**
+ * @param {View} view
+ * @returns {Promise<boolean>}
+ */
 async function hasPictures(view) {
   const loaded = new Promise((resolve) => html("img", { load: () => resolve(true), error: () => resolve(false), src: view.sheet }));
   return view.outlines !== null && loaded;
 }
 
-// Each phase has two rows of tiles, and the second is drawn with its outlines.
-function tile(view, row, second) {
-  const label = `${sliceName(row)}, ${DATA.tiles[second]}`;
+/**
+ * Draw one of a slice's two pictures, 0 or 1, which `DATA.tiles` names. By default only the second has contours.
+ * @param {View} view
+ * @param {SlicePlace} slice
+ * @param {number} picture
+ */
+function sliceTile(view, slice, picture, withContours = picture === 1) {
+  const label = `${sliceName(slice)}, ${DATA.tiles[picture]}`;
   if (!view.outlines) return svg("svg", { class: "tile", role: "img", "aria-label": label });
   const { phases, paths } = view.outlines;
-  return sheetTile(view, 2 * phases.indexOf(row.phase) + second, row.slice_index, second > 0 && paths[row.phase][row.slice_index], label);
+  const contours = withContours ? paths[slice.phase][slice.slice_index] : {};
+  return sheetTile(view, 2 * phases.indexOf(slice.phase) + picture, slice.slice_index, contours, label);
 }
 
-function sheetTile(view, down, across, drawn, label) {
-  const { view: side, phases, paths, frames = [] } = view.outlines;
+/**
+ * Draw the tile at one row and column of the sheet, with contours over it.
+ * @param {View} view
+ * @param {number} row
+ * @param {number} column
+ * @param {Contours | undefined} contours
+ * @param {string} label
+ */
+function sheetTile(view, row, column, contours, label) {
+  const { view: side, phases, paths, frames = [], sheet } = required(view.outlines);
   const image = svg("image", {
-    href: view.outlines.sheet ?? view.sheet,
-    x: -side * across,
-    y: -side * down,
+    href: sheet ?? view.sheet,
+    x: -side * column,
+    y: -side * row,
     width: side * paths[phases[0]].length,
     height: side * (2 * phases.length + frames.length),
   });
-  // Outlines were traced through the centres of pixels.
-  const outlines = drawn && DATA.outlines.map((name) => name in drawn && svg("path", { class: name, d: drawn[name], transform: "translate(.5 .5)" }));
+  // Contours were traced through the centres of pixels.
+  const lines = contours && DATA.outlines.map((name) => name in contours && svg("path", { class: name, d: contours[name], transform: "translate(.5 .5)" }));
   // The margin hides what smoothing draws in from the neighbouring tiles.
   const viewBox = `2 2 ${side - 4} ${side - 4}`;
-  return svg("svg", { class: "tile", viewBox, role: "img", "aria-label": label }, image, outlines);
+  return svg("svg", { class: "tile", viewBox, role: "img", "aria-label": label }, image, lines);
 }
 
-function strip(cards) {
-  const element = html("div", { class: "strip" }, cards);
-  element.style.setProperty("--across", Math.ceil(cards.length / Math.ceil(cards.length / MOST_ACROSS)));
-  return element;
+/**
+ * Lay out the slices' cards in as few lines as hold them, all about equally long.
+ * @param {HTMLElement[]} cards
+ */
+function cardStrip(cards) {
+  const strip = html("div", { class: "strip" }, cards);
+  const lines = Math.ceil(cards.length / MAX_TILES_ACROSS);
+  strip.style.setProperty("--across", String(Math.ceil(cards.length / lines)));
+  return strip;
 }
 
-function identity(stack) {
-  const facts = [
-    stack.group && `Group ${stack.group}`,
-    stack.vendor,
-    stack.field_strength_t && `${number(stack.field_strength_t, 1)} T`,
-    `${stack.n_slices} slices${stack.slice_spacing_mm ? `, ${number(stack.slice_spacing_mm, 1)} mm apart` : ""}`,
-    `${stack.n_frames} ${stack.n_frames === 1 ? "frame" : "frames"}`,
-  ];
-  return html("p", {}, html("b", {}, stack.stack_id), html("span", { class: "muted" }, ` · patient ${stack.subject_id} · ${present(facts).join(" · ")}`));
-}
-
-const flagsOf = (stack) =>
-  stack.flags.map((name) => html("p", {}, "⚑ ", html("code", {}, name), " ", html("span", { class: "muted" }, DATA.flags[name])));
-
-// The key's name, unless it belongs to the browser or to a field that is being used.
-function shortcut(event) {
-  const taken = event.target.matches("input[type=text]") || (event.target.matches("input[type=range]") && event.key.startsWith("Arrow"));
-  return taken || event.ctrlKey || event.metaKey || event.altKey ? null : event.key.toLowerCase();
+/**
+ * Return the pressed key's name in lower case, or "" if the key belongs to the browser or to a field that is in use.
+ * @param {KeyboardEvent} event
+ */
+function shortcutKey(event) {
+  const field = event.target instanceof HTMLInputElement ? event.target.type : null;
+  const taken = field === "text" || (field === "range" && event.key.startsWith("Arrow"));
+  return taken || event.ctrlKey || event.metaKey || event.altKey ? "" : event.key.toLowerCase();
 }

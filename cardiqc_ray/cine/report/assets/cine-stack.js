@@ -1,15 +1,33 @@
 "use strict";
-// What stack.js draws of a curated stack.
+// What stack.js draws of a cine stack. The volume curves and regional measures are drawn here, and the rest in
+// verdicts.js and player.js.
 
-const frameAt = (frame, count) => 50 + (296 * frame) / (count - 1);
+/** @typedef {CineStackData} PageData */
+/** @typedef {CineView} PageView */
 
-// `traces` are the curves by their style, of which the first gets the marks of ED and ES.
-function frameChart(view, title, ticks, traces) {
-  const [first] = Object.values(traces);
-  const x = (frame) => frameAt(frame, first.length);
-  const y = (value) => 176 - (156 * value) / ticks.at(-1);
-  const step = Math.ceil(first.length / 40) * (first.length > 10 ? 5 : 1);
-  const marks = [["ED", view.stack.ed_frame], ["ES", view.stack.es_frame]].filter(([, frame]) => frame !== null);
+// Without knowing which side is anterior, only the apical septal and apical lateral segments can be placed.
+const SEGMENTS_WITHOUT_SIDES = [14, 16];
+
+/**
+ * Return how far across the chart a frame lies, in the chart's units.
+ * @type {(frame: number, frameCount: number) => number}
+ */
+const frameX = (frame, frameCount) => 50 + (296 * frame) / (frameCount - 1);
+
+/**
+ * Plot values against the frames. ED and ES are marked on the first curve.
+ * @param {CineView} view
+ * @param {string} title
+ * @param {number[]} ticks The values at the vertical axis's ticks, from 0 to its top.
+ * @param {Record<string, number[]>} curves By their CSS class.
+ */
+function frameChart(view, title, ticks, curves) {
+  const [first] = Object.values(curves);
+  /** @param {number} frame */
+  const x = (frame) => frameX(frame, first.length);
+  /** @param {number} value */
+  const y = (value) => 176 - (156 * value) / ticks[ticks.length - 1];
+  const framesPerTick = Math.ceil(first.length / 40) * (first.length > 10 ? 5 : 1);
   return svg(
     "svg",
     { class: "chart", viewBox: "0 0 360 216", role: "img", "aria-label": `${title} in each frame` },
@@ -17,67 +35,72 @@ function frameChart(view, title, ticks, traces) {
       svg("path", { class: value ? "rule" : "axis", d: `M50 ${y(value)}H346` }),
       svg("text", { class: "end", x: 42, y: y(value) + 4 }, number(value)),
     ]),
-    first.map((_, frame) => frame % step === 0 && [
+    first.map((_, frame) => frame % framesPerTick === 0 && [
       svg("path", { class: "axis", d: `M${x(frame)} 176v4` }),
       svg("text", { x: x(frame), y: 193 }, frame),
     ]),
     view.curves.length > 0 && svg("path", { id: "cursor", class: "axis screen", d: "M0 20V176" }),
-    Object.entries(traces).map(([style, curve]) => svg("path", { class: style, d: `M${curve.map((value, frame) => `${x(frame)} ${y(value)}`).join("L")}` })),
-    marks.map(([name, frame]) => [
+    Object.entries(curves).map(([style, curve]) => svg("path", { class: style, d: `M${curve.map((value, frame) => `${x(frame)} ${y(value)}`).join("L")}` })),
+    Object.entries({ ED: view.stack.ed_frame, ES: view.stack.es_frame }).map(([phase, frame]) => frame !== null && [
       svg("circle", { class: "marked", cx: x(frame), cy: y(first[frame]), r: 4.5 }),
-      svg("text", { class: "title", x: x(frame), y: y(first[frame]) - 9 }, name),
+      svg("text", { class: "title", x: x(frame), y: y(first[frame]) - 9 }, phase),
     ]),
     svg("text", { class: "title", x: 198, y: 211 }, "Frame"),
     svg("text", { class: "title", transform: "translate(11 98) rotate(-90)" }, title),
   );
 }
 
+/**
+ * Plot the volumes if every frame was segmented, or else the rough curve from which ED and ES were found.
+ * @param {CineView} view
+ */
 function drawCurve(view) {
-  const [left, right] = ["lv_ml", "rv_ml"].map((name) => present(view.curves.map((row) => row[name])));
+  const left = view.curves.flatMap((point) => point.lv_ml ?? []);
+  const right = view.curves.flatMap((point) => point.rv_ml ?? []);
   if (left.length) {
-    const step = 10 * Math.ceil(Math.max(...left, ...right) / 40);
-    const chart = frameChart(view, "Volume (mL)", [0, 1, 2, 3, 4].map((k) => k * step), { trace: left, ...(right.length && { "trace right": right }) });
+    const mlPerTick = 10 * Math.ceil(Math.max(...left, ...right) / 40);
+    const ticks = [0, 1, 2, 3, 4].map((index) => index * mlPerTick);
+    const chart = frameChart(view, "Volume (mL)", ticks, right.length ? { trace: left, "trace right": right } : { trace: left });
     return fill("curve", chart, html("figcaption", {}, right.length ? "The left ventricle, and dashed, the right." : "The left ventricle."));
   }
-  const curve = view.outlines?.cavity_curve;
-  if (!curve) {
-    const why = view.stack.n_frames === 1 ? "the stack has one frame" : view.outlines ? "the source names ED and ES" : "the preview is missing";
-    return fill("curve", html("figcaption", {}, `There is no cavity curve: ${why}.`));
+  const estimate = view.outlines?.cavity_curve;
+  if (!estimate) {
+    const reason = view.stack.n_frames === 1 ? "the stack has one frame" : view.outlines ? "the source names ED and ES" : "the preview is missing";
+    return fill("curve", html("figcaption", {}, `There is no cavity curve: ${reason}.`));
   }
-  const chart = frameChart(view, "Cavity (% of its largest)", [0, 25, 50, 75, 100], { trace: curve.map((share) => 100 * share) });
+  const chart = frameChart(view, "Cavity (% of its largest)", [0, 25, 50, 75, 100], { trace: estimate.map((share) => 100 * share) });
   fill("curve", chart, html("figcaption", {}, "A quick estimate, to find ED and ES. It isn't the EF."));
 }
 
-function drawRegions({ stack, segments }) {
-  const walls = [["wall_ed_mm", stack.ed_frame === null ? "Wall" : "Wall at ED"], ["wall_es_mm", "Wall at ES"]]
-    .filter(([name]) => segments.some((row) => row[name] !== null))
-    .map(([name, title]) => bullseye(segments, name, { title, unit: "mm", darkest: 22, digits: 1 }));
-  const unsided = walls.length > 0 && segments.every((row) => row.wall_ed_mm === null || [14, 16].includes(row.segment));
-  fill("bullseyes", walls, unsided && html("p", { class: "muted" }, "Neither the header nor the anatomy tells anterior from inferior, so most segments aren't known."));
-  const known = DATA.further.filter(([name]) => stack[name] !== null);
-  const cells = ([name, title, unit, digits]) => html("tr", {}, html("td", {}, title), html("td", { class: "n" }, number(stack[name], digits)), html("td", { class: "muted" }, unit));
-  fill("further", known.length > 0 && html("table", {}, html("tbody", {}, known.map(cells))));
+/** @param {CineView} view */
+function drawWallThickness({ stack, segments }) {
+  /** @type {(column: "wall_ed_mm" | "wall_es_mm", title: string) => Child} */
+  const chart = (column, title) =>
+    segments.some((segment) => segment[column] !== null) && bullseye(segments, column, { title, unit: "mm", darkest: 22, digits: 1 });
+  const charts = withoutBlanks([chart("wall_ed_mm", stack.ed_frame === null ? "Wall" : "Wall at ED"), chart("wall_es_mm", "Wall at ES")]);
+  const lacksSides = charts.length > 0 && segments.every((row) => row.wall_ed_mm === null || SEGMENTS_WITHOUT_SIDES.includes(row.segment));
+  fill("bullseyes", charts, lacksSides && html("p", { class: "muted" }, UNKNOWN_SIDES));
 }
 
-function drawRemarks(view) {
-  const rows = phasesOf(view).flatMap((phase) => fromBase(view, phase)).filter((row) => !row.keep || !row.model_keep || row.comment);
-  const cells = (row) => [
-    html("a", { class: "unbroken", href: addressOf(row), click: () => scrollTo(0, 0) }, sliceName(row)),
-    html("span", { class: "unbroken" }, number(row.risk, 3)),
-    html("span", { class: "unbroken" }, row.keep ? "kept" : "rejected", row.review && " in review"),
-    row.model_reason,
-    row.comment,
-  ];
-  const titles = ["Slice", "Risk", "Verdict", "What the model found", "Comment"];
-  fill("remarks", rows.length > 0 && [html("h2", {}, "Reasons and comments"), tableOf(titles, rows.map(cells))]);
+/** @param {CineView} view */
+function drawFurtherMeasures({ stack }) {
+  const rows = DATA.further
+    .filter(([name]) => stack[name] !== null)
+    .map(([name, title, unit, digits]) =>
+      html("tr", {}, html("td", {}, title), html("td", { class: "n" }, number(stack[name], digits)), html("td", { class: "muted" }, unit)),
+    );
+  fill("further", rows.length > 0 && html("table", {}, html("tbody", {}, rows)));
 }
 
+/** @param {CineView} view */
 function drawStack(view) {
-  for (const draw of [drawSummary, drawCurve, drawRegions, drawRemarks, drawHistory]) draw(view);
+  for (const draw of [drawSummary, drawCurve, drawWallThickness, drawFurtherMeasures, drawRemarks, drawHistory]) draw(view);
 }
 
-function drawChosen(view, current, choose) {
-  drawSlice(view, current);
-  drawPlayer(view, current);
-  drawStrips(view, current, choose, true);
+/**
+ * @param {CineView} view
+ * @param {ShownCineSlice} chosen
+ */
+function drawChosenSlice(view, chosen) {
+  for (const draw of [drawSlice, drawPlayer, drawStrips]) draw(view, chosen);
 }

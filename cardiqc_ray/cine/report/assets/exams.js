@@ -1,69 +1,106 @@
 "use strict";
-// The list of exams, and the one that the address names: its function beside its scar.
+// The list of exams, and below it the exam that the address names, with its function beside its scar.
 
-const exams = records(DATA.exams);
-const HAS_SCARS = DATA.scar.length > 0;
-const lists = {};
+/** @typedef {ExamsData} PageData */
+/** @typedef {View} PageView */
 
-// `run` is the way from this page to the run's folder.
-async function viewOf(run, stackId) {
-  lists[run] ??= await loadScript(`${run}report/stacks.js`, "STACKS");
-  const entry = lists[run] && records(lists[run]).find((one) => one.stack_id === stackId);
-  const view = entry && (await loadScript(`${run}report/stacks/${entry.file}`, "VIEW"));
-  return view && { ...view, sheet: `${run}previews/${stackId}.jpg` };
+const exams = unpackRows(DATA.exams);
+/**
+ * The lists of stacks that have been loaded, by the path to their run.
+ * @type {Record<string, PackedTable<StackEntry> | null | undefined>}
+ */
+const stackLists = {};
+
+/**
+ * @param {string} runPath The path from this page to the run's folder.
+ * @param {string} stackId
+ */
+async function loadView(runPath, stackId) {
+  const stacks = (stackLists[runPath] ??= await loadDataFile(`${runPath}report/stacks.js`, "STACKS"));
+  const entry = stacks && unpackRows(stacks).find((stack) => stack.stack_id === stackId);
+  const view = entry && (await loadDataFile(`${runPath}report/stacks/${entry.file}`, "VIEW"));
+  return view && { ...view, sheet: `${runPath}previews/${stackId}.jpg` };
 }
 
-async function side(exam, title, run, stackId, quantities, remark) {
+/**
+ * Make the panel of an exam's cine, or of its late enhancement. Without a stack, `remark` says why there is none.
+ * @param {Exam} exam
+ * @param {string} title
+ * @param {string} runPath
+ * @param {string | null | undefined} stackId
+ * @param {Quantity<FunctionMeasure | ScarMeasure>[]} quantities
+ * @param {string | null | undefined} remark
+ */
+async function stackPanel(exam, title, runPath, stackId, quantities, remark) {
   if (!stackId) return html("div", {}, html("h3", {}, title), html("p", { class: "muted" }, `Not measured: ${remark ?? "not yet curated"}.`));
-  const view = await viewOf(run, stackId);
+  const view = await loadView(runPath, stackId);
   const known = quantities.filter(([name]) => exam[name] !== null);
   return html(
     "div",
     {},
-    html("h3", {}, title, " ", html("a", { class: "id", href: `${run}report/stack.html#${stackId}` }, stackId)),
-    html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => figure(label, number(exam[name], digits), unit))),
+    html("h3", {}, title, " ", html("a", { class: "id", href: `${runPath}report/stack.html#${stackId}` }, stackId)),
+    html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => keyFigure(label, number(exam[name], digits), unit))),
     remark && html("p", {}, remark),
-    view?.stack.correction && html("p", { class: "note" }, `Corrected in review. ${view.stack.correction}.`),
-    view?.stack.flags.length > 0 && html("p", {}, "⚑ ", html("code", {}, view.stack.flags.join(", "))),
-    view && html("div", { class: "tiles" }, fromBase(view, phasesOf(view)[0]).map((row) => tile(view, row, 1))),
+    view && [
+      view.stack.correction && html("p", { class: "note" }, `Corrected in review. ${view.stack.correction}.`),
+      view.stack.flags.length > 0 && html("p", {}, "⚑ ", html("code", {}, view.stack.flags.join(", "))),
+      html("div", { class: "tiles" }, slicesFromBase(view, phasesOf(view)[0]).map((slice) => sliceTile(view, slice, 1))),
+    ],
   );
 }
 
+/** @type {(trusted?: boolean | null, doubt?: string | null) => string | null | undefined} */
+const trustSentence = (trusted, doubt) => (trusted ? "Trusted." : doubt && `Not trusted: ${doubt}.`);
+
 async function showExam() {
   const address = location.hash;
-  const exam = exams.find((one) => `#${one.exam_id}` === address);
+  const exam = exams.find(({ exam_id }) => `#${exam_id}` === address);
   if (!exam) return;
-  const trust = (trusted, doubt) => (trusted ? "Trusted." : doubt && `Not trusted: ${doubt}.`);
-  const sides = [await side(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trust(exam.trusted, exam.doubt))];
-  if (HAS_SCARS) {
-    const finding = exam.abnormal === null ? trust(false, exam.infarct_doubt) : `${exam.abnormal ? "Abnormal" : "Normal"}. ${trust(exam.infarct_trusted, exam.infarct_doubt) ?? ""}`;
-    sides.push(await side(exam, "Scar", "../infarct/", exam.infarct_stack_id, DATA.scar, exam.infarct_reason ?? finding));
+  const panels = [await stackPanel(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trustSentence(exam.trusted, exam.doubt))];
+  if (DATA.scar.length) {
+    const finding =
+      exam.abnormal === null
+        ? trustSentence(false, exam.infarct_doubt)
+        : `${exam.abnormal ? "Abnormal" : "Normal"}. ${trustSentence(exam.infarct_trusted, exam.infarct_doubt) ?? ""}`;
+    panels.push(await stackPanel(exam, "Scar", "../infarct/", exam.infarct_stack_id, DATA.scar, exam.infarct_reason ?? finding));
   }
   if (location.hash !== address) return;
-  const whose = present([`patient ${exam.subject_id}`, exam.visit && `visit ${exam.visit}`]).join(" · ");
-  fill("exam", html("h2", {}, `Exam ${exam.exam_id} `, html("small", {}, whose)), html("div", { class: "sides" }, sides));
+  const patient = withoutBlanks([`patient ${exam.subject_id}`, exam.visit && `visit ${exam.visit}`]).join(" · ");
+  fill("exam", html("h2", {}, `Exam ${exam.exam_id} `, html("small", {}, patient)), html("div", { class: "sides" }, panels));
   byId("exam").scrollIntoView();
 }
 
-if (byId("list")) {
+function listExams() {
   const anyCorrected = exams.some((exam) => exam.correction);
-  exams.forEach((exam, place) => {
-    exam.place = place;
-    exam.verdict = exam.reason ?? (exam.trusted ? "trusted" : (exam.doubt ?? null));
-    exam.corrected = anyCorrected ? exam.correction !== null : null;
-    exam.why_not = exam.trusted ? null : exam.verdict?.split(". ")[0];
+  /** @type {ListedExam[]} */
+  const rows = exams.map((exam, place) => {
+    const verdict = exam.reason ?? (exam.trusted ? "trusted" : (exam.doubt ?? null));
+    const firstReason = verdict?.split(". ")[0] ?? null;
+    return { ...exam, place, verdict, corrected: anyCorrected ? exam.correction !== null : null, why_not: exam.trusted ? null : firstReason };
   });
+  const scarColumns = DATA.scar.slice(0, 1).map(numericColumn).map((column) => ({
+    ...column,
+    /** @param {ListedExam} exam */
+    show: (exam) => [column.show(exam), exam.infarct_stack_id && !exam.infarct_trusted && html("div", { class: "muted" }, "not trusted")],
+  }));
+  /** @type {ListColumn<ListedExam>[]} */
   const columns = [
     { name: "place", title: "Patient", show: (exam) => html("span", { class: "id" }, exam.subject_id) },
     { name: "exam_id", title: "Exam", show: (exam) => html("a", { class: "id", href: `#${exam.exam_id}` }, exam.exam_id) },
-    ...[["visit", "Visit", "", 0], ["days_since_first", "Day", "", 0], ["age_years", "Age", "", 0]].map(numericColumn),
+    numericColumn(["visit", "Visit", "", 0]),
+    numericColumn(["days_since_first", "Day", "", 0]),
+    numericColumn(["age_years", "Age", "", 0]),
     { name: "sex", title: "Sex" },
     { name: "group", title: "Group" },
     ...DATA.function.map(numericColumn),
-    ...DATA.scar.slice(0, 1).map(numericColumn).map((column) => ({ ...column, show: (exam) => [column.show(exam), exam.infarct_stack_id && !exam.infarct_trusted && html("div", { class: "muted" }, "not trusted")] })),
+    ...scarColumns,
     { name: "verdict", title: "Cine", show: (exam) => [exam.verdict, exam.corrected && " (corrected)"] },
   ];
-  listRows(exams, columns, "place", "exam");
+  showList(rows, columns, "place", "exam");
+}
+
+if (document.getElementById("list")) {
+  listExams();
   addEventListener("hashchange", showExam);
   showExam();
 }

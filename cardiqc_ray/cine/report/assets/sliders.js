@@ -1,50 +1,73 @@
 "use strict";
-// The sliders. `settings` is the truth: a config may start from a value that lies between a slider's steps,
-// and may have settings that have no slider.
+// The page of sliders for the enhancement.
 
-const sliders = document.querySelectorAll("input[type=range]");
+/** @typedef {SlidersData} PageData */
+/** @typedef {never} PageView */
+
+const sliders = [...document.querySelectorAll("input")].filter((input) => input.type === "range");
+/**
+ * The settings are kept here, and not read from the sliders: a config may start from a value that lies between a
+ * slider's steps, and may have settings that have no slider.
+ * @type {Enhancement}
+ */
 let settings = {};
 
+/** @param {number[]} values */
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-function draw(slices) {
-  fill(
-    "metrics",
-    DATA.metrics.map(([name, title, unit, digits]) => {
-      const [before, after] = ["before", "after"].map((when) => number(mean(slices.map((one) => one[when][name])), digits));
-      return figure(`${title}, mean of ${slices.length}`, `${before} → ${after}`, unit);
-    }),
-  );
-  if (!byId("slices").children.length) {
-    const click = ({ currentTarget }) => currentTarget.classList.toggle("large");
-    const pair = () => html("div", {}, html("img", { alt: "Before" }), html("img", { alt: "After" }));
-    fill("slices", slices.map(() => html("figure", { click }, pair(), html("figcaption"))));
-  }
-  slices.forEach((one, k) => {
-    const element = byId("slices").children[k];
-    const [before, after] = element.querySelectorAll("img");
-    [before.src, after.src] = [one.before.image, one.after.image];
-    element.lastChild.textContent = `Patient ${one.patient}, slice ${one.slice_index}`;
-    element.title = DATA.metrics
-      .map(([name, title, , digits]) => `${title}: ${number(one.before[name], digits)} → ${number(one.after[name], digits)}`)
-      .join("\n");
+/** @param {SliderSample[]} samples */
+function drawMetrics(samples) {
+  const figures = DATA.metrics.map(([name, title, unit, digits]) => {
+    const before = mean(samples.map((sample) => sample.before[name]));
+    const after = mean(samples.map((sample) => sample.after[name]));
+    return keyFigure(`${title}, mean of ${samples.length}`, `${number(before, digits)} → ${number(after, digits)}`, unit);
+  });
+  fill("metrics", figures);
+}
+
+function emptyFigure() {
+  const figure = html("figure", {}, html("div", {}, html("img", { alt: "Before" }), html("img", { alt: "After" })), html("figcaption"));
+  figure.addEventListener("click", () => figure.classList.toggle("large"));
+  return figure;
+}
+
+/**
+ * The figures are made once and then updated, so that an enlarged one stays enlarged.
+ * @param {SliderSample[]} samples
+ */
+function drawSamples(samples) {
+  if (!byId("slices").children.length) fill("slices", samples.map(emptyFigure));
+  const figures = byId("slices").querySelectorAll("figure");
+  samples.forEach(({ patient, slice_index, before, after }, index) => {
+    const figure = figures[index];
+    const images = figure.querySelectorAll("img");
+    images[0].src = before.image;
+    images[1].src = after.image;
+    required(figure.querySelector("figcaption")).textContent = `Patient ${patient}, slice ${slice_index}`;
+    figure.title = DATA.metrics.map(([name, title, , digits]) => `${title}: ${number(before[name], digits)} → ${number(after[name], digits)}`).join("\n");
   });
 }
 
 const refresh = latestOnly(async (isLatest) => {
   try {
-    draw(await ask("slices", settings));
+    const samples = await get("slices", settings);
+    drawMetrics(samples);
+    drawSamples(samples);
     showProblem(null);
     if (isLatest()) document.body.classList.remove("busy");
   } catch (error) {
-    showProblem(`The pictures are out of date. ${error.message}`);
+    showProblem(`The pictures are out of date. ${messageOf(error)}`);
   }
 });
 
-function change(values) {
-  settings = { ...settings, ...values };
-  for (const slider of sliders) slider.value = byId(`${slider.id}-value`).value = settings[slider.id];
-  byId("filtered").checked = settings.filters;
+/** @param {Enhancement} changes */
+function changeSettings(changes) {
+  settings = { ...settings, ...changes };
+  for (const slider of sliders) {
+    slider.value = String(settings[slider.id]);
+    fill(`${slider.id}-value`, String(settings[slider.id]));
+  }
+  inputById("filtered").checked = Boolean(settings.filters);
   fill("status", "Not saved yet.");
   document.body.classList.add("busy");
   refresh();
@@ -53,17 +76,17 @@ function change(values) {
 async function save() {
   const sent = settings;
   try {
-    await send("config", sent);
+    await post("config", sent);
     showProblem(null);
     if (sent === settings) fill("status", `Saved to ${DATA.name}.`);
   } catch (error) {
-    showProblem(`NOT SAVED. ${error.message}`);
+    showProblem(`NOT SAVED. ${messageOf(error)}`);
   }
 }
 
-for (const slider of sliders) slider.addEventListener("input", () => change({ [slider.id]: slider.valueAsNumber }));
-byId("filtered").addEventListener("input", ({ target }) => change({ filters: target.checked }));
-for (const [id, values] of Object.entries(DATA.presets)) byId(id).addEventListener("click", () => change(values));
+for (const slider of sliders) slider.addEventListener("input", () => changeSettings({ [slider.id]: slider.valueAsNumber }));
+byId("filtered").addEventListener("input", () => changeSettings({ filters: inputById("filtered").checked }));
+for (const [id, preset] of Object.entries(DATA.presets)) byId(id).addEventListener("click", () => changeSettings(preset));
 byId("save").addEventListener("click", save);
-change(DATA.saved ?? DATA.presets.start);
+changeSettings(DATA.saved ?? DATA.presets.start);
 if (DATA.saved) fill("status", `Saved to ${DATA.name}.`);

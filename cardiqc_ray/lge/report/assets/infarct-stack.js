@@ -1,67 +1,91 @@
 "use strict";
 // What stack.js draws of a stack of late enhancement.
 
+/** @typedef {PageWords<NumericColumn<InfarctStack>>} PageData */
+/** @typedef {InfarctView} PageView */
+
+const GRAD_CAM_PICTURE = 0;
+const CONTOURS_PICTURE = 1;
+
+/**
+ * Format a probability so that rounding never makes it look certain.
+ * @param {number | null} value
+ * @param {number} digits
+ */
+function probability(value, digits) {
+  const smallest = 10 ** -digits;
+  if (value === null || (value >= smallest && value <= 1 - smallest)) return number(value, digits);
+  return value < smallest ? `< ${number(smallest, digits)}` : `> ${number(1 - smallest, digits)}`;
+}
+
+/** @param {InfarctView} view */
 function drawStack({ stack, segments }) {
-  const shown = (name, digits) => {
-    const [value, least] = [stack[name], 10 ** -digits];
-    if (name !== "abnormal_probability" || value === null || (value >= least && value <= 1 - least)) return number(value, digits);
-    return value < least ? `< ${number(least, digits)}` : `> ${number(1 - least, digits)}`;
-  };
+  const measures = DATA.measures.map(([name, title, unit, digits]) => [
+    keyFigure(title, (name === "abnormal_probability" ? probability : number)(stack[name], digits), stack[name] !== null && unit),
+    name === "infarct_percent" && stack.infarct_low !== null && keyFigure("Its 90% interval", interval(stack.infarct_low, stack.infarct_high)),
+  ]);
   fill(
     "summary",
-    identity(stack),
-    html("p", { id: "trust" }, html("span", { class: stack.trusted ? "badge" : "badge rejected" }, stack.trusted ? "✓ Trusted" : "✕ Not trusted"), stack.doubt && ` ${stack.doubt}.`),
-    html(
-      "dl",
-      { class: "figures" },
-      figure("Finding", stack.abnormal ? "abnormal" : "normal"),
-      DATA.measures.map(([name, title, unit, digits]) => [
-        figure(title, shown(name, digits), stack[name] !== null && unit),
-        name === "infarct_percent" && stack.infarct_low !== null && figure("Its 90% interval", `${number(stack.infarct_low)}–${number(stack.infarct_high)}`),
-      ]),
-    ),
-    stack.correction && html("p", { class: "note", id: "correction" }, `Corrected in review. ${stack.correction}.`),
-    stack.comment && html("p", { class: "comment" }, stack.comment),
-    flagsOf(stack),
+    identityLine(stack),
+    trustLine(stack),
+    html("dl", { class: "figures" }, keyFigure("Finding", stack.abnormal ? "abnormal" : "normal"), measures),
+    correctionNote(stack),
+    commentLine(stack),
+    flagLines(stack),
   );
   drawSegments(segments);
 }
 
+/** @param {InfarctView["segments"]} segments */
 function drawSegments(segments) {
-  const known = segments.filter((row) => row.infarct_percent !== null);
-  const charts = [["infarct_percent", "Infarct", "% of the segment"], ["transmurality", "Transmurality", "% of the wall's thickness"]].map(
-    ([name, title, unit]) => known.length > 0 && bullseye(segments, name, { title, unit, darkest: 100, digits: 0 }),
-  );
-  const why = !known.length
-    ? "There are no segments. They need a right ventricle, and three slices from the base towards the apex."
-    : known.length <= 2 && "Neither the header nor the anatomy tells anterior from inferior, so most segments aren't known.";
-  fill("bullseyes", charts, why && html("p", { class: "muted" }, why));
+  const knownCount = segments.filter((segment) => segment.infarct_percent !== null).length;
+  const charts = knownCount > 0 && [
+    bullseye(segments, "infarct_percent", { title: "Infarct", unit: "% of the segment", darkest: 100, digits: 0 }),
+    bullseye(segments, "transmurality", { title: "Transmurality", unit: "% of the wall's thickness", darkest: 100, digits: 0 }),
+  ];
+  const note = knownCount
+    ? knownCount <= 2 && UNKNOWN_SIDES
+    : "There are no segments. They need a right ventricle, and three slices from the base towards the apex.";
+  fill("bullseyes", charts, note && html("p", { class: "muted" }, note));
 }
 
-function drawChosen(view, current, choose) {
-  const share = ({ infarct_percent: size, has_infarct: any }) =>
-    size === null ? "no ventricle" : any ? `infarct ${size < 1 ? "< 1" : number(size)}%` : "no infarct";
-  fill("pair", [["Contours", 1], ["Grad-CAM", 0]].map(([title, second]) => html("figure", {}, tile(view, current, second), html("figcaption", {}, title))));
+/** @param {ShownInfarctSlice} slice */
+function sliceFinding({ infarct_percent: size, has_infarct: hasInfarct }) {
+  if (size === null) return "no ventricle";
+  return hasInfarct ? `infarct ${size < 1 ? "< 1" : number(size)}%` : "no infarct";
+}
+
+/**
+ * @param {InfarctView} view
+ * @param {ShownInfarctSlice} chosen
+ */
+function drawChosenSlice(view, chosen) {
+  const { attention_in_heart: attention, attention_by_chance: byChance } = view.stack;
+  fill(
+    "pair",
+    html("figure", {}, sliceTile(view, chosen, CONTOURS_PICTURE), html("figcaption", {}, "Contours")),
+    html("figure", {}, sliceTile(view, chosen, GRAD_CAM_PICTURE), html("figcaption", {}, "Grad-CAM")),
+  );
   fill(
     "verdict",
-    html("h3", {}, `Slice ${current.slice_index}`),
-    html("span", { class: current.has_infarct ? "badge rejected" : "badge" }, share(current)),
-    current.corrected && html("p", {}, "A reviewer corrected its mask."),
-    !current.keep && html("p", {}, "A reviewer rejected its mask."),
-    current.comment && html("p", { class: "comment" }, current.comment),
-    current.no_reflow_percent > 0 && html("p", {}, `No-reflow is ${number(current.no_reflow_percent, 1)}% of its myocardium.`),
-    html("p", {}, `The segmenters' agreement on its myocardium is ${number(current.agreement, 2)}.`),
-    view.stack.attention_in_heart !== null &&
-      html("p", {}, `Over the stack, ${percent(view.stack.attention_in_heart)} of Grad-CAM lies inside the ventricle, against ${percent(view.stack.attention_by_chance)} by chance.`),
+    html("h3", {}, `Slice ${chosen.slice_index}`),
+    badge(!chosen.has_infarct, sliceFinding(chosen)),
+    chosen.corrected && html("p", {}, "A reviewer corrected its mask."),
+    !chosen.keep && html("p", {}, "A reviewer rejected its mask."),
+    commentLine(chosen),
+    (chosen.no_reflow_percent ?? 0) > 0 && html("p", {}, `No-reflow is ${number(chosen.no_reflow_percent, 1)}% of its myocardium.`),
+    html("p", {}, `The segmenters' agreement on its myocardium is ${number(chosen.agreement, 2)}.`),
+    attention !== null && html("p", {}, `Over the stack, ${percent(attention)} of Grad-CAM lies inside the ventricle, against ${percent(byChance)} by chance.`),
   );
-  const card = (row) =>
+  const cards = slicesFromBase(view, "single").map((slice) =>
     html(
       "button",
-      { class: row.has_infarct ? "slice rejected" : "slice", "aria-current": row === current, click: () => choose(row) },
-      tile(view, row, 1),
-      tile(view, row, 0),
-      html("span", { class: "state" }, `${row.slice_index} · ${share(row)}`),
-    );
+      { class: slice.has_infarct ? "slice rejected" : "slice", "aria-current": slice === chosen, click: () => chooseSlice(view, slice) },
+      sliceTile(view, slice, CONTOURS_PICTURE),
+      sliceTile(view, slice, GRAD_CAM_PICTURE),
+      html("span", { class: "state" }, `${slice.slice_index} · ${sliceFinding(slice)}`),
+    ),
+  );
   const notes = html("span", { class: "muted" }, "base to apex; contours above, Grad-CAM below");
-  fill("strips", html("h3", {}, "Slices ", notes), strip(fromBase(view, "single").map(card)));
+  fill("strips", html("h3", {}, "Slices ", notes), cardStrip(cards));
 }

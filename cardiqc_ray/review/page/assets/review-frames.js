@@ -1,23 +1,38 @@
 "use strict";
-// Choosing another frame for ED or ES, by looking at one slice through the heartbeat.
+// The tool for choosing another frame for ED or ES, by looking at one slice through the heartbeat.
 
-// While it is open: the slice's `frames` and `pictures`, the `phase` to move, and the place `at` which it stands.
-let chooser = null;
+/**
+ * The tool's state while it is open. `phase` is the one to move, and `index` says which of the frames is shown.
+ * @type {(Frames & { phase: string, index: number }) | null}
+ */
+let frameChooser = null;
 
-function drawChooser(view, confirm, cancel) {
-  const slider = html("input", { type: "range", id: "frame-slider", min: 0, max: chooser.frames.length - 1, "aria-label": "Frame", input: () => showFrame(view, slider.valueAsNumber) });
-  const move = html("button", { id: "move", click: confirm });
-  fill("tools", slider, move, html("button", { click: cancel }, "Cancel ", html("kbd", {}, "Esc")));
-  showFrame(view, chooser.at);
+/**
+ * @param {ReviewView} view
+ * @param {(event: MouseEvent) => void} confirm
+ * @param {(event: MouseEvent) => void} cancel
+ */
+function drawFrameChooser(view, confirm, cancel) {
+  const { frames, index } = required(frameChooser);
+  const slider = html("input", { type: "range", id: "frame-slider", min: 0, max: frames.length - 1, "aria-label": "Frame" });
+  slider.addEventListener("input", () => showFrame(view, slider.valueAsNumber));
+  fill("tools", slider, html("button", { id: "move", click: confirm }), html("button", { click: cancel }, "Cancel ", html("kbd", {}, "Esc")));
+  showFrame(view, index);
 }
 
-function showFrame(view, place) {
-  const count = chooser.frames.length;
-  byId("frame-slider").value = chooser.at = (place + count) % count;
-  const frame = chooser.frames[chooser.at];
-  const taken = phasesOf(view).find((phase) => frameOf(view, phase) === frame);
-  const picture = html("img", { class: "tile", src: chooser.pictures[chooser.at], alt: `Frame ${frame}` });
-  fill("picture", html("figure", {}, picture, html("figcaption", {}, `Frame ${frame}`, taken && `, now ${taken}`)));
-  fill("move", taken && taken !== chooser.phase ? "Swap ED and ES " : `Make it ${chooser.phase} `, html("kbd", {}, "Enter"));
-  byId("move").disabled = taken === chooser.phase;
+/**
+ * Show the frame at `index`, going round at either end of the heartbeat.
+ * @param {ReviewView} view
+ * @param {number} index
+ */
+function showFrame(view, index) {
+  const chooser = required(frameChooser);
+  chooser.index = (index + chooser.frames.length) % chooser.frames.length;
+  inputById("frame-slider").valueAsNumber = chooser.index;
+  const frame = chooser.frames[chooser.index];
+  const phaseHere = phasesOf(view).find((phase) => frameOfPhase(view, phase) === frame);
+  const picture = html("img", { class: "tile", src: chooser.pictures[chooser.index], alt: `Frame ${frame}` });
+  fill("picture", html("figure", {}, picture, html("figcaption", {}, `Frame ${frame}`, phaseHere && `, now ${phaseHere}`)));
+  fill("move", phaseHere && phaseHere !== chooser.phase ? "Swap ED and ES " : `Make it ${chooser.phase} `, html("kbd", {}, "Enter"));
+  buttonById("move").disabled = phaseHere === chooser.phase;
 }

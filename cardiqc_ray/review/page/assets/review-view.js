@@ -1,122 +1,163 @@
 "use strict";
-// What the review page draws of a stack, for a run of any kind. `review.js` holds the state, and calls these.
+// What the review page draws of a stack, for a run of any pipeline. review.js holds the state, and calls these.
 
-const PHASE_NAMES = { ED: "End-diastole", ES: "End-systole", single: "Slices" };
-// In pixels: a card's caption, a strip's heading, and the range of a tile's side.
-const CAPTION = 21;
-const HEADING = 24;
-const TILE_SIDES = [48, 150];
+/** @type {Record<string, string>} */
+const PHASE_TITLES = { ED: "End-diastole", ES: "End-systole", single: "Slices" };
+/**
+ * The columns that hold the ends of a measure's 90% interval.
+ * @type {Partial<Record<ListedMeasure, ListedMeasure[]>>}
+ */
+const INTERVAL_COLUMNS = { ef_percent: ["ef_low", "ef_high"], infarct_percent: ["infarct_low", "infarct_high"] };
+const CARD_CAPTION_PX = 21;
+const STRIP_HEADING_PX = 24;
+const MIN_TILE_PX = 48;
+const MAX_TILE_PX = 150;
 
-const frameOf = (view, phase) => view.stack[`${phase.toLowerCase()}_frame`] ?? null;
-const hasLeft = (row) => row.segmented ?? row.cavity_voxels + row.myocardium_voxels > 0;
-const isSame = (row, other) => row.phase === other.phase && row.slice_index === other.slice_index;
+/** @type {(view: ReviewView, phase: string) => number | null} */
+const frameOfPhase = ({ stack }, phase) => ({ ED: stack.ed_frame, ES: stack.es_frame })[phase] ?? null;
+/** @param {SliceInReview} slice */
+const hasLeftVentricle = (slice) => slice.segmented ?? Boolean(slice.cavity_voxels || slice.myocardium_voxels);
+/** @type {(slice: SlicePlace, other: Pick<Decision, "phase" | "slice_index">) => boolean} */
+const isSameSlice = (slice, other) => slice.phase === other.phase && slice.slice_index === other.slice_index;
+/** @param {string} stackId */
+const shortId = (stackId) => stackId.slice(0, 7);
 
+/**
+ * Draw the stack's measures and verdict. A measure that a correction changed also shows what it was.
+ * @param {ReviewView} view
+ */
 function drawSummary({ stack, model, edited }) {
-  const known = DATA.headline.filter(([name]) => stack[name] !== null || (model?.[name] ?? null) !== null);
-  const measure = ([name, title, unit, digits]) => {
-    const [now, before] = [stack[name], model?.[name] ?? null].map((value) => number(value, digits));
-    const [low, high] = ["low", "high"].map((end) => stack[name.replace(/percent$/, end)] ?? null);
-    const interval = name.endsWith("percent") && low !== null && ` (${number(low)}–${number(high)})`;
-    const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, interval));
-    return html("div", {}, html("dt", {}, title, model && before !== now && `, was ${before}`), value);
-  };
-  const badge = (text, sound) => html("span", { class: sound ? "badge" : "badge rejected" }, text);
+  const measures = DATA.headline
+    .filter(([name]) => stack[name] !== null || (model?.[name] ?? null) !== null)
+    .map(([name, title, unit, digits]) => {
+      const [now, before] = [number(stack[name], digits), number(model?.[name], digits)];
+      const [low = null, high = null] = (INTERVAL_COLUMNS[name] ?? []).map((column) => stack[column]);
+      const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, low !== null && ` (${interval(low, high)})`));
+      return html("div", {}, html("dt", {}, title, model && before !== now && `, was ${before}`), value);
+    });
   fill(
     "summary",
-    html("dl", { class: "figures" }, known.map(measure)),
+    html("dl", { class: "figures" }, measures),
     html(
       "p",
       { id: "trust" },
-      typeof stack.trusted === "boolean" && badge(stack.trusted ? "✓ Trusted" : "✕ Not trusted", stack.trusted),
-      stack.review && badge(stack.review === "keep" ? "Accepted" : "Rejected", stack.review === "keep"),
-      stack.corrected && badge("Corrected", true),
+      typeof stack.trusted === "boolean" && trustBadge(stack),
+      stack.review && badge(stack.review === "keep", stack.review === "keep" ? "Accepted" : "Rejected"),
+      stack.corrected && badge(true, "Corrected"),
       stack.doubt && `${stack.doubt}. `,
       html("span", { class: "id muted" }, stack.stack_id),
     ),
     edited && html("p", { class: "note", id: "edited" }, edited),
   );
-  fill(
-    "about",
-    identity(stack),
-    stack.correction && html("p", { id: "correction" }, `${stack.correction}.`),
-    stack.comment && html("p", { class: "comment" }, stack.comment),
-    flagsOf(stack),
-  );
+  fill("about", identityLine(stack), stack.correction && html("p", { id: "correction" }, `${stack.correction}.`), commentLine(stack), flagLines(stack));
 }
 
-function drawVerdict(row) {
-  const by = (row.review || row.corrected) && row.by ? ` by ${row.by}` : "";
-  const verdict = row.keep ? (row.corrected && !row.review ? "✎ Corrected" : "✓ Kept") : "✕ Rejected";
+/** @param {SliceInReview} slice */
+function drawVerdict(slice) {
+  const byWhom = (slice.review || slice.corrected) && slice.by ? ` by ${slice.by}` : "";
+  const verdict = slice.keep ? (slice.corrected && !slice.review ? "✎ Corrected" : "✓ Kept") : "✕ Rejected";
   fill(
     "verdict",
-    html("p", {}, html("b", {}, sliceName(row)), " ", html("span", { class: row.keep ? "badge" : "badge rejected" }, verdict, by), DATA.judged && ` Risk ${number(row.risk, 2)}.`),
-    row.model_keep === false && html("p", { class: "muted" }, `The model rejected it: ${row.model_reason}.`),
-    row.rv_keep === false && html("p", { class: "muted" }, "The right ventricle's contour may be wrong here."),
-    row.comment && html("p", { class: "comment" }, row.comment),
+    html("p", {}, html("b", {}, sliceName(slice)), " ", badge(slice.keep, verdict, byWhom), DATA.judged && ` Risk ${number(slice.risk, 2)}.`),
+    slice.model_keep === false && html("p", { class: "muted" }, `The model rejected it: ${slice.model_reason}.`),
+    slice.rv_keep === false && html("p", { class: "muted" }, "The right ventricle's contour may be wrong here."),
+    commentLine(slice),
   );
-  fill("ventricle-title", hasLeft(row) ? "Not ventricle" : "Is ventricle");
+  fill("ventricle-title", hasLeftVentricle(slice) ? "Not ventricle" : "Is ventricle");
 }
 
-function drawStrips(view, current, picture, choose) {
-  const state = (row) => (!row.keep ? "✕ rejected" : row.corrected ? "✎ corrected" : hasLeft(row) ? "✓ kept" : "outside");
-  const card = (row) =>
-    html(
+/**
+ * Draw a strip of all slices for each phase.
+ * @param {ReviewView} view
+ * @param {SliceInReview} chosen
+ * @param {number} picture Which of each slice's two pictures to show.
+ * @param {(slice: SlicePlace) => void} choose
+ */
+function drawStrips(view, chosen, picture, choose) {
+  /** @param {SliceInReview} slice */
+  const card = (slice) => {
+    const state = !slice.keep ? "✕ rejected" : slice.corrected ? "✎ corrected" : hasLeftVentricle(slice) ? "✓ kept" : "outside";
+    const title = withoutBlanks([slice.reason, slice.by]).join(" · ");
+    return html(
       "button",
-      { class: row.keep ? "slice" : "slice rejected", "aria-current": row === current, title: present([row.reason, row.by]).join(" · "), click: () => choose(row) },
-      outlinedTile(view, row, picture),
-      html("span", { class: "state" }, `${row.slice_index} ${state(row)}`, row.review && " •"),
+      { class: slice.keep ? "slice" : "slice rejected", "aria-current": slice === chosen, title, click: () => choose(slice) },
+      sliceTile(view, slice, picture, true),
+      html("span", { class: "state" }, `${slice.slice_index} ${state}`, slice.review && " •"),
     );
-  const title = (phase) => html("h3", {}, PHASE_NAMES[phase], " ", html("span", { class: "muted" }, frameOf(view, phase) !== null && `frame ${frameOf(view, phase)}; `, "base to apex"));
-  fill("strips", phasesOf(view).map((phase) => [title(phase), strip(fromBase(view, phase).map(card))]));
+  };
+  const strips = phasesOf(view).map((phase) => {
+    const frame = frameOfPhase(view, phase);
+    const notes = html("span", { class: "muted" }, frame !== null && `frame ${frame}; `, "base to apex");
+    return [html("h3", {}, PHASE_TITLES[phase], " ", notes), cardStrip(slicesFromBase(view, phase).map(card))];
+  });
+  fill("strips", strips);
   fitStrips(view);
 }
 
-function outlinedTile(view, row, picture) {
-  if (!view.outlines) return tile(view, row, picture);
-  const { phases, paths } = view.outlines;
-  return sheetTile(view, 2 * phases.indexOf(row.phase) + picture, row.slice_index, paths[row.phase][row.slice_index], `${sliceName(row)}, ${DATA.tiles[picture]}`);
-}
-
-// The largest tiles at which every slice of every phase is in the window at once.
+/**
+ * Make the tiles as large as they can be while every slice of every phase is in the window at once.
+ * @param {ReviewView} view
+ */
 function fitStrips(view) {
-  const [phases, count] = [phasesOf(view).length, view.stack.n_slices];
+  const [phaseCount, sliceCount] = [phasesOf(view).length, required(view.stack.n_slices)];
   const height = innerHeight - byId("work").getBoundingClientRect().top - scrollY - 6;
   byId("work").style.setProperty("--height", `${height}px`);
   const width = byId("strips").clientWidth;
-  const sideAt = (across) => Math.min(width / across - 4, (height / phases - HEADING) / Math.ceil(count / across) - CAPTION, TILE_SIDES[1]);
-  let across = count;
-  for (let fewer = count; fewer > 0; fewer--) if (sideAt(fewer) > sideAt(across)) across = fewer;
-  for (const element of byId("strips").querySelectorAll(".strip")) {
-    element.style.gridTemplateColumns = `repeat(${across}, minmax(0, ${Math.floor(Math.max(sideAt(across), TILE_SIDES[0]))}px))`;
+  /** @param {number} across */
+  const tileSide = (across) =>
+    Math.min(width / across - 4, (height / phaseCount - STRIP_HEADING_PX) / Math.ceil(sliceCount / across) - CARD_CAPTION_PX, MAX_TILE_PX);
+  let bestAcross = sliceCount;
+  for (let across = sliceCount; across > 0; across--) if (tileSide(across) > tileSide(bestAcross)) bestAcross = across;
+  for (const strip of byId("strips").querySelectorAll("div")) {
+    strip.style.gridTemplateColumns = `repeat(${bestAcross}, minmax(0, ${Math.floor(Math.max(tileSide(bestAcross), MIN_TILE_PX))}px))`;
   }
 }
 
-function drawQueue(view, mode, goTo) {
-  const ofAnExam = (item) => [
-    html("b", {}, item.rank + 1),
-    html("span", {}, item.stack_id.slice(0, 7), item.corrected && " ✎"),
-    item.review ? (item.review === "keep" ? "✓ accepted" : "✕ rejected") : item.trusted === false ? "not trusted" : item.trusted && "trusted",
-  ];
-  const ofASlice = (item) => [
-    html("b", {}, number(item.risk, 2)),
-    html("span", {}, `${item.stack_id.slice(0, 7)} ${sliceName(item)}`),
-    `${item.keep ? "✓ kept" : "✕ rejected"}${item.decided ? " •" : ""}`,
-  ];
-  const line = (item) => {
-    const [first, name, state] = (mode === "exams" ? ofAnExam : ofASlice)(item);
-    const open = item.with.length > 0 && `open with ${item.with.join(", ")} · `;
-    return html("button", { "aria-current": item.rank === view.rank, click: () => goTo(item.rank) }, first, name, html("span", {}, open, state));
-  };
+/**
+ * Return the three cells of a line of the queue: its rank or risk, its name, and its state.
+ * @param {QueueItem} item
+ * @returns {Child[]}
+ */
+function queueCells(item) {
+  if ("risk" in item) {
+    return [number(item.risk, 2), `${shortId(item.stack_id)} ${sliceName(item)}`, [item.keep ? "✓ kept" : "✕ rejected", item.decided && " •"]];
+  }
+  const trust = item.trusted === false ? "not trusted" : item.trusted && "trusted";
+  return [item.rank + 1, [shortId(item.stack_id), item.corrected && " ✎"], item.review ? (item.review === "keep" ? "✓ accepted" : "✕ rejected") : trust];
+}
+
+/**
+ * Draw the queue, the progress through it, and who else is reviewing.
+ * @param {ReviewView} view
+ * @param {Mode} mode
+ * @param {(rank: number) => void} goToRank
+ */
+function drawQueue(view, mode, goToRank) {
+  const lines = view.queue.map((item) => {
+    const [priority, name, state] = queueCells(item);
+    const openWith = item.with.length > 0 && `open with ${item.with.join(", ")} · `;
+    const attributes = { "aria-current": item.rank === view.rank, click: () => goToRank(item.rank) };
+    return html("button", attributes, html("b", {}, priority), html("span", {}, name), html("span", {}, openWith, state));
+  });
   fill("order", mode === "exams" ? "The most doubtful first" : "Riskiest first; • marks a decided slice");
-  fill("queue", view.queue.map(line));
+  fill("queue", lines);
   fill("progress", `${number(view.decided)} of ${number(view.total)} ${mode === "exams" ? "stacks" : "slices"} decided`);
-  const others = [...new Set(view.news.others.map(([name]) => name))];
+  const others = [...new Set(view.news.others.map(([who]) => who))];
   fill("others", view.beside.length > 0 ? html("b", {}, `${view.beside.join(", ")} has this stack open too`) : others.length > 0 && `With ${others.join(", ")}`);
-  for (const own of ["exams", "slices"]) byId(`by-${own}`).setAttribute("aria-pressed", own === mode);
+  configure(byId("by-exams"), { "aria-pressed": mode === "exams" });
+  configure(byId("by-slices"), { "aria-pressed": mode === "slices" });
   byId("thresholds").hidden = !(mode === "slices" && DATA.judged);
 }
 
+/**
+ * @param {ReviewView} view
+ * @param {(decision: Decision) => HTMLElement} undoButton
+ */
 function drawHistory(view, undoButton) {
-  const line = (one) => html("tr", {}, [one.when.slice(0, 16).replace("T", " "), one.who, [one.what, one.comment && `: ${one.comment}`], undoButton(one)].map((cell) => html("td", {}, cell)));
-  fill("history", view.decisions.length > 0 && [html("h3", {}, "Decisions on this stack"), html("table", {}, html("tbody", {}, view.decisions.map(line)))]);
+  const rows = view.decisions.map((decision) => {
+    const { when, who, what, comment } = decision;
+    const cells = [when.slice(0, 16).replace("T", " "), who, [what, comment && `: ${comment}`], undoButton(decision)];
+    return html("tr", {}, cells.map((cell) => html("td", {}, cell)));
+  });
+  fill("history", rows.length > 0 && [html("h3", {}, "Decisions on this stack"), html("table", {}, html("tbody", {}, rows))]);
 }

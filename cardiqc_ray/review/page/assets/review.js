@@ -1,401 +1,445 @@
 "use strict";
-// The review page. It shows only what the server has confirmed, so a verdict on the screen is a verdict on disk.
+// The review page's state, and what a reviewer can do. review-keys.js connects these to the buttons and keys.
+// The page shows only what the server has confirmed, so a verdict on the screen is a verdict on disk.
 
-const SECONDS_BETWEEN_LOOKS = 2;
-// Of a picture, for a key to decide on it.
-const SHARE_IN_VIEW = 0.8;
-// A run that another gate judged has no threshold of its own.
+/** @typedef {ReviewData} PageData */
+/** @typedef {ReviewView} PageView */
+
+// How much of a picture must be in the window for a key to decide on it.
+const MIN_VISIBLE_SHARE = 0.8;
+// A run that another gate judged has no threshold on risk.
 const FIRST_THRESHOLD = DATA.max_risk ?? 0.5;
 
-// Each tab is one reviewer, until the server is started again.
-const me = JSON.parse(sessionStorage.getItem(TOKEN)) ?? { browser: crypto.getRandomValues(new Uint32Array(2)).join("-"), mode: "exams" };
-const remember = (changes) => sessionStorage.setItem(TOKEN, JSON.stringify(Object.assign(me, changes)));
-const signed = (query) => ({ ...query, who: me.who, browser: me.browser });
+/**
+ * Each tab is one reviewer, until the server is started again with another token.
+ * @type {Reviewer}
+ */
+const reviewer = JSON.parse(sessionStorage.getItem(TOKEN) ?? "null") ?? { browser: crypto.getRandomValues(new Uint32Array(2)).join("-"), mode: "exams" };
+/** @param {Partial<Reviewer>} changes */
+const storeReviewer = (changes) => sessionStorage.setItem(TOKEN, JSON.stringify(Object.assign(reviewer, changes)));
+const signature = () => ({ who: reviewer.who, browser: reviewer.browser });
 
-let view = null;
-// The slice that is shown large. Choosing another leaves the place in the queue, `view.rank`, where it is.
-let current = null;
-let picture = 1;
+/**
+ * The stack that is shown. It is undefined until the first has loaded, and until then its controls are hidden.
+ * @type {ReviewView}
+ */
+let view;
+/**
+ * The slice that is shown large. Choosing another leaves the place in the queue, `view.rank`, where it is.
+ * @type {SliceInReview}
+ */
+let chosenSlice;
+// Which of each slice's two pictures is shown: 0 or 1.
+let shownPicture = 1;
 let threshold = FIRST_THRESHOLD;
-// While a comment is written: the stack or slice that it was opened on.
-let editor = null;
-// A failed save stays on the screen until another succeeds.
-let unsaved = null;
-let waiting = 0;
-let steps = Promise.resolve();
+/**
+ * While a comment is being written, the stack or slice that it is about.
+ * @type {Omit<Proposal, "action"> | null}
+ */
+let commentTarget = null;
+/**
+ * The message of a failed save, which stays on the screen until another save succeeds.
+ * @type {string | null}
+ */
+let saveFailure = null;
+let pendingTasks = 0;
+/** @type {Promise<unknown>} */
+let lastTask = Promise.resolve();
 
+/** @param {string | null} text */
 const setStatus = (text) => fill("status", text);
+/** @param {string} text */
 const addStatus = (text) => byId("status").append(` ${text}`);
-const idsOf = ({ stack_id, image_id }) => ({ stack_id, image_id });
-const sliceOf = ({ phase, slice_index }) => ({ phase, slice_index });
-const here = () => ({ rank: view.rank, stack_id: view.stack.stack_id });
+/** @param {StackRow | Decision} row */
+const stackIds = ({ stack_id, image_id }) => ({ stack_id, image_id });
+/** @param {SlicePlace} slice */
+const slicePlace = ({ phase, slice_index }) => ({ phase, slice_index });
+const currentPlace = () => ({ rank: view.rank, stack_id: view.stack.stack_id });
+/** @param {ReviewView} view */
+const currentQueueItem = (view) => required(view.queue.find(({ rank }) => rank === view.rank));
 
-// Steps run in the order of the keys, each on the state that the one before left.
-function step(work) {
-  waiting += 1;
+/**
+ * Run a task after all earlier ones. Keys thus act in the order in which they were pressed, each on the state that the
+ * one before left.
+ * @param {() => unknown} task
+ */
+function enqueue(task) {
+  pendingTasks += 1;
   document.body.classList.add("busy");
-  steps = steps
-    .then(work)
-    .catch((error) => showProblem(unsaved ?? error.message))
-    .finally(() => document.body.classList.toggle("busy", --waiting > 0));
+  lastTask = lastTask
+    .then(task)
+    .catch((error) => showProblem(saveFailure ?? messageOf(error)))
+    .finally(() => document.body.classList.toggle("busy", --pendingTasks > 0));
 }
 
-async function load(place) {
-  const next = await ask("view", signed({ mode: me.mode, ...place }));
-  next.sheet = address("sheet", { stack_id: next.stack.stack_id });
-  next.pictured = await hasPictures(next);
-  return next;
+/**
+ * @param {Place} place
+ * @returns {Promise<ReviewView>}
+ */
+async function loadView(place) {
+  const reply = await get("view", { mode: reviewer.mode, ...place, ...signature() });
+  const loaded = { ...reply, sheet: serverAddress("sheet", { stack_id: reply.stack.stack_id }) };
+  return { ...loaded, pictured: await hasPictures(loaded) };
 }
 
-// Unless a `slice` is named: the queue's, or of an exam the first that has ventricle, where most goes wrong.
-async function go(place, slice = null) {
-  const next = await load(place);
-  const item = next.queue.find(({ rank }) => rank === next.rank);
-  const wanted = [slice, item.stack_id === next.stack.stack_id && item].find((one) => one?.phase && one.slice_index !== null);
-  const first = fromBase(next, phasesOf(next)[0]);
+/**
+ * Load and show a place of the queue. The slice that is shown large is `wantedSlice`, or else the queue's slice, or
+ * else the first that has a ventricle, since most goes wrong at the base.
+ * @param {Place} place
+ * @param {SlicePlace | Decision} [wantedSlice]
+ */
+async function goTo(place, wantedSlice) {
+  const next = await loadView(place);
+  const item = currentQueueItem(next);
+  const queuedSlice = "risk" in item && item.stack_id === next.stack.stack_id ? item : null;
+  const wanted = wantedSlice?.phase && wantedSlice.slice_index !== null ? wantedSlice : queuedSlice;
+  const firstPhase = slicesFromBase(next, phasesOf(next)[0]);
   if (next.stack.stack_id !== view?.stack.stack_id) brush.on = false;
-  await show(next, (wanted && next.slices.find((row) => isSame(row, wanted))) || first.find(hasLeft) || first[0]);
+  await show(next, (wanted && next.slices.find((slice) => isSameSlice(slice, wanted))) || firstPhase.find(hasLeftVentricle) || firstPhase[0]);
   if (next.none_waits) addStatus(next.decided < next.total ? "What is left is open with others." : "Everything is decided.");
 }
 
-async function show(next, row) {
+const reloadStack = () => goTo(currentPlace(), chosenSlice);
+const goToNextUndecided = () => goTo({ rank: view.rank, undecided: true });
+
+/**
+ * Make a view and one of its slices the current ones, and draw them.
+ * @param {ReviewView} next
+ * @param {SliceInReview} slice
+ */
+async function show(next, slice) {
   if (brush.on) {
-    const asked = { stack_id: next.stack.stack_id, ...sliceOf(row) };
-    brush.canvas = { ...(await ask("canvas", asked)), key: JSON.stringify(asked) };
+    const sliceId = { stack_id: next.stack.stack_id, ...slicePlace(slice) };
+    brush.canvas = { ...(await get("canvas", sliceId)), slice: sliceId };
     if (!(brush.name in brush.canvas.brushes)) [brush.name] = Object.keys(brush.canvas.brushes);
   }
-  [view, current, chooser] = [next, row, null];
-  draw();
+  view = next;
+  chosenSlice = slice;
+  frameChooser = null;
+  drawPage();
 }
 
-function draw() {
-  showProblem(unsaved ?? view.warning ?? (view.pictured ? null : NO_PICTURES));
+function drawPage() {
+  showProblem(saveFailure ?? view.warning ?? (view.pictured ? null : NO_PICTURES));
   byId("view").hidden = false;
-  byId("undo").disabled = !view.last;
+  buttonById("undo").disabled = !view.last;
   byId("undo").title = view.last ? `${view.last.what}, in ${view.last.stack_id}` : "";
-  byId("frame-of-phase").hidden = current.phase === "single";
+  byId("frame-of-phase").hidden = chosenSlice.phase === "single";
   drawSummary(view);
-  drawChosen();
-  drawStrips(view, current, picture, (row) => choose(() => row));
-  drawQueue(view, me.mode, (rank) => move(() => ({ rank })));
-  drawHistory(view, (decision) => html("button", { click: once(() => undo(decision)) }, "Undo"));
+  drawChosenSlice();
+  drawStrips(view, chosenSlice, shownPicture, (slice) => chooseSlice(() => slice));
+  drawQueue(view, reviewer.mode, goToRank);
+  drawHistory(view, (decision) => html("button", { click: onSingleClick(() => undo(decision)) }, "Undo"));
 }
 
-function drawChosen() {
-  drawVerdict(current);
-  byId("brush").setAttribute("aria-pressed", brush.on);
-  if (chooser) return drawChooser(view, once(moveThePhase), once(closeTools));
-  fill("tools", brush.on && brushTools(changeBrush));
+function drawChosenSlice() {
+  drawVerdict(chosenSlice);
+  configure(byId("brush"), { "aria-pressed": brush.on });
+  if (frameChooser) return drawFrameChooser(view, onSingleClick(movePhase), onSingleClick(closeTools));
+  fill("tools", brush.on && brushButtons(changeBrush));
   if (isPainting()) drawEdges();
-  else if (brush.on) drawCanvas(tile(view, current, 0), saveStroke);
-  else fill("picture", outlinedTile(view, current, picture));
+  else if (brush.on) drawCanvas(sliceTile(view, chosenSlice, 0), saveStroke);
+  else fill("picture", sliceTile(view, chosenSlice, shownPicture, true));
 }
 
-const move = (place) => step(() => go(place()));
-const choose = (row) =>
-  step(() => {
-    const wanted = row();
-    return show(view, view.slices.find((own) => isSame(own, wanted)) ?? current);
-  });
+/**
+ * Make a button's listener that acts only once. Otherwise the second click of a double click would land on the next
+ * slice, and so would Space or Enter while the button kept the focus.
+ * @param {() => unknown} action
+ * @returns {(event: MouseEvent) => void}
+ */
+function onSingleClick(action) {
+  return (event) => {
+    if (event.currentTarget instanceof HTMLElement) event.currentTarget.blur();
+    if (event.detail <= 1) action();
+  };
+}
 
-// `after` is given what was saved, and loads what is shown next.
-async function save(proposal, told, after) {
+/** @param {number} rank */
+const goToRank = (rank) => enqueue(() => goTo({ rank }));
+
+/**
+ * Show another slice large. `findSlice` is called only once the earlier tasks are done.
+ * @param {() => SlicePlace} findSlice
+ */
+function chooseSlice(findSlice) {
+  enqueue(() => {
+    const wanted = findSlice();
+    return show(view, view.slices.find((slice) => isSameSlice(slice, wanted)) ?? chosenSlice);
+  });
+}
+
+/** Go to the next undecided item. If the reviewer has left the queue's item, that item may be the next. */
+function skip() {
+  enqueue(() => {
+    const item = currentQueueItem(view);
+    const isShown = item.stack_id === view.stack.stack_id && (!("risk" in item) || isSameSlice(item, chosenSlice));
+    return goTo({ rank: view.rank + (isShown ? 1 : 0), undecided: true });
+  });
+}
+
+/**
+ * Send a decision to the server.
+ * @param {Proposal} proposal
+ * @param {string} description What the decision does, for the messages.
+ * @param {(saved: Saved) => Promise<void>} showNext
+ */
+async function save(proposal, description, showNext) {
   let saved;
   try {
-    saved = await send("decisions", { seen: view.seen, ...proposal }, signed({}));
+    saved = await post("decisions", { seen: view.seen, ...proposal }, signature());
   } catch (error) {
-    unsaved = `NOT SAVED: ${told}. ${error.message}`;
+    saveFailure = `NOT SAVED: ${description}. ${messageOf(error)}`;
     setStatus("Not saved.");
     // Somebody else may have come first.
-    await go(here(), current).catch(() => {});
-    if (editor) editor.seen = editor.stack_id === view.stack.stack_id ? view.seen : null;
+    await reloadStack().catch(() => {});
+    if (commentTarget) commentTarget.seen = commentTarget.stack_id === view.stack.stack_id ? view.seen : null;
     throw error;
   }
-  unsaved = null;
-  if (proposal.action === "comment") closeEditor();
-  setStatus(`Saved: ${proposal.action === "undo" ? told : saved.decision.what}, in ${proposal.stack_id.slice(0, 7)}.`);
-  await after(saved);
-  if (me.mode === "slices") previewThreshold();
+  saveFailure = null;
+  if (proposal.action === "comment") closeCommentEditor();
+  setStatus(`Saved: ${proposal.action === "undo" ? description : saved.decision.what}, in ${shortId(proposal.stack_id)}.`);
+  await showNext(saved);
+  if (reviewer.mode === "slices") previewThreshold();
 }
 
-const stay = () => go(here(), current);
-const onward = () => go({ rank: view.rank, undecided: true });
-
-// A key pressed while the page loads, or with the picture out of sight, would decide on what nobody has seen.
-function canDecide(seen) {
-  if (waiting) {
+/**
+ * Tell whether a key may decide now, and if not say why. A key that is pressed while the page loads, or with the
+ * picture out of sight, would decide on what nobody has seen.
+ * @param {"strips" | "picture"} [pictureId] The element that must be in the window.
+ */
+function canDecide(pictureId) {
+  if (pendingTasks) {
     setStatus("Too soon: that key was ignored, since the page was still loading.");
     return false;
   }
-  if (!seen) return true;
-  const { top, bottom, height } = byId(seen).getBoundingClientRect();
-  if (Math.min(bottom, innerHeight) - Math.max(top, 0) >= SHARE_IN_VIEW * Math.min(height, innerHeight)) return true;
+  if (!pictureId) return true;
+  const { top, bottom, height } = byId(pictureId).getBoundingClientRect();
+  if (Math.min(bottom, innerHeight) - Math.max(top, 0) >= MIN_VISIBLE_SHARE * Math.min(height, innerHeight)) return true;
   scrollTo(0, 0);
-  byId(seen).scrollIntoView({ block: "nearest" });
+  byId(pictureId).scrollIntoView({ block: "nearest" });
   setStatus("That key was ignored, since the picture was out of view. Look, and press it again.");
   return false;
 }
 
-function decide(action, wholeStack, told) {
+/**
+ * @param {"accept" | "keep" | "reject"} action
+ * @param {"stack" | "slice"} scope
+ */
+function giveVerdict(action, scope) {
+  const wholeStack = scope === "stack";
   if (!canDecide(wholeStack ? "strips" : "picture")) return;
-  const proposal = { action, ...idsOf(view.stack), ...(!wholeStack && sliceOf(current)) };
-  const spared = action === "accept" && view.slices.some((row) => row.review === "reject") && view.stack.review !== "reject";
-  step(async () => {
-    await save(proposal, `${told} ${wholeStack ? "the whole stack" : sliceName(current)}`, wholeStack || me.mode === "slices" ? onward : stay);
-    if (spared) addStatus("Its slices that a person rejected stay rejected.");
+  const proposal = { action, ...stackIds(view.stack), ...(!wholeStack && slicePlace(chosenSlice)) };
+  const verb = { accept: "Accepted", keep: "Kept", reject: "Rejected" }[action];
+  const leavesRejections = action === "accept" && view.slices.some((slice) => slice.review === "reject") && view.stack.review !== "reject";
+  enqueue(async () => {
+    const showNext = wholeStack || reviewer.mode === "slices" ? goToNextUndecided : reloadStack;
+    await save(proposal, `${verb} ${wholeStack ? "the whole stack" : sliceName(chosenSlice)}`, showNext);
+    if (leavesRejections) addStatus("Its slices that a person rejected stay rejected.");
   });
 }
 
+/**
+ * Take the chosen slice out of a ventricle, or add it.
+ * @param {Ventricle} region
+ */
 function toggleVentricle(region) {
   if (!canDecide("picture")) return;
-  const has = region === "left_ventricle" ? hasLeft(current) : current.rv_voxels > 0;
-  const proposal = { action: has ? "exclude" : "include", region, ...idsOf(view.stack), ...sliceOf(current) };
-  step(async () => {
-    await save(proposal, `Corrected ${sliceName(current)}`, stay);
-    if (!has) addStatus("Check its outline, which may be the neighbour's.");
+  const isInside = region === "left_ventricle" ? hasLeftVentricle(chosenSlice) : Boolean(chosenSlice.rv_voxels);
+  /** @type {Proposal} */
+  const proposal = { action: isInside ? "exclude" : "include", region, ...stackIds(view.stack), ...slicePlace(chosenSlice) };
+  enqueue(async () => {
+    await save(proposal, `Corrected ${sliceName(chosenSlice)}`, reloadStack);
+    if (!isInside) addStatus("Check its outline, which may be the neighbour's.");
   });
 }
 
-// Strokes may follow each other faster than they are saved, and wait their turn.
-function saveStroke(stroke, changes) {
-  const forget = () => (brush.strokes = brush.strokes.filter((own) => own !== stroke));
-  if (!changes) return forget();
-  const proposal = { action: "paint", brush: stroke.brush, runs: runsOf(stroke.pixels), image_id: view.stack.image_id, ...JSON.parse(stroke.key) };
-  step(() =>
-    save(proposal, `A stroke in ${sliceName(proposal)}`, stay).finally(() => {
+/**
+ * Strokes may follow each other faster than they are saved, so each waits its turn.
+ * @param {Stroke} stroke
+ * @param {boolean} changesLabels
+ */
+function saveStroke(stroke, changesLabels) {
+  const forget = () => {
+    brush.strokes = brush.strokes.filter((other) => other !== stroke);
+  };
+  if (!changesLabels) return forget();
+  /** @type {Proposal} */
+  const proposal = { action: "paint", brush: stroke.brush, runs: pixelRuns(stroke.pixels), image_id: view.stack.image_id, ...stroke.slice };
+  enqueue(() =>
+    save(proposal, `A stroke in ${sliceName(stroke.slice)}`, reloadStack).finally(() => {
       forget();
       if (brush.on) drawEdges();
     }),
   );
 }
 
+/** @param {Partial<BrushOptions>} changes */
 function changeBrush(changes) {
   if (isPainting()) return;
   Object.assign(brush, changes);
-  drawChosen();
+  drawChosenSlice();
 }
 
-const toggleBrush = () =>
-  step(async () => {
+function toggleBrush() {
+  enqueue(async () => {
     brush.on = !brush.on;
-    await show(view, current).catch((error) => {
+    await show(view, chosenSlice).catch((error) => {
       brush.on = false;
       throw error;
     });
-    setStatus(brush.on && !brush.canvas.image ? "INPUT can't be read, so the brush paints over the preview." : null);
+    setStatus(brush.on && !loadedCanvas().image ? "INPUT can't be read, so the brush paints over the preview." : null);
   });
+}
 
-const openChooser = () =>
-  step(async () => {
-    if (current.phase === "single") return;
-    const cine = await ask("frames", { stack_id: view.stack.stack_id, ...sliceOf(current) });
+function openFrameChooser() {
+  enqueue(async () => {
+    if (chosenSlice.phase === "single") return;
+    const cine = await get("frames", { stack_id: view.stack.stack_id, ...slicePlace(chosenSlice) });
+    const { phase } = chosenSlice;
     brush.on = false;
-    chooser = { ...cine, phase: current.phase, at: cine.frames.indexOf(frameOf(view, current.phase)) };
-    drawChosen();
+    frameChooser = { ...cine, phase, index: cine.frames.findIndex((frame) => frame === frameOfPhase(view, phase)) };
+    drawChosenSlice();
     setStatus("← and → go through the frames.");
   });
+}
 
-function moveThePhase() {
-  if (byId("move").disabled || !canDecide("picture")) return;
-  const { phase, frames, at } = chooser;
+/** Move ED or ES to the frame that the chooser shows. */
+function movePhase() {
+  if (buttonById("move").disabled || !canDecide("picture")) return;
+  const { phase, frames, index } = required(frameChooser);
+  const frame = frames[index];
   setStatus("The model is segmenting that frame…");
-  step(() => save({ action: "move", ...idsOf(view.stack), phase, frame: frames[at] }, `Moved ${phase} to frame ${frames[at]}`, stay));
+  enqueue(() => save({ action: "move", ...stackIds(view.stack), phase, frame }, `Moved ${phase} to frame ${frame}`, reloadStack));
 }
 
 function closeTools() {
   if (isPainting()) return;
-  [chooser, brush.on] = [null, false];
+  frameChooser = null;
+  brush.on = false;
   setStatus(null);
-  drawChosen();
+  drawChosenSlice();
 }
 
-// The queue goes back to what was undone, but never forward: that would skip all that lies between.
+/**
+ * Withdraw a decision, and show what it was about. The queue goes back to that item, but never forward, which would
+ * skip all that lies between.
+ * @param {Decision | null} decision
+ */
 function undo(decision) {
   if (!decision) return setStatus("You have no decision to undo.");
   if (!canDecide()) return;
-  const back = ({ ranks }) => go({ rank: Math.min(view.rank, ranks[me.mode]), stack_id: decision.stack_id }, decision.slice_index === null && decision.stack_id === view.stack.stack_id ? current : decision);
-  step(() => save({ action: "undo", ...idsOf(decision), undoes: decision.id }, `Undid “${decision.what}”`, back));
+  /** @param {Saved} saved */
+  const goBack = ({ ranks }) => {
+    const keepsSlice = decision.slice_index === null && decision.stack_id === view.stack.stack_id;
+    return goTo({ rank: Math.min(view.rank, ranks[reviewer.mode]), stack_id: decision.stack_id }, keepsSlice ? chosenSlice : decision);
+  };
+  enqueue(() => save({ action: "undo", ...stackIds(decision), undoes: decision.id }, `Undid “${decision.what}”`, goBack));
 }
 
-function openEditor(wholeStack) {
+/** @param {"stack" | "slice"} scope */
+function openCommentEditor(scope) {
+  const wholeStack = scope === "stack";
   if (!canDecide(wholeStack ? "strips" : "picture")) return;
-  editor = { ...idsOf(view.stack), seen: view.seen, ...(!wholeStack && sliceOf(current)) };
-  fill("subject", `Comment on ${wholeStack ? "the whole stack" : sliceName(current)} of ${editor.stack_id.slice(0, 7)}`);
-  byId("comment").value = (wholeStack ? view.stack : current).comment ?? "";
+  commentTarget = { ...stackIds(view.stack), seen: view.seen, ...(!wholeStack && slicePlace(chosenSlice)) };
+  fill("subject", `Comment on ${wholeStack ? "the whole stack" : sliceName(chosenSlice)} of ${shortId(commentTarget.stack_id)}`);
+  inputById("comment").value = (wholeStack ? view.stack : chosenSlice).comment ?? "";
   byId("editor").hidden = false;
   byId("actions").hidden = true;
   byId("comment").focus();
   setStatus("Enter saves, and Esc cancels. Name no patient: comments go into the tables and the report.");
 }
 
-function closeEditor() {
-  editor = null;
+function saveComment() {
+  if (!commentTarget) return;
+  /** @type {Proposal} */
+  const proposal = { action: "comment", ...commentTarget, comment: inputById("comment").value.trim() };
+  // A second Enter finds the editor closed by the first, and saves nothing.
+  enqueue(() => commentTarget && save(proposal, byId("subject").textContent, reloadStack));
+}
+
+function closeCommentEditor() {
+  commentTarget = null;
   byId("comment").blur();
   byId("editor").hidden = true;
   byId("actions").hidden = false;
 }
 
+/** Show what the slider's threshold would keep. It changes nothing in the run. */
 const previewThreshold = latestOnly(async () => {
   const asked = threshold;
   try {
-    const { kept, total, coverage } = await ask("threshold", { max_risk: asked });
-    const own = asked === DATA.max_risk;
+    const { kept, total, coverage } = await get("threshold", { max_risk: asked });
+    const isUnchanged = asked === DATA.max_risk;
     fill(
       "would",
-      `At ${number(asked, own ? 3 : 2)}${own ? ", the run's own" : ""}: `,
+      `At ${number(asked, isUnchanged ? 3 : 2)}${isUnchanged ? ", the run's own" : ""}: `,
       html("b", {}, `${number(kept)} of ${number(total)} slices`),
       ` (${percent(kept / total, 1)}), holding ${percent(coverage, 1)} of the segmented ventricle. Decided slices stay as decided.`,
     );
-    fill("setting", `curate:\n  max_risk: ${own ? number(asked, 3) : asked}`);
+    fill("setting", `curate:\n  max_risk: ${isUnchanged ? number(asked, 3) : asked}`);
   } catch (error) {
-    fill("would", error.message);
+    fill("would", messageOf(error));
   }
 });
 
+/** @param {number} value */
 function setThreshold(value) {
-  byId("threshold").value = threshold = value;
+  threshold = value;
+  inputById("threshold").value = String(value);
   previewThreshold();
 }
 
-// What others decide appears by itself. It waits while this reviewer is in the middle of something.
+/** Show what other reviewers have decided meanwhile, unless this reviewer is in the middle of something. */
 async function lookForNews() {
-  const before = view;
-  const free = () => view === before && !waiting && !chooser && !brush.strokes.length;
-  const { news } = await ask("news", signed({}));
-  if (!free() || JSON.stringify(news) === JSON.stringify(view.news)) return;
-  const next = await load(here());
-  if (!free()) return;
-  if (next.seen === view.seen) return drawQueue((view = { ...next, slices: view.slices }), me.mode, (rank) => move(() => ({ rank })));
-  const known = new Set(view.decisions.map(({ id }) => id));
-  const fresh = next.decisions.findLast(({ id }) => !known.has(id));
-  setStatus(fresh ? `${fresh.who}, just now: ${fresh.what}.` : "Somebody has just undone a decision on this stack.");
-  step(() => show(next, next.slices.find((row) => isSame(row, current))));
+  const viewBefore = view;
+  const isIdle = () => view === viewBefore && !pendingTasks && !frameChooser && !brush.strokes.length;
+  const { news } = await get("news", signature());
+  if (!isIdle() || JSON.stringify(news) === JSON.stringify(view.news)) return;
+  const next = await loadView(currentPlace());
+  if (!isIdle()) return;
+  if (next.seen === view.seen) {
+    // The stack is unchanged. Its slices are kept, since `chosenSlice` is one of them.
+    view = { ...next, slices: view.slices };
+    return drawQueue(view, reviewer.mode, goToRank);
+  }
+  const knownIds = new Set(view.decisions.map(({ id }) => id));
+  const newest = next.decisions.findLast(({ id }) => !knownIds.has(id));
+  setStatus(newest ? `${newest.who}, just now: ${newest.what}.` : "Somebody has just undone a decision on this stack.");
+  enqueue(() => show(next, required(next.slices.find((slice) => isSameSlice(slice, chosenSlice)))));
 }
 
-function switchTo(mode) {
-  step(() => {
-    remember({ mode });
-    return go({ undecided: true });
+/** @param {Mode} mode */
+function switchMode(mode) {
+  enqueue(() => {
+    storeReviewer({ mode });
+    return goTo({ undecided: true });
   });
   if (mode === "slices") setThreshold(threshold);
 }
 
-function askName(name) {
+/** @param {string} suggestion */
+function askForName(suggestion) {
   byId("view").hidden = true;
   byId("naming").hidden = false;
-  byId("name").value = name;
+  inputById("name").value = suggestion;
   byId("name").focus();
 }
 
-async function start(who) {
-  remember({ who });
-  await go(view ? here() : { undecided: true }, current).catch((error) => {
-    remember({ who: undefined });
-    askName(who);
+/**
+ * Start or go on under a name. If the server refuses the name, the page asks again.
+ * @param {string} who
+ */
+async function startReview(who) {
+  storeReviewer({ who });
+  await goTo(view ? currentPlace() : { undecided: true }, chosenSlice).catch((error) => {
+    storeReviewer({ who: undefined });
+    askForName(who);
     throw error;
   });
   byId("naming").hidden = true;
   byId("name").blur();
   fill("who", who);
   fitStrips(view);
-  if (me.mode === "slices") setThreshold(threshold);
+  if (reviewer.mode === "slices") setThreshold(threshold);
 }
-
-const isAtTheQueue = () => {
-  const item = view.queue.find(({ rank }) => rank === view.rank);
-  return item.stack_id === view.stack.stack_id && (me.mode === "exams" || isSame(item, current));
-};
-
-const BUTTONS = {
-  accept: () => decide("accept", true, "Accepted"),
-  keep: () => decide("keep", false, "Kept"),
-  reject: () => decide("reject", false, "Rejected"),
-  "reject-stack": () => decide("reject", true, "Rejected"),
-  remark: () => openEditor(false),
-  "remark-stack": () => openEditor(true),
-  ventricle: () => toggleVentricle("left_ventricle"),
-  brush: toggleBrush,
-  "frame-of-phase": openChooser,
-  undo: () => undo(view.last),
-  skip: () => move(() => ({ rank: view.rank + (isAtTheQueue() ? 1 : 0), undecided: true })),
-  jump: () => move(() => ({ risk: threshold })),
-  reset: () => setThreshold(FIRST_THRESHOLD),
-  "by-exams": () => view && switchTo("exams"),
-  "by-slices": () => view && switchTo("slices"),
-  who: () => askName(me.who ?? ""),
-  start: () => step(() => start(byId("name").value.trim())),
-};
-const KEYS = {
-  a: BUTTONS.accept,
-  k: BUTTONS.keep,
-  r: BUTTONS.reject,
-  c: BUTTONS.remark,
-  v: BUTTONS.ventricle,
-  b: toggleBrush,
-  f: openChooser,
-  u: BUTTONS.undo,
-  n: BUTTONS.skip,
-  escape: closeTools,
-  o: () => byId("outlines").click(),
-  i: () => ((picture = 1 - picture), draw()),
-  p: () => choose(() => inOtherPhase(view, current)),
-  arrowdown: () => move(() => ({ rank: view.rank + 1 })),
-  arrowup: () => move(() => ({ rank: Math.max(0, view.rank - 1) })),
-  arrowleft: () => choose(() => beside(view, current, -1)),
-  arrowright: () => choose(() => beside(view, current, 1)),
-};
-// Shift is read from the key itself: Caps Lock mustn't turn a slice into a stack.
-const SHIFTED = { k: BUTTONS.accept, r: BUTTONS["reject-stack"], c: BUTTONS["remark-stack"], v: () => toggleVentricle("right_ventricle") };
-const WHILE_CHOOSING = {
-  arrowleft: () => showFrame(view, chooser.at - 1),
-  arrowright: () => showFrame(view, chooser.at + 1),
-  enter: moveThePhase,
-  escape: closeTools,
-  f: closeTools,
-};
-
-function actionOf(event) {
-  const key = (event.ctrlKey || event.metaKey) && !event.shiftKey && event.key === "z" && !event.target.matches("input") ? "u" : shortcut(event);
-  if (chooser) return WHILE_CHOOSING[key];
-  const change = brush.on && brush.canvas && key && brushKey(key);
-  return change ? () => changeBrush(change) : (event.shiftKey && SHIFTED[key]) || KEYS[key];
-}
-
-// The second click of a double click would land on the next slice. So would Space or Enter, if the button kept the focus.
-function once(act) {
-  return (event) => {
-    event.currentTarget.blur();
-    if (event.detail <= 1) act();
-  };
-}
-
-for (const [id, act] of Object.entries(BUTTONS)) byId(id).addEventListener("click", once(act));
-byId("threshold").addEventListener("input", ({ target }) => setThreshold(Number(target.value)));
-// The arrow keys go back to the slices once the mouse lets go.
-byId("threshold").addEventListener("pointerup", ({ target }) => target.blur());
-byId("name").addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && BUTTONS.start());
-byId("comment").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.isComposing || event.repeat) return;
-  const proposal = { action: "comment", ...editor, comment: event.target.value.trim() };
-  step(() => editor && save(proposal, byId("subject").textContent, stay));
-});
-addEventListener("keydown", (event) => {
-  if (editor && event.key === "Escape") {
-    closeEditor();
-    return setStatus(null);
-  }
-  // With a comment half written, its letters aren't commands, even if the field has lost the focus.
-  const act = view && !byId("view").hidden && !editor && !isPainting() && actionOf(event);
-  if (!act) return;
-  event.preventDefault();
-  // A key that is held down may run along the slices, but may decide only once.
-  if (!event.repeat || (event.key.startsWith("Arrow") && !waiting)) act();
-});
-addEventListener("resize", () => view && fitStrips(view));
-setInterval(() => view && me.who && lookForNews().catch(() => {}), 1000 * SECONDS_BETWEEN_LOOKS);
-
-remember({});
-step(async () => {
-  const { name, given } = me.who ? { name: me.who, given: true } : await ask("name", { browser: me.browser });
-  return given ? start(name) : askName(name);
-});

@@ -1,0 +1,100 @@
+"use strict";
+// Connects the review page's buttons and keys to the actions in review.js, and starts the page.
+
+const NEWS_INTERVAL_SECONDS = 2;
+
+// By the button's ID.
+const BUTTONS = {
+  accept: () => giveVerdict("accept", "stack"),
+  keep: () => giveVerdict("keep", "slice"),
+  reject: () => giveVerdict("reject", "slice"),
+  "reject-stack": () => giveVerdict("reject", "stack"),
+  remark: () => openCommentEditor("slice"),
+  "remark-stack": () => openCommentEditor("stack"),
+  ventricle: () => toggleVentricle("left_ventricle"),
+  brush: toggleBrush,
+  "frame-of-phase": openFrameChooser,
+  undo: () => undo(view.last),
+  skip,
+  jump: () => enqueue(() => goTo({ risk: threshold })),
+  reset: () => setThreshold(FIRST_THRESHOLD),
+  "by-exams": () => view && switchMode("exams"),
+  "by-slices": () => view && switchMode("slices"),
+  who: () => askForName(reviewer.who ?? ""),
+  start: () => enqueue(() => startReview(inputById("name").value.trim())),
+};
+
+/** @typedef {Record<string, (() => unknown) | undefined>} KeyActions */
+
+/** @type {KeyActions} */
+const KEYS = {
+  a: BUTTONS.accept,
+  k: BUTTONS.keep,
+  r: BUTTONS.reject,
+  c: BUTTONS.remark,
+  v: BUTTONS.ventricle,
+  b: toggleBrush,
+  f: openFrameChooser,
+  u: BUTTONS.undo,
+  n: skip,
+  escape: closeTools,
+  o: () => byId("outlines").click(),
+  i: () => {
+    shownPicture = 1 - shownPicture;
+    drawPage();
+  },
+  p: () => chooseSlice(() => sliceInOtherPhase(view, chosenSlice)),
+  arrowdown: () => enqueue(() => goTo({ rank: view.rank + 1 })),
+  arrowup: () => enqueue(() => goTo({ rank: Math.max(0, view.rank - 1) })),
+  arrowleft: () => chooseSlice(() => neighbourSlice(view, chosenSlice, -1)),
+  arrowright: () => chooseSlice(() => neighbourSlice(view, chosenSlice, 1)),
+};
+/**
+ * These need the Shift key itself, not a capital letter: Caps Lock mustn't turn a verdict on a slice into one on a stack.
+ * @type {KeyActions}
+ */
+const SHIFTED_KEYS = { k: BUTTONS.accept, r: BUTTONS["reject-stack"], c: BUTTONS["remark-stack"], v: () => toggleVentricle("right_ventricle") };
+/** @type {KeyActions} */
+const FRAME_CHOOSER_KEYS = {
+  arrowleft: () => showFrame(view, required(frameChooser).index - 1),
+  arrowright: () => showFrame(view, required(frameChooser).index + 1),
+  enter: movePhase,
+  escape: closeTools,
+  f: closeTools,
+};
+
+/** @param {KeyboardEvent} event */
+function actionOfKey(event) {
+  const isControlZ = (event.ctrlKey || event.metaKey) && !event.shiftKey && event.key === "z" && !(event.target instanceof HTMLInputElement);
+  const key = isControlZ ? "u" : shortcutKey(event);
+  if (frameChooser) return FRAME_CHOOSER_KEYS[key];
+  const brushChange = brush.on && brush.canvas && brushChangeOfKey(key);
+  return brushChange ? () => changeBrush(brushChange) : (event.shiftKey && SHIFTED_KEYS[key]) || KEYS[key];
+}
+
+for (const [id, action] of Object.entries(BUTTONS)) byId(id).addEventListener("click", onSingleClick(action));
+byId("threshold").addEventListener("input", () => setThreshold(inputById("threshold").valueAsNumber));
+// The arrow keys go back to the slices once the mouse lets go of the slider.
+byId("threshold").addEventListener("pointerup", () => byId("threshold").blur());
+byId("name").addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && BUTTONS.start());
+byId("comment").addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && !event.repeat && saveComment());
+addEventListener("keydown", (event) => {
+  if (commentTarget && event.key === "Escape") {
+    closeCommentEditor();
+    return setStatus(null);
+  }
+  // With a comment half written, its letters aren't commands, even if the field has lost the focus.
+  const action = view && !byId("view").hidden && !commentTarget && !isPainting() && actionOfKey(event);
+  if (!action) return;
+  event.preventDefault();
+  // A key that is held down may run along the slices, but may decide only once.
+  if (!event.repeat || (event.key.startsWith("Arrow") && !pendingTasks)) action();
+});
+addEventListener("resize", () => view && fitStrips(view));
+setInterval(() => view && reviewer.who && lookForNews().catch(() => {}), 1000 * NEWS_INTERVAL_SECONDS);
+
+storeReviewer({});
+enqueue(async () => {
+  const { name, given } = reviewer.who ? { name: reviewer.who, given: true } : await get("name", { browser: reviewer.browser });
+  return given ? startReview(name) : askForName(name);
+});

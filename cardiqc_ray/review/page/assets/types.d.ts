@@ -1,0 +1,103 @@
+// What the review page and its server say to each other. review/page/routes.py lists the requests.
+
+/** `headline` are the measures at the top of the page. `judged` tells whether a gate gave each slice a risk. */
+type ReviewData = PageWords<ListedMeasure> & { headline: Quantity<ListedMeasure>[]; max_risk: number | null; judged: boolean };
+
+/** Whether the queue lists whole exams or single slices. */
+type Mode = "exams" | "slices";
+/** Who is reviewing in this tab. `browser` is a random ID, by which the server tells the tabs apart. */
+type Reviewer = { browser: string; mode: Mode; who?: string };
+type Signature = Pick<Reviewer, "who" | "browser">;
+
+/** The measures of a stack of any pipeline. It has only those of its pipeline. */
+type Measures = Partial<Record<ListedMeasure, number | null>>;
+/** A slice of any pipeline. `by` names the reviewer who last decided on it. */
+type SliceInReview = ReviewedSlice & { model_keep: boolean | null; model_reason: string | null; by: string | null } &
+  Partial<Pick<CineSlice, "risk" | "rv_keep" | "rv_voxels" | "segmented"> & Pick<InfarctSlice, "cavity_voxels" | "myocardium_voxels">>;
+
+/** An item of the queue. `with` names the other reviewers who have its stack open. */
+type QueueItem = { rank: number; stack_id: string; decided: boolean; with: string[] } & (
+  | Pick<StackRow, "review" | "trusted" | "corrected">
+  | (SlicePlace & { risk: number; keep: boolean })
+);
+/** It changes whenever somebody decides, comes, goes or moves on. */
+type News = { decisions: number; others: [who: string, stack_id: string][] };
+
+/** The item of `rank` in the queue, or the first slice that `risk` keeps: `Place` in session.py. */
+type Place = { rank?: number; risk?: number; undecided?: boolean; stack_id?: string };
+
+/** A stack under review, and the queue around it. The page itself adds `sheet` and `pictured`. */
+type ReviewView = View<StackRow & Measures, SliceInReview> & {
+  /** Whether the stack's pictures could be loaded. */
+  pictured: boolean;
+  /** The model's measures, if the stack was corrected. */
+  model: Measures | null;
+  /** A note that a mask's file was changed by hand. */
+  edited: string | null;
+  warning: string | null;
+  rank: number;
+  queue: QueueItem[];
+  total: number;
+  decided: number;
+  /** Whether an undecided item was asked for, and none is free. */
+  none_waits: boolean;
+  /** How many decisions the stack has had. It is sent back, so that the server can refuse an outdated decision. */
+  seen: number;
+  /** This reviewer's latest decision that can be undone. */
+  last: Decision | null;
+  /** The other reviewers who have this stack open. */
+  beside: string[];
+  news: News;
+};
+
+type Ventricle = "left_ventricle" | "right_ventricle";
+/** A decision as the page sends it: `Proposal` in proposals.py. */
+type Proposal = Pick<StackRow, "stack_id" | "image_id"> & Partial<SlicePlace> & {
+  action: "accept" | "keep" | "reject" | "comment" | "undo" | "exclude" | "include" | "paint" | "move";
+  comment?: string;
+  undoes?: string;
+  region?: Ventricle;
+  frame?: number;
+  brush?: string;
+  runs?: [start: number, length: number][];
+  seen?: number | null;
+};
+/** A decision that is on disk, and the rank in each queue of what it was about. */
+type Saved = { decision: Decision; ranks: Record<Mode, number> };
+
+type SliceId = SlicePlace & { stack_id: string };
+/** A slice to paint on, on the source's grid. */
+type Canvas = {
+  shape: [rows: number, columns: number];
+  /** A pixel's height over its width. */
+  aspect: number;
+  /** The heart's surroundings, which the preview's tiles show. */
+  box: [left: number, top: number, width: number, height: number];
+  /** A data URL, or null if INPUT can't be read. */
+  image: string | null;
+  /** One byte for each pixel, in base 64. */
+  labels: string;
+  /** The labels inside each contour. */
+  regions: Record<string, number[]>;
+  /** Each brush paints the label `value`, except over those that it `spares`. `outline` names its colour. */
+  brushes: Record<string, { title: string; value: number; outline: string; spares: number[] }>;
+};
+/** A stroke of a brush. It is `open` until the pointer is lifted. `pixels` are counted along the slice's rows. */
+type Stroke = { slice: SliceId; brush: string; pixels: Set<number>; open: boolean };
+/** The chosen brush, its size as an index into `BRUSH_RADII_PX`, and whether the whole image is shown. */
+type BrushOptions = { name: string; size: number; wholeImage: boolean };
+
+/** One slice through the heartbeat: each frame's number in the source, and its picture as a data URL. */
+type Frames = { frames: number[]; pictures: string[] };
+
+interface GetRoutes {
+  name: { query: { browser: string }; reply: { name: string; given: boolean } };
+  view: { query: Signature & Place & { mode: Mode }; reply: Omit<ReviewView, "sheet" | "pictured"> };
+  news: { query: Signature; reply: { news: News } };
+  canvas: { query: SliceId; reply: Canvas };
+  frames: { query: SliceId; reply: Frames };
+  threshold: { query: { max_risk: number }; reply: { kept: number; total: number; coverage: number | null } };
+}
+interface PostRoutes {
+  decisions: { body: Proposal; reply: Saved };
+}
