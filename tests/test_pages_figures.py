@@ -76,7 +76,7 @@ def test_the_flow_adds_up_after_review():
     _, found, _, judged, by_model, kept = flow({}, stacks, slices)
     assert [(loss.count, loss.reasons) for loss in found.losses] == [(1, [("corrupt", 1)]), (1, [])]
     assert [(loss.count, loss.reasons) for loss in judged.losses] == [(3, [("small", 2), ("faint", 1)])]
-    assert [(one.title, one.count) for one in by_model.losses] == [
+    assert [(loss.title, loss.count) for loss in by_model.losses] == [
         ("Rejected in review", 1),
         ("Brought back in review", 1),
     ]
@@ -117,7 +117,7 @@ def test_the_sliders_read_only_the_patients_that_they_show(tmp_path, monkeypatch
     monkeypatch.setattr(
         "cardiqc_ray.cine.report.slider_samples.read_stack", lambda *a: read.append(a) or reading.read_stack(*a)
     )
-    samples = SliderSamples(Store(tmp_path), inventory(tmp_path).stacks, 5).under(Enhancement(size=40))
+    samples = SliderSamples(Store(tmp_path), inventory(tmp_path).stacks, 5).enhanced(Enhancement(size=40))
     assert len(read) == len({sample.before.tobytes() for sample in samples}) == 5
     assert [sample.patient for sample in samples] == [1, 2, 3, 4, 5]
 
@@ -128,8 +128,8 @@ def test_the_sliders_show_what_the_networks_would_get(tmp_path, rendered):
     expected = prepare(only_stack(scan), settings).images[0]
     save_nifti(tmp_path / "constant.nii", np.full((5, 64, 64), 7, np.int16))
     samples = SliderSamples(Store(tmp_path), inventory(tmp_path).stacks, 20)
-    samples.under(Enhancement())
-    assert np.array_equal([sample.after for sample in samples.under(settings)], expected)
+    samples.enhanced(Enhancement())
+    assert np.array_equal([sample.after for sample in samples.enhanced(settings)], expected)
 
 
 @pytest.mark.parametrize(

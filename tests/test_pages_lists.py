@@ -1,4 +1,4 @@
-"""The report's lists in a browser, for cine and late enhancement alike, and what a report shows of those who left."""
+"""The report's lists in a browser, for cine and late enhancement alike, and what is shown of withdrawn patients."""
 
 import json
 import os
@@ -172,7 +172,7 @@ def test_every_page_says_what_was_corrected(page, run):
 
 def test_a_scar_that_isnt_trusted_stays_out_of_the_baseline(page, run):
     exams = open_curated(run).exams.to_pylist()
-    exam = next(one for one in exams if one["stack_id"]) | {"trusted": True, "group": None, "infarct_stack_id": "s"}
+    exam = next(exam for exam in exams if exam["stack_id"]) | {"trusted": True, "group": None, "infarct_stack_id": "s"}
     rows = [exam | {"infarct_percent": size, "infarct_trusted": size < 50} for size in (10.0, 20.0, 90.0)]
     write_exams_page(SimpleNamespace(path=run, description={}, exams=pa.Table.from_pylist(rows)))
     page.get((run / "report/exams.html").as_uri())
@@ -197,9 +197,9 @@ def test_a_patient_who_leaves_input_leaves_all_that_is_shared_and_can_return(pag
     (tmp_path / "away").rename(tmp_path / "input/secret_patient")
     curate(tmp_path / "input", run)
     assert without_ray == []
-    own = {path: content for path, content in before.items() if stack.stack_id in path.name}
-    assert len(own) >= 7
-    assert own.items() <= shared().items()
+    stack_files = {path: content for path, content in before.items() if stack.stack_id in path.name}
+    assert len(stack_files) >= 7
+    assert stack_files.items() <= shared().items()
     page.refresh()
     wait(page, "document.querySelector('.slice')")
     assert not page.find_element("id", "problem").is_displayed()

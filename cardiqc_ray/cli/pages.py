@@ -1,4 +1,4 @@
-"""The commands that open in a browser."""
+"""The command line of `report`, `review`, `correct` and `tune-enhancement`, whose results are seen in a browser."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -54,13 +54,13 @@ def correct(
     from cardiqc_ray.commands.correct import correct
     from cardiqc_ray.report.pages import number
 
-    done = correct(run, stack_id, mask, phase=phase, rv=rv, who=who, source=source, key_file=key_file)
-    for name, title, unit, digits in done.headline:
-        before, after = done.before[name], done.after[name]
+    summary = correct(run, stack_id, mask, phase=phase, rv=rv, who=who, source=source, key_file=key_file)
+    for name, title, unit, digits in summary.headline:
+        before, after = summary.before[name], summary.after[name]
         if before is not None or after is not None:
             console.out.print(f"{title}: {number(before, digits)} -> {number(after, digits)} {unit}")
-    doubt = done.after.get("doubt")
-    console.show_notes([*([f"The stack isn't trusted. {doubt}."] if doubt else []), *done.notes])
+    doubt = summary.after.get("doubt")
+    console.show_notes([*([f"The stack isn't trusted. {doubt}."] if doubt else []), *summary.notes])
     console.out.print("\nThe tables and the report follow this mask. cardiqc review can undo it.")
 
 
@@ -85,6 +85,7 @@ def tune_enhancement(
 
 
 def _serve(address: str, advice: str) -> None:
+    """Print the page's address, and wait until the user stops the command."""
     from cardiqc_ray.report.server import wait_for_stop
 
     # No browser is started: its command line would show the token to every user of the machine.

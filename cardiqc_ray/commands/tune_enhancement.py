@@ -1,10 +1,9 @@
-"""`cardiqc tune-enhancement`: sliders over a few slices, which save a config for training."""
+"""`cardiqc tune-enhancement` shows a few slices under sliders, and saves their settings as a config for training."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -22,7 +21,7 @@ from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config, read_mapping
 from cardiqc_ray.storage.store import Store
 
-SLICES = 20
+_SAMPLE_SLICES = 20
 _HEADING = "# For cardiqc train --config. The enhancement travels with a bundle, so curate can't change it.\n"
 
 
@@ -34,12 +33,13 @@ def tune_enhancement(
 
     The sliders start from `config`. Saving writes it to the new file `out`, with their values.
     """
-    start, file = read_config(config).enhancement, _ConfigFile(out, read_mapping(config) if config else {})
+    start = read_config(config).enhancement
+    file = _ConfigFile(out, read_mapping(config) if config else {})
     if not (source := locate(source)).exists():
         raise UsageError(f"INPUT {source} doesn't exist.")
     with Session(None) as session:
         manifest = take_manifest(source, None, CINE.select, session, progress)
-    samples = SliderSamples(Store(source.absolute()), manifest.stacks, SLICES)
+    samples = SliderSamples(Store(source.absolute()), manifest.stacks, _SAMPLE_SLICES)
     if not samples:
         raise CardiqcError("INPUT holds no stack that could be read. cardiqc scan says why.")
     with serving(slider_routes(samples, start, file.save, out.name), port) as address:
@@ -47,17 +47,21 @@ def tune_enhancement(
 
 
 class _ConfigFile:
-    """It replaces only what it wrote itself."""
+    """The config that the page saves. It never overwrites a file that something else wrote."""
 
-    def __init__(self, path: Path, others: dict[str, Any]) -> None:
+    def __init__(self, path: Path, base_config: Mapping[str, object]) -> None:
         if path.exists():
             raise UsageError(f"{path} exists. Choose a new file for --out; --config {path} starts from its settings.")
         if not path.parent.is_dir():
             raise UsageError(f"--out {path}: the folder {path.parent} doesn't exist.")
-        self._path, self._others, self._written, self._lock = path, others, b"", threading.Lock()
+        self._path = path
+        self._base_config = base_config
+        self._written = b""
+        self._lock = threading.Lock()
 
     def save(self, enhancement: Enhancement) -> None:
-        text = _HEADING + yaml.safe_dump(self._others | {"enhancement": enhancement.model_dump()}, sort_keys=False)
+        config = {**self._base_config, "enhancement": enhancement.model_dump()}
+        text = _HEADING + yaml.safe_dump(config, sort_keys=False)
         with self._lock:
             if self._path.exists() and self._path.read_bytes() != self._written:
                 raise UsageError(f"Something else has written {self._path.name} meanwhile. Move it, and save again.")

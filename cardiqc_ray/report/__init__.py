@@ -1,1 +1,1 @@
-"""What every pipeline's pages share."""
+"""The templates, scripts, charts and server that every pipeline's pages share."""

@@ -26,11 +26,11 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.storage.settings import explain
 
 Model = TypeVar("Model", bound=BaseModel)
-_MOST_BYTES = 2**18
-# Any port, since an SSH tunnel may end at another.
-_OUR_HOSTS = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+_MAX_REQUEST_BYTES = 2**18
+# Any port is allowed, since an SSH tunnel may end at another.
+_LOCAL_HOSTS = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {
-    # Each page's own policy names its scripts. This one holds as well, with what a page can't state for itself.
+    # Each page has a stricter policy that names its scripts. This adds frame-ancestors, which only a header can set.
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -41,20 +41,26 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Request:
+    """A request that has passed the checks of its host, origin and token."""
+
     query: dict[str, str]
     body: bytes
 
     def asked(self, model: type[Model]) -> Model:
+        """Parse the address's query."""
         return model.model_validate(self.query)
 
     def sent(self, model: type[Model]) -> Model:
+        """Parse the body, which is JSON."""
         return model.model_validate_json(self.body, strict=True)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """The answer to a request. `content_type` is its media type."""
+
     content: bytes
-    kind: str = "text/html; charset=utf-8"
+    content_type: str = "text/html; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
 
     @classmethod
@@ -62,16 +68,16 @@ class Reply:
         return cls(json.dumps(content, allow_nan=False).encode(), "application/json")
 
     @classmethod
-    def refusal(cls, status: HTTPStatus, why: str) -> "Reply":
-        return cls(why.encode(errors="replace"), "text/plain; charset=utf-8", status)
+    def refusal(cls, status: HTTPStatus, reason: str) -> "Reply":
+        return cls(reason.encode(errors="replace"), "text/plain; charset=utf-8", status)
 
 
-# By method and path, as in "GET /".
+# The function that answers each request, by its method and path, as in "GET /".
 Routes = Mapping[str, Callable[[Request], Reply]]
 
 
 class _Server(ThreadingTCPServer):
-    """Not `HTTPServer`, which looks up its own name and so may ask a name server."""
+    """A server on loopback. It isn't an `HTTPServer`, which looks up its host's name and so may ask a name server."""
 
     allow_reuse_address = daemon_threads = True
 
@@ -91,7 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         reply = self._reply()
         self.send_response(reply.status)
-        for name, value in (_HEADERS | {"Content-Type": reply.kind, "Content-Length": len(reply.content)}).items():
+        for name, value in (
+            _HEADERS | {"Content-Type": reply.content_type, "Content-Length": len(reply.content)}
+        ).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(reply.content)
@@ -100,16 +108,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def log_message(self, *_: object) -> None:
-        """Nothing is logged, since every address holds the token."""
+        """Log nothing, since every address holds the token."""
 
     def _reply(self) -> Reply:
         path, _, text = self.path.partition("?")
         query, host = dict(parse_qsl(text)), self.headers.get("Host", "")
         length = self.headers.get("Content-Length", "0")
-        if not re.fullmatch(r"[0-9]{1,6}", length) or int(length) > _MOST_BYTES:
+        if not re.fullmatch(r"[0-9]{1,6}", length) or int(length) > _MAX_REQUEST_BYTES:
             return Reply.refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "The request is too large.")
         body = self.rfile.read(int(length))
-        if not _OUR_HOSTS.fullmatch(host) or self.headers.get("Origin") not in (None, f"http://{host}"):
+        if not _LOCAL_HOSTS.fullmatch(host) or self.headers.get("Origin") not in (None, f"http://{host}"):
             return Reply.refusal(HTTPStatus.FORBIDDEN, "Only cardiqc's own page, at 127.0.0.1, may ask.")
         if not hmac.compare_digest(query.pop("token", "").encode(), self.server.token.encode()):
             return Reply.refusal(
@@ -131,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(routes: Routes, port: int) -> Iterator[str]:
-    """The first page's address, with the token. Port 0 is any that is free."""
+    """Serve `routes` during the `with` block, and give the first page's address. Port 0 takes any that is free."""
     try:
         server = _Server(routes, port)
     except OSError as error:
@@ -145,15 +153,18 @@ def serving(routes: Routes, port: int) -> Iterator[str]:
 
 
 def wait_for_stop(announce: Callable[[], None]) -> None:
-    """Return at Ctrl-C, at `kill`, or when the terminal closes. Whoever sees the announcement may already send any."""
+    """Wait for Ctrl-C, `kill` or the terminal's closing.
+
+    `announce` is called once the signals are handled, since whoever reads the announcement may send one at once.
+    """
     # Under nohup, a closing terminal is meant to change nothing.
     stops = [stop for stop in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(stop) != signal.SIG_IGN]
-    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in (signal.SIGINT, *stops)}
+    earlier_handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in (signal.SIGINT, *stops)}
     try:
         with suppress(KeyboardInterrupt):
             announce()
             while True:
                 time.sleep(0.2)  # A signal may go to another thread, and is then handled only once this one wakes.
     finally:
-        for stop, handler in before.items():
+        for stop, handler in earlier_handlers.items():
             signal.signal(stop, handler)

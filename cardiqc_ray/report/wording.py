@@ -1,9 +1,12 @@
 """What the pages call the tables' columns and flags."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Quantity(NamedTuple):
+    """How a numeric column is shown. `digits` is the number of digits after the point."""
+
     title: str
     unit: str
     digits: int
@@ -11,6 +14,11 @@ class Quantity(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.title} ({self.unit})" if self.unit else self.title
+
+
+def for_scripts(quantities: Mapping[str, Quantity]) -> list[tuple[str, str, str, int]]:
+    """List each column's name, title, unit and digits, as the pages' scripts take them."""
+    return [(name, *quantity) for name, quantity in quantities.items()]
 
 
 FLAGS = {

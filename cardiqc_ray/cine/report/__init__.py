@@ -1,1 +1,1 @@
-"""The cine's pages."""
+"""The pages of the cine pipeline: its report, its evaluation and the sliders for its enhancement."""

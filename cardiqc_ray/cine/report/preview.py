@@ -1,6 +1,6 @@
-"""A cine's pictures for the pages: for each phase, a row of raw slices and a row of enhanced ones.
+"""Makes a cine's pictures for the pages: for each phase, a row of raw slices and a row of enhanced ones.
 
-Where every frame was segmented, a row for each follows.
+Where every frame was segmented, a row for each frame follows.
 """
 
 from dataclasses import replace
@@ -15,35 +15,39 @@ from cardiqc_ray.methods.pixels import without_padding
 from cardiqc_ray.methods.stack_shape import base_comes_first
 from cardiqc_ray.report.preview import framing, packed, traced
 
-_MARGIN_OF_BOTH = 1.25
+# The side of the tiles where they show both ventricles.
+_BIVENTRICULAR_CROP_HEART_WIDTHS = 1.25
 
 
 def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = None) -> Preview:
-    """Slices lie as they do in the source, with square pixels, all under one crop."""
+    """Make the sheet and its contours. Slices lie as in the source, with square pixels, and all have the same crop.
+
+    `cycle` has the masks of every frame, if all were segmented.
+    """
     undo, phases = stack.orientation.undo, prediction.phases
     shape = undo(stack.images[0][0]).shape
 
     def unpadded(labels: LabelMap) -> LabelMap:
         return replace(labels, values=without_padding(labels.values, stack.padding))
 
-    masks = {phase: unpadded(seen.labels) for phase, seen in phases.items()}
+    masks = {phase: unpadded(predicted.labels) for phase, predicted in phases.items()}
     heart = np.any([labels.values.any(0) for labels in masks.values()], axis=0)
-    both = any(labels.right_ventricle.any() for labels in masks.values())
-    crop, to_native = framing(heart, shape, _MARGIN_OF_BOTH) if both else framing(heart, shape)
+    has_right = any(labels.right_ventricle.any() for labels in masks.values())
+    crop, to_native = framing(heart, shape, _BIVENTRICULAR_CROP_HEART_WIDTHS) if has_right else framing(heart, shape)
 
-    def row(images: Array) -> Array:
+    def tile_row(images: Array) -> Array:
         return np.hstack(list(map(crop.cut, undo(images))))
 
     rows, paths = [], {}
-    for phase, seen in phases.items():
-        index = stack.frame_numbers.index(seen.frame)
-        rows += [row(stack.plain[index]), row(stack.images[index])]
+    for phase, predicted in phases.items():
+        index = stack.frame_numbers.index(predicted.frame)
+        rows += [tile_row(stack.plain[index]), tile_row(stack.images[index])]
         paths[phase.value] = traced(
             _regions(masks[phase]) | {"trabeculae": masks[phase].region("trabeculae")}, to_native
         )
     frames = [traced(_regions(unpadded(cycle[index])), to_native) for index in range(len(cycle))] if cycle else []
-    rows += [row(stack.plain[index]) for index in range(len(frames))]
-    base_first = bool(base_comes_first([seen.labels for seen in phases.values()]))
+    rows += [tile_row(stack.plain[index]) for index in range(len(frames))]
+    base_first = bool(base_comes_first([predicted.labels for predicted in phases.values()]))
     return packed(rows, paths, base_first, prediction.cavity_curve, frames)
 
 

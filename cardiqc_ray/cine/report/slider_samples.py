@@ -1,10 +1,11 @@
-"""A few slices of an archive, and what given settings of the enhancement make of them."""
+"""Picks a few slices of an archive for the page of sliders, and enhances them with the sliders' settings."""
 
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.prepare import prepare
@@ -16,14 +17,18 @@ from cardiqc_ray.methods.enhancement import enhance
 from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.storage.store import Store
 
-# As shares of a stack's length. They favour the middle, since the ends often lie beyond the heart.
-_DEPTHS = (0.5, 0.3, 0.7, 0.4, 0.6)
-_CHEAPEST = Enhancement(size=32)
+# Where in a stack its slices are picked. The middle is favoured, since the ends often lie beyond the heart.
+_DEPTH_SHARES = (0.5, 0.3, 0.7, 0.4, 0.6)
+# Cheap settings, to find out whether a frame can be prepared at all.
+_TRIAL_SETTINGS = Enhancement(size=32)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`patient` counts from 1, and says nothing of who it is. The images lie as the networks get them."""
+    """One slice before and after enhancement, oriented as the networks get it.
+
+    `patient` counts from 1, and says nothing of who the patient is.
+    """
 
     patient: int
     slice_index: int
@@ -33,21 +38,24 @@ class Sample:
 
 
 class SliderSamples:
-    """`count` slices: one from each of as many patients, or from fewer patients several each."""
+    """Holds `count` slices, each from another patient. If there are fewer patients, each gives several slices."""
 
     def __init__(self, store: Store, refs: Sequence[StackRef], count: int) -> None:
-        self._frames = [frame for _, frame in zip(range(count), _one_frame_each(store, refs), strict=False)]
+        self._frames = list(islice(_one_frame_per_patient(store, refs), count))
         self.patients = len(self._frames)
-        turns = [_slices_in_turn(frame.pixels.shape[1], patient) for patient, frame in enumerate(self._frames)]
-        offered = [(turn, patient, k) for patient, own in enumerate(turns) for turn, k in enumerate(own)]
-        self._chosen = sorted((patient, k) for _, patient, k in sorted(offered)[:count])
+        candidates = [
+            (rank, patient, index)
+            for patient, frame in enumerate(self._frames)
+            for rank, index in enumerate(_slices_by_preference(frame.pixels.shape[1], patient))
+        ]
+        self._chosen = sorted((patient, index) for _, patient, index in sorted(candidates)[:count])
         # Windowing needs the whole frame and is slow, but most sliders come after it.
         self._resized = lru_cache(maxsize=2)(self._resize)
 
     def __len__(self) -> int:
         return len(self._chosen)
 
-    def under(self, settings: Enhancement) -> list[Sample]:
+    def enhanced(self, settings: Enhancement) -> list[Sample]:
         resized = self._resized(settings.size, settings.clip_percentile, settings.widen_close_crops)
         return [replace(sample, after=enhance(sample.before, settings)) for sample in resized]
 
@@ -55,26 +63,26 @@ class SliderSamples:
         samples = []
         for patient, frame in enumerate(self._frames):
             stack = prepare(frame, Enhancement(size=size, clip_percentile=clip_percentile, widen_close_crops=widen))
-            images = {k: stack.plain[0][k].copy() for own, k in self._chosen if own == patient}
-            samples += [Sample(patient + 1, k, image, image, stack.orientation) for k, image in images.items()]
+            images = {index: stack.plain[0][index].copy() for owner, index in self._chosen if owner == patient}
+            samples += [Sample(patient + 1, index, image, image, stack.orientation) for index, image in images.items()]
         return samples
 
 
-def _one_frame_each(store: Store, refs: Sequence[StackRef]) -> Iterator[Stack]:
-    """The first frame of a usable stack of each patient, read only when it is asked for.
+def _one_frame_per_patient(store: Store, refs: Sequence[StackRef]) -> Iterator[Stack]:
+    """Yield the first frame of one usable stack of each patient. Each is read only when it is asked for.
 
     Archives are often ordered by diagnosis or site, so the patients are shuffled, the same way every time.
     """
-    own = defaultdict[str, list[StackRef]](list)
+    by_patient = defaultdict[str, list[StackRef]](list)
     for ref in refs:
         if not ref.refusal:
-            own[ref.subject].append(ref)
-    for patient in random.Random(0).sample(sorted(own), len(own)):
-        for ref in own[patient]:
+            by_patient[ref.subject].append(ref)
+    for patient in random.Random(0).sample(sorted(by_patient), len(by_patient)):
+        for ref in by_patient[patient]:
             try:
                 stack, _ = read_stack(store, ref)
                 frame = Stack(stack.pixels[:1].copy(), stack.grid, stack.frame_numbers[:1])
-                prepare(frame, _CHEAPEST)
+                prepare(frame, _TRIAL_SETTINGS)
             except StorageError:
                 raise
             except Exception:  # Any other stack serves as well, and `curate` reports what is wrong with this one.
@@ -83,6 +91,7 @@ def _one_frame_each(store: Store, refs: Sequence[StackRef]) -> Iterator[Stack]:
             break
 
 
-def _slices_in_turn(slices: int, patient: int) -> list[int]:
-    depths = (_DEPTHS[(patient + turn) % len(_DEPTHS)] for turn in range(len(_DEPTHS)))
+def _slices_by_preference(slices: int, patient: int) -> list[int]:
+    """Order a stack's slices for picking. Each patient starts at another depth."""
+    depths = (_DEPTH_SHARES[(patient + turn) % len(_DEPTH_SHARES)] for turn in range(len(_DEPTH_SHARES)))
     return list(dict.fromkeys([*(int(depth * slices) for depth in depths), *range(slices)]))

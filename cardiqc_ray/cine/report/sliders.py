@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import cv2
 
-from cardiqc_ray.cine.report.layout import WORDS, render
+from cardiqc_ray.cine.report.layout import METRICS, render
 from cardiqc_ray.cine.report.slider_samples import Sample, SliderSamples
 from cardiqc_ray.core.config import Enhancement
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array, Json
 from cardiqc_ray.methods import image_metrics
 from cardiqc_ray.report.pages import SERVED
 from cardiqc_ray.report.server import Reply, Request, Routes
+from cardiqc_ray.report.wording import for_scripts
 
-# Text that a scanner burnt into an image lies in its margins.
-_MARGIN = 0.15
-_PUBLISHED = Enhancement(
+# This much of each side is cut off, since text that a scanner burnt into an image lies in its margins.
+_MARGIN_SHARE = 0.15
+_PUBLISHED_SETTINGS = Enhancement(
     size=800, clip_percentile=100, bilateral_diameter=7, sigma_colour=75, sigma_space=75, clahe_clip=1, clahe_tiles=2
 )
 
@@ -41,30 +42,28 @@ _SLIDERS = {
 
 
 def slider_routes(samples: SliderSamples, start: Enhancement, save: Callable[[Enhancement], None], name: str) -> Routes:
-    """`name` is that of the file which `save` writes."""
-    presets = {"start": start.model_dump(), "published": _PUBLISHED.model_dump(include={*_SLIDERS, "filters"})}
-    last_saved: Row | None = None
+    """Make the routes of the page, whose sliders begin at `start`. `name` is that of the file which `save` writes."""
+    presets = {"start": start.model_dump(), "published": _PUBLISHED_SETTINGS.model_dump(include={*_SLIDERS, "filters"})}
+    last_saved: Json | None = None
 
     def page(_: Request) -> Reply:
-        data = WORDS | {"presets": presets, "saved": last_saved, "name": name}
+        data = {"metrics": for_scripts(METRICS), "presets": presets, "saved": last_saved, "name": name}
         counts = {"slices": len(samples), "patients": samples.patients}
-        scripts = ["dom.js", "client.js", "sliders.js"]
-        return Reply(render("sliders.html", scripts, SERVED, data=data, sliders=_SLIDERS, **counts))
+        return Reply(render("sliders.html", (), SERVED, data=data, sliders=_SLIDERS, **counts))
 
-    def saved(request: Request) -> Reply:
+    def save_config(request: Request) -> Reply:
         nonlocal last_saved
         save(settings := request.sent(Enhancement))
         last_saved = settings.model_dump()
         return Reply.json({})
 
-    return {
-        "GET /": page,
-        "GET /slices": lambda request: Reply.json(list(map(_shown, samples.under(request.asked(Enhancement))))),
-        "POST /config": saved,
-    }
+    def slices(request: Request) -> Reply:
+        return Reply.json([_sample_as_json(sample) for sample in samples.enhanced(request.asked(Enhancement))])
+
+    return {"GET /": page, "GET /slices": slices, "POST /config": save_config}
 
 
-def _shown(sample: Sample) -> Row:
+def _sample_as_json(sample: Sample) -> Json:
     return {"patient": sample.patient, "slice_index": sample.slice_index} | {
         when: {name: metric(image) for name, metric in image_metrics.METRICS.items()}
         | {"image": _middle_as_png(sample.orientation.undo(image))}
@@ -73,6 +72,6 @@ def _shown(sample: Sample) -> Row:
 
 
 def _middle_as_png(image: Array) -> str:
-    """Without loss, or compression would be mistaken for the filter's work."""
-    rows, columns = (slice(int(_MARGIN * side), side - int(_MARGIN * side)) for side in image.shape)
+    """Encode an image without its margins. PNG is lossless, so no artefact is mistaken for the filter's work."""
+    rows, columns = (slice(int(_MARGIN_SHARE * side), side - int(_MARGIN_SHARE * side)) for side in image.shape)
     return "data:image/png;base64," + base64.b64encode(cv2.imencode(".png", image[rows, columns])[1].tobytes()).decode()

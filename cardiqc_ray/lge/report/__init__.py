@@ -1,1 +1,1 @@
-"""Late enhancement's pages."""
+"""The pages of the infarct pipeline: its report and its evaluation."""
