@@ -1,4 +1,4 @@
-"""The three gates: their labels, their fitting, and what `curate` makes of each."""
+"""Tests the three gates: their labels, their fitting, and what `curate` makes of each."""
 
 from dataclasses import replace
 
@@ -13,9 +13,9 @@ from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
 from cardiqc_ray.cine.published.feature_table import read_features
 from cardiqc_ray.cine.published.gate import PublishedGate
-from cardiqc_ray.cine.published.grid import Examples, fitted, grid_scores, plan_grid
+from cardiqc_ray.cine.published.grid import Examples, fit_classifier, grid_scores, plan_grid
 from cardiqc_ray.cine.published.quality_scale import QualityScale, knee
-from cardiqc_ray.cine.training.calibration import threshold
+from cardiqc_ray.cine.training.calibration import rejection_threshold
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelMap
@@ -93,16 +93,16 @@ def test_the_opening_of_a_ring_is_found_where_the_wall_was_taken(rendered):
 
 
 def test_a_threshold_catches_its_share_of_the_unreliable():
-    risks, rows = np.arange(20) / 20, [{"unreliable": k >= 10} for k in range(20)]
-    assert (risks[10:] > threshold(rows, risks, 0.85)).mean() == 0.9
+    risks, unreliable = np.arange(20) / 20, np.arange(20) >= 10
+    assert (risks[10:] > rejection_threshold(risks, unreliable, 0.85)).mean() == 0.9
 
 
 def test_a_slice_out_of_step_with_its_neighbours_stands_out():
     values = np.zeros((5, 10, 10), np.uint8)
     for k, area in enumerate([80, 70, 20, 50, 40]):
         values[k].flat[:area] = 2
-    own = [{"sharpness_crop": sharpness, "rms_contrast_crop": 9} for sharpness in (19, 19, 4, 19, 19)]
-    rows = features.stack_features(LabelMap(values), own, True)
+    crops = [{"sharpness_crop": sharpness, "rms_contrast_crop": 9} for sharpness in (19, 19, 4, 19, 19)]
+    rows = features.stack_features(LabelMap(values), crops, True)
     assert [row["size_jump"] for row in rows] == pytest.approx([0, 0, 30 / 70, 10 / 50, 0])
     assert [row["relative_sharpness"] for row in rows] == [1, 1, 0.25, 1, 1]
 
@@ -126,7 +126,7 @@ def test_growing_an_ensemble_scores_as_fitting_it_afresh(examples, tmp_path, mod
     trial = replace(trial, settings=[trial.settings[0] | {trees: count} for count in (2, 12)])
     trial(examples, False, 1, None)
     for row in grid_scores([trial]):
-        pipeline = fitted(model, row["settings"], examples)
+        pipeline = fit_classifier(model, row["settings"], examples)
         afresh = cross_val_score(pipeline, examples.features, examples.labels, cv=examples.folds(), scoring="f1_macro")
         assert row["cv_macro_f1"] == pytest.approx(afresh.mean())
 
@@ -134,7 +134,7 @@ def test_growing_an_ensemble_scores_as_fitting_it_afresh(examples, tmp_path, mod
 @pytest.mark.parametrize("model", ["random_forest", "gradient_boosting", "svc", "mlp"])
 def test_any_winner_of_the_grid_can_be_stored(examples, model):
     settings = {"random_forest": {"n_estimators": 3}, "gradient_boosting": {"max_iter": 3}, "mlp": {"max_iter": 3}}
-    classifier, bundle = fitted(model, settings.get(model, {}), examples), open_bundle(None)
+    classifier, bundle = fit_classifier(model, settings.get(model, {}), examples), open_bundle(None)
 
     def stored():
         return load_gates(replace(bundle, files=bundle.files | {PUBLISHED_GATE: pack_model([None, classifier])}))
@@ -151,7 +151,9 @@ def test_any_winner_of_the_grid_can_be_stored(examples, model):
 
 
 def test_areas_are_in_mm2_wherever_a_stack_has_spacing(examples):
-    in_mm2, in_shares = (fitted("svc", {}, replace(examples, labels=np.full(60, name))) for name in ("high", "medium"))
+    in_mm2, in_shares = (
+        fit_classifier("svc", {}, replace(examples, labels=np.full(60, name))) for name in ("high", "medium")
+    )
     row = dict.fromkeys(["position", "lv_confidence", "cavity_confidence", "lv_area_share", "cavity_area_share"], 0.5)
     rows = [row | {"lv_area": area, "cavity_area": area} for area in (900, None)]
     assert PublishedGate(in_mm2, in_shares).qualities(rows) == ["high", "medium"]
@@ -191,7 +193,7 @@ def test_a_faulty_feature_table_is_refused_with_the_cause(tmp_path, text, messag
 
 @pytest.fixture
 def curated_by(tmp_path, rendered, without_ray):
-    """The tables of a heart whose slice 3 has an open ring and whose first and last are empty."""
+    """Curate, under given settings, a heart whose slice 3 has an open ring and whose first and last are empty."""
     stack, labels = rendered
     pixels = stack.pixels / np.float32(1000)
     pixels[0, 3] = damage.open_ring(pixels[0, 3], labels[0][3], 0.7, np.random.default_rng(0))
@@ -217,7 +219,7 @@ def test_another_gate_changes_the_verdicts_but_neither_risk_nor_volumes(curated_
 
 
 def test_the_published_gate_can_spare_the_segmenter_and_then_gives_no_volumes(curated_by):
-    """By networks that see one slice at a time, as published. To the others, a slice left out is a lost neighbour."""
+    """This uses networks that see one slice at a time, as published. To others, a slice left out is a lost neighbour."""
     (whole, every), (stack, slices) = (
         curated_by("gate: published", EARLIER_STARTER),
         curated_by("gate: published, segment_rejected: false", EARLIER_STARTER),

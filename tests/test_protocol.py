@@ -1,10 +1,10 @@
-"""`train`, `evaluate` and `compare` from end to end, at a size that learns nothing."""
+"""Runs `train`, `evaluate` and `compare` from end to end, at a size that learns nothing."""
 
 import json
 import shutil
 from collections import defaultdict
 from dataclasses import replace
-from types import SimpleNamespace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -50,16 +50,16 @@ def leave_ray_out(monkeypatch):
 
 @pytest.fixture(scope="module")
 def watched(data, tmp_path_factory):
-    """A bundle whose detector waits for the labels, and whose segmenters stop early.
+    """Train a bundle whose detector waits for the labels, and whose segmenters stop early.
 
-    With it come the patients whose pixels each set of weights was given, and those that it was run on.
+    Also return the patients whose pixels each set of weights was given, and those that it was run on.
     """
     folder, given, run_on, given_patients = tmp_path_factory.mktemp("watched"), {}, defaultdict(set), []
     config = SMOKE.read_text().replace("detector:", "detector:\n  slices: high")
     (folder / "config.yaml").write_text(
         config.replace("context: 1\n  schedule: {", "context: 1\n  schedule: {patience: 1, ")
     )
-    pool, learn, score = networks.NetworkTrial._pool, networks.NetworkTrial.__call__, DiceTrial._case
+    pool, learn, score = networks.NetworkTrial._pool, networks.NetworkTrial.__call__, DiceTrial._score_case
 
     def noting_pool(trial, cases, selection):
         given_patients.extend(case.patient for case in cases if not case.synthetic)
@@ -77,8 +77,8 @@ def watched(data, tmp_path_factory):
 
     def noting_models(session, items, read, build, resources):
         for _, ensemble, corrupted in items:
-            own = build.args[0].args[0][ensemble][1]
-            for weights in (own.detector, own.cleaner, *(one for fold in own.segmenters for one in fold)):
+            models = build.args[0].args[0][ensemble][1]
+            for weights in (models.detector, models.cleaner, *chain(*models.segmenters)):
                 run_on[weights].add(corrupted.case.patient)
         return in_process(session, items, read, build, resources)
 
@@ -86,7 +86,7 @@ def watched(data, tmp_path_factory):
         leave_ray_out(monkeypatch)
         monkeypatch.setattr(networks.NetworkTrial, "_pool", noting_pool)
         monkeypatch.setattr(networks.NetworkTrial, "__call__", noting_trial)
-        monkeypatch.setattr(DiceTrial, "_case", noting_dice)
+        monkeypatch.setattr(DiceTrial, "_score_case", noting_dice)
         monkeypatch.setattr("cardiqc_ray.learn.workers.through_models", noting_models)
         train_command.train(data, "lvnc", folder / "bundle", config=folder / "config.yaml")
     return folder, given, run_on
@@ -119,10 +119,10 @@ def test_nothing_in_a_bundle_but_its_scores_depends_on_a_test_patient(watched, d
     assert (before.gate, before.development) == (after.gate, after.development)
     assert before.scores != after.scores
     rows = pd.read_parquet(first / train_command.TEST).to_dict("records")
-    ours, theirs = (load_gates(open_bundle(folder)) for folder in (first, again))
-    assert ours.risk.risks(rows).tolist() == theirs.risk.risks(rows).tolist()
+    old, new = (load_gates(open_bundle(folder)) for folder in (first, again))
+    assert old.risk.risks(rows).tolist() == new.risk.risks(rows).tolist()
     for name in ("in_mm2", "in_shares"):
-        assert getattr(ours.published, name)[0].mean_.tolist() == getattr(theirs.published, name)[0].mean_.tolist()
+        assert getattr(old.published, name)[0].mean_.tolist() == getattr(new.published, name)[0].mean_.tolist()
     tables = [pd.read_parquet(folder / train_command.OUT_OF_FOLD) for folder in (first, again)]
     pd.testing.assert_frame_equal(*tables)
     with pytest.raises(UsageError, match="finished bundle"):
@@ -131,20 +131,21 @@ def test_nothing_in_a_bundle_but_its_scores_depends_on_a_test_patient(watched, d
 
 def test_a_folds_own_labels_dont_shape_its_risks_or_qualities(watched, tmp_path, monkeypatch):
     rows = pd.read_parquet(watched[0] / "bundle" / train_command.OUT_OF_FOLD).to_dict("records")
-    own = np.array([row["fold"] == 0 for row in rows])
-    monkeypatch.setattr(published_fit, "grid_scores", lambda trials: None)
-    monkeypatch.setattr(published_fit, "best_of_each", lambda scores: [{"model": "svc", "settings": {}}])
+    in_fold = np.array([row["fold"] == 0 for row in rows])
+    monkeypatch.setattr(published_fit, "search_grid", lambda *_: None)
+    monkeypatch.setattr(published_fit, "best_of_each_model", lambda scores: [{"model": "svc", "settings": {}}])
 
-    def out_of_fold(bad):
+    def out_of_fold(unreliable):
         told = [
-            row | {"unreliable": one, "label": "low" if one else "high"} for row, one in zip(rows, bad, strict=True)
+            row | {"unreliable": bad, "label": "low" if bad else "high"}
+            for row, bad in zip(rows, unreliable, strict=True)
         ]
-        qualities = published_fit.fit_published(told, "small", tmp_path, SimpleNamespace(run=lambda *_, **__: None))[1]
-        return calibration.fit_gate(told, [], 0.9)[1], np.array(qualities)
+        verdicts = published_fit.fit_published(told, "small", tmp_path, None).out_of_fold
+        return calibration.fit_gate(told, [], 0.9)[1], np.array([row["published_quality"] for row in verdicts])
 
-    for before, after in zip(out_of_fold(own), out_of_fold(own & False), strict=True):
-        assert before[own].tolist() == after[own].tolist()
-        assert before[~own].tolist() != after[~own].tolist()
+    for before, after in zip(out_of_fold(in_fold), out_of_fold(in_fold & False), strict=True):
+        assert before[in_fold].tolist() == after[in_fold].tolist()
+        assert before[~in_fold].tolist() != after[~in_fold].tolist()
 
 
 def test_one_phase_of_a_patient_that_was_learnt_from_isnt_scored(watched, data, tmp_path):
@@ -160,7 +161,7 @@ def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypat
     """Each patient has an area of their own, so the scaler's input says whose rows it got."""
     rng, calls = np.random.default_rng(0), []
     for name, patients in (("train", range(10)), ("test", range(10, 13))):
-        rows = pd.DataFrame({"patient": np.repeat(patients, 6)}).assign(lv_area=lambda own: own["patient"])
+        rows = pd.DataFrame({"patient": np.repeat(patients, 6)}).assign(lv_area=lambda table: table["patient"])
         for column in ("position", "lv_confidence", "cavity_confidence", "cavity_area"):
             rows[column] = rng.random(len(rows))
         rows.assign(quality=np.where(rows["position"] > 0.5, "low", "high")).to_parquet(tmp_path / f"{name}.parquet")

@@ -1,4 +1,4 @@
-"""`cardiqc infarct`: the commands for late enhancement."""
+"""The commands for late enhancement, under `cardiqc infarct`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,17 +18,18 @@ from cardiqc_ray.cli.options import (
     Scores,
     Spacing,
 )
+from cardiqc_ray.cli.scores import show_scores
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
     from cardiqc_ray.learn.outputs import Evaluation
+    from cardiqc_ray.lge.training.records import InfarctScores
 
 commands = typer.Typer(no_args_is_help=True, help="Find and measure infarcts in late-enhancement MRI.")
 
 Data = Annotated[
     str, typer.Argument(metavar="DATA", help="Late enhancement with masks in EMIDEC's labels: NIfTI or PNG.")
 ]
-_COLUMNS = "its probability, the infarct's size and flags", "its share of infarct"
 
 
 @commands.command()
@@ -59,7 +60,7 @@ def predict(
             retry_failed=retry_failed,
             progress=progress,
         )
-    console.show_run(summary, *_COLUMNS)
+    console.show_run(summary, "its probability, the infarct's size and flags", "its share of infarct")
     if summary.found_nothing:
         raise CardiqcError("INPUT holds no short-axis late enhancement that could be used. The reasons are above.")
 
@@ -99,13 +100,10 @@ def evaluate(
     _show(evaluation, "index.html")
 
 
-def _show(evaluation: "Evaluation", page: str) -> None:
+def _show(evaluation: "Evaluation[InfarctScores]", page: str) -> None:
     from cardiqc_ray.lge.training.score_text import main_tables
 
-    segmentation, (caption, header, rows) = main_tables(evaluation.scores)
-    # Turned on its side, to fit a terminal.
-    turned = [list(column) for column in zip(header, *rows, strict=True)]
-    for title, names, lines in (segmentation, (caption, turned[0], turned[1:])):
-        console.out.print(f"\n{title}", console.table(names, lines), sep="\n")
-    console.show_notes(evaluation.notes)
-    console.out.print(f"\nResults are in {evaluation.folder}. {page} there has all the tables.")
+    segmentation, decisions = main_tables(evaluation.scores)
+    where = f"{evaluation.folder}. {page} there has all the tables."
+    # The decisions have too many columns for a terminal.
+    show_scores([segmentation, decisions.transposed()], evaluation.notes, where)

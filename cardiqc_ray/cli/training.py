@@ -1,4 +1,4 @@
-"""The commands that train a bundle and weigh the evidence for it."""
+"""The commands that train a cine bundle, score it, and run the published experiments."""
 
 from functools import partial
 from pathlib import Path
@@ -8,8 +8,10 @@ import typer
 
 from cardiqc_ray.cli import console
 from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels, MovedInput, NewBundle, RunKey, Scores
+from cardiqc_ray.cli.scores import show_scores
 
 if TYPE_CHECKING:
+    from cardiqc_ray.cine.training.records import CineScores
     from cardiqc_ray.learn.outputs import Evaluation
 
 commands = typer.Typer()
@@ -97,7 +99,7 @@ def compare(
     address: Address = None,
 ) -> None:
     """Train on raw, enhanced and filtered slices, and compare the segmenters."""
-    from cardiqc_ray.cine.training.score_text import ARMS, finding
+    from cardiqc_ray.cine.published.arms import pair_table
     from cardiqc_ray.commands.compare import compare
 
     with console.progress() as progress:
@@ -113,12 +115,7 @@ def compare(
             address=address,
             progress=progress,
         )
-    table = console.table(["Dice of", "Arms", "Difference", "95% interval", "Finding"])
-    for pair in (pair for pair in result.pairs if pair["group"] is None):
-        interval = "" if pair["low"] is None else f"{pair['low']:+.3f} to {pair['high']:+.3f}"
-        arms = f"{ARMS[pair['arm']]} − {ARMS[pair['against']]}"
-        table.add_row(pair["structure"], arms, f"{pair['difference']:+.3f}", interval, finding(pair))
-    console.out.print(f"\n{result.basis}", table, f"\nResults are in {result.folder}: open index.html.", sep="\n")
+    show_scores([pair_table(result.pairs, result.basis)], [], f"{result.folder}: open index.html.")
 
 
 @commands.command("fit-gate")
@@ -131,36 +128,22 @@ def fit_gate(
 ) -> None:
     """Search the published grid of classifiers on a table of features."""
     from cardiqc_ray.commands.fit_gate import fit_gate
+    from cardiqc_ray.learn.text_tables import TextTable
 
     with console.progress() as progress:
         search = fit_gate(train, test, out, config=config, address=address, progress=progress)
-    table = console.table(["Model", "Macro-F1, cross-validated", "Macro-F1, test", ""])
-    for row in search.scores:
-        scores = (f"{row[name]:.4f}" for name in ("cv_macro_f1", "test_macro_f1"))
-        table.add_row(row["model"], *scores, "chosen" if row["chosen"] else "")
-    console.out.print("", table, sep="\n")
-    console.show_notes(search.notes)
-    console.out.print(f"\nResults are in {search.folder}.")
+    rows = [
+        [row["model"], f"{row['cv_macro_f1']:.4f}", f"{row['test_macro_f1']:.4f}", "chosen" if row["chosen"] else ""]
+        for row in search.scores
+    ]
+    table = TextTable(["Model", "Macro-F1, cross-validated", "Macro-F1, test", ""], rows)
+    show_scores([table], search.notes, f"{search.folder}.")
 
 
-def _show(evaluation: "Evaluation") -> None:
-    from cardiqc_ray.cine.training.score_text import (
-        GATE_FIGURES,
-        change_table,
-        further_tables,
-        gate_rows,
-        score_basis,
-        score_rows,
-    )
+def _show(evaluation: "Evaluation[CineScores]") -> None:
+    from cardiqc_ray.cine.training.score_text import breakdown_tables, change_table, figure_table, gate_table
 
-    figures = console.table(["Figure", "Value", "95% interval"], score_rows(evaluation.scores))
-    header = ["Finding unreliable masks by", *(title for title, _ in GATE_FIGURES.values())]
-    rows = ([title, *(value for value, _ in own[:_GATE_FIGURES_SHOWN])] for title, own in gate_rows(evaluation.scores))
-    gates = console.table(header[: 1 + _GATE_FIGURES_SHOWN], rows)
-    console.out.print(f"\n{score_basis(evaluation.scores)}", figures, "", gates, sep="\n")
-    for table in further_tables(evaluation.scores):
-        console.out.print("", console.table(*table), sep="\n")
-    if "change" in evaluation.scores:
-        console.out.print("", console.table(*change_table(evaluation.scores)), sep="\n")
-    console.show_notes(evaluation.notes)
-    console.out.print(f"\nResults are in {evaluation.folder}.")
+    scores = evaluation.scores
+    tables = [figure_table(scores), gate_table(scores, _GATE_FIGURES_SHOWN), *breakdown_tables(scores)]
+    tables += [change_table(scores)] if "change" in scores else []
+    show_scores(tables, evaluation.notes, f"{evaluation.folder}.")

@@ -1,4 +1,4 @@
-"""`cardiqc train --from`: adapt a bundle to a few labelled patients, and write the new one with its evidence."""
+"""`cardiqc train --from` adapts a bundle to a few labelled patients, and writes the new one with its evidence."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,25 +8,25 @@ from cardiqc_ray.cine.gates.storage import pack_model
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.training.adaptation.card import adapted_card, caveats
 from cardiqc_ray.cine.training.adaptation.change import changes, warnings
-from cardiqc_ray.cine.training.adaptation.protocol import adapt, deal, for_parent
+from cardiqc_ray.cine.training.adaptation.protocol import adapt, split_for_adapting, teachable_to_parent
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.folds import files_of
-from cardiqc_ray.cine.training.scoring import exam_names, judged_by
+from cardiqc_ray.cine.training.records import CineScores
+from cardiqc_ray.cine.training.scoring import exam_names, gate_settings, in_convention
 from cardiqc_ray.core.config import Config, DataSource, Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.labelled.label_maps import read_label_mapping
-from cardiqc_ray.learn.outputs import Evaluation, training_into
-from cardiqc_ray.nets.bundle import CARD, check_recipe, save_bundle, sha256
+from cardiqc_ray.learn.outputs import Evaluation, file_hashes, training_into, write_rows
+from cardiqc_ray.nets.bundle import CARD, check_recipe, save_bundle
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.atomic import write_bytes, write_json
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
-from cardiqc_ray.storage.tables import write_table
 
-# The rest of a recipe is the parent's.
-_OF_THE_DATA, _OF_THE_GATE = {"name", "credit", "licence", "sets", "public"}, {"catch", "widest_ef"}
+# A config may set the seed, and these settings of `data` and of `gate`. The rest of the recipe is the parent's.
+_FREE_DATA_SETTINGS = {"name", "credit", "licence", "sets", "public"}
+_FREE_GATE_SETTINGS = {"catch", "widest_ef"}
 
 
 def adapt_bundle(
@@ -41,10 +41,11 @@ def adapt_bundle(
     key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
-) -> Evaluation:
-    """Make the bundle `out` from `parent`, a folder or "starter". Stopped, the same call goes on from its checkpoints.
+) -> Evaluation[CineScores]:
+    """Make the bundle `out` from `parent`, which is a folder or "starter".
 
-    `labels` is None where the config names `data.sets`, or `data` is a reviewed run.
+    If it was stopped, the same call goes on from its checkpoints. `labels` is None where the config names `data.sets`,
+    or `data` is a reviewed run.
     """
     settings, old = read_config(config), open_bundle(None if parent == "starter" else parent)
     recipe, data, out = _recipe(settings, old), locate(data), locate(out)
@@ -60,24 +61,22 @@ def adapt_bundle(
             without_misfits=True,
             read_run=ReviewedRunReader(source, key_file),
         )
-        cases = for_parent(read.cases, old, read.expert_trabeculae)
-        split = deal(cases, recipe)
+        cases = teachable_to_parent(read.cases, old, read.expert_trabeculae)
+        split = split_for_adapting(cases, recipe)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": read.repeats})
         progress.say(f"Patients: {len(split.development)}, each left out once to score it.")
         adapted = adapt(old, recipe, schedule, cases, split, private / "checkpoints", workers)
 
         scored, gate = adapted.out_of_fold, adapted.gates.risk
-        found = changes(
-            *([row for row in rows if not row["other_convention"]] for rows in (adapted.before, scored.exams))
-        )
-        scores = scored.scores | {"change": found} | judged_by("risk", gate, recipe)
+        found = changes(in_convention(adapted.before), in_convention(scored.exams))
+        scores: CineScores = {**scored.scores, "change": found, **gate_settings("risk", gate, recipe)}
         fingerprints = [read.fingerprints[patient] for patient in split.development]
-        known = sum(not own.isdisjoint(old.index.seen) for own in fingerprints)
+        known = sum(not marks.isdisjoint(old.index.seen) for marks in fingerprints)
         notes = [*warnings(found), *caveats(adapted, cases, known, len(read.misfits))]
 
         networks = files_of(adapted.networks)
         files = old.files | networks | {GATE: pack_model(gate.classifier)}
-        hashes = {name: sha256(content) for name, content in files.items()}
+        hashes = file_hashes(files)
         record = {
             "max_risk": gate.max_risk,
             "high_risk": gate.high_risk,
@@ -85,7 +84,7 @@ def adapt_bundle(
             "right_ventricle": adapted.gates.right,
             "ef_interval": adapted.ef_interval,
         }
-        credited = [DataSource(name=one.name, credit=one.credit, licence=one.licence) for one in old.index.sources]
+        credited = [DataSource(name=data.name, credit=data.credit, licence=data.licence) for data in old.index.sources]
         index = Index(
             recipe=adapted.recipe,
             parent=Parent(hash=old.hash, sources=credited),
@@ -95,29 +94,30 @@ def adapt_bundle(
             hashes=hashes,
             gate=old.index.gate.model_copy(update=record),
             seen=sorted(set(old.index.seen).union(*fingerprints)),
-            scores=scores,
+            scores=dict(scores),
             development={"schedule": schedule.model_dump(mode="json")},
         )
-        write_bytes(out / CARD, adapted_card(index, old.index, schedule, notes).encode())
+        write_bytes(out / CARD, adapted_card(index, old.index, scores, schedule, notes).encode())
         notes += [DERIVED_NOTE] if index.trabeculae == "derived" else []
-        write_table(private / "names.parquet", exam_names(scored.exams, cases))
+        write_rows(private / "names.parquet", exam_names(scored.exams, cases))
         write_evaluation_page(out / "evidence", scores, scored.exams, scored.slices, notes)
         save_bundle(out, index, files)
     return Evaluation(out, scores, notes)
 
 
 def _recipe(settings: Config, parent: Bundle) -> Recipe:
+    """Take the parent's recipe with the settings that a config may change, and refuse a config that changes others."""
     recipe = parent.index.recipe
     if not parent.index.gate.cleaning:
         raise UsageError(
             "That bundle is of format 1, which has no folds to score an adaptation with. "
             "Use --from starter, or train the bundle again first."
         )
-    free: Row = {"seed": True, "data": _OF_THE_DATA, "gate": _OF_THE_GATE}
+    free: dict[str, bool | set[str]] = {"seed": True, "data": _FREE_DATA_SETTINGS, "gate": _FREE_GATE_SETTINGS}
     try:
         check_recipe(Config(**settings.model_dump(exclude_unset=True, exclude=free)), recipe)
     except UsageError as error:
         raise UsageError(f"{error} The length of adapting is adapt.schedule.steps.") from None
-    data = recipe.data.model_copy(update={name: getattr(settings.data, name) for name in _OF_THE_DATA})
-    gate = recipe.gate.model_copy(update=settings.gate.model_dump(include=_OF_THE_GATE, exclude_unset=True))
+    data = recipe.data.model_copy(update={name: getattr(settings.data, name) for name in _FREE_DATA_SETTINGS})
+    gate = recipe.gate.model_copy(update=settings.gate.model_dump(include=_FREE_GATE_SETTINGS, exclude_unset=True))
     return recipe.model_copy(update={"seed": settings.seed, "data": data, "gate": gate})

@@ -1,4 +1,4 @@
-"""`cardiqc compare`: segmenters trained on raw, enhanced, and filtered slices, and on as many drawn at random."""
+"""`cardiqc compare` trains segmenters on raw, enhanced, filtered and randomly dropped slices, and compares them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,28 +7,31 @@ from pathlib import Path
 import numpy as np
 
 from cardiqc_ray.cine.bundle import open_bundle
-from cardiqc_ray.cine.published.experiment import pair_up, run_arms
+from cardiqc_ray.cine.published.arms import ArmPair, compare_arms
+from cardiqc_ray.cine.published.experiment import describe_experiment, run_arms
 from cardiqc_ray.cine.report.comparison import write_comparison_page
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
 from cardiqc_ray.core.config import GateKind
-from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.core.types import Array, Row
-from cardiqc_ray.learn.outputs import training_into
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.learn.outputs import training_into, write_rows
 from cardiqc_ray.nets.bundle import INDEX
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
-from cardiqc_ray.storage.tables import read_table, write_table
+from cardiqc_ray.storage.tables import read_table
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns. `basis` says in words what the arms were trained and compared on."""
+
     folder: Location
     basis: str
-    pairs: list[Row]
+    pairs: list[ArmPair]
 
 
 def compare(
@@ -44,7 +47,7 @@ def compare(
     address: str | None = None,
     progress: Progress = SILENT,
 ) -> Comparison:
-    """The split and the verdicts are those of a bundle trained on `data`. Without one, it is trained first."""
+    """Run the experiment with the split and the verdicts of a `bundle` trained on `data`. Without one, train it first."""
     settings, out = read_config(config), locate(out)
     read_run = ReviewedRunReader(source, key_file)
     with training_into(out, "comparison", "DIR", address, settings.resources, progress) as (private, workers):
@@ -65,40 +68,27 @@ def compare(
             )
         if not bundle and open_bundle(trained).index.recipe.model_dump() != settings.recipe.model_dump():
             raise UsageError(f"{out} was begun with other settings. Use the same again, or another --out.")
-        (training, kept), (test, retained) = (
-            _verdicts(trained, name, cases, settings.curate.gate) for name in (OUT_OF_FOLD, TEST)
-        )
-        shown = [
-            retained[c.name][frame] & own.ventricle.any((1, 2)) for c in test for frame, own in enumerate(c.labels)
-        ]
-        if not any(own.any() for own in kept.values()) or sum(own.sum() for own in shown) < 2:
-            raise CardiqcError(f"The {settings.curate.gate} gate keeps too few slices to train and to compare on.")
-        rows = run_arms(training, test, kept | retained, settings, private / "checkpoints", workers)
-        pairs = pair_up(rows)
-        verdicts = np.concatenate([own.ravel() for own in kept.values()])
-        basis = (
-            f"Each arm was trained {settings.compare.repeats} times on {len({case.patient for case in training})} "
-            f"patients. The {settings.curate.gate} gate, out of fold, rejected {(~verdicts).sum():,} of their "
-            f"{len(verdicts):,} slices, and the control dropped as many at random, among slices with a ventricle and "
-            "among those without. Dice is compared on the slices "
-            f"with a ventricle that the gate keeps in {len({case.patient for case in test})} other patients."
-        )
-        write_table(out / "slices.parquet", rows)
-        write_table(out / "pairs.parquet", pairs)
+        training, kept_in_training = _read_verdicts(trained, OUT_OF_FOLD, cases, settings.curate.gate)
+        test, kept_in_test = _read_verdicts(trained, TEST, cases, settings.curate.gate)
+        kept = kept_in_training | kept_in_test
+        rows = run_arms(training, test, kept, settings, private / "checkpoints", workers)
+        pairs, basis = compare_arms(rows), describe_experiment(training, test, kept, settings)
+        write_rows(out / "slices.parquet", rows)
+        write_rows(out / "pairs.parquet", pairs)
         write_comparison_page(out, basis, pairs, rows)
     return Comparison(out, basis, pairs)
 
 
-def _verdicts(
+def _read_verdicts(
     bundle: Location, name: str, cases: Sequence[Case], gate: GateKind
 ) -> tuple[list[Case], dict[str, Array]]:
-    """The cases that one of the bundle's tables holds, and which of their (frame, slice) the gate keeps."""
+    """Find the cases that the bundle's table `name` holds, and mark each (frame, slice) that the gate keeps."""
     if not (bundle / name).exists():
         raise UsageError(f"{bundle} has no {name}. Give the folder that cardiqc train wrote, or leave out --bundle.")
     by_content, kept = {case.content_hash: case for case in cases}, dict[str, Array]()
     for row in read_table(bundle / name).to_pylist():
         if not (case := by_content.get(row["content"])):
             raise UsageError(f"{bundle} was trained on other scans or labels: DATA has no such {row['exam']}.")
-        own = kept.setdefault(case.name, np.zeros(case.stack.pixels.shape[:2], bool))
-        own[case.stack.phases[row["phase"]], row["slice_index"]] = row[f"{gate}_keep"]
+        verdicts = kept.setdefault(case.name, np.zeros(case.stack.pixels.shape[:2], bool))
+        verdicts[case.stack.phases[row["phase"]], row["slice_index"]] = row[f"{gate}_keep"]
     return [case for case in cases if case.name in kept], kept

@@ -1,4 +1,4 @@
-"""`cardiqc evaluate`: a bundle against reference masks."""
+"""`cardiqc evaluate` scores a bundle against reference masks."""
 
 from pathlib import Path
 
@@ -8,9 +8,10 @@ from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
-from cardiqc_ray.cine.training.predictions import predict_cases
+from cardiqc_ray.cine.training.predictions import predict_under_recipes
+from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
-from cardiqc_ray.cine.training.scoring import compare, exam_names, judged, judged_by, with_trust
+from cardiqc_ray.cine.training.scoring import compare, exam_names, gate_settings, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Config
@@ -22,8 +23,8 @@ from cardiqc_ray.storage.folders import claim
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
 
-# Of the settings of `curate`, those that change a score.
-_FOLLOWED = {"gate", "max_risk", "folds", "precision"}
+# The settings of `curate` that change a score.
+_SCORED_SETTINGS = {"gate", "max_risk", "folds", "precision"}
 
 
 def evaluate(
@@ -38,7 +39,7 @@ def evaluate(
     key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
-) -> Evaluation:
+) -> Evaluation[CineScores]:
     """Score the bundle on the patients under `data` that it was neither trained nor calibrated on."""
     models, settings = open_bundle(bundle), read_config(config)
     # The sets to be scored needn't be those that the bundle learnt from.
@@ -50,19 +51,27 @@ def evaluate(
         distinct, repeats, fingerprints, expert_trabeculae, misfits = read_labelled(
             data, labels, sets, groups, progress, without_misfits=True, read_run=ReviewedRunReader(source, key_file)
         )
-        seen = {patient for patient, own in fingerprints.items() if not own.isdisjoint(index.seen)}
+        seen = {patient for patient, marks in fingerprints.items() if not marks.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
         check_any_unseen(cases, data)
-        workers, shown = Workers(session, settings.resources, out, progress), [(0, CorruptedCase(c)) for c in cases]
-        predictions = predict_cases(
-            workers, "Scoring patients", index.recipe, [models.networks], shown, settings.curate
+        workers, shown = (
+            Workers(session, settings.resources, out, progress),
+            [(0, CorruptedCase(case)) for case in cases],
+        )
+        predictions = predict_under_recipes(
+            workers, "Scoring patients", [(index.recipe, models.networks)], shown, settings.curate
         )
         exams, slices = compare(cases, predictions, index.recipe.gate.unreliable_dice)
         slices = with_baselines(judged(slices, gates, settings.curate.gate), index.gate.baselines)
         exams = with_trust(exams, slices, index.gate.ef_interval, index.recipe.gate.widest_ef)
-        scores = summarise(exams, slices) | {"bundle": models.hash, "patients_seen": len(seen)}
-        choices = settings.curate.model_dump(mode="json", include=_FOLLOWED, exclude_defaults=True)
-        scores |= judged_by(settings.curate.gate, gates.risk, index.recipe) | {"curate": choices}
+        choices = settings.curate.model_dump(mode="json", include=_SCORED_SETTINGS, exclude_defaults=True)
+        scores: CineScores = {
+            **summarise(exams, slices),
+            "bundle": models.hash,
+            "patients_seen": len(seen),
+            **gate_settings(settings.curate.gate, gates.risk, index.recipe),
+            "curate": choices,
+        }
         write_scores(out, scores, exams, slices, exam_names(exams, cases))
         notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
         if misfits:

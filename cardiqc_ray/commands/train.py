@@ -1,4 +1,4 @@
-"""`cardiqc train`: check the data, run the protocol, and write the bundle with its evidence."""
+"""`cardiqc train` checks the data, trains the networks and the gates, and writes the bundle with its evidence."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,19 +13,21 @@ from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
 from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases
-from cardiqc_ray.cine.training.scoring import exam_names, judged_by
+from cardiqc_ray.cine.training.records import CineScores, ScoredSlice
+from cardiqc_ray.cine.training.scoring import exam_names, gate_settings
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.core.types import Json
 from cardiqc_ray.labelled.label_maps import read_label_mapping
-from cardiqc_ray.learn.outputs import Evaluation, training_into
-from cardiqc_ray.nets.bundle import CARD, save_bundle, sha256
+from cardiqc_ray.learn.outputs import Evaluation, file_hashes, training_into, write_rows
+from cardiqc_ray.nets.bundle import CARD, save_bundle
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.storage.atomic import write_bytes, write_json
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
-from cardiqc_ray.storage.tables import write_table
 
-OUT_OF_FOLD, TEST = "private/out_of_fold.parquet", "private/test.parquet"
+# The bundle's tables of slices, which `fit-gate` and `compare` can read.
+OUT_OF_FOLD = "private/out_of_fold.parquet"
+TEST = "private/test.parquet"
 
 
 def train(
@@ -39,8 +41,8 @@ def train(
     key_file: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
-) -> Evaluation:
-    """Make the bundle `out` from labelled scans. Stopped, the same call goes on from its checkpoints.
+) -> Evaluation[CineScores]:
+    """Make the bundle `out` from labelled scans. If it was stopped, the same call goes on from its checkpoints.
 
     `labels` is None where the config names `data.sets`.
     """
@@ -52,7 +54,9 @@ def train(
         )
         split = split_cases(cases, recipe, expert_trabeculae)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": repeats})
-        development, test = ([c for c in cases if c.patient in part] for part in (split.development, split.test))
+        development, test = (
+            [case for case in cases if case.patient in part] for part in (split.development, split.test)
+        )
         progress.say(split.summary)
 
         trained = train_networks(development, split, recipe, private / "checkpoints", workers)
@@ -61,9 +65,10 @@ def train(
         tested = final_test(test, trained, fitted, recipe, workers)
 
         networks, gate = files_of(trained.whole()), fitted.gates.risk
-        scores = tested.scores | judged_by("risk", gate, recipe)
+        scores: CineScores = {**tested.scores, **gate_settings("risk", gate, recipe)}
+        out_of_fold = fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)}
         files = networks | pack_gates(fitted.gates)
-        hashes = {name: sha256(content) for name, content in files.items()}
+        hashes = file_hashes(files)
         index = Index(
             recipe=recipe,
             labels={value: label.name.lower() for value, label in meanings.items()},
@@ -81,26 +86,28 @@ def train(
                 ef_interval=fitted.ef_interval,
             ),
             seen=sorted(fingerprint for patient in split.development for fingerprint in fingerprints[patient]),
-            scores=scores,
-            development=fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)},
+            scores=dict(scores),
+            development=dict(out_of_fold),
         )
         notes = [] if expert_trabeculae else [DERIVED_NOTE]
-        write_table(out / OUT_OF_FOLD, _named(fitted.out_of_fold.slices, development))
-        write_table(private / "names.parquet", exam_names(tested.exams, test))
-        write_table(out / TEST, _named(tested.slices, test))
+        write_rows(out / OUT_OF_FOLD, _feature_rows(fitted.out_of_fold.slices, development))
+        write_rows(private / "names.parquet", exam_names(tested.exams, test))
+        write_rows(out / TEST, _feature_rows(tested.slices, test))
         write_evaluation_page(out / "evidence", scores, tested.exams, tested.slices, notes)
-        write_bytes(out / CARD, model_card(index).encode())
+        write_bytes(out / CARD, model_card(index, scores, out_of_fold).encode())
         save_bundle(out, index, files)
     return Evaluation(out, scores, notes)
 
 
-def _named(slices: Sequence[Row], cases: Sequence[Case]) -> list[Row]:
-    """As `fit-gate` and `compare` read them: `quality` is the label, and the verdicts go by their gates' names."""
-    rows = []
+def _feature_rows(slices: Sequence[ScoredSlice], cases: Sequence[Case]) -> list[Json]:
+    """Shape the labelled slices for `fit-gate` and `compare`.
+
+    Patients and exams get their names, `quality` becomes the label, and a verdict stays only under its gate's name.
+    """
+    rows = list[Json]()
     for row in (row for row in slices if row["label"]):
         case = cases[row["exam"]]
-        own = {name: value for name, value in row.items() if name not in ("label", "keep")}
-        rows.append(
-            own | {"patient": case.patient, "exam": case.name, "content": case.content_hash, "quality": row["label"]}
-        )
+        columns = {name: value for name, value in row.items() if name not in ("label", "keep")}
+        columns |= {"patient": case.patient, "exam": case.name, "content": case.content_hash, "quality": row["label"]}
+        rows.append(columns)
     return rows

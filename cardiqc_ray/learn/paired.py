@@ -1,35 +1,49 @@
-"""Two arms' Dice on the same slices."""
+"""Compares the Dice that two arms of an experiment score on the same slices."""
+
+from typing import TypedDict
 
 import numpy as np
 from scipy import stats
 
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array
 
 _RESAMPLES = 2000
 
 
-def rank_biserial(differences: Array) -> float:
-    """From −1 to 1: the share of the ranks of |difference| that favours the arm, less the share against."""
-    moved = differences[differences != 0]
-    ranks = stats.rankdata(np.abs(moved))
-    return float(np.sign(moved) @ ranks / ranks.sum()) if len(moved) else 0.0
+class PairedDice(TypedDict):
+    """One arm's Dice against another's.
+
+    `low` and `high` bound the difference by a bootstrap over patients and over each arm's repeats. The figures named
+    `slice_` take the slices as independent, as published, and overstate the evidence.
+    """
+
+    patients: int
+    slices: int
+    slices_empty_in_both: int
+    dice: float
+    dice_against: float
+    difference: float
+    low: float | None
+    high: float | None
+    slice_low: float
+    slice_high: float
+    slice_p: float
+    rank_biserial: float
 
 
-def paired(arm: Array, against: Array, patients: Array) -> Row | None:
-    """Dice is (repeat, slice), and NaN where prediction and reference are both empty.
+def paired(arm: Array, against: Array, patients: Array) -> PairedDice | None:
+    """Compare two arrays of Dice (repeat, slice), or return None if fewer than two slices count.
 
-    That scores 1, but a slice where it is so throughout is counted apart. `low` and `high` bound the difference by a
-    bootstrap over patients and over each arm's repeats. The figures named `slice_` take the slices as independent,
-    as published, and overstate the evidence.
+    Dice is NaN where prediction and reference are both empty. That scores 1, but a slice that is NaN in every repeat of
+    both arms is counted apart.
     """
     counted = ~(np.isnan(arm) & np.isnan(against)).all(0)
-    arm, against = (np.nan_to_num(one[:, counted], nan=1) for one in (arm, against))
+    arm, against = (np.nan_to_num(dice[:, counted], nan=1) for dice in (arm, against))
     if counted.sum() < 2:
         return None
     differences = arm.mean(0) - against.mean(0)
-    margin = float(stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences))
-    low, high = _bootstrap(arm, against, patients[counted])
-    difference = float(differences.mean())
+    difference, margin = float(differences.mean()), student_margin(differences)
+    low, high = _bootstrap_difference(arm, against, patients[counted])
     return {
         "patients": len(set(patients[counted])),
         "slices": len(differences),
@@ -46,7 +60,26 @@ def paired(arm: Array, against: Array, patients: Array) -> Row | None:
     }
 
 
-def _bootstrap(arm: Array, against: Array, patients: Array) -> list[float | None]:
+def finding(pair: PairedDice) -> str:
+    """Say in words what the difference shows, by its interval over patients."""
+    if pair["low"] is None or pair["high"] is None:
+        return "too few patients"
+    return "better" if pair["low"] > 0 else "worse" if pair["high"] < 0 else "no clear effect"
+
+
+def student_margin(differences: Array) -> float:
+    """Compute half the width of Student's 95% interval for the mean."""
+    return float(stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences))
+
+
+def rank_biserial(differences: Array) -> float:
+    """Compute the share of the ranks of |difference| that favours the arm, less the share against: −1 to 1."""
+    nonzero = differences[differences != 0]
+    ranks = stats.rankdata(np.abs(nonzero))
+    return float(np.sign(nonzero) @ ranks / ranks.sum()) if len(nonzero) else 0.0
+
+
+def _bootstrap_difference(arm: Array, against: Array, patients: Array) -> list[float | None]:
     member = patients == np.unique(patients)[:, None]
     if len(member) < 2:
         return [None, None]
@@ -56,5 +89,7 @@ def _bootstrap(arm: Array, against: Array, patients: Array) -> list[float | None
         return rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
 
     weights = draws(len(member))
-    ours, theirs = (((draws(len(one)) @ one @ member.T) * weights).sum(1) / len(one) for one in (arm, against))
-    return np.percentile((ours - theirs) / (weights @ member.sum(1)), [2.5, 97.5]).tolist()
+    arm_sums, against_sums = (
+        ((draws(len(dice)) @ dice @ member.T) * weights).sum(1) / len(dice) for dice in (arm, against)
+    )
+    return np.percentile((arm_sums - against_sums) / (weights @ member.sum(1)), [2.5, 97.5]).tolist()

@@ -1,4 +1,4 @@
-"""A table of the five published features with a quality label, as CSV or Parquet."""
+"""Reads the tables that `fit-gate` takes: the five published features and a quality label, as CSV or Parquet."""
 
 import csv
 from pathlib import Path
@@ -7,23 +7,54 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cardiqc_ray.cine.published.grid import FOLDS, Examples
+from cardiqc_ray.cine.published.quality_scale import QUALITIES
 from cardiqc_ray.core.errors import UsageError
 
 _FEATURES = ("lv_confidence", "lv_area", "cavity_confidence", "cavity_area")
-_SHARES = ("lv_area_share", "cavity_area_share")
-_PLACES = ("position", "slice_number")
-_PATIENTS = ("patient", "patient_id", "subject_id", "stack_id")
-_LABELS = ("low", "medium", "high")
+_AREA_SHARES = ("lv_area_share", "cavity_area_share")
+_POSITION_COLUMNS = ("position", "slice_number")
+_PATIENT_COLUMNS = ("patient", "patient_id", "subject_id", "stack_id")
 _MOST_ROWS = 50_000
 
 
+def read_examples(train: Path, test: Path) -> tuple[Examples, Examples]:
+    """Read a table to search the grid on and one to test on, and check that they go together."""
+    tables = read_features(train), read_features(test)
+    _check_pair(*tables)
+    return _examples(tables[0]), _examples(tables[1])
+
+
+def _examples(table: pd.DataFrame) -> Examples:
+    patients = table["patient"].to_numpy(str) if "patient" in table else None
+    return Examples(table.iloc[:, :5].to_numpy(), table["quality"].to_numpy(str), patients)
+
+
+def _check_pair(train: pd.DataFrame, test: pd.DataFrame) -> None:
+    for in_train, in_test in zip(train.columns[:5], test.columns[:5], strict=True):
+        if in_train != in_test:
+            raise UsageError(f"TRAIN has {in_train} where TEST has {in_test}. Give both the same features.")
+    if (train["quality"].value_counts() >= FOLDS).sum() < 2:
+        raise UsageError(f"TRAIN needs at least {FOLDS} rows of each of two qualities, for {FOLDS} folds.")
+    if "patient" in train and train["patient"].nunique() < 2:
+        raise UsageError("TRAIN has one patient, and folds are cut by patient.")
+    if "patient" in train and "patient" in test and (shared := {*train["patient"]} & {*test["patient"]}):
+        raise UsageError(
+            f"{len(shared)} patients, such as {min(shared)}, are in both TRAIN and TEST. Split by patient."
+        )
+    if train.iloc[:, :5].equals(test.iloc[:, :5]):
+        raise UsageError("TRAIN and TEST hold the same rows. Test on other patients.")
+
+
 def read_features(path: Path) -> pd.DataFrame:
-    """The five features, then `quality`, then `patient` where the table says who is who."""
+    """Read and check one table. Its columns become the five features, `quality`, and `patient` if it names them."""
     table = _read(path).rename(columns=lambda name: "_".join(str(name).lower().split()))
-    place, patient = (next((name for name in names if name in table), None) for names in (_PLACES, _PATIENTS))
-    features = [place or " or ".join(_PLACES), *_FEATURES]
-    if {*_SHARES} <= {*table} and table.get("lv_area", pd.Series()).isna().any(axis=None):  # Data with no spacing.
-        features[2::2] = _SHARES
+    position = next((name for name in _POSITION_COLUMNS if name in table), None)
+    patient = next((name for name in _PATIENT_COLUMNS if name in table), None)
+    features = [position or " or ".join(_POSITION_COLUMNS), *_FEATURES]
+    # Data with no spacing has no areas in mm².
+    if {*_AREA_SHARES} <= {*table} and table.get("lv_area", pd.Series()).isna().any(axis=None):
+        features[2::2] = _AREA_SHARES
     if missing := [name for name in (*features, "quality") if name not in table]:
         raise UsageError(f"{path} needs a header on its first line, and lacks: {', '.join(missing)}.")
     wanted = [*features, "quality", *filter(None, [patient])]
@@ -37,7 +68,7 @@ def read_features(path: Path) -> pd.DataFrame:
     checked = numbers.assign(**{name: text[name].astype(object) for name in text if name not in features})
     checked["quality"] = checked["quality"].str.lower()
     faults = {name: (~np.isfinite(numbers[name]), "a number") for name in features}
-    faults["quality"] = ~checked["quality"].isin(_LABELS), "low, medium or high"
+    faults["quality"] = ~checked["quality"].isin(QUALITIES), "low, medium or high"
     if patient:
         faults["patient"] = checked["patient"] == "", "a name or an ID"
     for name, (wrong, expected) in faults.items():

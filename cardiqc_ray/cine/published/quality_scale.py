@@ -1,4 +1,4 @@
-"""The published quality labels, from the Dice that several models score on each slice.
+"""The thresholds that turn the Dice of several models on a slice into its published quality label.
 
 Arrays of Dice are (slice, model). Trabecular Dice is NaN where neither mask has any: that shapes no threshold, and
 makes a slice neither `low` nor `high`.
@@ -11,11 +11,11 @@ import numpy as np
 from cardiqc_ray.core.types import Array
 
 QUALITIES = ("low", "medium", "high")
-_LOW_SHARE = 0.25
+_LOW_QUANTILE = 0.25
 
 
 def knee(scores: Array) -> float:
-    """Where the best scores stop adding more than their share: the rank, in 0..1, with the largest y − x.
+    """Find where the best scores stop adding more than their share: the rank, in 0..1, with the largest y − x.
 
     x is the rank in descending order, and y the cumulative sum, each scaled to run from 0 to 1.
     """
@@ -28,7 +28,7 @@ def knee(scores: Array) -> float:
 
 @dataclass(frozen=True)
 class QualityScale:
-    """Each model's trabecular Dice below which a slice is `low`, and from which it is `high`.
+    """Holds each model's trabecular Dice below which a slice is `low`, and from which it is `high`.
 
     `level` is the quantile that gave `high_from`. A slice whose compact layer scores below `compact_floor`, on average
     over the models, drops one level.
@@ -43,10 +43,10 @@ class QualityScale:
     def fit(cls, trabeculae: Array, compact: Array) -> "QualityScale":
         counted = ~np.isnan(trabeculae).any(1)
         trabeculae = trabeculae[counted] if counted.any() else np.zeros_like(trabeculae)
-        low_below = np.quantile(trabeculae, _LOW_SHARE, axis=0)
+        low_below = np.quantile(trabeculae, _LOW_QUANTILE, axis=0)
         rest = trabeculae[(trabeculae >= low_below).all(1)]
-        level = _LOW_SHARE + (1 - float(np.mean([knee(scores) for scores in rest.T]))) * (1 - _LOW_SHARE)
-        compact_floor = float(np.quantile(compact, _LOW_SHARE, axis=0).mean())
+        level = _LOW_QUANTILE + (1 - float(np.mean([knee(scores) for scores in rest.T]))) * (1 - _LOW_QUANTILE)
+        compact_floor = float(np.quantile(compact, _LOW_QUANTILE, axis=0).mean())
         return cls(low_below.tolist(), np.quantile(trabeculae, level, axis=0).tolist(), level, compact_floor)
 
     def labels(self, trabeculae: Array, compact: Array) -> list[str]:

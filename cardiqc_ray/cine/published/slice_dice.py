@@ -1,4 +1,4 @@
-"""Segmenters alone against reference masks, on crops around the reference's own boxes."""
+"""Scores segmenters without the detector, on crops around the boxes that the reference masks give."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -23,8 +23,6 @@ from cardiqc_ray.nets.weights import load_segmenter
 from cardiqc_ray.storage.atomic import write_json
 from cardiqc_ray.storage.locations import Location
 
-STRUCTURES = ("trabeculae", "myocardium", "cavity")
-
 
 @dataclass(frozen=True)
 class DiceTrial:
@@ -40,7 +38,8 @@ class DiceTrial:
 
     @classmethod
     def plan(cls, name: str, sources: Sequence[NetworkTrial], cases: Sequence[Case]) -> "DiceTrial":
-        shaped_by = [[one.checkpoint.name for one in sources], [(case.name, case.content_hash) for case in cases]]
+        """Name the result's file after all that shapes it, so that a stale one is never read."""
+        shaped_by = [[source.checkpoint.name for source in sources], [(case.name, case.content_hash) for case in cases]]
         key = digest(shaped_by, sources[0].recipe.segmenter.views)
         return cls(
             name, sources, frozenset(case.name for case in cases), sources[0].checkpoint.parent / f"dice-{key}.json"
@@ -60,14 +59,16 @@ class DiceTrial:
         segmenter = load_segmenter(
             recipe, folds, Runtime.choose(gpu), [recipe.segmenter.networks[kind]], self.sources[0].schema
         )
-        write_json(self.result, {case.name: self._case(case, segmenter) for case in cases if case.name in self.scored})
+        write_json(
+            self.result, {case.name: self._score_case(case, segmenter) for case in cases if case.name in self.scored}
+        )
 
-    def _case(self, case: Case, segmenter: Segmenter) -> list[list[list[float | None]]]:
+    def _score_case(self, case: Case, segmenter: Segmenter) -> list[list[list[float | None]]]:
         recipe, frames = self.sources[0].recipe, []
-        whole = TrainingStack(case, recipe).crop(recipe) if recipe.segmenter.sees_stacks else None
+        stack_crop = TrainingStack(case, recipe).crop(recipe) if recipe.segmenter.sees_stacks else None
         for frame in range(len(case.labels)):
             items = list(slices_of(case, frame, recipe.enhancement))
-            crops = [whole or Crop.around(item.box, item.largest_side, recipe.crop) for item in items]
+            crops = [stack_crop or Crop.around(item.box, item.largest_side, recipe.crop) for item in items]
             pixels = np.stack([crop.cut(as_it_is(item, recipe)) for crop, item in zip(crops, items, strict=True)])
             frames.append(
                 [
@@ -79,12 +80,15 @@ class DiceTrial:
 
 
 def _overlaps(predicted: LabelMap, item: TrainingSlice) -> list[float | None]:
-    ours, theirs = ((one.region("trabeculae"), one.myocardium, one.cavity) for one in (predicted, item.labels))
-    pairs = zip(ours, theirs, (Label.TRABECULAE, Label.COMPACT, Label.CAVITY), strict=True)
+    regions = ((mask.region("trabeculae"), mask.myocardium, mask.cavity) for mask in (predicted, item.labels))
+    pairs = zip(*regions, (Label.TRABECULAE, Label.COMPACT, Label.CAVITY), strict=True)
     return [dice(a, b) if label in item.labelled and (a.any() or b.any()) else None for a, b, label in pairs]
 
 
 def read_dice(trials: Iterable[DiceTrial]) -> dict[str, Array]:
-    """For each case by name, Dice (frame, slice, structure). It is NaN for one unlabelled, or in neither mask."""
+    """Map each case's name to its Dice (frame, slice, structure), for trabeculae, myocardium and cavity.
+
+    Dice is NaN for a structure that isn't labelled, or that neither mask has.
+    """
     stored = (json.loads(trial.result.read_bytes()) for trial in trials)
     return {name: np.array(values, float) for part in stored for name, values in part.items()}

@@ -1,27 +1,23 @@
-"""A bundle's model card."""
+"""Writes the model card of a cine bundle that was trained from the start."""
 
 from collections.abc import Sequence
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
-from cardiqc_ray.cine.training.score_text import (
-    GATE_FIGURES,
-    further_tables,
-    gate_rows,
-    score_basis,
-    score_rows,
-)
+from cardiqc_ray.cine.training.records import CineScores
+from cardiqc_ray.cine.training.score_text import breakdown_tables, figure_table, gate_table
 from cardiqc_ray.core.config import DataSet, DataSource, Network
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.learn.conformal import FEWEST_EXAMS
-from cardiqc_ray.report.text_tables import markdown_table
+from cardiqc_ray.learn.text_tables import DISCLAIMER, markdown
 
-_WITH_INTERVALS = 3
-_SEEN_BY_DETECTORS = """
+NO_INTERVAL = (
+    f"There is no interval for EF, so no stack is trusted unseen: it needs {FEWEST_EXAMS} exams with ED and ES"
+)
+_DETECTOR_CAVEAT = """
 The two detectors did see these patients. That may flatter their mAP, and the gates and baselines that read them.
 `risk` and the interval don't read them."""
 
 
-def _network(network: Network) -> str:
+def _describe_network(network: Network) -> str:
     widths = f"widths {', '.join(map(str, network.widths))}"
     widths += "; each slice sees its neighbours" if network.context else ""
     if not network.transformer:
@@ -29,56 +25,38 @@ def _network(network: Network) -> str:
     return f"a ViTUNeT ({widths}; {network.transformer.layers} transformer layers of width {network.transformer.width})"
 
 
-def score_tables(scores: Row) -> str:
-    gates = (
-        [
-            title,
-            *(f"{value} ({span})" if span and k < _WITH_INTERVALS else value for k, (value, span) in enumerate(own)),
-        ]
-        for title, own in gate_rows(scores)
-    )
-    return "\n\n".join(
-        [
-            score_basis(scores),
-            markdown_table(["Figure", "Value", "95% interval"], score_rows(scores)),
-            markdown_table(["Finding unreliable masks by", *(title for title, _ in GATE_FIGURES.values())], gates),
-            *(markdown_table(*table) for table in further_tables(scores)),
-        ]
-    )
+def score_tables(scores: CineScores) -> str:
+    return markdown([figure_table(scores), gate_table(scores, with_intervals=3), *breakdown_tables(scores)])
 
 
 def credit_lines(sources: Sequence[DataSource]) -> str:
-    def convention(one: DataSource) -> str:
-        other = isinstance(one, DataSet) and one.other_convention
-        return " It is drawn by another convention, and is scored apart." if other else ""
+    lines = []
+    for source in sources:
+        apart = isinstance(source, DataSet) and source.other_convention
+        convention = " It is drawn by another convention, and is scored apart." if apart else ""
+        lines.append(f"- **{source.name}.** Credit: {source.credit}. Licence: {source.licence}.{convention}")
+    return "\n".join(lines)
 
-    return "\n".join(
-        f"- **{one.name}.** Credit: {one.credit}. Licence: {one.licence}.{convention(one)}" for one in sources
-    )
 
-
-def _interval(index: Index) -> str:
+def _describe_interval(index: Index, development: CineScores) -> str:
     if not index.gate.ef_interval:
-        return (
-            f"There is no interval for EF, so no stack is trusted unseen: it needs {FEWEST_EXAMS} exams with ED and ES."
-        )
+        return f"{NO_INTERVAL}."
     return (
         f"The interval for EF is fitted to hold the reference in 90% of exams out of fold, for which a constant one "
-        f"would need {index.development['constant_ef_width']:.1f} points. An exam isn't trusted if its interval is "
+        f"would need {development['constant_ef_width']:.1f} points. An exam isn't trusted if its interval is "
         f"wider than {index.recipe.gate.widest_ef:g}."
     )
 
 
-def model_card(index: Index) -> str:
-    recipe, development = index.recipe, index.development
-    chosen, scale = development["grid"][0], development["quality_scale"]
+def model_card(index: Index, test: CineScores, development: CineScores) -> str:
+    recipe, chosen, scale = index.recipe, development["grid"][0], development["quality_scale"]
     start = "from pretrained weights" if recipe.detector.weights else "from scratch"
-    caveat = "" if recipe.detector.folds else _SEEN_BY_DETECTORS
+    caveat = "" if recipe.detector.folds else _DETECTOR_CAVEAT
     ventricles = "both ventricles" if "right_ventricle" in index.label_schema else "the left ventricle"
     return f"""# Model card
 
 Locates and segments {ventricles} in short-axis, bright-blood cardiac MRI, and judges each slice and exam.
-Research software, not a medical device.
+{DISCLAIMER}
 
 **{DERIVED_NOTE if index.trabeculae == "derived" else "Trabeculae were learnt from the labels in the training data."}**
 
@@ -88,18 +66,18 @@ Research software, not a medical device.
 
 Treat the weights as bound by the same terms. The data were split by patient: {development["patients_of_all_sets"]} in \
 {recipe.data.folds} folds trained the networks, with {recipe.data.phantoms} phantoms, and \
-{index.scores["patients_of_all_sets"]} were used only for the final test.
+{test["patients_of_all_sets"]} were used only for the final test.
 
 ## Models
 
 - Detector: YOLO11{recipe.detector.scale} on {recipe.detector.size} pixels, trained {start} on \
 {recipe.detector.slices} slices.
-- Segmenter: the mean over the folds of {" and ".join(map(_network, recipe.segmenter.networks))}, on crops of \
+- Segmenter: the mean over the folds of {" and ".join(map(_describe_network, recipe.segmenter.networks))}, on crops of \
 {recipe.crop.size} pixels.
 - Default gate: logistic regression. A slice is rejected above a risk of {index.gate.max_risk:.3f}, and is `high` \
 up to {index.gate.high_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
-- {_interval(index)}
+- {_describe_interval(index, development)}
 - Published gate: `{chosen["model"]}`, with a cross-validated macro-F1 of {chosen["cv_macro_f1"]:.2f}. That counts
   the slices with no ventricle, which are easy, and the final test's doesn't. Its labels part
   `medium` from `high` at the quantile {scale["level"]:.2f} of trabecular Dice.
@@ -114,7 +92,7 @@ were set to reject {recipe.gate.catch:.0%} of the unreliable masks out of fold.
 
 ### Final test
 
-{score_tables(index.scores)}
+{score_tables(test)}
 
 ### Out of fold
 

@@ -1,43 +1,33 @@
-"""Fitting the gates and the interval for EF, on the rows of patients whom the networks never saw."""
+"""Fits the gates and the interval for EF, on the rows of patients whom the networks never saw."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from itertools import compress
-
-import numpy as np
+from dataclasses import dataclass
 
 from cardiqc_ray.cine.bundle import Baseline
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import TERMS, WITHOUT_DETECTOR
 from cardiqc_ray.cine.gates.verdicts import Gates
-from cardiqc_ray.cine.interval import EfInterval, variance_terms
+from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
 from cardiqc_ray.cine.published.gate_fit import fit_published
 from cardiqc_ray.cine.training.baselines import fit_baselines, with_baselines
 from cardiqc_ray.cine.training.calibration import fit_gate, fit_right_gate
-from cardiqc_ray.cine.training.interval_fit import fit_interval
-from cardiqc_ray.cine.training.scoring import by_exam, judged, with_trust
+from cardiqc_ray.cine.training.interval_fit import fit_interval, terms_and_errors
+from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.training.scoring import in_convention, judged, verdict_columns, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.core.config import Recipe
-from cardiqc_ray.core.types import Phase, Row
 from cardiqc_ray.learn.conformal import conformal_quantile
-from cardiqc_ray.learn.metrics import column
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.storage.locations import Location
 
-
-@dataclass(frozen=True)
-class Scored:
-    """The rows of some exams and of their slices, and the scores that follow from them."""
-
-    exams: list[Row]
-    slices: list[Row]
-    scores: Row
+# A slice's exam, phase and index.
+_SliceId = tuple[int, str, int]
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """In `out_of_fold`, the networks and the classifiers that judged a slice were fitted without its patient."""
+    """The gates and the interval. In `out_of_fold`, the networks and classifiers never saw the slice's patient."""
 
     gates: Gates
     baselines: dict[str, Baseline]
@@ -46,69 +36,63 @@ class Fitted:
 
 
 def fit_gates(
-    exams: list[Row], slices: list[Row], damaged: list[Row], recipe: Recipe, folder: Location, workers: Workers
+    exams: list[ScoredExam],
+    slices: list[ScoredSlice],
+    damaged: list[ScoredSlice],
+    recipe: Recipe,
+    folder: Location,
+    workers: Workers,
 ) -> Fitted:
-    """Only slices with a quality `label` are fitted on: those drawn in the bundle's own convention."""
-    real, others = ([row for row in slices if bool(row["label"]) == own] for own in (True, False))
-    gate, risks = fit_gate(real, damaged, recipe.gate.catch, TERMS if recipe.detector.folds else WITHOUT_DETECTOR)
-    published, qualities, best = fit_published(real, recipe.gate.grid, folder, workers)
+    """Fit the gates, the baselines and the interval, and score them out of fold.
+
+    The left ventricle's gates learn only from slices with a quality label: those drawn in the bundle's convention.
+    """
+    labelled, others = [row for row in slices if row["label"]], [row for row in slices if not row["label"]]
+    gate, risks = fit_gate(labelled, damaged, recipe.gate.catch, TERMS if recipe.detector.folds else WITHOUT_DETECTOR)
+    published = fit_published(labelled, recipe.gate.grid, folder, workers)
     right, right_verdicts = _fit_right(slices, damaged, recipe.gate.catch)
-    gates = Gates(gate, published, fit_cleaning(real + damaged, recipe.cleaning.confidences), right)
+    gates = Gates(gate, published.gate, fit_cleaning(labelled + damaged, recipe.cleaning.confidences), right)
+
+    # The slices that the gates learnt from get the verdicts of gates that left their fold out.
     rows = [
-        row
-        | asdict(verdict)
-        | {"risk_quality": verdict.quality, "risk_keep": verdict.keep}
-        | {"published_quality": quality, "published_keep": quality != "low"}
-        for row, verdict, quality in zip(
-            judged(real, gates, "risk"), gate.verdicts(real, risks), qualities, strict=True
+        row | verdict_columns(verdict, "risk", chosen=True) | published_verdict
+        for row, verdict, published_verdict in zip(
+            judged(labelled, gates, "risk"), gate.verdicts(labelled, risks), published.out_of_fold, strict=True
         )
     ]
     baselines = fit_baselines(rows, recipe.gate.catch)
-    rows = [row | right_verdicts.get(_key(row), {}) for row in rows + judged(others, gates, "risk")]
+    rows = [row | right_verdicts.get(_slice_id(row), {}) for row in rows + judged(others, gates, "risk")]
     rows = with_baselines(rows, baselines)
-    interval, exams, constant = _fit_interval(exams, rows, recipe.gate.widest_ef)
-    scores = summarise(exams, rows) | {"grid": best, "constant_ef_width": constant}
+
+    terms, errors = terms_and_errors(in_convention(exams), rows)
+    interval, exams = fit_interval(terms, errors), _with_trust_out_of_fold(exams, rows, recipe.gate.widest_ef)
+    constant_width = 2 * conformal_quantile(errors) if interval else None
+    scores = summarise(exams, rows) | {"grid": published.best_of_grid, "constant_ef_width": constant_width}
     return Fitted(gates, baselines, interval, Scored(exams, rows, scores))
 
 
-def _key(row: Row) -> tuple[int, Phase, int]:
+def _slice_id(row: ScoredSlice) -> _SliceId:
     return row["exam"], row["phase"], row["slice_index"]
 
 
 def _fit_right(
-    slices: Sequence[Row], damaged: Sequence[Row], catch: float
-) -> tuple[RightGate | None, dict[tuple[int, Phase, int], Row]]:
-    """The gate, if two folds label the right ventricle, and its verdicts out of fold on the slices that do."""
-    real, damaged = (
-        [row for row in own if row["rv_unreliable"] is not None and not row.get("other_convention")]
-        for own in (slices, damaged)
-    )
+    slices: Sequence[ScoredSlice], damaged: Sequence[ScoredSlice], catch: float
+) -> tuple[RightGate | None, dict[_SliceId, ScoredSlice]]:
+    """Fit `rv_risk`, if two folds label the right ventricle. Also return its verdicts out of fold on those slices."""
+    real = [row for row in in_convention(slices) if row["rv_unreliable"] is not None]
     if len({row["fold"] for row in real}) < 2:
         return None, {}
-    gate, risks = fit_right_gate(real, damaged, catch)
-    verdicts = ({"rv_risk": risk, "rv_keep": risk <= gate.max_risk} for risk in risks.tolist())
-    return gate, dict(zip(map(_key, real), verdicts, strict=True))
+    gate, risks = fit_right_gate(real, [row for row in damaged if row["rv_unreliable"] is not None], catch)
+    verdicts = (ScoredSlice(rv_risk=risk, rv_keep=risk <= gate.max_risk) for risk in risks.tolist())
+    return gate, dict(zip(map(_slice_id, real), verdicts, strict=True))
 
 
-def _fit_interval(
-    exams: Sequence[Row], slices: Sequence[Row], widest: float
-) -> tuple[EfInterval | None, list[Row], float | None]:
-    """The interval; the exams under intervals fitted without their fold; and a constant interval's width."""
-    own = by_exam(slices)
-    known = [
-        row
-        for row in exams
-        if not row["other_convention"] and None not in (row["ef_percent"], row["reference_ef_percent"])
-    ]
-    terms = [variance_terms(own[row["exam"]]) for row in known]
-    errors, folds = column(known, "ef_percent") - column(known, "reference_ef_percent"), column(known, "fold")
+def _with_trust_out_of_fold(
+    exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], widest: float
+) -> list[ScoredExam]:
+    """Judge each exam under an interval that was fitted without its fold."""
     rows = []
     for fold in sorted({row["fold"] for row in exams}):
-        blind = fit_interval(list(compress(terms, folds != fold)), errors[folds != fold])
-        rows += with_trust([row for row in exams if row["fold"] == fold], slices, blind, widest)
-    interval = fit_interval(terms, errors)
-    return (
-        interval,
-        sorted(rows, key=lambda row: row["exam"]),
-        2 * conformal_quantile(np.abs(errors)) if interval else None,
-    )
+        interval = fit_interval(*terms_and_errors([row for row in in_convention(exams) if row["fold"] != fold], slices))
+        rows += with_trust([row for row in exams if row["fold"] == fold], slices, interval, widest)
+    return sorted(rows, key=lambda row: row["exam"])

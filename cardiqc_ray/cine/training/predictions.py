@@ -1,4 +1,4 @@
-"""Predictions on labelled cines, through the very steps that `curate` runs."""
+"""Runs networks on labelled cines, through the same steps that `curate` runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,18 +13,6 @@ from cardiqc_ray.core.config import Config, Curation, Recipe
 from cardiqc_ray.learn.workers import Workers
 
 
-def predict_cases(
-    workers: Workers,
-    task: str,
-    recipe: Recipe,
-    ensembles: Sequence[Networks],
-    cases: Sequence[tuple[int, CorruptedCase]],
-    choices: Curation | None = None,
-) -> list[Prediction]:
-    """Each case by the ensemble of that number. Without `choices`, the whole of it, as a model card describes it."""
-    return predict_under_recipes(workers, task, [(recipe, networks) for networks in ensembles], cases, choices)
-
-
 def predict_under_recipes(
     workers: Workers,
     task: str,
@@ -32,12 +20,16 @@ def predict_under_recipes(
     cases: Sequence[tuple[int, CorruptedCase]],
     choices: Curation | None = None,
 ) -> list[Prediction]:
-    """The same where each ensemble has a recipe of its own. All must prepare their images alike."""
+    """Predict each case by the one of `models` whose index is paired with it.
+
+    All the recipes must prepare their images alike. Without `choices`, the default settings of `curate` hold.
+    """
     config = Config(curate=choices or Curation(), resources=workers.resources)
-    seen = workers.predict(task, cases, partial(_load, models, config), partial(_prepare, models[0][0]))
+    predictions = workers.predict(task, cases, partial(_load, models, config), partial(_prepare, models[0][0]))
+    # A lone frame is predicted as the phase that it is named, and scored under the phase that its case has.
     return [
-        replace(one, phases=dict(zip(shown.case.stack.phases, one.phases.values(), strict=True)))
-        for one, (_, shown) in zip(seen, cases, strict=True)
+        replace(prediction, phases=dict(zip(shown.case.stack.phases, prediction.phases.values(), strict=True)))
+        for prediction, (_, shown) in zip(predictions, cases, strict=True)
     ]
 
 
@@ -46,6 +38,6 @@ def _prepare(recipe: Recipe, case: CorruptedCase) -> Prepared:
 
 
 def _load(
-    models: Sequence[tuple[Recipe, Networks]], config: Config, number: int, gpu: bool, threads: int
+    models: Sequence[tuple[Recipe, Networks]], config: Config, index: int, gpu: bool, threads: int
 ) -> CinePredictor:
-    return CinePredictor(*models[number], config, gpu, threads)
+    return CinePredictor(*models[index], config, gpu, threads)

@@ -1,7 +1,10 @@
-"""Scores as text, for the console, the pages and the model card."""
+"""A cine bundle's scores as text, for the terminal, the pages and the model card."""
 
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.cine.training.records import CineScores
+from cardiqc_ray.cine.training.summary import WRONG_EDV_SHARE, WRONG_EF_POINTS
+from cardiqc_ray.learn.text_tables import FigureText, TextTable, figure_text
 
+# Each figure's title, and the digits that it is shown with.
 FIGURES = {
     "cavity_dice": ("Dice, cavity", 3),
     "myocardium_dice": ("Dice, myocardium", 3),
@@ -35,8 +38,7 @@ GATES = {
     "cleaning": "the cleaning rules",
     "rv_risk": "rv_risk, for the right ventricle",
 }
-STRUCTURE_TITLES = {"cavity": "Cavity", "myocardium": "Myocardium", "trabeculae": "Trabeculae", "rv": "Right ventricle"}
-_OF_A_DATA_SET = {
+_DATA_SET_FIGURES = {
     "cavity_dice": "Dice, cavity",
     "myocardium_dice": "Dice, myocardium",
     "rv_dice": "Dice, right ventricle",
@@ -52,7 +54,6 @@ GATE_FIGURES = {
     "brier": ("Brier score", 3),
     "calibration_error": ("Calibration error", 3),
 }
-ARMS = {"raw": "raw", "enhanced": "enhanced", "filtered": "filtered", "random": "dropped at random"}
 REVIEWED_NOTE = (
     "The reference masks began as a model's own, and a reviewer accepted or corrected them. "
     "That flatters the model that drew them."
@@ -63,64 +64,8 @@ CHANGE_BASIS = (
 )
 
 
-def figure_text(figure: Row | None, digits: int) -> tuple[str, str]:
-    """Its value and its interval."""
-    if not figure:
-        return "–", ""
-    return f"{figure['value']:.{digits}f}", " to ".join(f"{end:.{digits}f}" for end in figure["interval"] or ())
-
-
-def score_rows(scores: Row) -> list[tuple[str, str, str]]:
-    """Each figure's name, value and interval."""
-    figures = scores["figures"]
-    return [
-        (title, *figure_text(figures[name], digits)) for name, (title, digits) in FIGURES.items() if name in figures
-    ]
-
-
-def change_table(scores: Row) -> tuple[list[str], list[list[str]]]:
-    """A header and rows for what adapting changed."""
-    rows = []
-    for name, one in scores["change"].items():
-        title, digits = FIGURES[name]
-        means = (f"{one[side]:.{digits}f}" for side in ("before", "after"))
-        rows.append([title, str(one["patients"]), *means, *figure_text(one["change"], digits), one["finding"]])
-    return ["Figure", "Patients", "Before", "After", "Change", "95% interval", "Finding"], rows
-
-
-def gate_rows(scores: Row) -> list[tuple[str, list[tuple[str, str]]]]:
-    """`risk` and each baseline, with the value and interval of each of GATE_FIGURES."""
-    figures = scores["figures"]
-    return [
-        (title, [figure_text(figures.get(f"{name}_{gate}"), digits) for name, (_, digits) in GATE_FIGURES.items()])
-        for gate, title in GATES.items()
-        if any(f"{name}_{gate}" in figures for name in GATE_FIGURES)
-    ]
-
-
-def further_tables(scores: Row) -> list[tuple[list[str], list[list[str]]]]:
-    """A header and rows for each data set that the config named, and for each flag that was raised."""
-    flags = [[name, str(one["exams"]), str(one["wrong"])] for name, one in scores["flags"].items()]
-    tables = [
-        (["Data set", "Exams", "No heart found", *_OF_A_DATA_SET.values()], _data_set_rows(scores)),
-        (["Flag", "Exams", "With EF off by over 5 points, or EDV by over 10%"], flags),
-    ]
-    return [(header, rows) for header, rows in tables if rows]
-
-
-def _data_set_rows(scores: Row) -> list[list[str]]:
-    return [
-        [
-            ", ".join(filter(None, (one["name"], one["phase"]))),
-            str(one["exams"]),
-            str(one["hearts_missed"]),
-            *(figure_text(one["figures"].get(name), 3)[0] for name in _OF_A_DATA_SET),
-        ]
-        for one in scores["data_sets"]
-    ]
-
-
-def score_basis(scores: Row) -> str:
+def score_basis(scores: CineScores) -> str:
+    """Say how many patients and slices the scores rest on."""
     text = (
         f"{scores['patients']} unseen patients. Of their {scores['slices']:,} slices with a ventricle in either mask, "
         f"{scores['slices_unreliable']:,} were unreliable; {scores['slices_empty_in_both']:,} more were empty in both."
@@ -137,8 +82,59 @@ def score_basis(scores: Row) -> str:
     return text
 
 
-def finding(pair: Row) -> str:
-    """What a difference between two arms shows, by its interval over patients."""
-    if pair["low"] is None:
-        return "too few patients"
-    return "better" if pair["low"] > 0 else "worse" if pair["high"] < 0 else "no clear effect"
+def figure_table(scores: CineScores) -> TextTable:
+    figures = scores["figures"]
+    rows = [
+        [title, *figure_text(figures[name], digits)] for name, (title, digits) in FIGURES.items() if name in figures
+    ]
+    return TextTable(["Figure", "Value", "95% interval"], rows, score_basis(scores))
+
+
+def gate_rows(scores: CineScores) -> dict[str, list[FigureText]]:
+    """Map the title of `risk` and of each baseline to its `GATE_FIGURES`."""
+    figures = scores["figures"]
+    return {
+        title: [figure_text(figures.get(f"{name}_{gate}"), digits) for name, (_, digits) in GATE_FIGURES.items()]
+        for gate, title in GATES.items()
+        if any(f"{name}_{gate}" in figures for name in GATE_FIGURES)
+    }
+
+
+def gate_table(scores: CineScores, columns: int = len(GATE_FIGURES), with_intervals: int = 0) -> TextTable:
+    """Tabulate the first `columns` of the gates' figures. The first `with_intervals` also show their interval."""
+    titles = [title for title, _ in GATE_FIGURES.values()]
+    rows = [
+        [title, *map(str, figures[:with_intervals]), *(figure.value for figure in figures[with_intervals:columns])]
+        for title, figures in gate_rows(scores).items()
+    ]
+    return TextTable(["Finding unreliable masks by", *titles[:columns]], rows)
+
+
+def breakdown_tables(scores: CineScores) -> list[TextTable]:
+    """Tabulate the scores by data set, if the config named any, and by flag."""
+    data_sets = [
+        [
+            ", ".join(filter(None, (data_set["name"], data_set["phase"]))),
+            str(data_set["exams"]),
+            str(data_set["hearts_missed"]),
+            *(figure_text(data_set["figures"].get(name), 3).value for name in _DATA_SET_FIGURES),
+        ]
+        for data_set in scores["data_sets"]
+    ]
+    flags = [[flag, str(count["exams"]), str(count["wrong"])] for flag, count in scores["flags"].items()]
+    wrong = f"With EF off by over {WRONG_EF_POINTS} points, or EDV by over {WRONG_EDV_SHARE:.0%}"
+    tables = [
+        TextTable(["Data set", "Exams", "No heart found", *_DATA_SET_FIGURES.values()], data_sets),
+        TextTable(["Flag", "Exams", wrong], flags),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def change_table(scores: CineScores) -> TextTable:
+    """Tabulate what adapting changed."""
+    rows = []
+    for name, change in scores["change"].items():
+        title, digits = FIGURES[name]
+        means = (f"{mean:.{digits}f}" for mean in (change["before"], change["after"]))
+        rows.append([title, str(change["patients"]), *means, *figure_text(change["change"], digits), change["finding"]])
+    return TextTable(["Figure", "Patients", "Before", "After", "Change", "95% interval", "Finding"], rows)

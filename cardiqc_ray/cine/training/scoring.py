@@ -1,12 +1,9 @@
-"""Predictions against reference masks, on the native grid and over all slices: a row for each exam and slice.
-
-A structure that the reference doesn't label, or the bundle doesn't know, has None for every score.
-"""
+"""Compares predictions with reference masks, on the native grid and over all slices: a row for each exam and slice."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import get_args
+from dataclasses import replace
+from typing import Literal, TypedDict, TypeVar, get_args
 
 import numpy as np
 
@@ -18,170 +15,213 @@ from cardiqc_ray.cine.measures import count_voxels, measure
 from cardiqc_ray.cine.review.verdicts import concluded
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED
-from cardiqc_ray.cine.types import Prediction
+from cardiqc_ray.cine.training.records import DiceColumn, DiceScores, ExamKey, GateSettings, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.types import Prediction, Verdict
 from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
-# Each structure that is scored, with its label and its region.
-_STRUCTURES = {
-    "cavity": (Label.CAVITY, "cavity"),
-    "myocardium": (Label.COMPACT, "wall"),
-    "trabeculae": (Label.TRABECULAE, "trabeculae"),
-    "rv": (Label.RIGHT_VENTRICLE, "right_ventricle"),
+# Each structure that is scored, by its column: the label that the reference needs, and the region that is compared.
+DICE_COLUMNS: dict[DiceColumn, tuple[Label, str]] = {
+    "cavity_dice": (Label.CAVITY, "cavity"),
+    "myocardium_dice": (Label.COMPACT, "wall"),
+    "trabeculae_dice": (Label.TRABECULAE, "trabeculae"),
+    "rv_dice": (Label.RIGHT_VENTRICLE, "right_ventricle"),
 }
-# Each measure, with the structure that it needs.
-_MEASURES = dict.fromkeys(("edv_ml", "esv_ml", "ef_percent", "cavity_ml"), "cavity") | {"mass_g": "myocardium"}
-_MEASURES |= {"tv_percent": "trabeculae"} | dict.fromkeys(("rv_edv_ml", "rv_esv_ml", "rv_ef_percent"), "rv")
-STRUCTURES, MEASURES = tuple(_STRUCTURES), tuple(_MEASURES)
+Measure = Literal[
+    "edv_ml", "esv_ml", "ef_percent", "cavity_ml", "mass_g", "tv_percent", "rv_edv_ml", "rv_esv_ml", "rv_ef_percent"
+]
+MEASURES: tuple[Measure, ...] = get_args(Measure)
 THIRDS = ("base", "middle", "apex")
-# This much of the largest slice's cavity, drawn where the reference has no ventricle, is taken for an atrium.
-_BEYOND_SHARE = 0.25
+# Cavity that is drawn where the reference has no ventricle is taken for an atrium, from this share of the largest slice.
+_BEYOND_VENTRICLE_SHARE = 0.25
+
+RowT = TypeVar("RowT", bound=ExamKey)
 
 
-def _overlaps(predicted: LabelMap, reference: LabelMap, labelled: frozenset[Label]) -> Row:
-    return {
-        f"{name}_dice": dice(predicted.region(region), reference.region(region))
-        if label in labelled and region in predicted.schema
-        else None
-        for name, (label, region) in _STRUCTURES.items()
+class ExamName(TypedDict):
+    """A row of private/names.parquet, which says who each number is."""
+
+    patient: int
+    exam: int
+    name: str
+
+
+def compare(
+    cases: Sequence[Case], predictions: Sequence[Prediction], unreliable_dice: float
+) -> tuple[list[ScoredExam], list[ScoredSlice]]:
+    """Make the rows of the exams and of their slices. Patients are numbered in the order in which they first appear."""
+    exams, slices, numbers = list[ScoredExam](), list[ScoredSlice](), dict[str, int]()
+    for exam, (case, prediction) in enumerate(zip(cases, predictions, strict=True)):
+        patient = numbers.setdefault(case.patient, len(numbers))
+        key = ExamKey(patient=patient, exam=exam, other_convention=case.other_convention)
+        exams.append({**key, **compare_exam(case, prediction)})
+        slices += [{**key, **row} for row in compare_slices(case, prediction, unreliable_dice)]
+    return exams, slices
+
+
+def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
+    """Score one exam: its 3D Dice, each measure beside the reference's, and the flags that the masks raise."""
+    reference, spacing = {phase: case.labels[k] for phase, k in case.stack.phases.items()}, case.stack.grid.spacing
+    # `curate` gives no mask where it finds no heart, so that scores 0.
+    predicted = {
+        phase: replace(mask.labels, values=mask.labels.values * prediction.has_heart)
+        for phase, mask in prediction.phases.items()
     }
+    by_phase = [
+        _dice_scores(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
+    ]
+    row = ScoredExam(group=case.group, data_set=case.data_set, phase=case.named, heart_found=prediction.has_heart)
+    for name in DICE_COLUMNS:
+        known = [score for scores in by_phase if (score := scores[name]) is not None]
+        row[name] = float(np.mean(known)) if known else None
+    beyond = any(_reaches_beyond(predicted[phase], reference[phase]) for phase in reference)
+    row["beyond_ventricle"] = None if row["cavity_dice"] is None else beyond
+    measured, true = (measure(masks, spacing) for masks in (predicted, reference))
+    row["flags"] = " ".join(
+        stack_flags(predicted, spacing, measured, prediction.blank_slices, None, prediction.stray_share)
+    )
+
+    def pair(name: Measure, needs: DiceColumn) -> tuple[float | None, float | None]:
+        # A stack that lacks slices doesn't add up to a ventricle.
+        unknown = row[needs] is None or PARTLY_LABELLED in case.stack.flags
+        return (None, None) if unknown else (measured[name], true[name])
+
+    row["edv_ml"], row["reference_edv_ml"] = pair("edv_ml", "cavity_dice")
+    row["esv_ml"], row["reference_esv_ml"] = pair("esv_ml", "cavity_dice")
+    row["ef_percent"], row["reference_ef_percent"] = pair("ef_percent", "cavity_dice")
+    row["cavity_ml"], row["reference_cavity_ml"] = pair("cavity_ml", "cavity_dice")
+    row["mass_g"], row["reference_mass_g"] = pair("mass_g", "myocardium_dice")
+    row["tv_percent"], row["reference_tv_percent"] = pair("tv_percent", "trabeculae_dice")
+    row["rv_edv_ml"], row["reference_rv_edv_ml"] = pair("rv_edv_ml", "rv_dice")
+    row["rv_esv_ml"], row["reference_rv_esv_ml"] = pair("rv_esv_ml", "rv_dice")
+    row["rv_ef_percent"], row["reference_rv_ef_percent"] = pair("rv_ef_percent", "rv_dice")
+    return row
 
 
-def worse_dice(row: Row) -> float:
-    """Of the cavity and the myocardium, or of whichever is labelled."""
-    return min((row[name] for name in ("cavity_dice", "myocardium_dice") if row[name] is not None), default=1)
+def compare_slices(case: Case, prediction: Prediction, unreliable_dice: float) -> list[ScoredSlice]:
+    """Score each slice of each phase: its Dice, its boxes' IoU, and whether its mask is unreliable."""
+    rows, base_first = list[ScoredSlice](), base_comes_first(case.labels)
+    for phase, mask in prediction.phases.items():
+        frame = case.stack.phases[phase]
+        labelled = case.labelled_in[frame]
+        has_wall = Label.COMPACT in labelled
+        for k, third in enumerate(thirds(case.labels[frame], base_first)):
+            predicted, reference, features, boxes = (
+                mask.labels[k],
+                case.labels[frame][k],
+                mask.features[k],
+                mask.boxes[k],
+            )
+            scores = _dice_scores(predicted, reference, labelled)
+            rv_unreliable = None if scores["rv_dice"] is None else scores["rv_dice"] < unreliable_dice
+            for name in ("trabeculae_dice", "rv_dice"):
+                if not any(labels.count(DICE_COLUMNS[name][0]) for labels in (predicted, reference)):
+                    scores[name] = None
+            ventricle, cavity = bounds(reference.ventricle) if has_wall else None, bounds(reference.cavity)
+            drawn = reference.ventricle.any() or (features["segmented"] if has_wall else predicted.cavity.any())
+            rows.append(
+                {
+                    "phase": phase,
+                    "slice_index": k,
+                    **scores,
+                    "third": third,
+                    "both_empty": not (drawn and Label.CAVITY in case.labelled),
+                    "unreliable": lower_dice(scores) < unreliable_dice,
+                    "rv_unreliable": rv_unreliable,
+                    "open_ring": has_wall and is_open(reference),
+                    "lv_iou": box_iou(boxes.ventricle, ventricle) if ventricle else None,
+                    "cavity_iou": box_iou(boxes.cavity, cavity) if cavity else None,
+                    **count_voxels(predicted),
+                    **features,
+                }
+            )
+    return rows
+
+
+def _dice_scores(predicted: LabelMap, reference: LabelMap, labelled: frozenset[Label]) -> DiceScores:
+    scores = DiceScores()
+    for name, (label, region) in DICE_COLUMNS.items():
+        known = label in labelled and region in predicted.schema
+        scores[name] = dice(predicted.region(region), reference.region(region)) if known else None
+    return scores
+
+
+def lower_dice(scores: DiceScores) -> float:
+    """Return the lower of the cavity's and the myocardium's Dice, leaving out either if it isn't labelled."""
+    return min((score for score in (scores["cavity_dice"], scores["myocardium_dice"]) if score is not None), default=1)
 
 
 def thirds(reference: LabelMap, base_first: bool) -> list[str]:
-    """Of the slices that the ventricle spans. Those beyond it go with the nearer end."""
+    """Name the third of the ventricle that each slice lies in. Slices beyond the ventricle go with the nearer end."""
     drawn = reference.ventricle if reference.ventricle.any() else reference.right_ventricle
     first, last = np.flatnonzero(drawn.any((1, 2)))[[0, -1]]
     places = (np.arange(len(reference)) - first + 0.5) / (last - first + 1)
     return [THIRDS[k] for k in (3 * (places if base_first else 1 - places)).astype(int).clip(0, 2)]
 
 
-def compare_slices(case: Case, prediction: Prediction, unreliable_dice: float) -> list[Row]:
-    """A box's IoU is None where the reference has no such structure.
-
-    So is the Dice of trabeculae, or of the right ventricle, where neither mask has any.
-    """
-    rows, base_first = [], base_comes_first(case.labels)
-    for phase, seen in prediction.phases.items():
-        frame = case.stack.phases[phase]
-        reference, labelled = case.labels[frame], case.labelled_in[frame]
-        walled = Label.COMPACT in labelled
-        for k, (features, found, third) in enumerate(
-            zip(seen.features, seen.boxes, thirds(reference, base_first), strict=True)
-        ):
-            ours, theirs = seen.labels[k], reference[k]
-            overlaps = _overlaps(ours, theirs, labelled)
-            rv_unreliable = None if overlaps["rv_dice"] is None else overlaps["rv_dice"] < unreliable_dice
-            for name in ("trabeculae", "rv"):
-                if not any(one.count(_STRUCTURES[name][0]) for one in (ours, theirs)):
-                    overlaps[f"{name}_dice"] = None
-            ventricle, cavity = bounds(theirs.ventricle) if walled else None, bounds(theirs.cavity)
-            drawn = theirs.ventricle.any() or (features["segmented"] if walled else ours.cavity.any())
-            outcome = {
-                "third": third,
-                "both_empty": not (drawn and Label.CAVITY in case.labelled),
-                "unreliable": worse_dice(overlaps) < unreliable_dice,
-                "rv_unreliable": rv_unreliable,
-                "open_ring": walled and is_open(theirs),
-                "lv_iou": ventricle and box_iou(found.ventricle, ventricle),
-                "cavity_iou": cavity and box_iou(found.cavity, cavity),
-            }
-            rows.append({"phase": phase, "slice_index": k} | overlaps | outcome | count_voxels(ours) | features)
-    return rows
-
-
-def compare_exam(case: Case, prediction: Prediction) -> Row:
-    """3D Dice averaged over the phases, each measure beside the reference's, and the flags that the masks raise."""
-    reference, spacing = {phase: case.labels[k] for phase, k in case.stack.phases.items()}, case.stack.grid.spacing
-    # `curate` gives no mask where it finds no heart, so that scores 0.
-    predicted = {
-        phase: replace(seen.labels, values=seen.labels.values * prediction.has_heart)
-        for phase, seen in prediction.phases.items()
-    }
-    overlaps = [
-        _overlaps(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
-    ]
-    row: Row = {
-        "group": case.group,
-        "data_set": case.data_set,
-        "phase": case.named,
-        "heart_found": prediction.has_heart,
-    }
-    for name in overlaps[0]:
-        scored = [one[name] for one in overlaps if one[name] is not None]
-        row[name] = float(np.mean(scored)) if scored else None
-    beyond = any(_reaches_beyond(predicted[phase], reference[phase]) for phase in reference)
-    row["beyond_ventricle"] = None if row["cavity_dice"] is None else beyond
-    ours, theirs = (measure(masks, spacing) for masks in (predicted, reference))
-    row["flags"] = " ".join(
-        stack_flags(predicted, spacing, ours, prediction.blank_slices, None, prediction.stray_share)
-    )
-    for name, structure in _MEASURES.items():
-        # A stack that lacks slices doesn't add up to a ventricle.
-        known = row[f"{structure}_dice"] is not None and PARTLY_LABELLED not in case.stack.flags
-        row |= {name: ours[name] if known else None, f"reference_{name}": theirs[name] if known else None}
-    return row
-
-
 def _reaches_beyond(predicted: LabelMap, reference: LabelMap) -> bool:
     outside = predicted.cavity.sum((1, 2))[~reference.ventricle.any((1, 2))]
-    return bool(outside.sum() > _BEYOND_SHARE * reference.cavity.sum((1, 2)).max())
+    return bool(outside.sum() > _BEYOND_VENTRICLE_SHARE * reference.cavity.sum((1, 2)).max())
 
 
-def compare(
-    cases: Sequence[Case], predictions: Sequence[Prediction], unreliable_dice: float
-) -> tuple[list[Row], list[Row]]:
-    """The rows of the exams and of their slices. Both number the `exam`, by its place in `cases`, and its `patient`."""
-    exams, slices, numbers = [], [], dict[str, int]()
-    for exam, (case, prediction) in enumerate(zip(cases, predictions, strict=True)):
-        who = {"patient": numbers.setdefault(case.patient, len(numbers)), "exam": exam}
-        who |= {"other_convention": case.other_convention}
-        exams.append(who | compare_exam(case, prediction))
-        slices += [who | row for row in compare_slices(case, prediction, unreliable_dice)]
-    return exams, slices
-
-
-def exam_names(exams: Sequence[Row], cases: Sequence[Case]) -> list[Row]:
-    """Who each number is. This is private."""
-    return [{"patient": row["patient"], "exam": row["exam"], "name": cases[row["exam"]].name} for row in exams]
-
-
-def judged(slices: Sequence[Row], gates: Gates, chosen: GateKind) -> list[Row]:
-    """With the verdict of the `chosen` gate, and KIND_quality and KIND_keep of each gate that the bundle has."""
-    rows = [row | right for row, right in zip(slices, gates.judge_right(slices), strict=True)]
+def judged(slices: Sequence[ScoredSlice], gates: Gates, chosen: GateKind) -> list[ScoredSlice]:
+    """Add the verdict of each gate that the bundle has. The `chosen` gate's also fills `keep` and `reason`."""
+    rows: list[ScoredSlice] = [{**row, **right} for row, right in zip(slices, gates.judge_right(slices), strict=True)]
     kinds: Sequence[GateKind] = get_args(GateKind) if gates.cleaning else ("risk",)
     for kind in kinds if rows else ():
         for row, verdict in zip(rows, gates.judge(slices, kind), strict=True):
-            row |= {f"{kind}_quality": verdict.quality, f"{kind}_keep": verdict.keep}
-            row |= asdict(verdict) if kind == chosen else {}
+            row.update(verdict_columns(verdict, kind, kind == chosen))
     return rows
 
 
-def judged_by(chosen: GateKind, gate: Gate, recipe: Recipe) -> Row:
-    """What scores record of how the slices were judged."""
-    return {"gate": chosen, "max_risk": gate.max_risk, "unreliable_dice": recipe.gate.unreliable_dice}
+def verdict_columns(verdict: Verdict, kind: GateKind, chosen: bool) -> ScoredSlice:
+    """Put one gate's verdict into the columns that are named after it, and if it is `chosen`, into the general ones."""
+    columns = {
+        "risk": ScoredSlice(risk_quality=verdict.quality, risk_keep=verdict.keep),
+        "published": ScoredSlice(published_quality=verdict.quality, published_keep=verdict.keep),
+        "cleaning": ScoredSlice(cleaning_quality=verdict.quality, cleaning_keep=verdict.keep),
+    }[kind]
+    if chosen:
+        columns |= {"quality": verdict.quality, "risk": verdict.risk, "keep": verdict.keep, "reason": verdict.reason}
+    return columns
 
 
-def by_exam(slices: Sequence[Row]) -> dict[int, list[Row]]:
-    own = defaultdict[int, list[Row]](list)
-    for row in slices:
-        own[row["exam"]].append(row)
-    return own
+def gate_settings(chosen: GateKind, gate: Gate, recipe: Recipe) -> GateSettings:
+    return GateSettings(gate=chosen, max_risk=gate.max_risk, unreliable_dice=recipe.gate.unreliable_dice)
 
 
-def with_trust(exams: Sequence[Row], slices: Sequence[Row], interval: EfInterval | None, widest: float) -> list[Row]:
-    """With `ef_low`, `ef_high` and `trusted`, as `curate` gives them. The slices have been `judged`."""
-    own, rows = by_exam(slices), []
+def with_trust(
+    exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], interval: EfInterval | None, widest: float
+) -> list[ScoredExam]:
+    """Add `ef_low`, `ef_high` and `trusted`, as `curate` gives them. The slices must have their verdicts."""
+    exam_slices, rows = by_exam(slices), []
     for exam in exams:
-        row: Row = exam | {"ef_low": None, "ef_high": None, "calibrated": bool(interval)}
-        row |= interval.around(row["ef_percent"], own[row["exam"]]) if interval else {}
-        stack = concluded(row | {"flags": row["flags"].split() + interval_flags(row, widest)}, own[row["exam"]])
+        row = exam | {"ef_low": None, "ef_high": None, "calibrated": bool(interval)}
+        row |= interval.around(row["ef_percent"], exam_slices[row["exam"]]) if interval else {}
+        flags = row["flags"].split() + interval_flags(row, widest)
+        stack = concluded(row | {"flags": flags}, exam_slices[row["exam"]])
         rows.append(row | {"flags": " ".join(stack["flags"]), "trusted": stack["trusted"]})
     return rows
+
+
+def by_exam(slices: Sequence[ScoredSlice]) -> dict[int, list[ScoredSlice]]:
+    grouped = defaultdict[int, list[ScoredSlice]](list)
+    for row in slices:
+        grouped[row["exam"]].append(row)
+    return grouped
+
+
+def in_convention(rows: Sequence[RowT]) -> list[RowT]:
+    """Select the rows whose reference is drawn in the bundle's convention."""
+    return [row for row in rows if not row["other_convention"]]
+
+
+def exams_with_ef(exams: Sequence[ScoredExam]) -> list[ScoredExam]:
+    """Select the exams for which both the prediction and the reference have an EF."""
+    return [row for row in exams if None not in (row["ef_percent"], row["reference_ef_percent"])]
+
+
+def exam_names(exams: Sequence[ScoredExam], cases: Sequence[Case]) -> list[ExamName]:
+    return [ExamName(patient=row["patient"], exam=row["exam"], name=cases[row["exam"]].name) for row in exams]

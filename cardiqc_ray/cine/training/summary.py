@@ -1,178 +1,179 @@
-"""Scores from the rows of exams and slices, each with its 95% interval from a bootstrap over patients."""
+"""Sums up the rows of exams and slices as scores, each with its 95% interval from a bootstrap over patients."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
-import pandas as pd
 
-from cardiqc_ray.cine.training import baselines
-from cardiqc_ray.cine.training.scoring import MEASURES, STRUCTURES, THIRDS
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.cine.published.scores import feature_correlations
+from cardiqc_ray.cine.training.baselines import BASELINE_NAMES
+from cardiqc_ray.cine.training.records import CineScores, DataSetScores, FlagCount, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.training.scoring import DICE_COLUMNS, MEASURES, THIRDS, RowT, exams_with_ef, in_convention
+from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn import metrics
-from cardiqc_ray.learn.intervals import Columns, bootstrap, numeric_columns
+from cardiqc_ray.learn.intervals import Columns, Figures, bootstrap, numeric_columns
 from cardiqc_ray.learn.metrics import error_figures, mean, patient_mean
 
-_DICE = [f"{structure}_dice" for structure in STRUCTURES]
-CORRELATED = (
-    *("position", "lv_confidence", "cavity_confidence", "lv_area_share", "cavity_area_share"),
-    *("view_agreement", "risk", *_DICE[:3]),
-)
-_WRONG_EF, _WRONG_EDV = 5, 0.1
-_IOU_LEVELS = np.linspace(0.5, 0.95, 10)
+# An exam was measured wrongly if its EF or its EDV is off by more than this.
+WRONG_EF_POINTS = 5
+WRONG_EDV_SHARE = 0.1
 
 
-def summarise(exams: Sequence[Row], slices: Sequence[Row]) -> Row:
-    """Of the exams in the bundle's own convention, with each data set's beside them.
+def headline_rows(rows: Sequence[RowT]) -> list[RowT]:
+    """Select the rows that the main scores describe: those in the bundle's convention, or all if there are none."""
+    return in_convention(rows) or list(rows)
 
-    A patient with several exams counts once in a mean over exams. Slices that are empty in both masks are counted
-    apart: they would flatter the gate.
+
+def with_ventricle(slices: Sequence[ScoredSlice]) -> list[ScoredSlice]:
+    """Select the slices with a ventricle in either mask. The others would flatter the gate."""
+    return [row for row in slices if not row["both_empty"]]
+
+
+def summarise(all_exams: Sequence[ScoredExam], all_slices: Sequence[ScoredSlice]) -> CineScores:
+    """Score the exams in the bundle's convention, and each data set beside them.
+
+    A patient with several exams counts once in a mean over exams.
     """
-    sets, everyone = _by_data_set(exams, slices), len({row["patient"] for row in exams})
-    exams, slices = ([row for row in own if not row["other_convention"]] or own for own in (exams, slices))
-    seen = [row for row in slices if not row["both_empty"]]
-    groups = sorted({row["group"] for row in exams if row["group"]})
-    columns = numeric_columns(seen)
-    matrix = pd.DataFrame(columns, columns=CORRELATED).corr().round(4).to_numpy().tolist()
+    exams, slices = headline_rows(all_exams), headline_rows(all_slices)
+    shown = with_ventricle(slices)
+    columns = numeric_columns(shown)
+    groups = sorted({group for row in exams if (group := row["group"])})
     return {
         "patients": len({row["patient"] for row in exams}),
-        "patients_of_all_sets": everyone,
+        "patients_of_all_sets": len({row["patient"] for row in all_exams}),
         "exams": len(exams),
-        "data_sets": sets,
-        "flags": _of_flags(exams),
+        "data_sets": _data_set_scores(all_exams, all_slices),
+        "flags": _flag_counts(exams),
         "hearts_missed": sum(not row["heart_found"] for row in exams),
         "patients_without_ef": sum(
             row["ef_percent"] is None and row["reference_ef_percent"] is not None for row in exams
         ),
-        "slices": len(seen),
-        "slices_unreliable": sum(row["unreliable"] for row in seen),
-        "slices_empty_in_both": len(slices) - len(seen),
-        "slices_without_trabeculae": sum(row["trabeculae_dice"] is None for row in seen),
-        "figures": bootstrap(exams, _of_exams)
-        | bootstrap(slices, _of_detector)
-        | bootstrap(seen, _of_gates)
-        | _right_gate(slices),
-        "groups": {name: bootstrap([row for row in exams if row["group"] == name], _of_dice) for name in groups},
-        "thirds": {name: bootstrap([row for row in seen if row["third"] == name], _of_slices) for name in THIRDS},
+        "slices": len(shown),
+        "slices_unreliable": sum(row["unreliable"] for row in shown),
+        "slices_empty_in_both": len(slices) - len(shown),
+        "slices_without_trabeculae": sum(row["trabeculae_dice"] is None for row in shown),
+        "figures": bootstrap(exams, _exam_figures)
+        | bootstrap(slices, _detector_figures)
+        | bootstrap(shown, _gate_figures)
+        | _score_right_gate(slices),
+        "groups": {name: bootstrap([row for row in exams if row["group"] == name], _exam_dice) for name in groups},
+        "thirds": {name: bootstrap([row for row in shown if row["third"] == name], _slice_dice) for name in THIRDS},
         "confusion": {
-            name: metrics.confusion(columns[column] == 1, columns["unreliable"] == 1)
-            for name, column in verdict_columns(columns).items()
+            gate: metrics.confusion(columns[name] == 1, columns["unreliable"] == 1)
+            for gate, name in _keep_columns(columns).items()
         },
-        "correlations": {"names": CORRELATED, "matrix": [[None if np.isnan(r) else r for r in row] for row in matrix]},
+        "correlations": feature_correlations(columns),
     }
 
 
-def _by_data_set(exams: Sequence[Row], slices: Sequence[Row]) -> list[Row]:
-    """Lone frames that are named ED or ES are scored apart, since hospitals differ most at ES."""
+def _data_set_scores(all_exams: Sequence[ScoredExam], all_slices: Sequence[ScoredSlice]) -> list[DataSetScores]:
+    """Score each data set. Lone frames that are named ED or ES are scored apart, since hospitals differ most at ES."""
     sets = []
-    for name, phase in dict.fromkeys((row["data_set"], row["phase"]) for row in exams if row["data_set"]):
-        own = {row["exam"]: row for row in exams if (row["data_set"], row["phase"]) == (name, phase)}
-        theirs = [row for row in slices if row["exam"] in own]
-        figures = bootstrap(list(own.values()), _of_dice) | _right_gate(theirs)
-        figures |= bootstrap([row for row in theirs if not row["both_empty"]], _of_risk)
-        missed = sum(not row["heart_found"] for row in own.values())
-        sets.append({"name": name, "phase": phase, "exams": len(own), "hearts_missed": missed, "figures": figures})
+    for name, phase in dict.fromkeys((row["data_set"], row["phase"]) for row in all_exams if row["data_set"]):
+        exams = {row["exam"]: row for row in all_exams if (row["data_set"], row["phase"]) == (name, phase)}
+        slices = [row for row in all_slices if row["exam"] in exams]
+        figures = bootstrap(list(exams.values()), _exam_dice) | _score_right_gate(slices)
+        figures |= bootstrap(with_ventricle(slices), _risk_figures)
+        missed = sum(not row["heart_found"] for row in exams.values())
+        sets.append(DataSetScores(name=name, phase=phase, exams=len(exams), hearts_missed=missed, figures=figures))
     return sets
 
 
-def _of_flags(exams: Sequence[Row]) -> dict[str, Row]:
-    """Among the exams with an EF: how many have each flag, or none, and how many of those were measured wrongly."""
-    counts = defaultdict[str, Row](lambda: {"exams": 0, "wrong": 0})
-    for row in (row for row in exams if None not in (row["ef_percent"], row["reference_ef_percent"])):
-        wrong = abs(row["ef_percent"] - row["reference_ef_percent"]) > _WRONG_EF
-        wrong |= bool(row["edv_ml"]) and abs(row["edv_ml"] / row["reference_edv_ml"] - 1) > _WRONG_EDV
+def _flag_counts(exams: Sequence[ScoredExam]) -> dict[str, FlagCount]:
+    """Count the exams with an EF that have each flag, or none, and those of them that were measured wrongly."""
+    exams, counts = exams_with_ef(exams), defaultdict[str, FlagCount](lambda: FlagCount(exams=0, wrong=0))
+    if not exams:
+        return {}
+    columns = numeric_columns(exams)
+    wrong = np.abs(columns["ef_percent"] - columns["reference_ef_percent"]) > WRONG_EF_POINTS
+    wrong |= np.abs(columns["edv_ml"] / columns["reference_edv_ml"] - 1) > WRONG_EDV_SHARE
+    for row, is_wrong in zip(exams, wrong.tolist(), strict=True):
         for flag in row["flags"].split() or ["none"]:
             counts[flag]["exams"] += 1
-            counts[flag]["wrong"] += wrong
+            counts[flag]["wrong"] += is_wrong
     return dict(sorted(counts.items()))
 
 
-def _of_risk(columns: Columns, prefix: str = "") -> dict[str, float]:
-    unreliable = columns[f"{prefix}unreliable"] == 1
-    figures = metrics.of_ranks(columns[f"{prefix}risk"], unreliable)
-    figures |= metrics.of_chances(columns[f"{prefix}risk"], unreliable)
-    figures |= metrics.of_verdicts(columns[f"{prefix}keep"] == 1, unreliable)
-    return {f"{name}_{prefix}risk": value for name, value in figures.items()}
+def _exam_dice(columns: Columns) -> dict[str, float]:
+    return {name: patient_mean(columns[name], columns) for name in DICE_COLUMNS}
 
 
-def _right_gate(slices: Sequence[Row]) -> dict[str, Row]:
-    shown = [row for row in slices if row["rv_dice"] is not None and "rv_risk" in row]
-    return bootstrap(shown, lambda columns: _of_risk(columns, "rv_"))
+def _slice_dice(columns: Columns) -> dict[str, float]:
+    return {name: mean(columns[name]) for name in DICE_COLUMNS}
 
 
-def _of_dice(columns: Columns) -> dict[str, float]:
-    return {name: patient_mean(columns[name], columns) for name in _DICE}
-
-
-def _of_slices(columns: Columns) -> dict[str, float]:
-    return {name: mean(columns[name]) for name in _DICE}
-
-
-def _of_exams(columns: Columns) -> dict[str, float]:
-    figures = _of_dice(columns)
+def _exam_figures(columns: Columns) -> dict[str, float]:
+    figures = _exam_dice(columns)
     for name in MEASURES:
         figures |= error_figures(columns, name)
     figures["beyond_ventricle"] = patient_mean(columns["beyond_ventricle"], columns)
-    return figures | (_of_trust(columns) if "trusted" in columns else {})
+    return figures | (_trust_figures(columns) if "trusted" in columns else {})
 
 
-def _of_trust(columns: Columns) -> dict[str, float]:
-    """`ef_aurc` is the mean EF error of the narrowest 1, 2, 3... exams, averaged. A constant width gives the mean."""
+def _trust_figures(columns: Columns) -> dict[str, float]:
+    """Score the interval for EF, and `trusted`.
+
+    `ef_aurc` averages the mean EF error of the 1, 2, 3... exams with the narrowest intervals. If all intervals are
+    equally wide, it is the mean error.
+    """
     reference, trusted = columns["reference_ef_percent"], columns["trusted"] == 1
     errors, widths = np.abs(columns["ef_percent"] - reference), columns["ef_high"] - columns["ef_low"]
     known = ~np.isnan(errors + widths)
     if not known.any():
         return {}
 
-    def among(chosen: Array, values: Array) -> float:
+    def mean_among(chosen: Array, values: Array) -> float:
         return patient_mean(np.where(chosen, values, np.nan), columns)
 
     return {
-        "ef_interval_holds": among(known, (columns["ef_low"] <= reference) & (reference <= columns["ef_high"])),
+        "ef_interval_holds": mean_among(known, (columns["ef_low"] <= reference) & (reference <= columns["ef_high"])),
         "ef_interval_width": float(np.median(widths[known])),
         "ef_aurc": mean(metrics.risk_coverage(widths[known], errors[known])),
-        "trusted": among(~np.isnan(reference), trusted),
-        "ef_percent_error_trusted": among(trusted, errors),
+        "trusted": mean_among(~np.isnan(reference), trusted),
+        "ef_percent_error_trusted": mean_among(trusted, errors),
     }
 
 
-def average_precision(confidences: Array, overlaps: Array) -> Array:
-    """At each IoU from 0.5 to 0.95, as COCO takes it, for one box a slice.
-
-    A confidence of 0 is no box, and an overlap of NaN no object.
-    """
-    objects, found = np.count_nonzero(~np.isnan(overlaps)), np.flatnonzero(confidences)
-    hits = np.cumsum(overlaps[found[np.argsort(-confidences[found])]] >= _IOU_LEVELS[:, None], axis=1)
-    precision = np.maximum.accumulate((hits / np.arange(1, len(found) + 1))[:, ::-1], axis=1)[:, ::-1]
-    needed = np.linspace(0, objects, 101) - 1e-9
-    return np.array([np.append(p, 0)[np.searchsorted(h, needed)].mean() for p, h in zip(precision, hits, strict=True)])
-
-
-def _of_detector(columns: Columns) -> dict[str, float]:
-    labelled = [name for name in ("lv", "cavity") if not np.isnan(columns[f"{name}_iou"]).all()]
-    each = [average_precision(columns[f"{name}_confidence"], columns[f"{name}_iou"]) for name in labelled]
-    precisions = np.mean(each or [np.array([np.nan])], 0)
+def _detector_figures(columns: Columns) -> dict[str, float]:
+    labelled = [box for box in ("lv", "cavity") if not np.isnan(columns[f"{box}_iou"]).all()]
+    by_box = [metrics.average_precision(columns[f"{box}_confidence"], columns[f"{box}_iou"]) for box in labelled]
+    precisions = np.mean(by_box or [np.array([np.nan])], 0)
     return {"detector_map50": float(precisions[0]), "detector_map50_95": float(precisions.mean())}
 
 
-def score_columns(columns: Row) -> dict[str, str]:
-    """The column by which `risk` and each baseline ranks the slices."""
-    named = ((name, f"{name}_{kind}") for name in baselines.NAMES for kind in ("risk", "rank"))
-    return {"risk": "risk"} | {name: column for name, column in named if column in columns}
+def _risk_figures(columns: Columns, prefix: str = "") -> dict[str, float]:
+    """Score the gate `risk`, or with the prefix `rv_`, the right ventricle's."""
+    unreliable = columns[f"{prefix}unreliable"] == 1
+    figures = metrics.ranking_figures(columns[f"{prefix}risk"], unreliable)
+    figures |= metrics.calibration_figures(columns[f"{prefix}risk"], unreliable)
+    figures |= metrics.verdict_figures(columns[f"{prefix}keep"] == 1, unreliable)
+    return {f"{name}_{prefix}risk": value for name, value in figures.items()}
 
 
-def verdict_columns(columns: Columns) -> dict[str, str]:
-    return {name: f"{name}_keep" for name in ("risk", *baselines.NAMES) if f"{name}_keep" in columns}
+def _score_right_gate(slices: Sequence[ScoredSlice]) -> Figures:
+    shown = [row for row in slices if row["rv_dice"] is not None and "rv_risk" in row]
+    return bootstrap(shown, lambda columns: _risk_figures(columns, "rv_"))
 
 
-def _of_gates(columns: Columns) -> dict[str, float]:
-    """FIGURE_GATE for `risk` and each baseline. With no suffix, a figure is of the verdicts that the config chose."""
-    unreliable = columns["unreliable"] == 1
-    figures = metrics.of_verdicts(columns["keep"] == 1, unreliable)
-    verdicts = verdict_columns(columns)
-    for gate, column in score_columns(columns).items():
-        own = metrics.of_ranks(columns[column], unreliable)
-        own |= metrics.of_chances(columns[column], unreliable) if column.endswith("risk") else {}
-        own |= metrics.of_verdicts(columns[verdicts[gate]] == 1, unreliable) if gate in verdicts else {}
-        figures |= {f"{name}_{gate}": value for name, value in own.items()}
+def _gate_figures(columns: Columns) -> dict[str, float]:
+    """Score `risk` and each baseline, as FIGURE_GATE. A figure with no suffix is of the gate that the config chose."""
+    unreliable, keep_columns = columns["unreliable"] == 1, _keep_columns(columns)
+    figures = metrics.verdict_figures(columns["keep"] == 1, unreliable)
+    for gate, ranking in ranking_columns(columns).items():
+        scores = metrics.ranking_figures(columns[ranking], unreliable)
+        if ranking.endswith("risk"):
+            scores |= metrics.calibration_figures(columns[ranking], unreliable)
+        if gate in keep_columns:
+            scores |= metrics.verdict_figures(columns[keep_columns[gate]] == 1, unreliable)
+        figures |= {f"{name}_{gate}": value for name, value in scores.items()}
     return figures
+
+
+def ranking_columns(columns: Container[str]) -> dict[str, str]:
+    """Map `risk` and each baseline to the one of `columns` by which it ranks the slices."""
+    candidates = ((gate, f"{gate}_{kind}") for gate in BASELINE_NAMES for kind in ("risk", "rank"))
+    return {"risk": "risk"} | {gate: name for gate, name in candidates if name in columns}
+
+
+def _keep_columns(columns: Container[str]) -> dict[str, str]:
+    return {gate: f"{gate}_keep" for gate in ("risk", *BASELINE_NAMES) if f"{gate}_keep" in columns}

@@ -1,4 +1,4 @@
-"""`cardiqc infarct evaluate`: a bundle against reference masks."""
+"""`cardiqc infarct evaluate` scores a bundle against reference masks."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from cardiqc_ray.lge.report.evaluation import write_evaluation_page
 from cardiqc_ray.lge.training.dataset import distinct_exams
 from cardiqc_ray.lge.training.evaluator import evaluate_cases
 from cardiqc_ray.lge.training.likeness import alike
+from cardiqc_ray.lge.training.records import InfarctScores
 from cardiqc_ray.lge.training.scoring import ScoredPatients
 from cardiqc_ray.nets.bundle import check_recipe
 from cardiqc_ray.report.pages import counted
@@ -28,7 +29,7 @@ def evaluate(
     config: Path | None = None,
     address: str | None = None,
     progress: Progress = SILENT,
-) -> Evaluation:
+) -> Evaluation[InfarctScores]:
     """Score the bundle on the patients under `data` that it was neither trained nor calibrated on."""
     models, settings = open_infarct_bundle(bundle), read_settings(config, InfarctConfig)
     data, out, index = locate(data), locate(out), models.index
@@ -48,6 +49,6 @@ def evaluate(
         scored = scored.judged([index.interval] * len(cases), index.recipe.widest_interval, index.contrasts)
         scores = scored.summary() | {"bundle": models.hash, "patients_seen": seen}
         names = [{"patient": k, "name": exam.name} for k, exam in enumerate(unseen)]
-        write_scores(out, scores | {"cross_validation": index.development}, scored.patients, scored.slices, names)
-        write_evaluation_page(out, index, scores, scored.patients, notes)
+        write_scores(out, {**scores, "cross_validation": index.development}, scored.patients, scored.slices, names)
+        write_evaluation_page(out, index, scores, scored.patient_rows, notes)
     return Evaluation(out, scores, notes)

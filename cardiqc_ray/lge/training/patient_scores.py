@@ -1,32 +1,32 @@
-"""What the networks made of a patient, set against the reference mask."""
+"""Compares what the networks made of one patient with the reference mask."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from cardiqc_ray.core.types import Array, Row, Spacing
+from cardiqc_ray.core.types import Array, Spacing
 from cardiqc_ray.lge.attention import share_inside
-from cardiqc_ray.lge.measures import REGIONS, has_ventricle, shares
+from cardiqc_ray.lge.measures import has_ventricle, shares
 from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, Tissue, TissueMap
+from cardiqc_ray.lge.training.records import Comparison, ScoredInfarctSlice, ScoredPatient
 from cardiqc_ray.methods.shapes import dice
 
 
 @dataclass(frozen=True)
 class DeciderScores:
-    """Of one decider. `attention` has Grad-CAM's shares, and `seconds` is the processor's time."""
+    """One decider's raw scores for a patient. `attention` has Grad-CAM's shares, and `seconds` is processor time."""
 
     score: float
     slice_scores: list[float]
-    attention: Row
+    attention: dict[str, float | None]
     seconds: float
     parameters: int
 
     @classmethod
-    def of(
-        cls, classification: Classification, reference: TissueMap, seconds: float, parameters: int
-    ) -> "DeciderScores":
-        attention: Row = {}
+    def of(cls, classification: Classification, reference: TissueMap, seconds: float, parameters: int) -> Self:
+        attention = dict[str, float | None]()
         for part, region in (("heart", reference.ventricle), ("infarct", reference.infarct)):
             attention[f"in_{part}"], attention[f"chance_{part}"] = share_inside(classification, region)
         return cls(classification.score, classification.slice_scores.tolist(), attention, seconds, parameters)
@@ -34,7 +34,10 @@ class DeciderScores:
 
 @dataclass(frozen=True)
 class PatientScores:
-    """`prediction` is the networks' own, without its maps, before any decision. `scores` are by decider."""
+    """All that is needed to score a patient under any calibration.
+
+    `prediction` is the networks' output before any decision, without its attention maps. `scores` are by decider.
+    """
 
     image: Array
     reference: TissueMap
@@ -42,46 +45,68 @@ class PatientScores:
     scores: dict[str, DeciderScores]
     spacing: Spacing | None
 
-    def rows(self, tissues: TissueMap) -> tuple[Row, list[Row]]:
-        """The patient's scores and the slices', for the mask that was decided on.
+    def rows(self, decided: TissueMap) -> tuple[ScoredPatient, list[ScoredInfarctSlice]]:
+        """Make the patient's row and the slices' rows, for the mask that was `decided` on.
 
         `predict` gives no mask where it finds no ventricle, so that scores 0.
         """
         found, reference = has_ventricle(self.prediction), self.reference
-        tissues = TissueMap(tissues.values * found)
-        patient = _overlaps(tissues, reference) | {"found": found, "agreement": self.prediction.agreement}
-        patient |= {f"{name}_dice": 0.0 for name in REGIONS if not found}
-        patient |= {name: value or 0 for name, value in (shares(tissues) | standard_sizes(self.image, tissues)).items()}
-        patient |= {f"reference_{name}": value for name, value in shares(reference).items()}
-        patient |= {"unsure_percent": self.prediction.unsure_percent}
-        slices = [
-            {"slice_index": k, "has_infarct": bool(tissues[k].infarct.any())} | _overlaps(tissues[k], reference[k])
+        tissues = TissueMap(decided.values * found)
+        predicted, by_rule, true = shares(tissues), standard_sizes(self.image, tissues), shares(reference)
+        patient: ScoredPatient = {
+            **_compare_masks(tissues, reference),
+            "found": found,
+            "agreement": self.prediction.agreement,
+            "infarct_percent": predicted["infarct_percent"] or 0,
+            "no_reflow_percent": predicted["no_reflow_percent"] or 0,
+            "infarct_percent_fwhm": by_rule["infarct_percent_fwhm"] or 0,
+            "infarct_percent_5sd": by_rule["infarct_percent_5sd"] or 0,
+            "reference_infarct_percent": true["infarct_percent"],
+            "reference_no_reflow_percent": true["no_reflow_percent"],
+            "unsure_percent": self.prediction.unsure_percent,
+        }
+        if not found:
+            patient |= {"cavity_dice": 0.0, "myocardium_dice": 0.0, "infarct_dice": 0.0, "no_reflow_dice": 0.0}
+        slices: list[ScoredInfarctSlice] = [
+            {
+                "slice_index": k,
+                "has_infarct": bool(tissues[k].infarct.any()),
+                **_compare_masks(tissues[k], reference[k]),
+            }
             for k in range(len(reference))
         ]
         return patient, slices
 
 
-def mean_iou(one: TissueMap, other: TissueMap) -> float | None:
-    """Over the tissues that either mask has."""
-    pairs = [(one.values == tissue, other.values == tissue) for tissue in list(Tissue)[1:]]
-    overlaps = [np.count_nonzero(a & b) / union for a, b in pairs if (union := np.count_nonzero(a | b))]
-    return float(np.mean(overlaps)) if overlaps else None
-
-
 def score_patient(
-    findings: LgePrediction,
+    prediction: LgePrediction,
     image: Array,
     reference: TissueMap,
     parameters: dict[str, int],
     spacing: Spacing | None = None,
 ) -> PatientScores:
+    """Score each decider, and drop the large arrays that no later step needs. `parameters` counts each one's weights."""
     scores = {
-        name: DeciderScores.of(classification, reference, findings.seconds[name], parameters[name])
-        for name, classification in findings.classifications.items()
+        name: DeciderScores.of(classification, reference, prediction.seconds[name], parameters[name])
+        for name, classification in prediction.classifications.items()
     }
-    return PatientScores(image, reference, replace(findings, classifications={}, right_ventricle=None), scores, spacing)
+    slim = replace(prediction, classifications={}, right_ventricle=None)
+    return PatientScores(image, reference, slim, scores, spacing)
 
 
-def _overlaps(ours: TissueMap, reference: TissueMap) -> Row:
-    overlaps = {f"{name}_dice": dice(getattr(ours, name), getattr(reference, name)) for name in REGIONS}
-    return overlaps | {"mean_iou": mean_iou(ours, reference), "reference_abnormal": bool(reference.infarct.any())}
+def mean_iou(predicted: TissueMap, reference: TissueMap) -> float | None:
+    """Average the IoU over the tissues that either mask has."""
+    pairs = [(predicted.values == tissue, reference.values == tissue) for tissue in list(Tissue)[1:]]
+    overlaps = [np.count_nonzero(a & b) / union for a, b in pairs if (union := np.count_nonzero(a | b))]
+    return float(np.mean(overlaps)) if overlaps else None
+
+
+def _compare_masks(predicted: TissueMap, reference: TissueMap) -> Comparison:
+    return Comparison(
+        cavity_dice=dice(predicted.cavity, reference.cavity),
+        myocardium_dice=dice(predicted.myocardium, reference.myocardium),
+        infarct_dice=dice(predicted.infarct, reference.infarct),
+        no_reflow_dice=dice(predicted.no_reflow, reference.no_reflow),
+        mean_iou=mean_iou(predicted, reference),
+        reference_abnormal=bool(reference.infarct.any()),
+    )

@@ -1,10 +1,13 @@
-"""An infarct bundle's scores as tables of text."""
+"""An infarct bundle's scores as tables of text, for the terminal, the page and the model card."""
 
-from cardiqc_ray.core.types import Row
+from typing import Literal
+
+from cardiqc_ray.learn.intervals import Figure
+from cardiqc_ray.learn.text_tables import TextTable, figure_text
 from cardiqc_ray.lge.thresholds import RULES
-from cardiqc_ray.report.text_tables import TextTable
+from cardiqc_ray.lge.training.records import InfarctScores
 
-_SEGMENTATION = {
+_SEGMENTATION_FIGURES = {
     "myocardium_dice": "3D Dice, myocardium",
     "cavity_dice": "3D Dice, cavity",
     "infarct_dice_abnormal": "3D Dice, infarct, over abnormal patients",
@@ -27,80 +30,74 @@ _SEGMENTATION = {
     "error_if_trusted": "Infarct's share: mean error of those trusted",
     "error_if_not_trusted": "Infarct's share: mean error of the others",
 }
-_VERDICTS = {name.lower(): name for name in ("AUC", "Accuracy", "Sensitivity", "Specificity", "Precision", "F1")}
+_DECISION_FIGURES = {
+    name.lower(): name for name in ("AUC", "Accuracy", "Sensitivity", "Specificity", "Precision", "F1")
+}
 
 
-def _shown(figure: Row | None, digits: int = 2) -> str:
-    if not figure:
-        return "–"
-    low, high = figure.get("interval") or (0, 0)
-    interval = f" ({low:z.2f} to {high:z.2f})" if low < high else ""
-    return f"{figure['value']:z.{digits}f}{interval}"
+def main_tables(scores: InfarctScores) -> tuple[TextTable, TextTable]:
+    """Tabulate the masks' scores, and the decisions on patients."""
+    return _segmentation_table(scores), _decision_table(scores, "patients", _DECISION_FIGURES | {"brier": "Brier"})
 
 
-def basis(scores: Row) -> str:
+def all_tables(scores: InfarctScores) -> list[TextTable]:
+    tables = [*main_tables(scores), _decision_table(scores, "slices", _DECISION_FIGURES), _attention_table(scores)]
+    if copies := scores.get("magnitude"):
+        header, rows, caption = _segmentation_table(copies)
+        tables.append(TextTable(header, rows, f"The same patients, turned into magnitude images. {caption}"))
+    if test := scores.get("friedman"):
+        caption = (
+            f"Friedman's test of the {test['of']} in {test['blocks']} {test['block']}: "
+            f"χ² = {test['statistic']:.1f}, p = {test['p']:.2g}. The best rank is 1."
+        )
+        rows = [[name, f"{rank:.1f}"] for name, rank in test["ranks"].items()]
+        tables.append(TextTable(["Decided by", "Mean rank"], rows, caption))
+    if ablation := scores.get("ablation"):
+        rows = [[name, *(_cell(auc.get(key)) for key in ("with", "without", "gain"))] for name, auc in ablation.items()]
+        header = ["Classifier", "With CLAHE", "Without", "Difference"]
+        tables.append(TextTable(header, rows, "The preprocessing ablation: AUC for patients, each trained both ways."))
+    return tables
+
+
+def _cell(figure: Figure | None, digits: int = 2) -> str:
+    """Write a figure with its interval in brackets, unless the interval has no width."""
+    text, ends = figure_text(figure, digits, interval_digits=2), figure.get("interval") if figure else None
+    return str(text) if ends and ends[0] < ends[1] else text.value
+
+
+def _segmentation_table(scores: InfarctScores) -> TextTable:
     missed = f" No ventricle was found in {scores['missed']}: they score 0, as errors." if scores["missed"] else ""
-    return (
-        f"{scores['patients']} patients, {scores['abnormal']} of them abnormal, with {scores['slices']} slices.{missed}"
+    caption = (
+        f"{scores['patients']} patients, {scores['abnormal']} of them abnormal, with {scores['slices']} slices."
+        f"{missed} Brackets hold 95% intervals. Two empty masks score 1."
     )
-
-
-def main_tables(scores: Row) -> list[TextTable]:
     figures = scores["segmentation"]
-    segmentation = TextTable(
-        f"{basis(scores)} Brackets hold 95% intervals. Two empty masks score 1.",
-        ["Segmentation", "Value"],
-        [[title, _shown(figures[name], 3)] for name, title in _SEGMENTATION.items() if name in figures],
-    )
-    return [segmentation, _verdicts(scores, "patients", _VERDICTS | {"brier": "Brier"})]
+    rows = [[title, _cell(figures[name], 3)] for name, title in _SEGMENTATION_FIGURES.items() if name in figures]
+    return TextTable(["Segmentation", "Value"], rows, caption)
 
 
-def _verdicts(scores: Row, unit: str, titles: dict[str, str]) -> TextTable:
+def _decision_table(scores: InfarctScores, unit: Literal["patients", "slices"], titles: dict[str, str]) -> TextTable:
     caption = f"Normal or abnormal, for {unit}. The bundle decides by: {scores['decider']}."
-    rows = [[name, *(_shown(own[unit].get(figure)) for figure in titles)] for name, own in scores["deciders"].items()]
-    return TextTable(caption, ["Decided by", *titles.values()], rows)
+    rows = [[name, *(_cell(decider[unit].get(key)) for key in titles)] for name, decider in scores["deciders"].items()]
+    return TextTable(["Decided by", *titles.values()], rows, caption)
 
 
-def _looks_and_costs(scores: Row) -> TextTable:
+def _attention_table(scores: InfarctScores) -> TextTable:
+    """Tabulate where each network looks, and what it costs."""
+    shares = ("in_heart", "chance_heart", "in_infarct", "chance_infarct")
     rows = [
         [
             name,
-            *(
-                _shown(own["attention"].get(f"{kind}_{part}"))
-                for part in ("heart", "infarct")
-                for kind in ("in", "chance")
-            ),
-            f"{own['parameters'] / 1e6:.1f}",
-            f"{own['ms_per_image']:.0f}",
+            *(_cell(decider["attention"].get(share)) for share in shares),
+            f"{decider['parameters'] / 1e6:.1f}",
+            f"{decider['ms_per_image']:.0f}",
         ]
-        for name, own in scores["deciders"].items()
-        if own["parameters"]
+        for name, decider in scores["deciders"].items()
+        if decider["parameters"]
     ]
     caption = (
         "Grad-CAM's share inside the reference's ventricle and infarct, beside the share of the network's view that "
         "they fill, which is chance. Time is the processor's. A serial classifier needs the segmenter's besides."
     )
     header = ["Decided by", "In the heart", "By chance", "In the infarct", "By chance", "Parameters, M", "ms an image"]
-    return TextTable(caption, header, rows)
-
-
-def all_tables(scores: Row) -> list[TextTable]:
-    tables = [*main_tables(scores), _verdicts(scores, "slices", _VERDICTS), _looks_and_costs(scores)]
-    if copies := scores.get("magnitude"):
-        caption, header, rows = main_tables(copies)[0]
-        tables.append(TextTable(f"The same patients, turned into magnitude images. {caption}", header, rows))
-    if test := scores.get("friedman"):
-        caption = (
-            f"Friedman's test of the {test['of']} in {test['blocks']} {test['block']}: "
-            f"χ² = {test['statistic']:.1f}, p = {test['p']:.2g}. The best rank is 1."
-        )
-        tables.append(
-            TextTable(caption, ["Decided by", "Mean rank"], [[n, f"{r:.1f}"] for n, r in test["ranks"].items()])
-        )
-    if ablation := scores.get("ablation"):
-        rows = [
-            [name, *(_shown(own.get(part)) for part in ("with", "without", "gain"))] for name, own in ablation.items()
-        ]
-        header = ["Classifier", "With CLAHE", "Without", "Difference"]
-        tables.append(TextTable("The preprocessing ablation: AUC for patients, each trained both ways.", header, rows))
-    return tables
+    return TextTable(header, rows, caption)

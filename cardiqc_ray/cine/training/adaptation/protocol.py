@@ -1,15 +1,15 @@
-"""The order of adapting: folds, the segmenters, predictions out of fold, the basal rule, the gates and the interval.
+"""The steps of adapting: folds, the segmenters, predictions out of fold, the basal rule, the gates and the interval.
 
 Each fold's segmenter learns without some of the patients, and is scored on those before and after. Then it learns as
-long again with everyone. It is told which frame is ES, so that it can draw that by another rule. Without
-that, a wider cavity at ES is only half learnt.
+long again with everyone. It is told which frame is ES, so that it can draw that by another rule. Without that, a wider
+cavity at ES is only half learnt.
 
-A basal slice with an open ring is kept from then on, if that gets at least two more slices right. That is chosen for ED
-and ES apart. The detectors and the rest of the recipe stay the parent's.
+The basal rule says whether a basal slice with an open ring is kept. It is reversed if that gets at least two more
+slices right, for ED and ES apart. The detectors and the rest of the recipe stay the parent's.
 
 The gates are fitted under a prior that holds them near the parent's, whose threshold counts as much as 50 unreliable
 masks. Masks of the cavity alone can raise `risk`, but not lower it. The interval may narrow only with 30 patients
-whose masks aren't a reviewed run's.
+whose masks don't come from a reviewed run.
 """
 
 from collections.abc import Sequence
@@ -24,48 +24,51 @@ from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase
-from cardiqc_ray.cine.training.fitting import Scored
 from cardiqc_ray.cine.training.predictions import predict_under_recipes
-from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
+from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.training.scoring import RowT, compare, in_convention, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe, Schedule, SegmenterConfig
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.learn.split import Split, shuffled_evenly
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.storage.locations import Location
 
-# The basal rule is changed only if that gets so many more slices right.
+# The basal rule is changed only if that gets this many more slices right.
 _SLICES_TO_CHANGE_RULE = 2
 
 
 @dataclass(frozen=True)
 class Adapted:
-    """In `out_of_fold`, all that judged a patient was fitted without them. `before` has the parent's exams."""
+    """The parts of an adapted bundle, and its evidence.
+
+    In `out_of_fold`, everything that judged a patient was fitted without them. `before` has the same exams as the
+    parent scored them.
+    """
 
     recipe: Recipe
     networks: Networks
     gates: Gates
     ef_interval: EfInterval | None
-    before: list[Row]
+    before: list[ScoredExam]
     out_of_fold: Scored
 
 
-def for_parent(cases: Sequence[Case], parent: Bundle, expert_trabeculae: bool) -> list[Case]:
-    """With only the structures that the parent has room for. Derived trabeculae mustn't overwrite an expert's."""
+def teachable_to_parent(cases: Sequence[Case], parent: Bundle, expert_trabeculae: bool) -> list[Case]:
+    """Keep only the structures that the parent has classes for. Derived trabeculae mustn't overwrite an expert's."""
     known = frozenset(list(Label)[1 : parent.index.label_schema.classes])
     if parent.index.trabeculae == "labelled" and not expert_trabeculae:
         known -= {Label.TRABECULAE}
-    usable = [replace(one.teaching(known), labelled=one.labelled & known) for one in cases if one.labelled & known]
+    usable = [replace(case.teaching(known), labelled=case.labelled & known) for case in cases if case.labelled & known]
     if not usable:
         raise UsageError("The masks show only the right ventricle, which that bundle doesn't know. Adapt the starter.")
     return usable
 
 
-def deal(cases: Sequence[Case], recipe: Recipe) -> Split:
-    """One fold for each of the parent's, and none kept back for a test. With few patients, some folds are empty."""
+def split_for_adapting(cases: Sequence[Case], recipe: Recipe) -> Split:
+    """Make a fold for each of the parent's, and keep no test set. With few patients, some folds are empty."""
     patients = shuffled_evenly({case.patient: case.group for case in cases}, recipe.seed)
     if len(patients) < 2:
         raise UsageError("Adapting needs at least 2 patients, to score it on one that it left out. Ten are usual.")
@@ -81,6 +84,7 @@ def adapt(
     folder: Location,
     workers: Workers,
 ) -> Adapted:
+    """Adapt the parent's segmenters, basal rule, gates and interval to the cases."""
     old, gates = parent.networks, gates_to_refit(parent)
     trials = plan_adapting(old, recipe, schedule, cases, split.folds, folder)
     workers.run("Adapting networks", [trial for fold in trials for trial in fold], cases)
@@ -89,70 +93,73 @@ def adapt(
 
     fold_of = {patient: k for k, patients in enumerate(split.folds) for patient in patients}
     folds = [fold_of[case.patient] for case in cases]
-    other = _with_rules_changed(recipe, True, True) if recipe.segmenter.sees_stacks else None
-    arms = [(recipe, old.segmenters), (recipe, blind), *([(other, blind)] if other else [])]
-    models = [(own, replace(old, segmenters=[fold])) for own, segmenters in arms for fold in segmenters]
+    # Each case is predicted by the parent, by the adapted networks, and by those under the opposite basal rule.
+    arms = [(recipe, old.segmenters), (recipe, blind)]
+    if recipe.segmenter.sees_stacks:
+        arms.append((_with_rules_changed(recipe, True, True), blind))
+    models = [(arm_recipe, replace(old, segmenters=[fold])) for arm_recipe, segmenters in arms for fold in segmenters]
     shown = [
-        (arm * len(blind) + k, CorruptedCase(case))
+        (arm * len(blind) + fold, CorruptedCase(case))
         for arm in range(len(arms))
-        for k, case in zip(folds, cases, strict=True)
+        for fold, case in zip(folds, cases, strict=True)
     ]
-    seen = predict_under_recipes(workers, "Segmenting before and after", models, shown)
-    before, after, otherwise = (seen[k * len(cases) : (k + 1) * len(cases)] for k in range(3))
-    if other:
-        recipe = _with_rules_changed(recipe, *(ends_better(cases, otherwise, after, at_es) for at_es in (False, True)))
-        after = chosen_without_own_fold(cases, folds, otherwise, after)
+    predictions = predict_under_recipes(workers, "Segmenting before and after", models, shown)
+    before, after, opposite = (predictions[arm * len(cases) : (arm + 1) * len(cases)] for arm in range(3))
+    if opposite:
+        recipe = _with_rules_changed(recipe, *(ends_better(cases, opposite, after, at_es) for at_es in (False, True)))
+        after = chosen_without_own_fold(cases, folds, opposite, after)
 
-    exams, slices = (
-        [row | {"fold": folds[row["exam"]]} for row in rows]
-        for rows in compare(cases, after, recipe.gate.unreliable_dice)
-    )
-    reviewed = any(case.reviewed for case in cases)
-    gates, interval, scored = _refit(parent, gates, recipe, exams, slices, reviewed)
+    exams, slices = compare(cases, after, recipe.gate.unreliable_dice)
+    exams = [row | {"fold": folds[row["exam"]]} for row in exams]
+    slices = [row | {"fold": folds[row["exam"]]} for row in slices]
+    gates, interval, scored = _refit(parent, gates, recipe, exams, slices, any(case.reviewed for case in cases))
     return Adapted(recipe, networks, gates, interval, compare(cases, before, recipe.gate.unreliable_dice)[0], scored)
 
 
 def _with_rules_changed(recipe: Recipe, at_ed: bool, at_es: bool) -> Recipe:
-    """In those phases, it keeps a basal slice with an open ring where this one drops it, and the other way round."""
+    """Reverse the basal rule in those phases: keep a slice with an open ring if it was dropped, or else drop it."""
     rings = {}
-    for name, systolic, changes in (("basal_ring", False, at_ed), ("basal_ring_at_es", True, at_es)):
+    for name, systolic, reverse in (("basal_ring", False, at_ed), ("basal_ring_at_es", True, at_es)):
         ring = recipe.segmenter.basal_ring_in(systolic)
-        rings[name] = (0 if ring else SegmenterConfig().basal_ring) if changes else ring
+        rings[name] = (0 if ring else SegmenterConfig().basal_ring) if reverse else ring
     return recipe.model_copy(update={"segmenter": recipe.segmenter.model_copy(update=rings)})
 
 
 def goes_beyond_ventricle(labels: LabelMap) -> bool:
-    """Only such a stack shows where its ventricle ends. Many data sets hold only their contoured slices."""
+    """Tell whether a stack shows where its ventricle ends. Many data sets hold only their contoured slices."""
     return bool(labels.cavity.any() and not labels.ventricle.any((1, 2)).all())
 
 
 def ends_better(
-    cases: Sequence[Case], these: Sequence[Prediction], those: Sequence[Prediction], systolic: bool = False
+    cases: Sequence[Case], candidate: Sequence[Prediction], current: Sequence[Prediction], systolic: bool = False
 ) -> bool:
-    """Whether `these` predictions end the ventricle as the masks do in clearly more slices than `those`."""
-    return _wrong_slices(cases, those, systolic) - _wrong_slices(cases, these, systolic) >= _SLICES_TO_CHANGE_RULE
+    """Tell whether the `candidate` predictions end the ventricle as the masks do in clearly more slices."""
+    return _wrong_slices(cases, current, systolic) - _wrong_slices(cases, candidate, systolic) >= _SLICES_TO_CHANGE_RULE
 
 
 def chosen_without_own_fold(
-    cases: Sequence[Case], folds: Sequence[int], these: Sequence[Prediction], those: Sequence[Prediction]
+    cases: Sequence[Case], folds: Sequence[int], candidate: Sequence[Prediction], current: Sequence[Prediction]
 ) -> list[Prediction]:
-    """Each case's phases, from `these` if they end better in the other folds. Its own would flatter the scores."""
+    """Take each phase of each case from `candidate` if that ends better in the other folds, and else from `current`.
+
+    Letting the case's fold take part in the choice would flatter the scores.
+    """
 
     @cache
-    def chosen(fold: int, systolic: bool) -> Sequence[Prediction]:
-        others = [k for k, own in enumerate(folds) if own != fold]
-        arms = [cases[k] for k in others], [these[k] for k in others], [those[k] for k in others]
-        return these if ends_better(*arms, systolic) else those
+    def better_arm(fold: int, systolic: bool) -> Sequence[Prediction]:
+        others = [k for k, case_fold in enumerate(folds) if case_fold != fold]
+        evidence = [cases[k] for k in others], [candidate[k] for k in others], [current[k] for k in others]
+        return candidate if ends_better(*evidence, systolic) else current
 
-    def mixed(k: int) -> Prediction:
-        arms = {phase: chosen(folds[k], cases[k].systolic[frame]) for phase, frame in cases[k].stack.phases.items()}
-        return replace(those[k], phases={phase: arms[phase][k].phases[phase] for phase in those[k].phases})
+    def combined(k: int) -> Prediction:
+        arms = {phase: better_arm(folds[k], cases[k].systolic[frame]) for phase, frame in cases[k].stack.phases.items()}
+        return replace(current[k], phases={phase: arms[phase][k].phases[phase] for phase in current[k].phases})
 
-    return list(map(mixed, range(len(cases))))
+    return list(map(combined, range(len(cases))))
 
 
 def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction], systolic: bool) -> int:
-    """How many slices of ES, or of the other frames, have a cavity in only one of the two masks."""
+    """Count the slices of ES, or of the other frames, that have a cavity in only one of the two masks."""
     return sum(
         int((prediction.phases[phase].labels.cavity.any((1, 2)) != case.labels[frame].cavity.any((1, 2))).sum())
         for case, prediction in zip(cases, predictions, strict=True)
@@ -163,25 +170,26 @@ def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction], syst
 
 
 def _refit(
-    parent: Bundle, gates: Gates, recipe: Recipe, exams: list[Row], slices: list[Row], reviewed: bool
+    parent: Bundle, gates: Gates, recipe: Recipe, exams: list[ScoredExam], slices: list[ScoredSlice], reviewed: bool
 ) -> tuple[Gates, EfInterval | None, Scored]:
-    """On all patients for the bundle, and without each fold for its scores."""
+    """Refit the gates and the interval: on all patients for the bundle, and without each fold for its scores."""
     record, catch, folds = parent.index.gate, recipe.gate.catch, sorted({row["fold"] for row in exams})
 
-    def without(rows: list[Row], fold: int | None) -> list[Row]:
-        return [row for row in rows if row["fold"] != fold and not row["other_convention"]]
+    def without(fold: int, rows: list[RowT]) -> list[RowT]:
+        return [row for row in in_convention(rows) if row["fold"] != fold]
 
-    rows, trusted = list[Row](), list[Row]()
+    judged_slices, judged_exams = list[ScoredSlice](), list[ScoredExam]()
     for fold in folds:
-        blind = refit_gates(gates, without(slices, fold), catch)
-        rows += judged([row for row in slices if row["fold"] == fold], blind, "risk")
-    rows = with_baselines(rows, record.baselines)
+        blind = refit_gates(gates, without(fold, slices), catch)
+        judged_slices += judged([row for row in slices if row["fold"] == fold], blind, "risk")
+    judged_slices = with_baselines(judged_slices, record.baselines)
     for fold in folds:
-        interval = refit_interval(record.ef_interval, without(exams, fold), rows, reviewed)
-        trusted += with_trust([row for row in exams if row["fold"] == fold], rows, interval, recipe.gate.widest_ef)
-    trusted.sort(key=lambda row: row["exam"])
+        interval = refit_interval(record.ef_interval, without(fold, exams), judged_slices, reviewed)
+        held_out = [row for row in exams if row["fold"] == fold]
+        judged_exams += with_trust(held_out, judged_slices, interval, recipe.gate.widest_ef)
+    judged_exams.sort(key=lambda row: row["exam"])
     return (
-        refit_gates(gates, without(slices, None), catch),
-        refit_interval(record.ef_interval, without(exams, None), rows, reviewed),
-        Scored(trusted, rows, summarise(trusted, rows)),
+        refit_gates(gates, in_convention(slices), catch),
+        refit_interval(record.ef_interval, in_convention(exams), judged_slices, reviewed),
+        Scored(judged_exams, judged_slices, summarise(judged_exams, judged_slices)),
     )

@@ -1,4 +1,4 @@
-"""Going on with the training of a bundle's segmenters, first without a fold of the new patients and then with all."""
+"""Fine-tunes a bundle's segmenters, first without a fold of the new patients and then with all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,41 +24,41 @@ from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)
-class Stage(NetworkTrial):
-    """A segmenter that learns on from the weights `start`. `parent` has those that it had before any adapting."""
+class FineTuning(NetworkTrial):
+    """Fine-tunes one segmenter from the weights `start`. `parent` has its weights from before any adapting."""
 
     parent: bytes
 
     def weights(self) -> bytes:
-        """Without the biases of an ES that it was never shown."""
+        """Return the trained weights, leaving out the biases for ES if no frame of ES was shown."""
         weights = safetensors.torch.load(super().weights())
         return pack({name: value for name, value in weights.items() if value.any() or not name.endswith(AT_ES)})
 
     def _new_segmenter(self, runtime: Runtime) -> tuple[ViTUNeT, Targets]:
         assert self.start
         (network, as_drawn), (parent, _) = super()._new_segmenter(runtime), super()._new_segmenter(runtime)
-        biases = [_holding(network, self.start), _holding(parent, self.parent)]
+        biases = [_load_with_biases(network, self.start), _load_with_biases(parent, self.parent)]
         runtime.place(parent).eval()
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 # A batch holds about three hearts. Its statistics would move the outline from step to step.
                 module.register_forward_pre_hook(_keep_statistics)
 
-        def completed(batch: SegmenterBatch) -> tuple[Tensor, Tensor]:
-            for own in biases:
-                own.systolic = torch.as_tensor(batch.systolic, device=runtime.device)
+        def complete_targets(batch: SegmenterBatch) -> tuple[Tensor, Tensor]:
+            for network_biases in biases:
+                network_biases.systolic = torch.as_tensor(batch.systolic, device=runtime.device)
             shares, merges = as_drawn(batch)
-            apart = torch.eye(self.schema.classes).to(merges).expand_as(merges)
-            if merges.equal(apart):
+            identity = torch.eye(self.schema.classes).to(merges).expand_as(merges)
+            if merges.equal(identity):
                 return shares, merges
             with torch.no_grad(), runtime.autocast():
                 logits = parent(runtime.images(batch.crops), batch.lengths)
-            return with_unlabelled(shares, merges, logits.float()), apart
+            return with_unlabelled(shares, merges, logits.float()), identity
 
-        return network, completed
+        return network, complete_targets
 
 
-def _holding(network: ViTUNeT, content: bytes) -> SystolicBiases:
+def _load_with_biases(network: ViTUNeT, content: bytes) -> SystolicBiases:
     filled(network, content)
     return SystolicBiases(network, safetensors.torch.load(content))
 
@@ -68,14 +68,14 @@ def _keep_statistics(norm: nn.Module, inputs: object) -> None:
 
 
 def with_unlabelled(shares: Tensor, merges: Tensor, logits: Tensor) -> Tensor:
-    """The target in which the classes that a mask can't tell apart share its pixels as `logits` would have them.
+    """Complete a target: classes that its mask can't distinguish share their pixels as the parent's `logits` say.
 
     So the mask decides all that it shows, and the rest is taught as the parent knew it, and isn't forgotten.
     But where the parent sees a cavity and the mask has none, the ventricle has ended, and its wall goes too.
     """
     believed = logits.log_softmax(1).clamp(min=-50).exp().flatten(2)
     inside = [Label.CAVITY, Label.TRABECULAE]
-    seen, drawn = (own[:, inside].sum(1).amax(1) > 0.5 for own in (believed, shares.flatten(2)))
+    seen, drawn = (target[:, inside].sum(1).amax(1) > 0.5 for target in (believed, shares.flatten(2)))
     ended = seen & ~drawn & (merges[:, Label.CAVITY, Label.CAVITY] == 1)
     believed[ended, Label.BACKGROUND] += believed[ended, 1 : Label.RIGHT_VENTRICLE].sum(1)
     believed[ended, Label.COMPACT] *= 1e-6
@@ -84,11 +84,11 @@ def with_unlabelled(shares: Tensor, merges: Tensor, logits: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Adapting:
-    """One trial. The network is scored as `blind` leaves it, and goes into the bundle as `whole` does."""
+class AdaptationTrial:
+    """The trial that adapts one segmenter. It is scored after the stage `blind`, and is stored after `whole`."""
 
-    blind: Stage
-    whole: Stage
+    blind: FineTuning
+    whole: FineTuning
 
     @property
     def name(self) -> str:
@@ -99,12 +99,13 @@ class Adapting:
         return self.blind.done and self.whole.done
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
-        def of_both(earlier: int) -> Report:
-            return lambda own: report(own | {"step": earlier * own["steps"] + own["step"], "steps": 2 * own["steps"]})
+        def report_stage(stage: int) -> Report:
+            """Count the steps of both stages as one run."""
+            return lambda now: report(now | {"step": stage * now["steps"] + now["step"], "steps": 2 * now["steps"]})
 
         if not self.blind.done:
-            self.blind(cases, gpu, threads, of_both(0))
-        replace(self.whole, start=self.blind.weights())(cases, gpu, threads, of_both(1))
+            self.blind(cases, gpu, threads, report_stage(0))
+        replace(self.whole, start=self.blind.weights())(cases, gpu, threads, report_stage(1))
 
 
 def plan_adapting(
@@ -114,22 +115,22 @@ def plan_adapting(
     cases: Sequence[Case],
     folds: Sequence[Sequence[str]],
     folder: Location,
-) -> list[list[Adapting]]:
-    """A list for each of the parent's folds, whose networks first leave out the patients of the same one of `folds`."""
+) -> list[list[AdaptationTrial]]:
+    """Plan the trials for each of the parent's folds. Those of fold k first leave out the patients in `folds[k]`."""
 
-    def stage(name: str, kind: int, weights: bytes, own: Sequence[Case], after: str) -> Stage:
-        key = digest(after, name, recipe.seed, recipe.segmenter.loss, schedule, [case.content_hash for case in own])
-        seed = int(digest(recipe.seed, name, len(own))[:8], 16)
-        plan = Plan.of({case.patient: case.group for case in own}, seed, schedule, folder / f"{name}-{key}.pt")
-        names = frozenset(case.name for case in own)
-        return Stage(name, plan, recipe, kind, names, {}, weights, parent.schema, weights)
+    def stage(name: str, kind: int, weights: bytes, taught: Sequence[Case], after: str) -> FineTuning:
+        key = digest(after, name, recipe.seed, recipe.segmenter.loss, schedule, [case.content_hash for case in taught])
+        seed = int(digest(recipe.seed, name, len(taught))[:8], 16)
+        plan = Plan.of({case.patient: case.group for case in taught}, seed, schedule, folder / f"{name}-{key}.pt")
+        names = frozenset(case.name for case in taught)
+        return FineTuning(name, plan, recipe, kind, names, {}, weights, parent.schema, weights)
 
-    def adapting(name: str, kind: int, weights: bytes, held: Sequence[str]) -> Adapting:
+    def adapting(name: str, kind: int, weights: bytes, held: Sequence[str]) -> AdaptationTrial:
         others = [case for case in cases if case.patient not in held]
         blind = stage(f"{name}-blind", kind, weights, others, sha256(weights))
-        return Adapting(blind, stage(name, kind, weights, cases, blind.checkpoint.name))
+        return AdaptationTrial(blind, stage(name, kind, weights, cases, blind.checkpoint.name))
 
     return [
-        [adapting(f"segmenter-{fold * len(own) + k}", k, weights, held) for k, weights in enumerate(own)]
-        for fold, (own, held) in enumerate(zip(parent.segmenters, folds, strict=True))
+        [adapting(f"segmenter-{fold * len(kinds) + k}", k, weights, held) for k, weights in enumerate(kinds)]
+        for fold, (kinds, held) in enumerate(zip(parent.segmenters, folds, strict=True))
     ]
