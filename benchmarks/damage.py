@@ -1,4 +1,4 @@
-"""Does the gate reject a mid-ventricular slice that is damaged until its mask fails?
+"""Tests whether the gate rejects a mid-ventricular slice that is damaged until its mask fails.
 
     python -m benchmarks.damage ACDC [BUNDLE]
 
@@ -22,7 +22,7 @@ from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.cine.training.protocol import damaged_slices
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, Phase
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.phantom.damage import DAMAGES, Damage
 
@@ -30,29 +30,30 @@ STRENGTHS = (0.2, 0.35, 0.5, 0.7, 1, 1.5)
 
 
 def stripes(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """A spike in k-space."""
+    """Add the stripes that a spike in k-space causes."""
     phase = np.tensordot(rng.uniform(0.2, 0.7, 2), np.indices(image.shape), 1)
     return np.abs(image + strength * np.sin(phase)).astype(np.float32)
 
 
 def wrap_around(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Too small a field of view: another part of the body lies over the heart."""
+    """Lay another part of the body over the heart, as too small a field of view does."""
     axis = int(rng.integers(2))
     return image + 2 * strength * np.roll(image, image.shape[axis] // 4, axis)
 
 
 def smear(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """Steady motion along one axis."""
+    """Blur along one axis, as steady motion does."""
     return cv2.blur(image, tuple(rng.permutation([1, 1 + round(0.2 * len(image) * strength)]).tolist()))
 
 
 def dark_band(image: Array, labels: LabelMap, strength: float, rng: np.random.Generator) -> Array:
-    """An off-resonance band through the ventricle."""
+    """Draw an off-resonance band through the ventricle."""
     rows = np.flatnonzero(labels.ventricle.any(1))
     distance = (np.arange(len(image)) - rng.choice(rows)) / (0.4 * len(rows) * strength + 1e-3)
     return (image * (1 - np.exp(-(distance**2)))[:, None]).astype(np.float32)
 
 
+# The kinds of damage that training never shows the gate.
 UNTAUGHT: dict[str, Damage] = {kind.__name__: kind for kind in (stripes, wrap_around, smear, dark_band)}
 
 
@@ -65,16 +66,16 @@ def main(data: Path, folder: str | None = None) -> None:
     ]
 
     def verdicts(corrupted: CorruptedCase) -> dict[int, tuple[bool, bool]]:
-        """For each frame, whether its damaged slice is unreliable, and whether it is rejected."""
-        seen = predict(prepare(corrupted.stack(), recipe.enhancement))
-        rows = damaged_slices(corrupted, seen, recipe.gate.unreliable_dice)
-        frames = (corrupted.case.stack.phases[row["phase"]] for row in rows)
+        """Tell for each frame whether its damaged slice is unreliable, and whether it is rejected."""
+        prediction = predict(prepare(corrupted.stack(), recipe.enhancement))
+        rows = damaged_slices(corrupted, prediction, recipe.gate.unreliable_dice)
+        frames = (corrupted.case.stack.phases[Phase(row["phase"])] for row in rows)
         return {f: (row["unreliable"], not v.keep) for f, row, v in zip(frames, rows, gate.judge(rows), strict=True)}
 
     kinds = {name: kind for name, kind in DAMAGES.items() if name != "open_ring"} | UNTAUGHT
     counts = Counter[tuple[str, str]]()
     for seed, case in enumerate(cases):
-        middles = {f: int(np.median(np.flatnonzero(one.ventricle.any((1, 2))))) for f, one in enumerate(case.labels)}
+        middles = {f: int(np.median(np.flatnonzero(mask.ventricle.any((1, 2))))) for f, mask in enumerate(case.labels)}
         clean = verdicts(CorruptedCase(case, dict.fromkeys(middles.items(), (UNTAUGHT["smear"], 0))))
         sound = {frame: k for frame, k in middles.items() if not clean[frame][0]}
         counts.update({("none", "slices"): len(sound), ("none", "rejected"): sum(clean[frame][1] for frame in sound)})

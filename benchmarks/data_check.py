@@ -1,4 +1,6 @@
-"""How many spoilt masks the data check catches: python benchmarks/data_check.py ACDC
+"""Counts how many spoilt masks the data check catches.
+
+    python benchmarks/data_check.py ACDC
 
 Each patient's masks are spoilt in each way. The patient is caught if the check names either phase.
 """
@@ -20,26 +22,27 @@ from cardiqc_ray.labelled.frames import Frame
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import ring_closure
 
-LEGEND = read_label_mapping("acdc")
+LABEL_MAPPING = read_label_mapping("acdc")
 
 
 def centred(masks: Array, shape: tuple[int, ...]) -> Array:
-    """Cut or padded to this shape, so that only the pixels can show the fault."""
+    """Cut or pad the masks to this shape, so that only the pixels can show the fault."""
     lacking = np.maximum(np.subtract(shape, masks.shape), 0)
     padded = np.pad(masks, [(n // 2, n - n // 2) for n in lacking])
     starts = np.subtract(padded.shape, shape) // 2
     return padded[tuple(slice(start, start + n) for start, n in zip(starts, shape, strict=True))]
 
 
+# Each fault takes a patient's masks (frame, slice, row, column), and another patient's.
 FAULTS: dict[str, Callable[[Array, Array], Array]] = {
-    "shifted by 3 pixels": lambda own, other: np.roll(own, 3, 2),
-    "shifted by 5 pixels": lambda own, other: np.roll(own, (3, 4), (2, 3)),
-    "flipped top to bottom": lambda own, other: own[:, :, ::-1],
-    "flipped left to right": lambda own, other: own[..., ::-1],
-    "transposed": lambda own, other: centred(own.swapaxes(2, 3), own.shape),
-    "slices reversed": lambda own, other: own[:, ::-1],
-    "ED and ES swapped": lambda own, other: own[::-1],
-    "another patient's": lambda own, other: centred(other, own.shape),
+    "shifted by 3 pixels": lambda masks, other: np.roll(masks, 3, 2),
+    "shifted by 5 pixels": lambda masks, other: np.roll(masks, (3, 4), (2, 3)),
+    "flipped top to bottom": lambda masks, other: masks[:, :, ::-1],
+    "flipped left to right": lambda masks, other: masks[..., ::-1],
+    "transposed": lambda masks, other: centred(masks.swapaxes(2, 3), masks.shape),
+    "slices reversed": lambda masks, other: masks[:, ::-1],
+    "ED and ES swapped": lambda masks, other: masks[::-1],
+    "another patient's": lambda masks, other: centred(other, masks.shape),
 }
 
 
@@ -50,8 +53,8 @@ def is_caught(case: Case, masks: Array) -> bool:
     )
     try:
         check_phases(ed, es)
-        check_frame(ed, LEGEND)
-        check_frame(es, LEGEND, systolic=True)
+        check_frame(ed, LABEL_MAPPING)
+        check_frame(es, LABEL_MAPPING, systolic=True)
     except BadInput:
         return True
     return False
@@ -60,7 +63,7 @@ def is_caught(case: Case, masks: Array) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("acdc", type=Path)
-    cases = read_dataset(parser.parse_args().acdc, LEGEND).cases
+    cases = read_dataset(parser.parse_args().acdc, LABEL_MAPPING).cases
     frames = [frame for case in cases for frame in zip(case.stack.pixels, case.labels, strict=True)]
     fits = [measure_fit(*frame) for frame in frames]
     print(f"The worst of {len(fits)} sound masks:")

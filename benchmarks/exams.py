@@ -1,4 +1,4 @@
-"""How the starter's answer for an exam holds up when the stack is extended, cut or framed otherwise, and in children.
+"""Tests how the starter's result holds up when a stack is extended, cut or framed otherwise, and in children.
 
     python -m benchmarks.exams DATA [FOLD ...]
 
@@ -10,6 +10,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +22,16 @@ from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import read_cases
+from cardiqc_ray.cine.training.records import ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Phase, Row
+from cardiqc_ray.core.types import Array, Json, Phase
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import bounds
 
-Assess = Callable[[Case], tuple[Row, list[Row]]]
-_CLOSE = 0.03
+Assess = Callable[[Case], tuple[ScoredExam, list[ScoredSlice]]]
+_CLOSE_SHARE = 0.03
 
 
 def assessor(bundle: Bundle, fold: int | None) -> Assess:
@@ -37,7 +39,7 @@ def assessor(bundle: Bundle, fold: int | None) -> Assess:
     networks = networks if fold is None else replace(networks, segmenters=[networks.segmenters[fold]])
     predict = CinePredictor(recipe, networks, Config(), False, 1)
 
-    def assess(case: Case) -> tuple[Row, list[Row]]:
+    def assess(case: Case) -> tuple[ScoredExam, list[ScoredSlice]]:
         exams, slices = compare([case], [predict(prepare(case.stack, recipe.enhancement))], recipe.gate.unreliable_dice)
         slices = judged(slices, replace(gates, cleaning=None), "risk")
         return with_trust(exams, slices, bundle.index.gate.ef_interval, recipe.gate.widest_ef)[0], slices
@@ -46,18 +48,23 @@ def assessor(bundle: Bundle, fold: int | None) -> Assess:
 
 
 def changed(case: Case, change: Callable[[Array], Array]) -> Case:
-    """With the same change to its pixels and its labels, both as (frame, slice, row, column)."""
-    labels = change(np.stack([one.values for one in case.labels]))
+    """Apply the same change to the case's pixels and to its labels, both as (frame, slice, row, column)."""
+    labels = change(np.stack([frame.values for frame in case.labels]))
     return replace(case, stack=replace(case.stack, pixels=change(case.stack.pixels)), labels=(*map(LabelMap, labels),))
 
 
+def with_atrial_slices(slices: Array, array: Array) -> Array:
+    """Put these slices of ES before the base of both phases."""
+    return np.concatenate([array[[1, 1]][:, slices], array], 1)
+
+
 def variants(case: Case) -> Iterator[tuple[str, Case]]:
-    """ACDC's stacks begin at the base. Where the first slices are empty at ES, they show the atria."""
+    """Yield the changed stacks. ACDC's begin at the base, and first slices that are empty at ES show the atria."""
     ed, es = case.labels
     if atrial := int(es.values.any((1, 2)).argmax()):
         for count in (1, 2, 3):
             added = np.arange(count) * atrial // count
-            yield f"{count} atrial added", changed(case, lambda a, k=added: np.concatenate([a[[1, 1]][:, k], a], 1))  # type: ignore[misc]
+            yield f"{count} atrial added", changed(case, partial(with_atrial_slices, added))
     first = int(ed.ventricle.any((1, 2)).argmax())
     yield "two basal slices removed", changed(case, lambda a: a[:, first + 2 :])
     yield "the same, and blanks added", changed(case, lambda a: np.concatenate([0 * a[:, :2], a[:, first + 2 :]], 1))
@@ -69,33 +76,36 @@ def variants(case: Case) -> Iterator[tuple[str, Case]]:
     yield "cropped to 110 mm", changed(case, lambda a: a[..., rows, columns])
 
 
-def acdc_rows(case: Case, assess: Assess) -> Iterator[Row]:
+def acdc_rows(case: Case, assess: Assess) -> Iterator[Json]:
+    """Yield a row for each variant, with how far it moved the measures."""
     clean = assess(case)[0]
     for name, variant in [("as it is", case), *variants(case)]:
-        own = clean if variant is case else assess(variant)[0]
-        moved = {n: abs((own[n] or 0) / clean[n] - 1) for n in ("edv_ml", "esv_ml", "mass_g")}
+        exam = clean if variant is case else assess(variant)[0]
+        moved = {n: abs((exam[n] or 0) / (clean[n] or np.nan) - 1) for n in ("edv_ml", "esv_ml", "mass_g")}
         yield {
             "variant": name,
             "exams": 1,
-            "trusted": own["trusted"],
-            "base_not_covered": "base_not_covered" in own["flags"],
-            "volumes within 3%": max(moved["edv_ml"], moved["esv_ml"]) <= _CLOSE,
+            "trusted": exam["trusted"],
+            "base_not_covered": "base_not_covered" in exam["flags"],
+            "volumes within 3%": max(moved["edv_ml"], moved["esv_ml"]) <= _CLOSE_SHARE,
             "largest move of a volume": max(moved["edv_ml"], moved["esv_ml"]),
             "largest move of mass": moved["mass_g"],
         }
 
 
-def child_row(folder: Path, assess: Assess, bundle: Bundle) -> Row:
-    """A child's ED and ES are stacks of their own, which hold only the contoured slices."""
+def child_row(folder: Path, assess: Assess, bundle: Bundle) -> Json:
+    """Score one child. Its ED and ES are separate stacks, which hold only the contoured slices."""
     cases = [case for case in read_cases(folder, read_label_mapping({1: "cavity"})) if "lv" in case.name]
     (ed, ed_rows), (es, es_rows) = (assess(case) for phase in Phase for case in cases if case.named == phase)
-    row = {"hearts missed": not (ed["heart_found"] and es["heart_found"])}
-    if row["hearts missed"] or not bundle.index.gate.ef_interval:
-        return row
-    ef, reference = (100 * (1 - es[name] / ed[name]) for name in ("cavity_ml", "reference_cavity_ml"))
-    slices = [one | {"phase": phase} for phase, rows in ((Phase.ED, ed_rows), (Phase.ES, es_rows)) for one in rows]
-    low, high = bundle.index.gate.ef_interval.around(ef, slices).values()
-    return row | {
+    result = {"hearts missed": not (ed["heart_found"] and es["heart_found"])}
+    if result["hearts missed"] or not bundle.index.gate.ef_interval:
+        return result
+    ed_volumes, es_volumes = (np.array([exam["cavity_ml"], exam["reference_cavity_ml"]], float) for exam in (ed, es))
+    ef, reference = (100 * (1 - es_volumes / ed_volumes)).tolist()
+    slices = [row | {"phase": phase} for phase, rows in ((Phase.ED, ed_rows), (Phase.ES, es_rows)) for row in rows]
+    interval = bundle.index.gate.ef_interval.around(ef, slices)
+    low, high = np.array([interval["ef_low"], interval["ef_high"]], float).tolist()
+    return result | {
         "EF bias": ef - reference,
         "EF error": abs(ef - reference),
         "interval holds": low <= reference <= high,
@@ -105,7 +115,7 @@ def child_row(folder: Path, assess: Assess, bundle: Bundle) -> Row:
 
 def main(data: Path, folds: list[int]) -> None:
     bundle, split = open_bundle(None), json.loads((STARTER / "split.json").read_text())
-    adults, children = list[Row](), list[Row]()
+    adults, children = list[Json](), list[Json]()
     for fold in list[int | None](folds) or [None]:
         assess = assessor(bundle, fold)
         for patient in split["test"] if fold is None else split["folds"][fold]:

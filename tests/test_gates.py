@@ -219,7 +219,7 @@ def test_another_gate_changes_the_verdicts_but_neither_risk_nor_volumes(curated_
 
 
 def test_the_published_gate_can_spare_the_segmenter_and_then_gives_no_volumes(curated_by):
-    """This uses networks that see one slice at a time, as published. To others, a slice left out is a lost neighbour."""
+    """These networks see one slice at a time, as published. To others, a slice left out is a lost neighbour."""
     (whole, every), (stack, slices) = (
         curated_by("gate: published", EARLIER_STARTER),
         curated_by("gate: published, segment_rejected: false", EARLIER_STARTER),

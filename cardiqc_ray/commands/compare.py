@@ -47,7 +47,7 @@ def compare(
     address: str | None = None,
     progress: Progress = SILENT,
 ) -> Comparison:
-    """Run the experiment with the split and the verdicts of a `bundle` trained on `data`. Without one, train it first."""
+    """Run the experiment with the split and verdicts of a `bundle` trained on `data`. Without one, train it first."""
     settings, out = read_config(config), locate(out)
     read_run = ReviewedRunReader(source, key_file)
     with training_into(out, "comparison", "DIR", address, settings.resources, progress) as (private, workers):

@@ -54,10 +54,8 @@ def evaluate(
         seen = {patient for patient, marks in fingerprints.items() if not marks.isdisjoint(index.seen)}
         cases = [case for case in distinct if case.patient not in seen]
         check_any_unseen(cases, data)
-        workers, shown = (
-            Workers(session, settings.resources, out, progress),
-            [(0, CorruptedCase(case)) for case in cases],
-        )
+        workers = Workers(session, settings.resources, out, progress)
+        shown = [(0, CorruptedCase(case)) for case in cases]
         predictions = predict_under_recipes(
             workers, "Scoring patients", [(index.recipe, models.networks)], shown, settings.curate
         )

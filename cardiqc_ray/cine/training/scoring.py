@@ -34,7 +34,7 @@ Measure = Literal[
 ]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
 THIRDS = ("base", "middle", "apex")
-# Cavity that is drawn where the reference has no ventricle is taken for an atrium, from this share of the largest slice.
+# Cavity drawn beyond the reference's ventricle is taken for an atrium, from this share of the largest slice's cavity.
 _BEYOND_VENTRICLE_SHARE = 0.25
 
 RowT = TypeVar("RowT", bound=ExamKey)

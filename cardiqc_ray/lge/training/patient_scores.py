@@ -85,7 +85,7 @@ def score_patient(
     parameters: dict[str, int],
     spacing: Spacing | None = None,
 ) -> PatientScores:
-    """Score each decider, and drop the large arrays that no later step needs. `parameters` counts each one's weights."""
+    """Score each decider, and drop the large arrays that no later step needs. `parameters` is by decider."""
     scores = {
         name: DeciderScores.of(classification, reference, prediction.seconds[name], parameters[name])
         for name, classification in prediction.classifications.items()

@@ -113,7 +113,7 @@ class ScoredPatients:
         )
 
     def judged(self, intervals: Sequence[ShareInterval | None], widest: float, known: Contrasts) -> Self:
-        """Add the interval, `taken` and `trusted`. Each patient has an interval that needn't have been fitted on them."""
+        """Add the interval, `taken` and `trusted`. Each patient is given an interval, to allow for folds."""
         rows = []
         for row, patient, interval in zip(self.patient_rows, self.patient_scores, intervals, strict=True):
             reach = interval.around(row) if interval else {}
