@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from cardiqc_ray.archive import assembly
 from cardiqc_ray.archive.dicom.selection import cine_stacks, late_stacks
 from cardiqc_ray.archive.inventory import take_inventory
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
@@ -102,7 +101,7 @@ def test_after_any_changes_a_scan_finds_what_a_first_one_does(changes):
             with listed(root, run) as catalog:
                 scans = freeze_manifests(root, catalog, selections, session, SILENT)
                 for found, (_, select) in zip(scans, selections, strict=True):
-                    fresh = take_inventory(root, None, lambda sources, root=root: [Survey(root)(sources)], select)
+                    fresh = take_inventory(root, select=select)
                     assert found.in_full() == fresh
                     assert [ref.signature for ref in found.stacks] == [run.signature(r, fresh) for r in fresh.stacks]
 

@@ -12,7 +12,6 @@ import SimpleITK
 from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.archive.volumes.nifti import affine_of, encode_nifti
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Status
@@ -109,7 +108,7 @@ def test_whole_volumes_on_one_grid_stay_stacks_of_their_own(tmp_path):
 def test_two_patients_of_two_slices_stay_apart(tmp_path):
     for name, depth in (("P01", 12), ("P02", 24)):
         save_nifti(tmp_path / f"{name}.nii", CINE[0, :2], np.diag([1.5, 1.5, depth, 1]))
-    found = take_inventory(tmp_path, None, lambda sources: [Survey(tmp_path)(sources)], late_stacks)
+    found = take_inventory(tmp_path, select=late_stacks)
     assert [len(ref.sources) for ref in found.stacks] == [1, 1]
 
 

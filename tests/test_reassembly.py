@@ -19,7 +19,7 @@ def curate_as_before(source, run, monkeypatch):
     """Release 0.2.0 paired no phases, knew no shear, and noted no version of its rules."""
     with monkeypatch.context() as patch:
         patch.setattr(
-            "cardiqc_ray.archive.inventory.pair_phases", lambda refs, _: [replace(one, revised=False) for one in refs]
+            "cardiqc_ray.archive.folders.pair_phases", lambda refs, _: [replace(one, revised=False) for one in refs]
         )
         patch.setattr("cardiqc_ray.archive.volumes.nifti._upright_sizes", lambda header, axis: None)
         patch.setattr("cardiqc_ray.run.execute.ASSEMBLY", None)

@@ -1,4 +1,4 @@
-"""Slices stored as PNG, JPEG or TIFF. They carry no spacing."""
+"""Read slices that are stored as PNG, JPEG or TIFF. They carry no spacing."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,36 +7,37 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cardiqc_ray.archive.masks import is_mask
+from cardiqc_ray.archive.mask_detection import is_mask
 from cardiqc_ray.core.errors import BadInput, ReferenceMask
-from cardiqc_ray.core.limits import MAX_SIDE, check_size, check_unpacked
+from cardiqc_ray.core.limits import MAX_SIDE_PIXELS, check_size, check_unpacked
 from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Array, Grid, Stack
 from cardiqc_ray.storage.store import Store
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+_FORMATS = ("PNG", "JPEG", "TIFF")
 _CORRUPT = "corrupt: the picture is cut short, or isn't PNG, JPEG or TIFF"
 
 
 def count_pages(store: Store, source: Source) -> int:
-    """From the header alone, which also shows whether the picture is within the limits."""
+    """Count a picture's pages from its header alone, and check that it is within the size limits."""
     check_unpacked(store.size(source))
     with store.open(source) as stream, warnings.catch_warnings(action="ignore"):
         try:
-            picture = Image.open(stream, formats=("PNG", "JPEG", "TIFF"))
+            picture = Image.open(stream, formats=_FORMATS)
             pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
             for page in range(pages):
                 picture.seek(page)
                 check_size(1, pages, picture.height, picture.width)
         except Image.DecompressionBombError:
-            raise BadInput(f"too large: the limit is {MAX_SIDE:,} pixels a side") from None
+            raise BadInput(f"too large: the limit is {MAX_SIDE_PIXELS:,} pixels a side") from None
         except (OSError, SyntaxError, ValueError, TypeError, EOFError):
             raise BadInput(_CORRUPT) from None
     return pages
 
 
 def read_pages(store: Store, source: Source) -> list[Array]:
-    """Grey levels at their full depth. OpenCV decodes, since Pillow cuts 16-bit colour to 8 bits."""
+    """Read each page's grey levels at their full depth. OpenCV decodes, since Pillow cuts 16-bit colour to 8 bits."""
     pages = count_pages(store, source)
     with store.open(source) as stream:
         content = np.frombuffer(stream.read(), np.uint8)
@@ -47,11 +48,11 @@ def read_pages(store: Store, source: Source) -> list[Array]:
 
 
 def read_label_pages(store: Store, source: Source) -> list[Array]:
-    """A mask's values: its grey levels, or the indices into its palette of colours."""
+    """Read each page of a mask: its grey levels, or the indices into its palette of colours."""
     pages, masks = count_pages(store, source), []
     with store.open(source) as stream:
         try:
-            picture = Image.open(stream, formats=("PNG", "JPEG", "TIFF"))
+            picture = Image.open(stream, formats=_FORMATS)
             for page in range(pages):
                 picture.seek(page)
                 values = np.asarray(picture.convert("L") if picture.mode in ("1", "LA") else picture)
@@ -64,14 +65,14 @@ def read_label_pages(store: Store, source: Source) -> list[Array]:
 
 
 def read_pictures(store: Store, sources: Sequence[Source]) -> tuple[Stack, tuple[int, ...]]:
-    """The stack, and which of `sources` were masks lying among its slices."""
+    """Read pictures as one stack. Also return the indices of the `sources` that turned out to be masks."""
     slices: list[Array] = []
     masks, blanks = [], 0
     for index, source in enumerate(sources):
         try:
             pages = read_pages(store, source)
         except BadInput as error:
-            raise BadInput(f"picture {index + 1} of {len(sources)}: {error}") from None
+            raise BadInput(f"picture {index + 1} of {len(sources)}: {error}", error.cause) from None
         if len({page.shape for page in (*slices[:1], *pages)}) > 1:
             raise BadInput("the pictures differ in size: keep one stack to a folder")
         if is_mask(np.stack(pages), source.name):

@@ -9,7 +9,7 @@ import numpy as np
 from cardiqc_ray.archive.dicom.header import open_dicom
 from cardiqc_ray.archive.dicom.pixels import decode, read_layout
 from cardiqc_ray.archive.dicom.stored import read_pixels
-from cardiqc_ray.archive.masks import is_mask
+from cardiqc_ray.archive.mask_detection import is_mask
 from cardiqc_ray.archive.pictures import read_pictures
 from cardiqc_ray.archive.volumes.acdc import read_patient
 from cardiqc_ray.archive.volumes.nifti import read_nifti

@@ -1,43 +1,46 @@
-"""What one file is, from its header. This is the part of the scan that runs in parallel."""
+"""Tell what each file is from its header. This is the part of the scan that runs in parallel."""
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from cardiqc_ray.archive import pictures
 from cardiqc_ray.archive.dicom.header import GZIP_MAGIC, DicomImage, is_dicom, open_dicom, read_images
-from cardiqc_ray.archive.masks import is_mask, named_like_mask
+from cardiqc_ray.archive.mask_detection import is_mask, named_like_mask
 from cardiqc_ray.archive.volumes import acdc, nifti
 from cardiqc_ray.archive.volumes.sidecars import Sidecar, read_sidecar
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, ReferenceMask, StorageError
-from cardiqc_ray.core.manifest import Failure, Source, Status
+from cardiqc_ray.core.manifest import Cause, Failure, Source, Status
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.s3 import HEAD_BYTES
 from cardiqc_ray.storage.store import TAR_SUFFIXES, Store
 
-UNEXPECTED = "unexpected"
-_OURS = (".dcm", ".dcm.gz", ".ima", ".zip", *TAR_SUFFIXES)
+_DICOM_AND_ARCHIVE_SUFFIXES = (".dcm", ".dcm.gz", ".ima", ".zip", *TAR_SUFFIXES)
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A PNG, JPEG or TIFF file."""
+
     pages: int
 
 
 @dataclass(frozen=True)
 class Archive:
-    """A zip or tar file."""
+    """A zip or tar file, with the stamp of each member."""
 
     members: dict[Source, str]
 
 
+# What the examination of one file gives.
 Finding = Failure | nifti.NiftiHeader | acdc.Info | Picture | Archive | Sidecar | list[DicomImage]
 
 
 def is_nifti(source: Source) -> bool:
+    """Say whether a file is named like a volume: NIfTI, or a format that is read as if it were."""
     return nifti.nifti_stem(source.name) is not None
 
 
@@ -46,11 +49,14 @@ def is_picture(source: Source) -> bool:
 
 
 def is_info(source: Source) -> bool:
+    """Say whether a file is named like an ACDC patient's Info.cfg."""
     return PurePosixPath(source.name).name.lower() == acdc.INFO.lower()
 
 
 @dataclass(frozen=True)
 class Survey:
+    """A picklable function that examines files under `root`. On S3 it keeps what it fetched whole in `copies`."""
+
     root: Location
     copies: Path | None = None
 
@@ -64,11 +70,12 @@ def _finding(store: Store, source: Source) -> Finding:
     try:
         return _examine(store, source)
     except InputError as error:
-        return error.refusal
+        return replace(error.refusal, cause=Cause.of_stored_reason(str(error)))
     except StorageError:
         raise
     except Exception as error:  # One odd file among a million mustn't end the scan.
-        return Failure(Status.FAILED, f"{UNEXPECTED} {type(error).__name__} in reading the header")
+        reason = f"{Cause.UNEXPECTED.wording} {type(error).__name__} in reading the header"
+        return Failure(Status.FAILED, reason, cause=Cause.UNEXPECTED)
 
 
 def _examine(store: Store, source: Source) -> Finding:
@@ -84,7 +91,7 @@ def _examine(store: Store, source: Source) -> Finding:
     if packed and not is_nifti(source) and is_dicom(_unpacked_start(packed)):
         with open_dicom(store, source) as (stream, size):
             return read_images(stream, source, size)
-    expected = is_nifti(source) or is_picture(source) or is_info(source) or name.endswith(_OURS)
+    expected = is_nifti(source) or is_picture(source) or is_info(source) or name.endswith(_DICOM_AND_ARCHIVE_SUFFIXES)
     if not start:
         raise (BadInput if expected else NotOurs)("the file is empty")
     if is_info(source):

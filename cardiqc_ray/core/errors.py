@@ -1,6 +1,6 @@
 """Errors that a user can act on. The command line shows them without a traceback."""
 
-from cardiqc_ray.core.manifest import Failure, Source, Status
+from cardiqc_ray.core.manifest import Cause, Failure, Source, Status
 
 
 class CardiqcError(Exception):
@@ -20,29 +20,37 @@ class InputError(CardiqcError):
 
     status: Status
 
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
     @property
     def refusal(self) -> Failure:
-        return Failure(self.status, str(self))
+        return Failure(self.status, str(self), cause=self.cause)
 
 
 class BadInput(InputError):
-    """It should have worked."""
+    """The input should have worked, so it counts as failed."""
 
     status = Status.FAILED
 
 
 class NotOurs(InputError):
-    """It is sound, but is no short-axis image."""
+    """The input is sound, but isn't what the pipeline measures, so it counts as skipped."""
 
     status = Status.SKIPPED
 
 
 class ReferenceMask(NotOurs):
+    """The file holds somebody's segmentation, and no image."""
+
     def __init__(self, message: str = "a reference mask, not an image") -> None:
         super().__init__(message)
 
 
 class NotLate(NotOurs):
+    """The infarct pipeline was given a cine."""
+
     def __init__(self, because: str = "it has several frames") -> None:
         super().__init__(f"a cine, not late enhancement: {because}. cardiqc curate is for cine")
 

@@ -1,21 +1,43 @@
-"""The inventory of INPUT. Paths, names and identities here are private: they go no further than RUN/private/."""
+"""The manifest lists the files, stacks and exams under INPUT.
+
+The paths, names and identities in it are private: they go no further than RUN/private/.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic can't validate the one in `typing`.
+
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.wording import Worded
 
 if TYPE_CHECKING:  # The command line imports this module, and --help does without NumPy.
-    from cardiqc_ray.core.types import Grid, Row
+    from cardiqc_ray.core.types import Grid
+
+Format = Literal["dicom", "nifti", "acdc", "nrrd", "metaimage", "analyze", "pictures"]
 
 
 class Status(StrEnum):
-    """Skipped input isn't ours. Failed input should have worked."""
+    """What became of a file or a stack. Skipped input isn't for this pipeline. Failed input should have worked."""
 
     OK = "ok"
     USED = "used"
     PENDING = "pending"
     SKIPPED = "skipped"
     FAILED = "failed"
+
+
+class Cause(Worded):
+    """A cause of failure that may pass though the file stays the same, so that the file is worth another try."""
+
+    UNREADABLE = "unreadable", "the file can't be read"
+    UNEXPECTED = "unexpected", "unexpected"
+
+    @classmethod
+    def of_stored_reason(cls, reason: str | None) -> "Cause | None":
+        """Recover the cause of a stack's failure from its stored record, which has only the reason's text."""
+        return cls.UNREADABLE if cls.UNREADABLE.wording in (reason or "") else None
 
 
 class Source(NamedTuple):
@@ -31,16 +53,15 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why an input has no result. `reason` is published, so it names no path or patient.
-
-    Where a worker met the failure, `reason` completes "the input ...", and `item` is what the worker was given.
-    `in_reading` says that this was before the models.
-    """
+    """The reason why an input has no result. `reason` is published, so it names no path or patient."""
 
     status: Status
+    # If a worker process failed, this completes the sentence "the input ...".
     reason: str
+    # What that worker was given, and whether it failed before the models.
     item: Any = None
     in_reading: bool = False
+    cause: Cause | None = None
 
     @classmethod
     def of_worker(cls, reason: str, item: Any = None) -> "Failure":
@@ -59,7 +80,7 @@ class Move(NamedTuple):
 
 
 class StoredPixels(NamedTuple):
-    """A DICOM file's uncompressed pixels: the offset of their element, and their (frame, row, column) array."""
+    """Where a DICOM file's uncompressed pixels lie: the offset of their element, and the (frame, row, column) array."""
 
     offset: int
     shape: tuple[int, int, int]
@@ -68,7 +89,7 @@ class StoredPixels(NamedTuple):
 
 
 class Place(NamedTuple):
-    """One image of a stack: which of its `sources`, which image of that file, how to scale it and move it."""
+    """One image of a stack: which of the stack's `sources`, which image of that file, and how to scale and move it."""
 
     source: int
     frame: int
@@ -77,42 +98,73 @@ class Place(NamedTuple):
     move: Move | None
 
 
+class HeaderFacts(TypedDict, total=False):
+    """What the headers say of a stack, under the names of the tables' columns."""
+
+    vendor: str | None
+    field_strength_t: float | None
+    n_slices: int
+    n_frames: int
+    slice_spacing_mm: float | None
+    heart_rate_bpm: float | None
+    # An ACDC patient's Info.cfg gives these, which go to the exam.
+    group: str | None
+    height: float
+    weight: float
+
+
+class ExamDetails(TypedDict, total=False):
+    """What the headers say of an exam and its patient."""
+
+    accession_number: str | None
+    study_uid: str
+    # As YYYY-MM-DD.
+    study_date: str | None
+    study_time: str
+    age_years: float | None
+    sex: str | None
+    group: str | None
+    # In whatever units they were typed.
+    height: float | None
+    weight: float | None
+
+
 @dataclass(frozen=True)
 class StackRef:
-    """Where a stack's pixels are.
+    """Where a stack's pixels are, and what its headers say."""
 
-    `name` and `subject` stay the same from scan to scan, and pseudonyms are made from them. A table of groups knows
-    the patient by `patient_id`, or by `paths`, the stack's files or folders under INPUT. `facts` are columns of the
-    stacks table that the headers give. With a `refusal`, the headers alone show that the stack can't be used.
-
-    A stack that is assembled from images has `grid`, the `shape` of a slice, and `layout` (frame, slice), with None
-    for a missing image. An ACDC patient has `ed_es`. Where ED and ES are files or folders of their own, the first
-    `ed_sources` of `sources` are ED's. `revised` says that releases before 0.3.0 read the same files otherwise.
-    """
-
-    format: str
+    format: Format
+    # The pseudonyms of the stack and its patient are made from these, so they stay the same from scan to scan.
     name: str
     subject: str
     sources: tuple[Source, ...]
+    # The table of --groups finds the stack by these files or folders under INPUT, or by the patient's ID.
     paths: tuple[str, ...] = ()
     patient_id: str = ""
-    facts: "Row" = field(default_factory=dict)
-    flags: tuple[str, ...] = ()
+    facts: HeaderFacts = field(default_factory=lambda: HeaderFacts())
+    flags: tuple[Flag, ...] = ()
+    # A stack that is assembled from single images has these three. `layout` is indexed (frame, slice), with None for
+    # a missing image, and `shape` is that of a slice.
     layout: tuple[tuple[Place | None, ...], ...] = ()
     shape: tuple[int, int] | None = None
     grid: "Grid | None" = None
+    # The frames that an ACDC patient's Info.cfg names.
     ed_es: tuple[int, int] | None = None
+    # Where ED and ES are separate files or folders, the first so many `sources` hold ED.
     ed_sources: int = 0
+    # Whether releases before 0.3.0 read the same files differently.
     revised: bool = False
+    # Why the stack can't be used, if the headers alone show that.
     refusal: Failure | None = None
-    # The name of its DICOM exam, and when each frame was taken in the heartbeat.
+    # The name of the stack's DICOM exam.
     exam: str = ""
+    # When in the heartbeat each frame was taken.
     times_ms: tuple[float, ...] = ()
     # The file of the whole cine that an ACDC patient's ED and ES are from.
     cine: Source | None = None
-    # For each source of a DICOM stack, what the scan saw of its pixels, if they can be read without the header.
+    # For each source of a DICOM stack, where its pixels lie, if they can be read without the header.
     stored: tuple[StoredPixels | None, ...] = ()
-    # A summary has this, which stands for its sources and their stamps, and nothing of single files or frames.
+    # A summary of a stack leaves out all about single files and frames. It has this hash of the files' stamps instead.
     signature: str = ""
 
     @property
@@ -120,7 +172,7 @@ class StackRef:
         return self.exam or self.subject
 
     def sources_of(self, frame: int) -> range:
-        """Which of the sources hold this frame: all, unless each phase has its own."""
+        """Return the indices of the sources that hold this frame: all of them, unless ED and ES are separate."""
         if not self.ed_sources:
             return range(len(self.sources))
         return range(self.ed_sources, len(self.sources)) if frame else range(self.ed_sources)
@@ -128,23 +180,20 @@ class StackRef:
 
 @dataclass(frozen=True)
 class ExamRef:
-    """One visit. `refusal` tells of broken files that may have held a stack. The other fields are as in `StackRef`.
-
-    `details` may have its `accession_number`, `study_uid`, `study_date` and `study_time`, and the patient's
-    `age_years`, `sex`, and `height` and `weight` in whatever units they were typed.
-    """
+    """One visit of one patient. The first four fields mean what they do in `StackRef`."""
 
     name: str
     subject: str
     paths: tuple[str, ...]
     patient_id: str
-    details: "Row"
+    details: ExamDetails
+    # What is wrong with the exam's broken files, which may have held a stack.
     refusal: Failure | None = None
 
 
 @dataclass
 class Manifest:
-    """Every source belongs to some stacks or is `left_out`. A stamp changes when its source does."""
+    """What a scan found. Every source belongs to some stacks or is `left_out`. A stamp changes when its source does."""
 
     stacks: list[StackRef] = field(default_factory=list)
     left_out: dict[Source, Failure] = field(default_factory=dict)
@@ -152,9 +201,9 @@ class Manifest:
     exams: list[ExamRef] = field(default_factory=list)
 
     def whole(self, ref: StackRef) -> StackRef:
-        """One of `stacks` with its files. The manifest of a running job holds only summaries, to save memory."""
+        """Return one of `stacks` with its files. A running job's manifest holds only summaries, to save memory."""
         return ref
 
     def in_full(self) -> "Manifest":
-        """With all its files in memory."""
+        """Return the manifest with all its files in memory."""
         return self

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
-from cardiqc_ray.archive.masks import named_like_mask
+from cardiqc_ray.archive.file_names import Name, parse_name, word
+from cardiqc_ray.archive.mask_detection import named_like_mask
 from cardiqc_ray.archive.patients.groups import read_columns
 from cardiqc_ray.archive.survey import is_info, is_nifti
 from cardiqc_ray.archive.volumes import acdc
 from cardiqc_ray.core.errors import BadInput, InputError
 from cardiqc_ray.core.manifest import Failure, Source, Status
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.labelled.names import Name, parse_name, word
 from cardiqc_ray.labelled.patients import identify, without_visit
 from cardiqc_ray.labelled.references import Pairing
 from cardiqc_ray.storage.store import Store

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from itertools import zip_longest
 
-from cardiqc_ray.labelled.names import tidy, word
+from cardiqc_ray.archive.file_names import tidy, word
 
 _SPLIT = re.compile(r"(?<![^/])(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|fold[ _-]?\d+)(?![^/])", re.I)
 _VISIT = word(

@@ -13,7 +13,7 @@ import nibabel
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
-from cardiqc_ray.archive.masks import named_like_mask
+from cardiqc_ray.archive.file_names import without_role_words
 from cardiqc_ray.archive.pictures import count_pages, read_label_pages
 from cardiqc_ray.archive.survey import is_nifti, is_picture
 from cardiqc_ray.archive.volumes import acdc
@@ -23,7 +23,6 @@ from cardiqc_ray.core.manifest import Manifest, Source, StackRef
 from cardiqc_ray.core.types import Array, Grid, Stack
 from cardiqc_ray.storage.store import Store
 
-_IMAGE_WORD = re.compile(r"(image|img|volume|scan)s?")
 _FIRST_CHANNEL = re.compile(r"(.*\bimagest[rs]/.*)_0000")
 _NO_MASK = "no reference mask was found"
 _Key = tuple[bool, tuple[tuple[str, ...], ...]]
@@ -149,11 +148,6 @@ def laid_over(mask: Stack, shape: tuple[int, ...], grid: Grid) -> Array:
     return values
 
 
-def is_role(word: str) -> bool:
-    """Whether it says only what a file is, an image or a mask, and not whose."""
-    return not _parse(word.casefold(), True)[0][1]
-
-
 def check_shape(mask: tuple[int, ...], image: tuple[int, ...]) -> None:
     if mask != image:
         sizes = [" × ".join(map(str, shape[::-1])) for shape in (mask, image)]
@@ -170,10 +164,8 @@ def _stem(source: Source) -> str:
 
 def _parse(stem: str, nifti: bool) -> tuple[_Key, int]:
     """What a path has in common with its partner's, and how many of its words say that it is a mask."""
-    stem = re.sub(r"\b(images|labels)(t[rs])\b", r"\1 \2", re.sub(r"ground.?truth", "gt", stem))
-    parts = [re.findall(r"[^\W\d_]+|\d+", part) for part in stem.split("/")]
-    rest = (tuple(w for w in words if not (named_like_mask(w) or _IMAGE_WORD.fullmatch(w))) for words in parts)
-    return (nifti, tuple(filter(None, rest))), sum(named_like_mask(word) for words in parts for word in words)
+    shared_words, mask_words = without_role_words(stem)
+    return (nifti, shared_words), mask_words
 
 
 @contextmanager
@@ -181,7 +173,7 @@ def _in_mask() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise BadInput(f"the reference mask can't be used: {error}") from None
+        raise BadInput(f"the reference mask can't be used: {error}", error.cause) from None
 
 
 def check_place(mask: Grid, image: Grid) -> None:

@@ -8,12 +8,14 @@ from fnmatch import fnmatch
 import cv2
 import numpy as np
 
+from cardiqc_ray.archive.assembly import assemble_manifest
 from cardiqc_ray.archive.dicom.header import DicomImage
-from cardiqc_ray.archive.inventory import Findings, take_inventory
-from cardiqc_ray.archive.survey import Survey, is_nifti, is_picture
+from cardiqc_ray.archive.dicom.selection import cine_stacks
+from cardiqc_ray.archive.inventory import examined_catalog
+from cardiqc_ray.archive.survey import is_nifti, is_picture
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.manifest import Manifest, Place, Source, StackRef
+from cardiqc_ray.core.manifest import Place, Source, StackRef
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.layouts import DataCheck, LabelledExam, Pair, Volume, visible_files
@@ -84,7 +86,7 @@ def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> lis
     """An exam for each stack on which a SEG is drawn whose path fits the pattern."""
     segs = []
     for source in visible_files(store, DataCheck()):
-        if not (is_nifti(source) or is_picture(source)) and fnmatch(source.path, pattern):
+        if _may_be_dicom(source) and fnmatch(source.path, pattern):
             with findings.about(source.path):
                 segs += [source] if is_seg(store, source) else []
     if not segs:
@@ -106,27 +108,25 @@ def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> lis
     return exams
 
 
+def _may_be_dicom(source: Source) -> bool:
+    return not (is_nifti(source) or is_picture(source))
+
+
 class _Archive:
     """The DICOM stacks under DATA, as `curate` puts them together, with their images by UID."""
 
     def __init__(self, store: Store) -> None:
-        found: Findings = {}
-
-        def survey(sources: Sequence[Source]) -> list[Findings]:
-            own = Survey(store.root)([one for one in sources if not (is_nifti(one) or is_picture(one))])
-            found.update(own)
-            return [own]
-
-        self._manifest: Manifest = take_inventory(store.root, None, survey)
-        files = {source: images for source, images in found.items() if isinstance(images, list)}
-        self._sources = {image.uid: source for source, images in files.items() for image in images}
+        with examined_catalog(store.root, _may_be_dicom) as catalog:
+            self._manifest, images = assemble_manifest(catalog, store.root, cine_stacks), catalog.all_images()
+        by_place = {(image.source, image.frame): image for image in images}
+        self._sources = {image.uid: image.source for image in images}
         self._stacks = [ref for ref in self._manifest.stacks if ref.format == "dicom" and not ref.refusal]
         self._spots = defaultdict[str, list[_Spot]](list)
         for number, ref in enumerate(self._stacks):
             for frame, places in enumerate(ref.layout):
                 for k, place in enumerate(places):
                     if place:
-                        image = files[ref.sources[place.source]][place.frame]
+                        image = by_place[ref.sources[place.source], place.frame]
                         self._spots[image.uid].append(_Spot(number, frame, k, place, image))
 
     def volumes(self, seg: SegFile, source: Source) -> Iterator[tuple[int, int, SegVolume]]:

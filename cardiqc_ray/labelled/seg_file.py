@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from cardiqc_ray.archive.dicom.header import UNREADABLE, Plane, open_dicom
+from cardiqc_ray.archive.dicom.header import DICOM_ERRORS, Plane, open_dicom
 from cardiqc_ray.archive.dicom.tags import quietly
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import Label
@@ -60,7 +60,7 @@ def read_seg(store: Store, source: Source) -> SegFile:
     with open_dicom(store, source) as (stream, _), quietly(), pydicom.config.disable_value_validation():
         try:
             return _parse(pydicom.dcmread(stream))
-        except (*UNREADABLE, RuntimeError, IndexError, StopIteration):
+        except (*DICOM_ERRORS, RuntimeError, IndexError, StopIteration):
             raise BadInput("corrupt: the segmentation is damaged or cut short") from None
 
 

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-from cardiqc_ray.archive.assembly import Scan, assemble
-from cardiqc_ray.archive.catalog import Catalog, open_catalog
+from cardiqc_ray.archive.assembly import Scan, assemble, assemble_manifest
+from cardiqc_ray.archive.catalog import Catalog, open_catalog, temporary_catalog
 from cardiqc_ray.archive.dicom.selection import SelectStacks
 from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cluster.dataflow import across_cpus, on_this_machine
@@ -93,10 +93,10 @@ def take_manifest(
     source: Location, leave_out: Location | None, select: SelectStacks, session: Session, progress: Progress
 ) -> Manifest:
     """What is under `source` now. This writes nothing."""
-    with open_catalog(None) as catalog:
+    with temporary_catalog() as catalog:
         catalog.take_listing(Store(source.absolute()).listing(leave_out))
         _examine(Survey(source.absolute()), catalog, session, progress, _LIMITS)
-        return assemble(catalog, source.absolute(), [select], lambda ref, manifest: "")[0].in_full()
+        return assemble_manifest(catalog, source.absolute(), select)
 
 
 def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progress, limits: Resources) -> None:

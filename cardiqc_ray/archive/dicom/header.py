@@ -1,4 +1,4 @@
-"""What one DICOM file's header says of each image in it."""
+"""Read what a DICOM file's header says of each image in it."""
 
 import functools
 import gzip
@@ -10,25 +10,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.uid import JPEG2000, UID, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
 
 from cardiqc_ray.archive.dicom import kinds
 from cardiqc_ray.archive.dicom.stored import locate_pixels
-from cardiqc_ray.archive.dicom.tags import Tags, frame_tags, number, own_tags, private_tags, quietly, read_header
+from cardiqc_ray.archive.dicom.tags import Tags, frame_tags, number, private_tags, quietly, read_header, standard_tags
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.limits import MAX_VOXELS, check_size, check_unpacked
 from cardiqc_ray.core.manifest import Source, StoredPixels
 from cardiqc_ray.storage.store import Store
 
 Vector = tuple[float, ...]
-UNREADABLE = (
+# What pydicom raises on a damaged file.
+DICOM_ERRORS = (
     *(InvalidDicomError, BytesLengthException, EOFError, OSError, struct.error, zlib.error),
     *(ValueError, TypeError, KeyError, AttributeError, NotImplementedError, OverflowError),
 )
-# What can order the frames of a slice, best first.
+# The attributes that can order the frames of a slice, best first, and the indices of those that are in ms.
 CLOCKS = ("NominalCardiacTriggerDelayTime", "TriggerTime", "TemporalPositionIndex", "TemporalPositionIdentifier")
 CLOCKS_IN_MS = (0, 1)
 GZIP_MAGIC = b"\x1f\x8b"
@@ -38,7 +39,7 @@ _LOSSY = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000)
 
 
 class Exam(NamedTuple):
-    """One visit. The patient's fields belong to it, since anonymisers may give many people one study UID."""
+    """The attributes that identify one visit. They include the patient's: anonymisers may reuse one study UID."""
 
     date: str
     time: str
@@ -61,31 +62,39 @@ class PulseSequence(NamedTuple):
     echo_time: float
     flip_angle: float
 
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The part of the sequence that goes into a stack's name."""
+        return self.name, self.variant, self.echo
+
     def like(self, other: "PulseSequence") -> bool:
-        """Scanners adjust both numbers a little from slice to slice, and operators change the variant."""
+        """Say whether two sequences give the same contrast.
+
+        Scanners adjust both numbers a little from slice to slice, and operators change the variant.
+        """
         pairs = ((self.echo_time, other.echo_time), (self.flip_angle, other.flip_angle))
         close = all(not (a and b) or max(a, b) < 1.6 * min(a, b) for a, b in pairs)
         return close and (self.name, self.echo) == (other.name, other.echo)
 
 
 class Series(NamedTuple):
-    """What images share when they come from one run of one sequence. `foreign` says why it is no cine.
-
-    `late` names the reconstruction, where it is late enhancement. `beat_ms` is the RR interval, or 0.
-    """
+    """What images share when they come from one run of one sequence."""
 
     exam: Exam
     uid: str
     number: float
     sequence: PulseSequence
-    foreign: str | None
-    described_as: str | None
+    # What the series is by the scanner's attributes, and by its free text. Both are None for a plain cine.
+    foreign: kinds.SeriesKind | None
+    described_as: kinds.SeriesKind | None
     vendor: str | None
     field_strength: float | None
     frames_planned: int
     thickness: float
-    late: str | None
+    # None unless the series is late enhancement.
+    late: kinds.Reconstruction | None
     inversion_ms: float
+    # The RR interval, or 0.
     beat_ms: float
     named_stress: bool
     derived: bool
@@ -94,7 +103,7 @@ class Series(NamedTuple):
 
 
 class Plane(NamedTuple):
-    """In the patient's LPS millimetres. `spacing` and `shape` are (rows, columns)."""
+    """Where an image lies, in the patient's LPS millimetres. `spacing` and `shape` are (rows, columns)."""
 
     orientation: Vector
     position: Vector
@@ -104,31 +113,34 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DicomImage:
-    """`clocks` has a reading for each of CLOCKS. An image with a `fault` can't be used, and may have no `plane`."""
+    """One image: a classic DICOM file, or one frame of an enhanced file."""
 
     source: Source
     frame: int
     uid: str
     series: Series
     plane: Plane | None
+    # A reading for each of CLOCKS.
     clocks: tuple[float | None, ...]
     instance: float
     acquired: str
     slope: float
     intercept: float
     lossy: bool
+    # False if compressed pixels may be cut short.
     ends_well: bool
+    # Why the image can't be used. Such an image may have no `plane`.
     fault: str | None
     pixels: StoredPixels | None = None
 
     @property
     def demerits(self) -> tuple[bool, bool, bool]:
-        """Of two copies, the one with fewer is used."""
+        """A sort key by which the best of several copies of an image comes first."""
         return not self.ends_well, self.series.derived, self.lossy
 
 
 def is_dicom(start: bytes) -> bool:
-    """By the marker after the preamble, or for old files without one, by a first tag that they begin with."""
+    """Recognise DICOM by the marker after the preamble, or an old file without one by its first tag."""
     return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[2:4] in _FIRST_ELEMENTS)
 
 
@@ -137,7 +149,7 @@ _FIRST_ELEMENTS = (b"\x00\x00", b"\x01\x00", b"\x05\x00", b"\x08\x00", b"\x12\x0
 
 @contextmanager
 def open_dicom(store: Store, source: Source) -> Iterator[tuple[IO[bytes], int]]:
-    """A file's content and its size, unpacked if it is gzipped."""
+    """Open a file and give its content and its size, both unpacked if it is gzipped."""
     with store.open(source) as stream:
         packed = stream.read(2) == GZIP_MAGIC
         stream.seek(0)
@@ -157,19 +169,20 @@ def open_dicom(store: Store, source: Source) -> Iterator[tuple[IO[bytes], int]]:
 
 
 def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
+    """Describe every image of a DICOM file of `size` bytes."""
     try:
         with quietly():
             return _read_images(stream, source, size)
-    except UNREADABLE:
+    except DICOM_ERRORS:
         raise BadInput("corrupt: the DICOM header is damaged or cut short") from None
 
 
 def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
     dataset, following, stored_class, syntax = read_header(stream)
-    tags = private_tags(dataset) | own_tags(dataset)
+    tags = private_tags(dataset) | standard_tags(dataset)
     sop_class = tags.get("SOPClassUID") or stored_class
-    if reason := kinds.foreign_object(sop_class, tags):
-        raise NotOurs(reason)
+    if kind := kinds.foreign_object(sop_class, tags):
+        raise NotOurs(kind.wording)
     # Siemens' CSA objects keep their data in a group after the pixels' one.
     has_pixels = following is not None and following >> 16 == _PIXEL_GROUP
     if not has_pixels and (following or (sop_class and not sop_class.startswith("1.2.840.10008."))):
@@ -195,7 +208,7 @@ def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImag
 
 
 @functools.lru_cache(maxsize=64)
-def _packing(syntax: str) -> str:
+def _packing(syntax: str) -> Literal["plain", "compressed", "other"]:
     uid = UID(syntax)
     if not uid.is_transfer_syntax or uid.is_deflated:
         return "other"
@@ -211,9 +224,10 @@ def image_of(
     fault: str | None,
     pixels: StoredPixels | None = None,
 ) -> DicomImage:
-    series, plane = _series(tuple(map(tags.get, _OF_A_SERIES))), None
+    """Describe one image from its attributes."""
+    series, plane = _series(tuple(map(tags.get, _SERIES_KEYWORDS))), None
     try:
-        plane = _plane(*map(tags.get, _OF_A_PLANE))
+        plane = _plane(*map(tags.get, _PLANE_KEYWORDS))
     except BadInput as error:
         fault = fault or str(error)
     acquired = tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDateTime")
@@ -227,7 +241,7 @@ def image_of(
         tags.get("SOPInstanceUID", ""),
         series,
         plane,
-        tuple([_reading(tags[keyword]) if keyword in tags else None for keyword in CLOCKS]),
+        tuple([_clock_reading(tags[keyword]) if keyword in tags else None for keyword in CLOCKS]),
         number(tags.get("InstanceNumber")),
         acquired or "",
         sign * (number(tags.get("RescaleSlope")) or 1),
@@ -239,17 +253,17 @@ def image_of(
     )
 
 
-def _reading(text: str) -> float | None:
+def _clock_reading(text: str) -> float | None:
     return None if math.isnan(value := number(text, math.nan)) else value
 
 
-_OF_A_PLANE = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
-_OF_AN_EXAM = (
+_PLANE_KEYWORDS = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
+_EXAM_KEYWORDS = (
     *("StudyDate", "StudyTime", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
     *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge", "PatientSize"),
 )
-_OF_A_SERIES = (
-    *_OF_AN_EXAM,
+_SERIES_KEYWORDS = (
+    *_EXAM_KEYWORDS,
     *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "FrameType"),
     *("ComplexImageComponent", "ScanningSequence", "SequenceName", "PulseSequenceName", "EchoNumbers"),
     *("EchoPulseSequence", "InversionTime", "InversionRecovery", "PhaseContrast", "Manufacturer"),
@@ -264,13 +278,13 @@ _OF_A_SERIES = (
 # Cached so that the images of a series share one object: it saves both time and memory.
 @functools.lru_cache(maxsize=4096)
 def _series(values: tuple[str | None, ...]) -> Series:
-    tags = {keyword: text for keyword, text in zip(_OF_A_SERIES, values, strict=True) if text}
+    tags = {keyword: text for keyword, text in zip(_SERIES_KEYWORDS, values, strict=True) if text}
     # The digits in a sequence's name count k-space segments, which operators change with the heart rate.
     sequence = re.sub(r"[\d_*]", "", tags.get("SequenceName") or tags.get("PulseSequenceName", ""))
     variant, echo = tags.get("SequenceVariant", ""), tags.get("EchoNumbers", "1").replace("0", "1")
     field = number(tags.get("MagneticFieldStrength"))
     return Series(
-        Exam(*(tags.get(keyword, "") for keyword in _OF_AN_EXAM)),
+        Exam(*(tags.get(keyword, "") for keyword in _EXAM_KEYWORDS)),
         tags.get("SeriesInstanceUID", ""),
         number(tags.get("SeriesNumber")),
         PulseSequence(sequence, variant, echo, kinds.echo_ms(tags), number(tags.get("FlipAngle"))),
@@ -291,7 +305,7 @@ def _series(values: tuple[str | None, ...]) -> Series:
 
 
 def _beat_ms(tags: Tags) -> float:
-    """The shortest that the header gives, since a rate may be left over from the plan of the scan."""
+    """Return the shortest RR interval that the header gives, since a rate may be left over from the scan's plan."""
     rate = number(tags.get("HeartRate"))
     beats = (number(tags.get("NominalInterval")), number(tags.get("RRIntervalTimeNominal")), rate and 60_000 / rate)
     return min((beat for beat in beats if 200 <= beat <= 3000), default=0)
@@ -320,6 +334,6 @@ def _numbers(keyword: str, text: str | None, count: int) -> Vector:
 
 
 def _nominal_tesla(field: float) -> float:
-    """Some GE scanners give gauss, and Siemens' give the exact field: 1.494 and 2.89 for what is called 1.5 and 3."""
+    """Return the field strength as it is usually named. Some GE scanners give gauss, and Siemens 1.494 or 2.89."""
     tesla = field / 10_000 if field > 100 else field
     return next((usual for usual in (1.5, 3.0, 7.0) if abs(tesla - usual) < 0.05 * usual), round(tesla, 2))

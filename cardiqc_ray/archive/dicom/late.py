@@ -1,4 +1,4 @@
-"""Which of an exam's inversion-recovery images are the late enhancement to measure."""
+"""Choose the late enhancement to measure among an exam's inversion-recovery images."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,66 +8,79 @@ import numpy as np
 
 from cardiqc_ray.archive.dicom.grouping import SAME_VIEW_DEGREES, Group
 from cardiqc_ray.archive.dicom.header import DicomImage
+from cardiqc_ray.archive.dicom.kinds import Reconstruction
 from cardiqc_ray.archive.dicom.slices import MOST_REPEATS, Slice
 
-# Healthy muscle is nulled at about the first. Operators adjust that as the contrast washes out, but by under the ratio.
-_USUAL_INVERSION_MS, _LONG_INVERSION_MS, _INVERSION_RATIO = 300, 550, 1.4
-SEVERAL_FRAMES = "several frames of one plane: a TI scout, a map or perfusion"
-OTHER_TIMING = "its inversion time isn't that of late enhancement: early enhancement, or a scan for thrombus"
-TWIN = "another reconstruction of the same planes is used"
+# Healthy muscle is nulled at about this inversion time.
+_USUAL_INVERSION_MS = 300
+_LONG_INVERSION_MS = 550
+# Operators adjust the time as the contrast washes out, but by less than this factor.
+_INVERSION_RATIO = 1.4
+_RANKS = {
+    Reconstruction.REAL: 0,
+    Reconstruction.NAMED_PHASE_SENSITIVE: 0,
+    Reconstruction.MAGNITUDE: 1,
+    Reconstruction.MAGNITUDE_COPY: 2,
+}
 
 
 def by_reconstruction(images: Sequence[DicomImage]) -> list[list[DicomImage]]:
-    """Best first: the phase-sensitive images, the magnitude ones, and those that are a copy of another series.
+    """Split images into the phase-sensitive, the magnitude, and magnitude copies of another series: the best first.
 
     Philips keeps the first two in one series, under one description.
     """
-    with_real = {image.series.uid for image in images if image.series.late == "real"}
-    ranks = {"real": 0, "named phase-sensitive": 0, "magnitude": 1, "magnitude copy": 2}
-    kinds: list[list[DicomImage]] = [[], [], []]
+    with_real = {image.series.uid for image in images if image.series.late == Reconstruction.REAL}
+    by_rank: list[list[DicomImage]] = [[], [], []]
     for image in images:
         if kind := image.series.late:
-            kinds[1 if kind == "named phase-sensitive" and image.series.uid in with_real else ranks[kind]].append(image)
-    return kinds
+            if kind == Reconstruction.NAMED_PHASE_SENSITIVE and image.series.uid in with_real:
+                kind = Reconstruction.MAGNITUDE
+            by_rank[_RANKS[kind]].append(image)
+    return by_rank
 
 
-def repeats_apart(slices: Sequence[Slice]) -> Iterator[Slice]:
-    """A slice that was acquired again, at another trigger time, looks like a cine of a few frames."""
-    for one in slices:
-        times = [image.series.inversion_ms for image in one.frames]
-        breaths = {image.acquired.partition(".")[0] for image in one.frames}
-        if len(breaths) == len(one.frames) <= MOST_REPEATS and max(times) <= _INVERSION_RATIO * min(times):
-            for image in one.frames:
-                yield Slice(image.series._replace(uid=one.series.uid), one.plane, (image,), None)
+def separate_repeats(slices: Sequence[Slice]) -> Iterator[Slice]:
+    """Split up a still slice that was acquired again at another trigger time, and so looks like a short cine."""
+    for slice_ in slices:
+        times = [image.series.inversion_ms for image in slice_.frames]
+        breaths = {image.acquired.partition(".")[0] for image in slice_.frames}
+        if len(breaths) == len(slice_.frames) <= MOST_REPEATS and max(times) <= _INVERSION_RATIO * min(times):
+            for image in slice_.frames:
+                yield Slice(image.series._replace(uid=slice_.series.uid), slice_.plane, (image,), None)
         else:
-            yield one
+            yield slice_
 
 
 def mistimed(stills: Sequence[Slice]) -> list[Slice]:
-    """Those whose inversion time is long, or unlike the likeliest one among the slices that compete for their plane.
+    """Return the slices whose inversion time is long, or unlike the likeliest time among the slices in their plane.
 
     Times in different planes aren't compared, since operators raise the time as they work through a stack.
     """
-    timed = [one for one in stills if one.series.inversion_ms]
+    timed = [slice_ for slice_ in stills if slice_.series.inversion_ms]
 
-    def is_mistimed(one: Slice) -> bool:
-        times = [other.series.inversion_ms for other in timed if _overlap(one, other)]
-        own, likeliest = one.series.inversion_ms, min(times, key=lambda time: abs(math.log(time / _USUAL_INVERSION_MS)))
-        return own >= _LONG_INVERSION_MS or max(own, likeliest) > _INVERSION_RATIO * min(own, likeliest)
+    def is_mistimed(slice_: Slice) -> bool:
+        times = [other.series.inversion_ms for other in timed if _overlap(slice_, other)]
+        likeliest = min(times, key=lambda time: abs(math.log(time / _USUAL_INVERSION_MS)))
+        shorter, longer = sorted((slice_.series.inversion_ms, likeliest))
+        return slice_.series.inversion_ms >= _LONG_INVERSION_MS or longer > _INVERSION_RATIO * shorter
 
     # A scan that loses some of its planes for its time mustn't win the others by a narrower margin.
-    lost = {(one.series.uid, one.series.inversion_ms) for one in timed if is_mistimed(one)}
-    sound = [one for one in timed if (one.series.uid, one.series.inversion_ms) not in lost]
-    return [one for one in timed if one not in sound and (is_mistimed(one) or any(_overlap(one, s) for s in sound))]
+    lost = {(slice_.series.uid, slice_.series.inversion_ms) for slice_ in timed if is_mistimed(slice_)}
+    sound = [slice_ for slice_ in timed if (slice_.series.uid, slice_.series.inversion_ms) not in lost]
+    return [
+        slice_
+        for slice_ in timed
+        if slice_ not in sound and (is_mistimed(slice_) or any(_overlap(slice_, s) for s in sound))
+    ]
 
 
-def _overlap(one: Slice, other: Slice) -> bool:
-    reach = max(1, 0.7 * min(one.series.thickness, other.series.thickness))
-    return one.degrees_to(other) <= SAME_VIEW_DEGREES and abs((one.centre - other.centre) @ one.normal) < reach
+def _overlap(slice_: Slice, other: Slice) -> bool:
+    reach = max(1, 0.7 * min(slice_.series.thickness, other.series.thickness))
+    return slice_.degrees_to(other) <= SAME_VIEW_DEGREES and abs((slice_.centre - other.centre) @ slice_.normal) < reach
 
 
-def twins(ranked: Sequence[list[Group]]) -> list[Group]:
-    """The groups whose every plane is in a group of another reconstruction. Of equal ones, the best-ranked stays."""
+def spare_reconstructions(ranked: Sequence[list[Group]]) -> list[Group]:
+    """Return the groups whose every plane another reconstruction has too. Of equal groups, the best-ranked stays."""
     spare: list[Group] = []
     for rank in reversed(range(len(ranked))):
         others = [group for group in chain(*ranked[:rank], *ranked[rank + 1 :]) if group not in spare]

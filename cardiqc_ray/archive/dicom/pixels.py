@@ -1,4 +1,4 @@
-"""Decoding a stack that was assembled from images, and filling in those that are missing."""
+"""Decode a stack that was assembled from single images, and fill in the images that are missing."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from cardiqc_ray.archive.dicom.header import UNREADABLE, open_dicom
+from cardiqc_ray.archive.dicom.header import DICOM_ERRORS, open_dicom
 from cardiqc_ray.archive.dicom.tags import quietly
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Place, Source, StackRef
@@ -17,7 +17,7 @@ from cardiqc_ray.storage.store import Store
 
 
 def decode(store: Store, source: Source) -> Array:
-    """A file's stored values (frame, row, column)."""
+    """Return a DICOM file's stored values (frame, row, column)."""
     with open_dicom(store, source) as (stream, _), quietly():
         try:
             dataset = pydicom.dcmread(stream, force=True)
@@ -25,12 +25,12 @@ def decode(store: Store, source: Source) -> Array:
                 implicit, _ = dataset.original_encoding
                 dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
             return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
-        except (*UNREADABLE, RuntimeError, StopIteration):
+        except (*DICOM_ERRORS, RuntimeError, StopIteration):
             raise BadInput("corrupt: a file's pixels can't be decoded") from None
 
 
 def read_layout(store: Store, ref: StackRef, images_of: Callable[[Store, Source], Array]) -> Stack:
-    """`images_of` gives a file's images, in the order that the layout counts them."""
+    """Read the images of a stack's layout. `images_of` gives a file's images, in the order that the layout counts."""
     assert ref.shape
     wanted = defaultdict[int, list[tuple[int, int, Place]]](list)
     for frame, places in enumerate(ref.layout):
@@ -68,6 +68,6 @@ def read_layout(store: Store, ref: StackRef, images_of: Callable[[Store, Source]
 
 
 def _between_frames(frames: Array, missing: int, present: Array) -> Array:
-    """Linear in time between the nearest frames on either side. The last frame is followed by the first."""
+    """Interpolate a missing frame between the nearest frames on either side. The last is followed by the first."""
     since, until = int(((missing - present) % len(frames)).min()), int(((present - missing) % len(frames)).min())
     return (until * frames[missing - since] + since * frames[(missing + until) % len(frames)]) / (since + until)

@@ -1,4 +1,4 @@
-"""The grid of a stack in space, and how each slice's pixels get onto it."""
+"""Work out a stack's grid in space, and how each slice's pixels get onto it."""
 
 import numpy as np
 
@@ -10,18 +10,19 @@ from cardiqc_ray.core.types import Array, Grid, Spacing
 
 
 def place_slices(
-    slices: list[Slice], indices: Array, heights: list[float], model: Slice
+    slices: list[Slice], indices: Array, heights: list[float], typical: Slice
 ) -> tuple[Grid, list[Move | None]]:
-    """The grid in the format of `model`, with each slice at its index; and the move of each slice that needs one.
+    """Return the grid in the format of `typical`, with each slice at its index, and the move of each slice, if any.
 
-    The slices' corners lie on a line, which may lean. Where they don't, the odd ones are moved onto an upright one.
+    The slices' corners lie on a line, which may lean. Where they don't, the odd ones are moved onto an upright line. A
+    single slice has its thickness as its spacing. If that isn't stated, the grid has no spacing, so no volumes.
     """
-    orientation, _, (row_mm, column_mm), shape = model.plane
+    orientation, _, (row_mm, column_mm), shape = typical.plane
     axes, pixel = np.reshape(orientation, (2, 3)), np.array([column_mm, row_mm])
     # Stored directions are rounded, so they are only nearly at right angles: invert rather than project.
-    to_pixels = np.linalg.inv(np.vstack([axes, model.normal]).T)[:2] / pixel[:, None]
-    turns, corners = map(np.array, zip(*(_in_plane(one, to_pixels, pixel) for one in slices), strict=True))
-    plain = np.array([one.plane.shape == shape for one in slices]) & (turns == np.eye(2)).all((1, 2))
+    to_pixels = np.linalg.inv(np.vstack([axes, typical.normal]).T)[:2] / pixel[:, None]
+    turns, corners = map(np.array, zip(*(_in_plane(slice_, to_pixels, pixel) for slice_ in slices), strict=True))
+    plain = np.array([slice_.plane.shape == shape for slice_ in slices]) & (turns == np.eye(2)).all((1, 2))
     rounding = rounding_mm(slices)
     tolerance = max(0.5, rounding / pixel.min())
     on_line = plain if plain.any() else np.ones_like(plain)
@@ -33,20 +34,21 @@ def place_slices(
         None if is_plain and not shift.any() else Move(*np.column_stack([turn, shift]).ravel().tolist())
         for is_plain, turn, shift in zip(plain, turns, shifts, strict=True)
     ]
-    distance = (heights[-1] - heights[0]) / int(indices[-1])
+    distance = (heights[-1] - heights[0]) / int(indices[-1]) if len(slices) > 1 else typical.series.thickness
+    spacing = Spacing(round(distance, 4), row_mm, column_mm) if distance > 0 else None
     affine = np.eye(4)
     affine[:3, :2] = axes.T * pixel
-    affine[:3, 2] = affine[:3, :2] @ lean + distance * model.normal
-    affine[:3, 3] = affine[:3, :2] @ origin + heights[0] * model.normal
-    return grid_from_affine(LPS_TO_RAS @ affine, Spacing(round(distance, 4), row_mm, column_mm)), moves
+    affine[:3, 2] = affine[:3, :2] @ lean + (distance if spacing else 1) * typical.normal
+    affine[:3, 3] = affine[:3, :2] @ origin + heights[0] * typical.normal
+    return grid_from_affine(LPS_TO_RAS @ affine, spacing), moves
 
 
-def _in_plane(one: Slice, to_pixels: Array, pixel: Array) -> tuple[Array, Array]:
-    """The matrix from a slice's (column, row) to the grid's, and where its first pixel then lies.
+def _in_plane(slice_: Slice, to_pixels: Array, pixel: Array) -> tuple[Array, Array]:
+    """Return the matrix from a slice's (column, row) to the grid's, and where the slice's first pixel then lies.
 
     A tilted slice is laid flat about its middle, and not foreshortened. What is nearly square to the grid is made so.
     """
-    orientation, position, spacing, shape = one.plane
+    orientation, position, spacing, shape = slice_.plane
     axes, sizes = np.reshape(orientation, (2, 3)).T, np.array(spacing[::-1])
     directions = pixel[:, None] * to_pixels @ axes
     directions /= np.linalg.norm(directions, axis=0)
@@ -60,7 +62,7 @@ def _in_plane(one: Slice, to_pixels: Array, pixel: Array) -> tuple[Array, Array]
 
 
 def _line(corners: Array, indices: Array, tolerance: float, upright_first: bool) -> tuple[Array, Array]:
-    """The corner at index 0, and its move from one index to the next."""
+    """Fit a line through the slices' corners. Return the corner at index 0, and its step from one index to the next."""
     upright = np.median(corners, axis=0), np.zeros(2)
     if len(corners) == 1 or (upright_first and np.abs(corners - upright[0]).max() <= tolerance):
         return upright

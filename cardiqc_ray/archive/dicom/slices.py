@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from cardiqc_ray.archive.dicom.header import CLOCKS, CLOCKS_IN_MS, DicomImage, Plane, PulseSequence, Series
-from cardiqc_ray.archive.dicom.kinds import LOCALISER
+from cardiqc_ray.archive.dicom.kinds import SeriesKind
 from cardiqc_ray.core.types import Array
 
 Member = TypeVar("Member")
@@ -58,7 +58,11 @@ class Slice:
     @property
     def demerits(self) -> tuple[bool, bool, bool]:
         """Of two slices in one plane, the one with fewer is used, whichever is later."""
-        return self.series.described_as == LOCALISER, self.series.derived, any(image.lossy for image in self.frames)
+        return (
+            self.series.described_as == SeriesKind.LOCALISER,
+            self.series.derived,
+            any(image.lossy for image in self.frames),
+        )
 
     def degrees_to(self, other: "Slice") -> float:
         return degrees(self.normal, other.normal)

@@ -187,7 +187,7 @@ def _check_deflated(stream: IO[bytes]) -> None:
     stream.seek(0)
 
 
-def own_tags(dataset: Attributes) -> Tags:
+def standard_tags(dataset: Attributes) -> Tags:
     tags = {}
     for tag, element in dataset.items():
         if (wanted := _WANTED.get(int(tag))) and element.value is not None:
@@ -235,7 +235,7 @@ def private_tags(dataset: Attributes) -> Tags:
             tags[keyword] = _text(value)
     if (sequence := find(*_PHILIPS_ENHANCED)) in elements:
         with suppress(Exception):  # Archives often mangle a private sequence, and the image is still sound.
-            enhanced = own_tags(dataset[sequence].value[0])
+            enhanced = standard_tags(dataset[sequence].value[0])
             tags |= {keyword: enhanced[keyword] for keyword in _FROM_PHILIPS_ENHANCED if keyword in enhanced}
     return tags
 
@@ -254,7 +254,9 @@ def frame_tags(dataset: Attributes, tags: Tags) -> list[Tags]:
 
 
 def _grouped(groups: Attributes) -> Tags:
-    return {key: text for tag in _GROUP_TAGS for item in _items(groups, tag) for key, text in own_tags(item).items()}
+    return {
+        key: text for tag in _GROUP_TAGS for item in _items(groups, tag) for key, text in standard_tags(item).items()
+    }
 
 
 def _items(dataset: Attributes, sequence: int) -> Iterable[Attributes]:

@@ -12,6 +12,7 @@ from cardiqc_ray.archive.dicom.header import CLOCKS_IN_MS, DicomImage
 from cardiqc_ray.archive.dicom.planes import MIN_PLANES, by_plane
 from cardiqc_ray.archive.dicom.slices import ED_BY_MS, JITTER_MS, MOST_REPEATS, Slice, in_order_acquired
 from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.types import Array
 
 # Breath-holds at rest differ in heart rate by less than the first factor, and the medians of several by the second.
@@ -98,7 +99,7 @@ def is_at_stress(slices: list[Slice], others: list[Slice], others_are_whole: boo
     return bool(theirs > (_RISE_RATIO if follows else _STRESS_RATIO) * ours > 0)
 
 
-def align_frames(slices: list[Slice]) -> tuple[list[Frames], set[str]]:
+def align_frames(slices: list[Slice]) -> tuple[list[Frames], set[Flag]]:
     """Each slice's image for each frame of the stack, or None where it is missing; and the flags of the timing.
 
     Frames pair up by their place in the heartbeat and not by time, since each slice has its own heart rate.
@@ -122,12 +123,12 @@ def align_frames(slices: list[Slice]) -> tuple[list[Frames], set[str]]:
     model = slices[lengths.index(count)]
     lacking = len(kept) < max(count, model.series.frames_planned)
     flags = {
-        "missing_frames": lacking,
-        "missing_images": any(None in frames for frames in columns),
-        "resampled_frames": len(set(lengths)) > 1,
-        "no_trigger_times": any(one.clock not in CLOCKS_IN_MS for one in slices),
-        "mixed_heart_rates": len(by_heart_rate(slices)) > 1,
-        "partial_cycle": len(kept) > 2 and _is_partial(slices, kept, lacking),
+        Flag.MISSING_FRAMES: lacking,
+        Flag.MISSING_IMAGES: any(None in frames for frames in columns),
+        Flag.RESAMPLED_FRAMES: len(set(lengths)) > 1,
+        Flag.NO_TRIGGER_TIMES: any(one.clock not in CLOCKS_IN_MS for one in slices),
+        Flag.MIXED_HEART_RATES: len(by_heart_rate(slices)) > 1,
+        Flag.PARTIAL_CYCLE: len(kept) > 2 and _is_partial(slices, kept, lacking),
     }
     return columns, {flag for flag, raised in flags.items() if raised}
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from cardiqc_ray.archive.dicom.header import CLOCKS_IN_MS, DicomImage, Exam
 from cardiqc_ray.archive.dicom.tags import number
-from cardiqc_ray.core.manifest import ExamRef, Failure, Status
+from cardiqc_ray.core.manifest import ExamDetails, ExamRef, Failure, Status
 
 _Value = TypeVar("_Value", str, float)
 _UNITS_PER_YEAR = {"Y": 1, "M": 12, "W": 52.18, "D": 365.25}
@@ -22,13 +22,13 @@ _EARLIEST_YEAR, _OLDEST_YEARS = 1901, 120
 _MOST_OF_A_BEAT, _LEAST_OF_A_PLANNED_BEAT = 1.2, 0.7
 
 
-def exam_reference(images: Sequence[DicomImage], exam: Exam, subject: str) -> ExamRef:
+def exam_reference(images: Sequence[DicomImage], exam: Exam) -> ExamRef:
     series, day = {image.series for image in images}, _date(exam.date)
     spellings = [one.exam for one in series]
-    details = {
+    details: ExamDetails = {
         "accession_number": _usual(one.accession for one in series),
         "study_uid": exam.study,
-        "study_date": day and day.isoformat(),
+        "study_date": day.isoformat() if day else None,
         "study_time": exam.time.replace(":", ""),
         "age_years": _age(_usual(one.age for one in spellings) or "", _date(exam.birth), day),
         "sex": _usual(one.sex.upper() for one in spellings if one.sex.upper() in ("F", "M", "O")),
@@ -38,7 +38,7 @@ def exam_reference(images: Sequence[DicomImage], exam: Exam, subject: str) -> Ex
     fault = _usual(image.fault or "" for image in images if not image.series.foreign)
     folder = str(PurePosixPath(min(image.source.name for image in images)).parent)
     refusal = Failure(Status.FAILED, fault) if fault else None
-    return ExamRef(repr(tuple(exam)), subject, (folder,), exam.patient_id, details, refusal)
+    return ExamRef(repr(tuple(exam)), "", (folder,), exam.patient_id, details, refusal)
 
 
 def _usual(values: Iterable[_Value]) -> _Value | None:

@@ -13,15 +13,17 @@ import numpy as np
 
 from cardiqc_ray.archive.dicom.exams import assemble_exam
 from cardiqc_ray.archive.dicom.header import DicomImage, image_of
+from cardiqc_ray.archive.dicom.kinds import Reconstruction
 from cardiqc_ray.archive.dicom.planes import MIN_PLANES, MOST_TILT_DEGREES
 from cardiqc_ray.archive.dicom.selection import SelectStacks
 from cardiqc_ray.archive.dicom.slices import ED_BY_MS, MOST_REPEATS, degrees
 from cardiqc_ray.archive.dicom.tags import Tags
+from cardiqc_ray.archive.file_names import parse_name
 from cardiqc_ray.archive.volumes.nifti import LPS_TO_RAS, NiftiHeader, nifti_stem, placement
 from cardiqc_ray.archive.volumes.sidecars import Sidecar
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
 from cardiqc_ray.core.types import Array, Phase
-from cardiqc_ray.labelled.names import parse_name
 from cardiqc_ray.storage.walk import natural
 
 _TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?=[a-z]?$|_)")
@@ -66,22 +68,26 @@ def assemble_converted(
         if file.tags and (images := _images(file, 0, None))[0].series.foreign and _is_volume(file):
             chosen = select(images)
             if not chosen.stacks and file.trigger is None:
-                manifest.left_out[file.source] = Failure(Status.SKIPPED, chosen.reasons[images[0]])
+                manifest.left_out[file.source] = Failure(Status.SKIPPED, chosen.why_left_out(images[0]))
                 done.add(file.source)
     for whose, own in _by_exam([file for file in files if file.source not in done]).items():
         images = list(_parts(own))
         if len({image.source for image in images}) < 2:
             continue
         subject = f"{PurePosixPath(own[0].source.name).parent}/{whose}"
-        stacks, left_out = assemble_exam(images, images[0].series.exam, subject, select)
+        stacks, left_out = assemble_exam(images, images[0].series.exam, select)
+        stacks_of_file = Counter[str]()
         for ref in stacks:
             first = min((source.name for source in ref.sources), key=natural)
-            # The frames of a file are in order, so the want of their times is nothing to note.
-            flags = tuple(flag for flag in ref.flags if flag != "no_trigger_times")
+            # A pipeline that selects single planes may make several stacks of one file, and each needs a name.
+            name = f"{first}/*{stacks_of_file[first] or ''}"
+            stacks_of_file[first] += 1
+            # The frames of a file are in order, so it doesn't matter that they have no times.
+            flags = tuple(flag for flag in ref.flags if flag != Flag.NO_TRIGGER_TIMES)
             kind = headers[ref.sources[0]].format
-            data = tuple(data for source in ref.sources if (data := headers[source].data))
+            sources = (*ref.sources, *(data for source in ref.sources if (data := headers[source].data)))
             manifest.stacks.append(
-                replace(ref, format=kind, name=f"{first}/*", sources=ref.sources + data, paths=(first,), flags=flags)
+                replace(ref, format=kind, name=name, subject=subject, sources=sources, paths=(first,), flags=flags)
             )
         if stacks:
             manifest.left_out |= left_out
@@ -188,7 +194,7 @@ def _images(file: _File, order: int, clock: str | None) -> list[DicomImage]:
         image = image_of(tags | when | where, file.source, frame * slices + index, False, True, None)
         # Without a sidecar nothing says which sequence a still is, so the infarct pipeline looks at its pixels.
         unknown = not file.tags and frames == 1 and not clock and not moment
-        images.append(replace(image, series=image.series._replace(late="magnitude")) if unknown else image)
+        images.append(replace(image, series=image.series._replace(late=Reconstruction.MAGNITUDE)) if unknown else image)
     return images
 
 

@@ -15,11 +15,17 @@ import numpy as np
 
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.limits import check_unpacked
-from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.core.manifest import Format, Source
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.storage.store import Store
 
-FORMATS = {".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "metaimage", ".mhd": "metaimage", ".hdr": "analyze"}
+FORMATS: dict[str, Format] = {
+    ".nrrd": "nrrd",
+    ".nhdr": "nrrd",
+    ".mha": "metaimage",
+    ".mhd": "metaimage",
+    ".hdr": "analyze",
+}
 _READERS = {"nrrd": "NrrdImageIO", "metaimage": "MetaImageIO", "analyze": "NiftiImageIO"}
 _DATA_FILE = re.compile(rb"^\s*(?:data ?file\s*:|ElementDataFile\s*[=:])[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_BYTES = 2**20
@@ -37,7 +43,7 @@ class Volume:
     voxels: Array | None
 
 
-def format_of(name: str) -> str | None:
+def format_of(name: str) -> Format | None:
     return FORMATS.get(PurePosixPath(name).suffix.lower())
 
 

@@ -15,8 +15,9 @@ from nibabel.wrapstruct import WrapStructError
 
 from cardiqc_ray.archive.volumes import itk_formats
 from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.limits import check_size
-from cardiqc_ray.core.manifest import Source
+from cardiqc_ray.core.manifest import Format, Source
 from cardiqc_ray.core.types import Array, Grid, Spacing, Stack
 from cardiqc_ray.storage.store import Store
 
@@ -43,9 +44,9 @@ class NiftiHeader:
 
     shape: tuple[int, ...]
     grid: Grid
-    flags: tuple[str, ...]
+    flags: tuple[Flag, ...]
     sheared: bool
-    format: str = "nifti"
+    format: Format = "nifti"
     data: Source | None = None
 
 
@@ -145,16 +146,16 @@ def _mm_per_unit(header: Any) -> float:
     return _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1)
 
 
-def _disagreement(header: Any) -> tuple[str, ...]:
+def _disagreement(header: Any) -> tuple[Flag, ...]:
     """A mask keeps both of its source's transforms, so it overlays it in any viewer. Other tools may be misled."""
     if header["qform_code"] and header["sform_code"] and header["pixdim"][0] in (-1, 1):
         with suppress(ValueError, HeaderDataError):
             if not np.allclose(header.get_qform(), header.get_sform(), atol=0.05):
-                return ("qform_differs_from_sform",)
+                return (Flag.QFORM_DIFFERS_FROM_SFORM,)
     return ()
 
 
-def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tuple[str, ...]]:
+def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tuple[Flag, ...]]:
     """Sizes in mm, or None, with the flags that say why.
 
     They stand twice, in `pixdim` and in the sform, and converters often fill one with 1 × 1 × 1.
@@ -172,10 +173,10 @@ def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tup
     # Beside a sheared sform, `pixdim` may hold either the lengths of its axes or the distances at right angles.
     meant = (real[-1], _upright_sizes(header, _slice_axis(shape[:3], real[-1])))
     if not any(sizes is not None and np.allclose(real[0], sizes, rtol=0.01, atol=0) for sizes in meant):
-        return None, ("conflicting_spacing",)
+        return None, (Flag.CONFLICTING_SPACING,)
     sizes = real[0] * _mm_per_unit(header)
     if sizes.min() < 0.05 or np.median(sizes) > 10:  # The header's units must be wrong.
-        return None, ("impossible_spacing",)
+        return None, (Flag.IMPOSSIBLE_SPACING,)
     return sizes, ()
 
 

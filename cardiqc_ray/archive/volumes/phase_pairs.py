@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from cardiqc_ray.archive.file_names import parse_name
 from cardiqc_ray.archive.volumes.nifti import NiftiHeader, is_same_place, nifti_stem
 from cardiqc_ray.core.errors import BadInput
-from cardiqc_ray.core.manifest import Source, StackRef
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.manifest import HeaderFacts, Source, StackRef
 from cardiqc_ray.core.types import Phase, Stack
-from cardiqc_ray.labelled.names import parse_name
 
 
 def pair_phases(stacks: Sequence[StackRef], headers: Mapping[Source, NiftiHeader]) -> list[StackRef]:
@@ -27,7 +28,7 @@ def pair_phases(stacks: Sequence[StackRef], headers: Mapping[Source, NiftiHeader
         phases = dict(found)
         if len(found) == len(phases) == 2 and _fit(*(headers.get(ref.sources[0]) for ref in phases.values())):
             ed, es = phases[Phase.ED], phases[Phase.ES]
-            facts = ed.facts | {"n_frames": 2, "n_slices": max(ed.facts["n_slices"], es.facts["n_slices"])}
+            facts = ed.facts | HeaderFacts(n_frames=2, n_slices=max(ed.facts["n_slices"], es.facts["n_slices"]))
             both = replace(ed, name=f"{ed.name}+{es.name}", paths=(*ed.paths, *es.paths, exam), facts=facts)
             paired.append(replace(both, sources=ed.sources + es.sources, ed_sources=len(ed.sources)))
         else:
@@ -48,5 +49,5 @@ def join_phases(ed: Stack, es: Stack) -> Stack:
     padding = [((0, count - len(volume)), (0, 0), (0, 0)) for volume in volumes]
     pixels = np.stack([np.pad(v, pad, constant_values=v.min()) for v, pad in zip(volumes, padding, strict=True)])
     missing = tuple((frame, index) for frame, volume in enumerate(volumes) for index in range(len(volume), count))
-    flags = dict.fromkeys([*ed.flags, *es.flags, *(["missing_images"] if missing else [])])
+    flags = dict.fromkeys([*ed.flags, *es.flags, *([Flag.MISSING_IMAGES] if missing else [])])
     return Stack(pixels, ed.grid, (0, 1), {Phase.ED: 0, Phase.ES: 1}, tuple(flags), missing_images=missing)

@@ -1,4 +1,4 @@
-"""The JSON files that dcm2niix writes beside its images."""
+"""Read the JSON files that dcm2niix writes beside its images."""
 
 import json
 from dataclasses import dataclass
@@ -8,14 +8,13 @@ from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.storage.store import Store
 
-SIDECAR = "a converter's notes on an image"
 _MOST_SIDECAR_BYTES = 2**20
-_AS_IN_DICOM = (
+_DICOM_KEYWORDS = (
     *("PatientID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "ScanningSequence"),
     *("SequenceName", "ScanOptions", "FlipAngle", "SliceThickness", "Manufacturer", "MagneticFieldStrength"),
     "TriggerDelayTime",
 )
-_IN_SECONDS = ("EchoTime", "InversionTime")
+_KEYWORDS_IN_SECONDS = ("EchoTime", "InversionTime")
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,6 @@ def read_sidecar(store: Store, source: Source) -> Sidecar:
         entries = None
     if not (isinstance(entries, dict) and ("ConversionSoftware" in entries or entries.get("Modality") == "MR")):
         raise NotOurs("a stray file: JSON that describes no image")
-    stated = {key: entries[key] for key in _AS_IN_DICOM if entries.get(key) is not None}
+    stated = {key: entries[key] for key in _DICOM_KEYWORDS if entries.get(key) is not None}
     tags = {key: "\\".join(map(str, value)) if isinstance(value, list) else str(value) for key, value in stated.items()}
-    return Sidecar(tags | {key: str(1000 * number(str(entries.get(key)))) for key in _IN_SECONDS})
+    return Sidecar(tags | {key: str(1000 * number(str(entries.get(key)))) for key in _KEYWORDS_IN_SECONDS})

@@ -1,4 +1,4 @@
-"""Telling reference masks from images. The pixels decide; a name only settles close calls."""
+"""Tell reference masks from images. The pixels decide; a name only settles close calls."""
 
 import re
 
@@ -17,10 +17,10 @@ def named_like_mask(name: str) -> bool:
 
 
 def is_mask(pixels: Array, name: str) -> bool:
-    """A few distinct values make a mask.
+    """Say whether pixels are a mask, which has only a few distinct values.
 
-    Under a mask's name, so does one value, or a flat background with little beside it (a mask
-    that was resized or saved as JPEG).
+    If the file is named like a mask, a single value is enough, and so is a flat background with little beside it (a
+    mask that was resized or saved as JPEG).
     """
     thinned = pixels.ravel("K")[:: max(1, pixels.size // 20_000) | 1]
     values, counts = np.unique(thinned, return_counts=True)
