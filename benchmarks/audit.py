@@ -80,7 +80,7 @@ def measure(slices: list[tuple[LabelMap, LabelMap, float]]) -> dict[str, list[fl
             rows[k] = audit_slice(model, LabelMap(FAULTS[faults[k]](drawn, rng)), risk, _LABELLED)
         spoilt = faults >= 0
         for ranking in _RANKINGS:
-            scores = np.array([row[ranking] for row in rows])
+            scores = np.array([dict(row)[ranking] for row in rows])
             first = np.lexsort((rng.random(len(scores)), -scores))[: spoilt.sum()]
             figures[f"AUROC, by {ranking}"].append(auroc(scores, spoilt))
             figures[f"precision among the first {len(first)}, by {ranking}"].append(spoilt[first].mean())

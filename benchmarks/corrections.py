@@ -15,10 +15,10 @@ import pandas as pd
 
 from benchmarks.exams import assessor
 from cardiqc_ray.cine.bundle import STARTER, open_bundle
-from cardiqc_ray.cine.review.verdicts import urgency
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.labelled.label_maps import read_label_mapping
+from cardiqc_ray.review.cine import urgency
 
 SHARES = (0, 0.1, 0.2, 0.3, 0.5, 0.75)
 _SHUFFLES = 2000

@@ -23,8 +23,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.report.preview import preview
-from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.cine.types import PhaseMask, Prediction
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.phantom.heart import Heart
@@ -39,7 +39,7 @@ _REVIEW_IS_READY = "!document.body.classList.contains('busy') && document.queryS
 
 
 def repeat(small: Path, folder: Path, count: int) -> None:
-    run = open_curated(small)
+    run = open_tables(small)
     curated = run.stacks.filter(pc.field("status") == "ok")
     stacks = curated.take(np.arange(count) % len(curated))
     old, new = stacks["stack_id"].to_pylist(), [f"s{number:016x}" for number in range(count)]
@@ -55,7 +55,7 @@ def repeat(small: Path, folder: Path, count: int) -> None:
         for source, copy in zip(old, new, strict=True):
             for name in (sheet_name, outlines_name):
                 (folder / name(copy)).symlink_to(small.resolve() / name(source))
-        replace(run, path=folder, stacks=stacks, slices=slices, remade={}).save_tables()
+        replace(run, path=folder, stacks=stacks, slices=slices).save()
     print(f"{count:,} stacks, {len(slices):,} slices")
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -17,11 +18,13 @@ import pandas as pd
 import pyarrow as pa
 
 import cardiqc_ray
-from cardiqc_ray.cine.flags import stack_flags
-from cardiqc_ray.cine.measures import measure
+from cardiqc_ray.cine.flags import CineFlag, mask_flags
+from cardiqc_ray.cine.measures import measure_volumes
+from cardiqc_ray.cine.records import CineSlice, CineStack
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
+from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing, Stack
 from cardiqc_ray.export.cine import right_in_doubt, teaching_anyway
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
@@ -62,25 +65,34 @@ def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
 def measured(patient: Path, bundle: Path | None) -> Row:
     started = time.perf_counter(), time.process_time()
     ours = cardiqc_ray.analyse(patient, bundle=bundle)
-    row = ours.measures | {"seconds": time.perf_counter() - started[0], "cpu": time.process_time() - started[1]}
+    row: dict[str, Any] = {
+        **ours.measures,
+        "seconds": time.perf_counter() - started[0],
+        "cpu": time.process_time() - started[1],
+    }
     references = dict(zip((Phase.ED, Phase.ES), map(reference_of, frames_of(patient)), strict=True))
     grid = Grid(Spacing(*np.linalg.norm(ours.affine[:3, 2::-1], axis=0).tolist()))
-    theirs = measure_regions(references, voxels_of(frames_of(patient)[0]).T, grid, ())
+    source = Stack(np.stack([voxels_of(frame).T for frame in frames_of(patient)]), grid, (0, 1))
+    phases = {
+        phase: FrameMask(frame, labels, [CineSlice()] * len(labels))
+        for frame, (phase, labels) in enumerate(references.items())
+    }
+    theirs = measure_regions(MaskedStack(phases, grid, CineStack(), source))
     walls = ours.segments["wall_ed_mm"], pd.DataFrame(theirs.segments)["wall_ed_mm"].astype(float)
     row |= {"reference_mm": theirs.columns["max_wall_mm"], "segment_error": (walls[0] - walls[1]).abs().mean()}
     row |= {"sided": pd.notna(walls[0][0]), "reference_sided": pd.notna(walls[1][0])}
     row |= exported(ours.slices, references)
-    volumes = measure(references, grid.spacing)
+    volumes = measure_volumes(references, grid.spacing)
     row |= {f"reference_{name}": value for name, value in volumes.items()}
-    for name, flags in (("ours", ours.measures["flags"]), ("experts", stack_flags(references, grid.spacing, volumes))):
-        row[name] = "stroke_volumes_differ" in flags
+    row["ours"] = CineFlag.STROKE_VOLUMES_DIFFER in ours.measures["flags"]
+    row["experts"] = mask_flags(references, grid.spacing, volumes)[CineFlag.STROKE_VOLUMES_DIFFER]
     for name, change in _CHANGES.items() if row["group"] == "NOR" else ():
         with TemporaryDirectory() as folder:
             shutil.copy(patient / "Info.cfg", folder)
             for frame in frames_of(patient):
                 nibabel.save(nibabel.Nifti1Image(change(voxels_of(frame)), ours.affine), Path(folder, frame.name))
             other = cardiqc_ray.analyse(folder, bundle=bundle)
-        row |= {f"{column}, {name}": abs(other.measures[column] - row[column]) for column in _FRACTAL}
+        row |= {f"{column}, {name}": abs(pd.Series(other.measures)[column] - row[column]) for column in _FRACTAL}
         row[f"segments in mm, {name}"] = (other.segments["wall_ed_mm"] - walls[0]).abs().max()
     return row
 

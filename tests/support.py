@@ -27,6 +27,9 @@ from cardiqc_ray.storage.store import Store
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1", "localhost"}
+# The starters of release 0.2.0.
+EARLIER_STARTER = ROOT / "tests/formats/2/bundle"
+EARLIER_INFARCT_STARTER = ROOT / "tests/formats/infarct-1/bundle"
 AFFINE = np.diag([1.5, 1.5, 10, 1])
 
 

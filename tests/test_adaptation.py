@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from cardiqc_ray.core.corrections import LEFT
 
-from cardiqc_ray.cine.bundle import EARLIER_STARTER, GATE, open_bundle
+from cardiqc_ray.cine.bundle import GATE, open_bundle
 from cardiqc_ray.cine.cycle import segment_frames
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.predictor import CinePredictor
@@ -30,7 +31,6 @@ from cardiqc_ray.commands.adapt import adapt_bundle
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.core.config import AdaptationSchedule, Config
-from cardiqc_ray.core.corrections import LEFT
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Action, Decision, Grid, Phase, Stack
@@ -40,7 +40,14 @@ from cardiqc_ray.nets.weights import differs_at_es, pack
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.review.log import append_decision
-from tests.support import ROOT, in_process, save_patient, table, trials_in_process
+from tests.support import (
+    EARLIER_STARTER,
+    ROOT,
+    in_process,
+    save_patient,
+    table,
+    trials_in_process,
+)
 
 PATIENTS = [f"secret{number}" for number in range(3)]
 CONTOURS = {1: "myocardium", 2: "cavity"}

@@ -14,7 +14,7 @@ from scipy.ndimage import center_of_mass
 
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.archive.volumes.nifti import affine_of, encode_nifti, is_same_geometry
-from cardiqc_ray.cine.trust import OF_THE_SCAN
+from cardiqc_ray.cine.trust import ACQUISITION_FLAGS
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import SHORT_AXIS, PhantomExam, encode
@@ -25,7 +25,7 @@ from tests.support import inventory, load_mask, noise, only_ref, only_stack, rea
 
 SPACING = Spacing(slice=10, row=1.25, column=1.5)
 CINE = noise(6, 8, 32, 40)
-DOUBTS = set(OF_THE_SCAN)
+DOUBTS = set(ACQUISITION_FLAGS)
 COPY = {"ImageType": ["DERIVED", "SECONDARY", "M"]}
 
 

@@ -11,6 +11,7 @@ from cardiqc_ray.cine.audit.compare import audited_label_mapping
 from cardiqc_ray.cine.audit.findings import audit_slice
 from cardiqc_ray.cine.audit.run import audit
 from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
@@ -164,7 +165,7 @@ def audited(curated, tmp_path):
     def run_audit(change, labels="lvnc"):
         mask = np.asarray(nibabel.load(run / mask_name(stack_id, "single")).dataobj).T
         save_nifti(source / "secret_gt.nii.gz", change(mask))
-        return run, audit(read_run(run), inventory(source), source, read_label_mapping(labels))
+        return run, audit(read_run(run), open_tables(run), inventory(source), source, read_label_mapping(labels))
 
     return run_audit
 

@@ -13,11 +13,11 @@ import pytest
 import SimpleITK
 
 from cardiqc_ray.archive.volumes.nifti import encode_nifti, grid_from_affine, is_same_geometry
-from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.commands.correct import correct
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.report import report
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Grid, Phase, Spacing
@@ -25,7 +25,8 @@ from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.drawn_masks import read_drawn_mask
 from cardiqc_ray.review.labelled import reviewed_stacks
-from cardiqc_ray.review.log import LOG, read_decisions
+from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.run.folder import REVIEW_LOG
 from tests import browser
 from tests.support import ROOT, in_process, save_dicom, save_nifti, table
 from tests.test_review import proposal, reviewing, slices_of, stack_of
@@ -167,7 +168,7 @@ def test_a_phase_moves_to_another_frame_and_corrections_stay_with_theirs(beating
     assert slices_of(beating, stack).loc["ES", "review"].isna().all()
     assert after["esv_ml"] == pytest.approx(true[1][2].cavity.sum() * VOXEL_ML, rel=0.1)
     assert after["edv_ml"] == stack["edv_ml"]
-    assert open_curated(beating).outlines(stack["stack_id"]).sheet.startswith("data:image/jpeg")
+    assert open_tables(beating).outlines(stack["stack_id"]).sheet.startswith("data:image/jpeg")
     export(beating, "nnunet", tmp_path / "nn")
     exported = voxels(tmp_path / f"nn/imagesTr/{stack['stack_id']}_ES_0000.nii.gz")
     assert np.array_equal(exported, true[0].pixels[2])
@@ -197,7 +198,7 @@ def test_a_slice_comes_back_with_its_own_outline_or_else_its_neighbours(run):
     assert not model[0].any()
     assert np.array_equal(voxels(mask_path(run, stack, "ED", "review/masks")), model[[1, 1, 2, 3, 4, 5]])
     assert "gap" not in stack_of(run)["flags"]
-    outlines = open_curated(run).outlines(stack["stack_id"])
+    outlines = open_tables(run).outlines(stack["stack_id"])
     added, original = (
         np.array(outlines.paths["ED"][k]["epicardium"][1:-1].split(), int).reshape(-1, 2) for k in (0, 1)
     )
@@ -248,7 +249,7 @@ def test_the_log_of_a_copy_can_be_appended(run, tmp_path):
     for folder, action, more in ((run, "accept", {}), (copy, "comment", {"comment": "seen"})):
         with reviewing(folder) as client:
             client.decide(action, stack, **more)
-    (run / LOG).write_bytes((run / LOG).read_bytes() + (copy / LOG).read_bytes())
+    (run / REVIEW_LOG).write_bytes((run / REVIEW_LOG).read_bytes() + (copy / REVIEW_LOG).read_bytes())
     report(run)
     assert stack_of(run)[["review", "comment"]].tolist() == ["keep", "seen"]
 
@@ -371,7 +372,7 @@ def test_a_shared_copy_is_corrected_without_its_images(run, tmp_path):
     assert pd.isna(stack_of(copy)["fractal_dimension"])
     assert not (copy / "private").exists()
 
-    shutil.copy(copy / LOG, run / LOG)
+    shutil.copy(copy / REVIEW_LOG, run / REVIEW_LOG)
     report(run)
     assert stack_of(run)["mass_g"] == stack_of(copy)["mass_g"]
     assert stack_of(run)["fractal_dimension"] > 1
@@ -454,7 +455,7 @@ def test_mistaken_files_are_refused_and_nothing_is_logged(run, tmp_path):
     }.items():
         with pytest.raises(UsageError, match=message):
             correct(run, **{"stack_id": stack["stack_id"], "mask": path, "phase": "ED", "who": "Ada"} | arguments)
-    assert not (run / LOG).exists()
+    assert not (run / REVIEW_LOG).exists()
     assert "more like the stack's ED" in correct(run, stack["stack_id"], path, phase="ES", who="Ada").notes[0]
 
 
@@ -563,7 +564,7 @@ def stored_run(tmp_path, name):
 @pytest.mark.usefixtures("without_ray")
 def test_a_run_of_the_last_release_is_corrected_and_its_edited_masks_noticed(tmp_path):
     run = stored_run(tmp_path, "2")
-    stack, log = stack_of(run, "dicom"), (run / LOG).read_bytes()
+    stack, log = stack_of(run, "dicom"), (run / REVIEW_LOG).read_bytes()
     model = voxels(path := mask_path(run, stack, "ES"))
     index = int(np.flatnonzero(model.any((1, 2)))[0])
     model[index] = 0
@@ -578,12 +579,12 @@ def test_a_run_of_the_last_release_is_corrected_and_its_edited_masks_noticed(tmp
     voxel_ml = np.prod(nibabel.load(path).header.get_zooms()) / 1000
     assert stack_of(run, "dicom")["esv_ml"] == pytest.approx(np.count_nonzero(model >= 2) * voxel_ml)
     assert list(np.flatnonzero(slices_of(run, stack).loc["ES", "corrected"])) == [index]
-    assert (run / LOG).read_bytes().startswith(log)
+    assert (run / REVIEW_LOG).read_bytes().startswith(log)
 
 
 def test_a_stored_log_of_corrections_still_gives_its_measures(tmp_path):
     run, stored = stored_run(tmp_path, "3"), ROOT / "tests/formats/review-2"
-    shutil.copy(stored / "decisions.jsonl", run / LOG)
+    shutil.copy(stored / "decisions.jsonl", run / REVIEW_LOG)
     actions = {decision.action for decision in read_decisions(run)}
     assert actions >= {"accept", "exclude", "include", "paint", "move", "replace", "undo"}
     report(run)

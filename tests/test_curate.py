@@ -15,7 +15,7 @@ import pytest
 
 from cardiqc_ray.cine.bundle import STARTER
 from cardiqc_ray.cine.features import cleaning_features
-from cardiqc_ray.cine.tables import SLICES
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
@@ -24,6 +24,7 @@ from cardiqc_ray.phantom.decoy import decoy
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.folders import claim
+from cardiqc_ray.storage.tables import schema_of
 from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save_patient, save_pictures, table
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -124,7 +125,9 @@ def assert_nothing_private_is_public(run, secrets):
 
 def test_every_feature_reaches_the_table(source, curate_directly):
     added_later = {"stack_id", "keep", "reason", "review", "comment", "corrected", "correction"}
-    assert {*curate_directly(source)[0].record.slices[0]} == set(SLICES.names) - added_later - CLEANING_FEATURES
+    assert {*curate_directly(source)[0].record.slices[0]} == set(
+        schema_of(CineSlice).names
+    ) - added_later - CLEANING_FEATURES
 
 
 def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, without_ray):

@@ -3,18 +3,19 @@
 from datetime import date
 
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from cardiqc_ray.archive.patients.table import read_patients
-from cardiqc_ray.cine.exams import cine_exams
-from cardiqc_ray.cine.tables import STACKS
+from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cine.records import CineStack
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam
 from cardiqc_ray.run.folder import read_run
 from cardiqc_ray.run.manifests import saved_manifest
+from cardiqc_ray.storage.tables import table_of
+from cardiqc_ray.study.exams import exam_table
 from cardiqc_ray.study.flow import exam_flow
 from tests.support import inventory, noise, save_dicom, save_nifti, table
 
@@ -236,7 +237,8 @@ def test_the_best_cine_is_at_rest_and_not_rejected(tmp_path):
         {"stack_id": "best", "n_slices": 10, "ef_percent": 61},
     ]
     rows = [{"exam_id": "e", "status": "ok", "flags": [], "ef_percent": 50, "subject_id": "p"} | row for row in stacks]
-    (exam,) = cine_exams(tmp_path, [{"exam_id": "e"}], pa.Table.from_pylist(rows, STACKS)).to_pylist()
+    visit = {"exam_id": "e", "subject_id": "p", "visit": 1, "days_since_first": 0}
+    (exam,) = exam_table(tmp_path, [visit], table_of(rows, CineStack), CINE.merit, CINE.per_exam).to_pylist()
     assert (exam["stack_id"], exam["ef_percent"], exam["n_stacks"]) == ("best", 61, 5)
 
 

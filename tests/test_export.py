@@ -21,10 +21,11 @@ from pydicom.uid import EnhancedMRImageStorage
 
 from cardiqc_ray.archive.volumes.nifti import grid_from_affine
 from cardiqc_ray.cine.audit.run import audit
-from cardiqc_ray.cine.tables import SLICES
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
@@ -44,7 +45,7 @@ from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.folder import mask_name, read_run
 from cardiqc_ray.storage.store import Store
-from cardiqc_ray.storage.tables import write_table
+from cardiqc_ray.storage.tables import schema_of, write_table
 from tests.support import (
     in_process,
     inventory,
@@ -135,7 +136,7 @@ def study(tmp_path_factory, cine):
     save_pictures(source / "secret_pictures", stack.pixels[1])
 
     curate(source, run)
-    audit(read_run(run), inventory(source), source, read_label_mapping("acdc"))
+    audit(read_run(run), open_tables(run), inventory(source), source, read_label_mapping("acdc"))
     files = table(run, "files").dropna(subset="stack_id")
     names = files.path.str.extract(r"secret_([a-z]+)")[0]
     study = Study(source, run, dict(zip(names, files.stack_id, strict=True)))
@@ -206,7 +207,7 @@ def test_the_ends_are_background_and_a_doubtful_right_ventricle_isnt_taught(copi
     slices["keep"] = slices["model_keep"] = slices.segmented
     slices.loc[slices.slice_index == 5, "peak_probability"] = 0.4
     slices.loc[slices.slice_index == 3, ["rv_keep", "rv_voxels"]] = False, 100
-    write_table(copied.run / "tables/slices/part-0.parquet", pa.Table.from_pandas(slices, SLICES))
+    write_table(copied.run / "tables/slices/part-0.parquet", pa.Table.from_pandas(slices, schema_of(CineSlice)))
     export(copied.run, "nnunet", out, where="format == 'acdc' and phase == 'ED'")
     expected = copied.exported("acdc", "ED")
     expected[5] = expected[3][copied.mask("acdc", "ED")[3] == 0] = 4
@@ -222,7 +223,7 @@ def test_a_slice_with_a_trace_of_ventricle_is_no_background_however_far_off():
         | {"stack_id": "s", "phase": "ED", "interior": False}
         for segmented, beside, peak in slices
     ]
-    assert surely_outside(pa.Table.from_pylist(rows, SLICES)).tolist() == [False, True, False, True]
+    assert surely_outside(pa.Table.from_pylist(rows, schema_of(CineSlice))).tolist() == [False, True, False, True]
 
 
 def test_a_rejected_apex_is_taught_only_where_the_networks_agree_and_nobody_objects():
@@ -235,7 +236,7 @@ def test_a_rejected_apex_is_taught_only_where_the_networks_agree_and_nobody_obje
     }
     changes = [{}, {"view_agreement": 0.5}, {"review": "reject"}, {"towards_apex": False}, {"interpolated": True}]
     rows = [apex | {"view_agreement": 0.8} | change for change in [*changes, {"segmented_neighbours": 2}]]
-    assert agreed_apex(pa.Table.from_pylist(rows, SLICES)).tolist() == [True] + [False] * 5
+    assert agreed_apex(pa.Table.from_pylist(rows, schema_of(CineSlice))).tolist() == [True] + [False] * 5
 
 
 def test_nnunet_gets_slices_on_the_third_axis_and_no_nan(study, out, cine):
@@ -507,7 +508,11 @@ def test_a_picture_with_no_reference_mask_is_ignored_and_a_changed_mask_refused(
     (masks / "slice5.png").unlink()
     scan(copied.source, copied.run)
     audit(
-        read_run(copied.run), inventory(copied.source), copied.source, LabelMapping("cavity.yaml", {255: Label.CAVITY})
+        read_run(copied.run),
+        open_tables(copied.run),
+        inventory(copied.source),
+        copied.source,
+        LabelMapping("cavity.yaml", {255: Label.CAVITY}),
     )
     export(copied.run, "nnunet", out, masks="reference", source=copied.source)
     assert json.loads((out / "dataset.json").read_text())["labels"] == {"background": 0, "cavity": 1, "ignore": 2}

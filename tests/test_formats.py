@@ -11,6 +11,7 @@ from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.status import status
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.run import folder as run_folder
 from tests.support import ROOT, table
 
@@ -44,9 +45,12 @@ def test_a_run_opens_and_resumes_with_its_decisions(stored, without_ray):
 
 
 @pytest.mark.parametrize("stored", ["2"], indirect=True)
-def test_a_run_of_the_earlier_starter_is_added_to_with_no_bundle_named(stored, without_ray):
+def test_a_run_of_the_earlier_starter_says_how_to_supply_it_and_is_then_added_to(stored, without_ray):
     original, copy = stored
     shutil.copytree(copy / "input/patient", copy / "input/another")
+    with pytest.raises(UsageError, match=r"Copy that bundle's files into .*run/private/bundle.*tests/formats/2/bundle"):
+        curate(copy / "input", copy / "run")
+    shutil.copytree(original / "bundle", copy / "run/private/bundle")
     assert curate(copy / "input", copy / "run").counts.stacks["ok"] == 4
     assert len(without_ray) == 1
     assert bundle.open_bundle(copy / "run/private/bundle").hash == bundle.open_bundle(original / "bundle").hash

@@ -7,7 +7,7 @@ import pytest
 from sklearn.model_selection import cross_val_score
 
 from cardiqc_ray.cine import features
-from cardiqc_ray.cine.bundle import EARLIER_STARTER, PUBLISHED_GATE, open_bundle
+from cardiqc_ray.cine.bundle import PUBLISHED_GATE, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates, pack_model
 from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
@@ -21,7 +21,7 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.methods.shapes import bounds, is_open, opening
 from cardiqc_ray.phantom import damage
-from tests.support import ROOT, save_patient, table
+from tests.support import EARLIER_STARTER, ROOT, save_patient, table
 
 
 def test_the_knee_lies_where_scores_fall_below_their_mean():

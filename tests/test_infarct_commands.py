@@ -29,7 +29,7 @@ from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.nets.weights import pack
 from tests import browser
 from tests.late import PSIR, TINY, as_dicom, phantom, run_here, save_labelled
-from tests.support import ROOT, save_dicom, save_nifti, save_pictures, table
+from tests.support import EARLIER_INFARCT_STARTER, ROOT, save_dicom, save_nifti, save_pictures, table
 
 SHARES = [0, 0.3, 0, 0.2, 0, 0.4, 0, 0.25]
 
@@ -138,7 +138,7 @@ def _save_magnitude(folder):
 
 def test_a_bundle_that_knows_no_magnitude_image_takes_one_on_dicoms_word_and_flags_it(tmp_path, ran):
     _save_magnitude(tmp_path / "input")
-    earlier = partial(predict, tmp_path / "input", bundle=bundles.EARLIER_STARTER)
+    earlier = partial(predict, tmp_path / "input", bundle=EARLIER_INFARCT_STARTER)
     counts = earlier(tmp_path / "run").counts
     assert (counts.stacks, counts.flags["unfamiliar_contrast"]) == ({"ok": 1, "skipped": 1}, 1)
     (tmp_path / "config.yaml").write_text("predict: {magnitude: true}")

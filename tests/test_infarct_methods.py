@@ -22,7 +22,8 @@ from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import Candidate, Classifiers, InfarctConfig, Scenario
-from cardiqc_ray.lge.measures import measure, stack_flags, stops_short
+from cardiqc_ray.lge.flags import stack_flags, stops_short
+from cardiqc_ray.lge.measures import measure_sizes
 from cardiqc_ray.lge.nets import classifiers
 from cardiqc_ray.lge.nets.backbones import Trunk, fetch_weights
 from cardiqc_ray.lge.nets.gradcam import grad_cam
@@ -53,13 +54,13 @@ PAPER = read_settings(ROOT / "configs/infarct/paper.yaml", InfarctConfig)
 
 def test_shares_and_volumes_are_of_nested_regions():
     tissues = TissueMap(np.tile(np.repeat([0, 1, 2, 3, 4], [5, 25, 70, 20, 10]), (3, 1, 1)))
-    assert measure(tissues, SPACING) == pytest.approx(
+    assert measure_sizes(tissues, SPACING) == pytest.approx(
         {"infarct_percent": 30, "no_reflow_percent": 10, "infarct_ml": 3.6, "no_reflow_ml": 1.2}
         | {"cavity_ml": 3, "mass_g": 12.6}
     )
-    for unknown in (measure(tissues, None), measure(tissues[np.arange(2)], SPACING)):
+    for unknown in (measure_sizes(tissues, None), measure_sizes(tissues[np.arange(2)], SPACING)):
         assert (unknown["infarct_ml"], unknown["mass_g"], unknown["infarct_percent"]) == (None, None, 30)
-    assert measure(TissueMap(tissues.values.clip(0, 2)), SPACING)["infarct_ml"] == 0
+    assert measure_sizes(TissueMap(tissues.values.clip(0, 2)), SPACING)["infarct_ml"] == 0
 
 
 def test_a_window_shows_a_squeezed_ventricle_round_wherever_it_lies():
@@ -171,7 +172,7 @@ def test_a_stack_that_only_samples_the_ventricle_says_so():
     whole = late_enhancement(Heart(slices=10, frames=1), 0.3)[1]
 
     def flags(chosen):
-        return stack_flags(_findings(whole[chosen]), SPACING, {"abnormal_probability": 1, "mass_g": 100}, 20)
+        return stack_flags(whole[chosen], SPACING, {"abnormal_probability": 1, "mass_g": 100}, [{}] * len(chosen), 20)
 
     assert flags(np.arange(len(whole))) == []
     assert flags(np.arange(0, len(whole), 3)) == flags(np.arange(5)) == ["partial_ventricle"]
@@ -386,7 +387,7 @@ def test_late_enhancement_is_known_by_its_inversion_or_its_name(tmp_path, attrib
 
 
 def test_the_phantoms_infarct_has_its_stated_size():
-    assert measure(phantom(0, 0.3)[1], None)["infarct_percent"] == pytest.approx(30, abs=1.5)
+    assert measure_sizes(phantom(0, 0.3)[1], None)["infarct_percent"] == pytest.approx(30, abs=1.5)
 
 
 def _late_slices(series=1, slices=range(6), **attributes):

@@ -10,7 +10,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from cardiqc_ray.cine.audit.compare import AUDIT, AUDIT_FILE
+from cardiqc_ray.cine.audit.compare import AUDIT_FILE, AuditedSlice
 from cardiqc_ray.cine.bundle import DERIVED_NOTE
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.report.cohort import write_cine_report
@@ -25,7 +25,7 @@ from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import STACKS_FILE
 from cardiqc_ray.storage.settings import read_config
-from cardiqc_ray.storage.tables import read_table, write_table
+from cardiqc_ray.storage.tables import read_table, table_of, write_table
 from tests import browser
 from tests.browser import MARKUP, texts, wait
 from tests.support import only_stack, save_nifti, table
@@ -149,7 +149,7 @@ def test_the_report_shows_decisions_and_users_text_stays_text(page, run):
     suspects = [(1, 0.2, None), (4, 0.9, MARKUP), (3, 0.0, None)]
     audit = {"stack_id": ids[0], "image_id": ids[1], "phase": "ES", "cavity_dice": 0.5, "myocardium_dice": None}
     rows = [audit | dict(zip(("slice_index", "suspicion", "finding"), one, strict=True)) for one in suspects]
-    write_table(run / AUDIT_FILE, rows, AUDIT)
+    write_table(run / AUDIT_FILE, table_of(rows, AuditedSlice))
 
     page.get(write_cine_report(run).as_uri())
     for selector in ("#rates", "#list", "#review", "#audit"):

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from cardiqc_ray.core.corrections import LEFT
 from selenium.webdriver.support.select import Select
 
 from cardiqc_ray.cine.report.exams import write_exams_page
-from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
-from cardiqc_ray.core.corrections import LEFT
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.lge.phantom import late_enhancement
@@ -171,7 +171,7 @@ def test_every_page_says_what_was_corrected(page, run):
 
 
 def test_a_scar_that_isnt_trusted_stays_out_of_the_baseline(page, run):
-    exams = open_curated(run).exams.to_pylist()
+    exams = open_tables(run).exams.to_pylist()
     exam = next(exam for exam in exams if exam["stack_id"]) | {"trusted": True, "group": None, "infarct_stack_id": "s"}
     rows = [exam | {"infarct_percent": size, "infarct_trusted": size < 50} for size in (10.0, 20.0, 90.0)]
     write_exams_page(SimpleNamespace(path=run, description={}, exams=pa.Table.from_pylist(rows)))

@@ -9,7 +9,8 @@ import pytest
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.review.log import LOG, append_decision
+from cardiqc_ray.review.log import append_decision
+from cardiqc_ray.run.folder import REVIEW_LOG
 from tests.support import AFFINE, save_nifti, table
 
 HEART = Heart(slices=5, shape=(128, 144))
@@ -29,7 +30,7 @@ def curate_as_before(source, run, monkeypatch):
     (run / "run.json").write_text(json.dumps(description))
     for number, row in enumerate(table(run, "stacks").itertuples()):
         append_decision(run, Decision(str(number), "", "Ada", Action.REJECT, row.stack_id, row.image_id))
-    return (run / LOG).read_bytes()
+    return (run / REVIEW_LOG).read_bytes()
 
 
 def test_it_says_so_redoes_only_those_and_keeps_its_log(tmp_path, monkeypatch, without_ray):
@@ -49,7 +50,7 @@ def test_it_says_so_redoes_only_those_and_keeps_its_log(tmp_path, monkeypatch, w
     assert list(after["stack_id"]) == list(before["stack_id"])
     assert list(after["slice_spacing_mm"]) == [10, 10]
     assert list(after["review"]) == ["reject", "reject"]
-    assert (run / LOG).read_bytes() == log
+    assert (run / REVIEW_LOG).read_bytes() == log
 
 
 @pytest.mark.usefixtures("without_ray")
@@ -64,4 +65,4 @@ def test_it_goes_on_even_if_every_id_has_changed(tmp_path, monkeypatch):
     assert "2 stacks of an earlier release" in notes
     assert "2 review decisions no longer apply" in notes
     assert table(run, "stacks")["ef_percent"].item() == pytest.approx(HEART.measures["ef_percent"], abs=5)
-    assert (run / LOG).read_bytes() == log
+    assert (run / REVIEW_LOG).read_bytes() == log

@@ -13,14 +13,15 @@ from urllib.parse import urlencode, urlsplit
 import psutil
 import pytest
 
-from cardiqc_ray.cine.review.results import open_curated
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.review import review
+from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Action, Decision
-from cardiqc_ray.review.log import LOG, append_decision, read_decisions
+from cardiqc_ray.review.log import append_decision, read_decisions
+from cardiqc_ray.run.folder import REVIEW_LOG
 from tests import browser
 from tests.support import BIN, save_pictures, table
 
@@ -129,7 +130,7 @@ def test_undoing_everything_restores_the_tables_and_only_adds_to_the_log(run):
     with reviewing(run) as client:
         client.decide("reject", stack)
         client.decide("comment", stack, phase="ES", slice_index=1, comment="=1+1")
-    log = (run / LOG).read_bytes()
+    log = (run / REVIEW_LOG).read_bytes()
     assert slices_of(run, stack).loc[("ES", 1), "comment"] == "=1+1"
     with reviewing(run, who="Grace") as client:
         assert client.get("/view")["last"] is None
@@ -138,7 +139,7 @@ def test_undoing_everything_restores_the_tables_and_only_adds_to_the_log(run):
             client.decide("undo", stack, undoes=last["id"])
     assert table(run, "stacks").to_json() == before[0].to_json()
     assert table(run, "slices").equals(before[1])
-    assert (run / LOG).read_bytes().startswith(log)
+    assert (run / REVIEW_LOG).read_bytes().startswith(log)
     assert [decision.action for decision in read_decisions(run)] == ["reject", "comment", "undo", "undo"]
 
 
@@ -146,10 +147,10 @@ def test_the_threshold_previews_and_leaves_decided_slices_alone(run):
     stack, slices = stack_of(run), table(run, "slices")
     middle = slices["risk"].sort_values().iloc[10]
     with reviewing(run) as client:
-        assert client.get("/threshold", max_risk=open_curated(run).max_risk)["kept"] == slices["keep"].sum()
+        assert client.get("/threshold", max_risk=open_tables(run).max_risk)["kept"] == slices["keep"].sum()
         assert client.get("/threshold", max_risk=middle)["kept"] == (slices["risk"] <= middle).sum()
         assert client.get("/threshold", max_risk=1) == {"kept": 28, "total": 28, "coverage": 1}
-        assert not (run / LOG).exists()
+        assert not (run / REVIEW_LOG).exists()
         client.decide("reject", stack)
         assert client.get("/threshold", max_risk=1)["kept"] == 28 - 12
 
@@ -189,7 +190,7 @@ def test_only_sound_decisions_reach_the_log(run):
             status, content = client.request("/decisions", sent)
             assert status == 400
             assert cause in content.decode()
-    assert not (run / LOG).exists()
+    assert not (run / REVIEW_LOG).exists()
 
 
 def test_the_server_needs_its_token_and_serves_nothing_private(run):
@@ -211,7 +212,7 @@ def test_the_server_needs_its_token_and_serves_nothing_private(run):
         shown = client.request("/")[1] + b"".join(client.request("/view", rank=rank)[1] for rank in range(28))
     assert b"secret" not in shown
     assert str(run).encode() not in shown
-    assert not (run / LOG).exists()
+    assert not (run / REVIEW_LOG).exists()
 
 
 def test_mistakes_get_a_message(run, tmp_path):
@@ -240,7 +241,7 @@ def test_report_catches_the_tables_up_with_the_log(run):
     append_decision(run, Decision("1", "", "Ada", Action.REJECT, stack["stack_id"], stack["image_id"]))
     report(run)
     assert not slices_of(run, stack)["keep"].any()
-    (run / LOG).write_text("")
+    (run / REVIEW_LOG).write_text("")
     append_decision(run, decision("2"))
     report(run)
     assert slices_of(run, stack)["review"].isna().all()
@@ -254,7 +255,7 @@ def decision(name):
 def test_a_torn_last_line_costs_nothing_that_was_whole(tmp_path, lost_bytes, left):
     for name in "ab":
         append_decision(tmp_path, decision(name))
-    (tmp_path / LOG).write_bytes((tmp_path / LOG).read_bytes()[:-lost_bytes])
+    (tmp_path / REVIEW_LOG).write_bytes((tmp_path / REVIEW_LOG).read_bytes()[:-lost_bytes])
     assert read_decisions(tmp_path) == list(map(decision, left))
     append_decision(tmp_path, decision("c"))
     assert read_decisions(tmp_path) == list(map(decision, left + "c"))
@@ -262,7 +263,7 @@ def test_a_torn_last_line_costs_nothing_that_was_whole(tmp_path, lost_bytes, lef
 
 def test_a_damaged_line_before_the_last_is_refused(tmp_path):
     append_decision(tmp_path, decision("a"))
-    (tmp_path / LOG).write_bytes(b"{}\n" + (tmp_path / LOG).read_bytes())
+    (tmp_path / REVIEW_LOG).write_bytes(b"{}\n" + (tmp_path / REVIEW_LOG).read_bytes())
     with pytest.raises(UsageError, match="line 1"):
         read_decisions(tmp_path)
 
@@ -285,6 +286,6 @@ def test_decisions_that_lapse_are_told_of_and_an_emptied_log_leaves_none(run):
     (run.parent / "input/secret_pictures").rename(run.parent / "input/renamed")
     assert any("1 review decisions no longer apply" in note for note in scan(run.parent / "input", run).notes)
     assert stack_of(run)["review"] == "reject"
-    (run / LOG).unlink()
+    (run / REVIEW_LOG).unlink()
     report(run)
     assert table(run, "stacks")["review"].isna().all()

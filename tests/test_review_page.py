@@ -10,7 +10,8 @@ from selenium.webdriver import ActionChains, Keys
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.review import review
-from cardiqc_ray.review.log import LOG, read_decisions
+from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.run.folder import REVIEW_LOG
 from tests import browser, test_pages
 from tests.browser import MARKUP, texts, wait
 from tests.support import table
@@ -268,11 +269,11 @@ def test_the_threshold_slider_and_saves_that_fail(page, run):
         assert texts(page, "#setting") == ["curate: max_risk: 0.1"]
 
         page.execute_script("scrollTo(0, 0)")
-        (run / LOG).mkdir(parents=True)
+        (run / REVIEW_LOG).mkdir(parents=True)
         press(page, "r", "n")
         assert re.fullmatch(r"NOT SAVED: Rejected .*\. Is a directory\.", texts(page, "#problem")[0])
         assert texts(page, "#progress")[0].startswith("0 of 28")
-        (run / LOG).rmdir()
+        (run / REVIEW_LOG).rmdir()
         press(page, "r")
         assert not page.find_element("id", "problem").is_displayed()
     press(page, "r")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cardiqc_ray.core.types import Grid, Spacing
+from cardiqc_ray.core.verdicts import stack_verdict
 from cardiqc_ray.learn.split import Split
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import InfarctRecipe
@@ -22,7 +23,7 @@ from cardiqc_ray.lge.training.magnitude import magnitude_copy
 from cardiqc_ray.lge.training.scars import with_scar
 from cardiqc_ray.lge.training.scoring import fit_interval
 from cardiqc_ray.lge.training.unets import plan_unets
-from cardiqc_ray.lge.trust import trust
+from cardiqc_ray.lge.trust import find_doubts
 from cardiqc_ray.methods.contrast import may_be_phase_sensitive
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.phantom.heart import Heart
@@ -136,8 +137,11 @@ def test_the_interval_holds_nine_in_ten_new_patients_and_is_wider_for_the_unsure
 
 
 def test_trust_needs_an_interval_and_a_whole_ventricle():
+    def trust(stack):
+        return stack_verdict(stack, find_doubts(stack))
+
     sound = {"flags": ["no_spacing"], "infarct_low": 3}
-    assert trust(sound) == {"trusted": True, "doubt": None}
+    assert trust(sound) == {"trusted": True, "doubt": None, "corrected": False}
     assert "no interval" in trust(sound | {"infarct_low": None})["doubt"]
     assert "only part" in trust(sound | {"flags": ["partial_ventricle"], "review": "keep"})["doubt"]
     assert [trust(sound | {"flags": ["borderline"], "review": own})["trusted"] for own in (None, "keep")] == [

@@ -12,7 +12,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cardiqc_ray.cine.bundle import EARLIER_STARTER, GATE, PUBLISHED_GATE, STARTER, check_agrees, open_bundle
+from cardiqc_ray.cine.bundle import GATE, PUBLISHED_GATE, STARTER, check_agrees, open_bundle
 from cardiqc_ray.cine.gates.logistic import Logistic
 from cardiqc_ray.cine.gates.storage import unpack_model
 from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
@@ -39,7 +39,7 @@ from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.run.steps import LoadedStack, stages
 from tests.conftest import starter_job
-from tests.support import ROOT, noise
+from tests.support import EARLIER_STARTER, ROOT, noise
 
 shapes = st.tuples(st.integers(1, 70), st.integers(1, 70))
 

@@ -15,18 +15,16 @@ from benchmarks.s3_server import ENVIRONMENT
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.run.copies import folder_for_copies
-from cardiqc_ray.run.execute import make_run
 from cardiqc_ray.storage import retries, s3
 from cardiqc_ray.storage.locations import locate
 from cardiqc_ray.storage.store import UNREADABLE, Store
 from tests.strict_s3 import strict_s3
 from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
-from tests.test_toy_pipeline import TOY, toy_job
+from tests.test_toy_pipeline import run_toy
 
 CINE = noise(4, 3, 64, 80)
 IMAGES = [image for k in range(3) for image in PhantomExam("4711").slice(CINE[:, k], k, Spacing(10, 1.5, 1.5), 7)]
@@ -55,7 +53,7 @@ def test_a_small_run_fetches_each_file_once_and_keeps_no_copy(server, tmp_path, 
     monkeypatch.setattr("cardiqc_ray.run.copies._MOST_BYTES", room)
     monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
     monkeypatch.setattr("cardiqc_ray.run.stacks.through_models", read_only)
-    make_run(TOY, toy_job(server.root), tmp_path / "run", None, None, None, False, SILENT)
+    run_toy(server.root, tmp_path / "run")
     asked = Counter(request for request in server.requests if "secret" in request[1])
     assert asked == {("GET", key): requests for key in server.objects}
     assert list(table(tmp_path / "run", "stacks")["reason"]) == [only_stack(server.root).digest]

@@ -14,7 +14,7 @@ import pytest
 
 import cardiqc_ray
 from cardiqc_ray.archive.survey import Survey
-from cardiqc_ray.cine.flags import stack_flags
+from cardiqc_ray.cine.flags import mask_flags
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.infarct.predict import predict
@@ -127,7 +127,7 @@ def test_stroke_volumes_that_disagree_are_flagged(rendered, right_esv, differ):
     masks = {Phase.ED: rendered[1][0], Phase.ES: rendered[1][1]}
     measures = {"edv_ml": 150, "esv_ml": 60, "rv_edv_ml": 160, "rv_esv_ml": right_esv, "ef_percent": 60, "mass_g": 90}
     measures["rv_ef_percent"] = right_esv and 100 * (1 - right_esv / 160)
-    assert ("stroke_volumes_differ" in stack_flags(masks, HEART.spacing, measures)) == differ
+    assert mask_flags(masks, HEART.spacing, measures)["stroke_volumes_differ"] == differ
 
 
 def test_the_scar_stands_beside_the_function_under_the_same_ids(study):

@@ -9,28 +9,31 @@ import numpy as np
 import pytest
 import torch
 
-from cardiqc_ray.cine.bundle import EARLIER_STARTER, open_bundle
-from cardiqc_ray.cine.flags import stack_flags
+from cardiqc_ray.cine.bundle import open_bundle
+from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
 from cardiqc_ray.cine.gates.risk import reason
 from cardiqc_ray.cine.interval import TERMS, EfInterval, variance_terms
 from cardiqc_ray.cine.masks import without_strays
-from cardiqc_ray.cine.measures import measure
 from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.interval_fit import fit_interval
-from cardiqc_ray.cine.trust import OF_THE_MASKS, OF_THE_SCAN, trust
+from cardiqc_ray.cine.trust import ACQUISITION_FLAGS, SEGMENTATION_FLAGS, find_doubts, judge_stack
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.config import Network
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.labels import BOTH_VENTRICLES, Label, LabelMap
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, StackRows
 from cardiqc_ray.core.types import Phase
+from cardiqc_ray.core.verdicts import stack_verdict
+from cardiqc_ray.core.wording import wordings
 from cardiqc_ray.methods.shapes import between, bounds, dice, stray_pieces
 from cardiqc_ray.methods.stack_shape import base_comes_first
 from cardiqc_ray.nets.ensemble import Ensemble
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.report.wording import FLAGS
-from tests.support import load_mask, noise, save_nifti, save_patient, table
+from tests.support import EARLIER_STARTER, load_mask, noise, save_nifti, save_patient, table
 
 
 def test_a_slice_sees_its_own_stacks_neighbours_in_either_order_and_no_other_stack():
@@ -83,8 +86,8 @@ def slices_of(ed, es, risks=None, **more):
     return [
         {"phase": phase, "blood_voxels": voxels, "trabeculae_voxels": 0, "risk": (risks or {}).get((phase, k), 0)}
         | {"expected_cavity_dice": 1, "interpolated": k == more.get("missing")}
-        for phase, own in (("ED", ed), ("ES", es))
-        for k, voxels in enumerate(own)
+        for phase, counts in (("ED", ed), ("ES", es))
+        for k, voxels in enumerate(counts)
     ]
 
 
@@ -110,17 +113,25 @@ def test_a_fitted_interval_holds_nine_in_ten_new_exams_whether_sure_or_not():
     errors = rng.laplace(0, np.sqrt(1 + 4 * doubt))
     interval = fit_interval(terms[:1000], errors[:1000])
     held = (np.abs(errors) <= list(map(interval.reach, terms)))[1000:]
-    assert [held[own].mean() for own in (doubt[1000:] < 0.3, doubt[1000:] > 2)] == pytest.approx([0.9, 0.9], abs=0.03)
+    assert [held[chosen].mean() for chosen in (doubt[1000:] < 0.3, doubt[1000:] > 2)] == pytest.approx(
+        [0.9, 0.9], abs=0.03
+    )
     assert fit_interval(terms[:8], errors[:8]) is None
 
 
 SOUND = {"flags": ["shifted_slices"], "calibrated": True, "review": None}
+FLAGS = wordings(Flag, CineFlag)
 
 
-@pytest.mark.parametrize("flag", [*OF_THE_SCAN, *OF_THE_MASKS])
+def trust(stack, slices):
+    verdict = stack_verdict(stack, find_doubts(stack, slices))
+    return {name: verdict[name] for name in ("trusted", "doubt")}
+
+
+@pytest.mark.parametrize("flag", [*ACQUISITION_FLAGS, *SEGMENTATION_FLAGS])
 def test_a_reviewer_can_vouch_for_the_masks_but_not_for_the_scan(flag):
     assert trust(SOUND | {"flags": [flag]}, []) == {"trusted": False, "doubt": FLAGS[flag]}
-    assert trust(SOUND | {"flags": [flag], "review": "keep"}, [])["trusted"] == (flag in OF_THE_MASKS)
+    assert trust(SOUND | {"flags": [flag], "review": "keep"}, [])["trusted"] == (flag in SEGMENTATION_FLAGS)
 
 
 def test_rejected_slices_that_the_interval_has_weighed_are_no_further_doubt_up_to_half():
@@ -132,16 +143,18 @@ def test_a_rejected_stack_and_an_ef_with_no_interval_arent_trusted():
     assert trust(SOUND, [{"review": "keep"}]) == {"trusted": True, "doubt": None}
     assert "rejected" in trust(SOUND | {"review": "reject"}, [])["doubt"]
     assert "rejected a slice" in trust(SOUND | {"review": "keep"}, [{"review": "reject"}])["doubt"]
-    assert "apart" in trust(SOUND | {"review": "keep", "slice_spacing_mm": 17.7}, [])["doubt"]
+    row = {"phase": "ED", "model_keep": True, "model_reason": None}
+    row |= dict.fromkeys(["compact_voxels", "blood_voxels", "trabeculae_voxels"], 1)
+    far_apart = StackRows(SOUND | {"review": "keep", "slice_spacing_mm": 17.7}, [row])
+    assert "apart" in judge_stack(CineSettings(), far_apart).stack["doubt"]
     assert "no interval" in trust(SOUND | {"calibrated": None}, [])["doubt"]
     assert "one moment" in trust(SOUND | {"review": "keep"}, [{"phase": "single"}])["doubt"]
 
 
 @pytest.mark.parametrize(("frames", "partial"), [(20, False), (17, False), (8, True), (3, True), (2, False)])
-def test_a_cine_that_doesnt_come_round_is_flagged(heart, rendered, frames, partial):
-    masks = {Phase.ED: rendered[1][0], Phase.ES: rendered[1][1]}
+def test_a_cine_that_doesnt_come_round_is_flagged(frames, partial):
     curve = (1 - 0.6 * np.sin(np.pi * np.arange(frames) / 20) ** 2).tolist()
-    assert ("partial_cycle" in stack_flags(masks, heart.spacing, measure(masks, heart.spacing), (), curve)) == partial
+    assert is_partial_cycle(curve) == partial
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -160,9 +173,12 @@ def test_a_stack_that_starts_narrow_and_lacks_its_apex_isnt_taken_to_be_upside_d
 def test_a_stack_without_its_apical_third_has_no_segments():
     heart = Heart(slices=12, frames=1)
     stack, labels = heart.render(right_ventricle=True)
-    whole, cut = (
-        measure_regions({Phase.SINGLE: labels[0][:end]}, stack.pixels[0, :end], stack.grid, ()) for end in (12, 4)
-    )
+
+    def regions_of_first(slices):
+        phases = {Phase.SINGLE: FrameMask(0, labels[0][:slices], [{}] * slices)}
+        return measure_regions(MaskedStack(phases, stack.grid, {}, replace(stack, pixels=stack.pixels[:, :slices])))
+
+    whole, cut = regions_of_first(12), regions_of_first(4)
     assert whole.segments[13]["wall_ed_mm"]
     assert whole.columns["fractal_dimension_apical_max"]
     assert not any(row.get("wall_ed_mm") for row in cut.segments)
@@ -254,13 +270,13 @@ def test_slices_far_apart_are_measured_but_not_trusted(curated):
 
 
 def test_a_run_goes_on_with_its_own_bundle_when_that_has_gone(curated, tmp_path, rendered):
-    own = shutil.copytree(EARLIER_STARTER, tmp_path / "own")
-    index = json.loads((own / "bundle.json").read_text())
-    (own / "bundle.json").write_text(json.dumps(index | {"labels": {}}))
-    made_by, row = open_bundle(own).hash, curated(bundle=own)
+    users = shutil.copytree(EARLIER_STARTER, tmp_path / "users")
+    index = json.loads((users / "bundle.json").read_text())
+    (users / "bundle.json").write_text(json.dumps(index | {"labels": {}}))
+    made_by, row = open_bundle(users).hash, curated(bundle=users)
     assert (row.edv_ml > 0, np.isnan(row.rv_edv_ml), row.trusted) == (True, True, False)
     assert not list(tmp_path.glob("run/masks/*_rv*"))
-    shutil.rmtree(own)
+    shutil.rmtree(users)
     save_patient(tmp_path / "run-input/b", *rendered)
     assert curate(tmp_path / "run-input", tmp_path / "run").counts.stacks["ok"] == 2
     assert json.loads((tmp_path / "run/run.json").read_text())["bundle"]["hash"] == made_by

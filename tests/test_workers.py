@@ -6,13 +6,11 @@ from dataclasses import replace
 import pytest
 
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.run.execute import make_run
 from cardiqc_ray.run.folder import RunFolder, claim_run
 from cardiqc_ray.storage.permits import permit
 from tests.support import noise, save_nifti
-from tests.test_toy_pipeline import TOY, toy_job
+from tests.test_toy_pipeline import run_toy
 
 RESULT = Result(Record("s1", Status.OK, None), {"ED": b"ED", "ES": b"ES"})
 
@@ -31,7 +29,7 @@ def run(tmp_path, monkeypatch):
             return outcomes
 
         monkeypatch.setattr("cardiqc_ray.run.stacks.through_models", through_models)
-        summary = make_run(TOY, toy_job(tmp_path / "input"), tmp_path / "run", None, None, None, False, SILENT)
+        summary = run_toy(tmp_path / "input", tmp_path / "run")
         assert summary.counts.stacks == {"ok": 1}
         return outcomes
 

@@ -11,16 +11,14 @@ from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.core.config import Config, DataSource, GateKind, Recipe
+from cardiqc_ray.core.description import BundleDescription
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, LabelSchema
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, check_recipe, read_bundle, segmenter_file
 from cardiqc_ray.storage.locations import Location, locate
 
 FORMAT_VERSION = 3
 STARTER = Path(__file__).parent.parent / "starter"
-# Runs of release 0.2.0 kept no copy of their bundle, and go on with this one.
-EARLIER_STARTER = STARTER.with_name("starter_0_2_0")
 DETECTOR, CLEANER = "detector.safetensors", "cleaner.safetensors"
 GATE, PUBLISHED_GATE = "gate.skops", "published-gate.skops"
 DERIVED_NOTE = (
@@ -48,7 +46,7 @@ class Baseline(BaseModel):
 
 
 class GateRecord(BaseModel):
-    """Bundles of format 1 have neither cleaning rules nor baselines, and those before format 3 no `ef_interval`."""
+    """The fitted gates. Format 1 has no cleaning rules or baselines, and those before 3 have no `ef_interval`."""
 
     terms: tuple[str, ...]
     max_risk: float
@@ -84,11 +82,11 @@ class Index(BundleIndex):
         return [*(self.parent.sources if self.parent else ()), *self.recipe.data.sources]
 
     @property
-    def description(self) -> Row:
+    def description(self) -> BundleDescription:
         return {
             "licence_of_data": "; ".join(dict.fromkeys(one.licence for one in self.sources)),
             "max_risk": self.gate.max_risk,
-            "ef_interval": self.gate.ef_interval and self.gate.ef_interval.model_dump(),
+            "ef_interval": {"weights": self.gate.ef_interval.weights} if self.gate.ef_interval else None,
             "trabeculae": self.trabeculae,
             "note": DERIVED_NOTE if self.trabeculae == "derived" else None,
         }
@@ -124,7 +122,7 @@ class Bundle(StoredBundle[Index]):
 
 
 def open_bundle(where: Location | str | None) -> Bundle:
-    """The bundle in a folder, or the starter bundle."""
+    """Open the bundle in a folder, or else the starter bundle."""
     folder = locate(where or STARTER)
     bundle = Bundle(*read_bundle(folder, "cine", _parse))
     if bundle.index.gate.fitted_for != {name: bundle.index.hashes[name] for name in bundle.index.network_files}:
@@ -133,9 +131,10 @@ def open_bundle(where: Location | str | None) -> Bundle:
 
 
 def _parse(stored: dict[str, Any], folder: Location) -> Index:
-    """Format 1 had one set of segmenters, and patients kept apart to fit the gate on.
+    """Read bundle.json of any format.
 
-    Before format 3, networks learnt from images as they were framed.
+    Format 1 had one set of segmenters, and patients kept apart to fit the gate on. Before format 3, networks learnt
+    from images as they were framed.
     """
     version, stored = stored.get("format_version", FORMAT_VERSION), deepcopy(stored)
     if version in (1, 2):

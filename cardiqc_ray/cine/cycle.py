@@ -1,4 +1,4 @@
-"""The whole heartbeat: a mask for every frame, both ventricles' volume curves, and their peak rates."""
+"""A mask for every frame of the heartbeat."""
 
 from dataclasses import replace
 
@@ -9,12 +9,11 @@ from cardiqc_ray.cine.predictor import CinePredictor, cleaned
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, EnsembleOutput, Phase, Row
-from cardiqc_ray.methods.curves import peak_rates, volume_curve
+from cardiqc_ray.core.types import Array, EnsembleOutput, Phase
 
 
 def segment_frames(models: CinePredictor, stack: Prepared, prediction: Prediction) -> LabelMap | None:
-    """Labels (frame, slice, row, column), all under ED's crops. None for a stack that is no more than its phases."""
+    """Label every (frame, slice, row, column) under ED's crops. Return None if ED and ES are the only frames."""
     if len(stack.images) <= len(prediction.phases) or Phase.ES not in prediction.phases:
         return None
     known = {stack.frame_numbers.index(seen.frame): seen.labels.values for seen in prediction.phases.values()}
@@ -37,21 +36,3 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
 
     frames = [known[index] if index in known else segmented(images) for index, images in enumerate(stack.images)]
     return LabelMap(np.stack(frames), models.schema)
-
-
-def measure_cycle(
-    frames: tuple[int, ...], times: tuple[float, ...], cycle: LabelMap, measures: Row
-) -> tuple[Row, list[Row]]:
-    """The peak rates, and the rows of tables/curves. `measures` has ED's and ES's frames and volumes."""
-    ed, es = (frames.index(measures[name]) for name in ("ed_frame", "es_frame"))
-    rates = Row()
-    rows = [{"frame": frame, "time_ms": times[k] if times else None} for k, frame in enumerate(frames)]
-    for column, prefix, region in (("lv_ml", "", cycle.cavity), ("rv_ml", "rv_", cycle.right_ventricle)):
-        edv, esv = measures[f"{prefix}edv_ml"], measures[f"{prefix}esv_ml"]
-        curve = volume_curve(np.count_nonzero(region, (2, 3)), ed, es, edv, esv) if edv and esv else None
-        if curve is not None:
-            rows = [row | {column: volume} for row, volume in zip(rows, curve.tolist(), strict=True)]
-            if times:
-                peaks = peak_rates(np.array(times), curve)
-                rates[f"{prefix}peak_ejection_ml_s"], rates[f"{prefix}peak_filling_ml_s"] = peaks
-    return rates, rows

@@ -1,13 +1,14 @@
-"""Warnings about a stack as a whole. Each names a way in which its measures may mislead."""
+"""Warnings about a cine as a whole. Each names a way in which its measures may mislead."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from cardiqc_ray.cine.derived import stroke_volumes
-from cardiqc_ray.cine.measures import fullest
+from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine
+from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Phase, Row, Spacing
+from cardiqc_ray.core.types import Array, Phase, Spacing, fullest
 from cardiqc_ray.core.wording import Worded
 from cardiqc_ray.methods.stack_shape import (
     APEX_SHARE,
@@ -20,6 +21,8 @@ from cardiqc_ray.methods.stack_shape import (
 
 
 class CineFlag(Worded):
+    """The flags that only a cine raises. Those that any stack may carry are in core/flags.py."""
+
     SLICES_FAR_APART = "slices_far_apart", "The slices are over 13 mm apart, too far for the volumes to be accurate"
     BASE_NOT_COVERED = "base_not_covered", "The stack seems to stop short of the ventricle's base"
     APEX_NOT_COVERED = "apex_not_covered", "The stack seems to stop short of the ventricle's apex"
@@ -45,96 +48,110 @@ class CineFlag(Worded):
     )
 
 
-PLAUSIBLE = {"ef": ("ef_percent", 5, 90), "mass": ("mass_g", *PLAUSIBLE_MASS_G), "volume": ("edv_ml", 20, 600)}
-PLAUSIBLE |= {"rv_ef": ("rv_ef_percent", 0, 90)}
-# The flags that are raised anew when a mask is corrected.
-FROM_MASKS = {
-    *("phase_not_segmented", "gap", "uneven_phases", "base_not_covered", "apex_not_covered", "shifted_slices"),
-    *(
-        "stroke_volumes_differ",
-        "wide_ef_interval",
-        "slices_not_segmented",
-        *(f"implausible_{one}" for one in PLAUSIBLE),
-    ),
-}
-# Guidelines ask for slices about 10 mm apart. At 13, one slice won or lost at the base is a fifth of the ventricle.
-FAR_APART_MM = 13
-# The base descends as the heart empties, and the right ventricle's most. So a first slice that is this full at ES, of
-# the left ventricle alone or of the right one, lies well inside the heart.
-_LEFT_SHARE, _RIGHT_SHARE = 0.85, 0.5
+_PLAUSIBLE_EF_PERCENT = (5, 90)
+_PLAUSIBLE_RV_EF_PERCENT = (0, 90)
+_PLAUSIBLE_EDV_ML = (20, 600)
+# The base descends as the heart empties, and the right ventricle's most. So a first slice that has this share of the
+# largest slice's area at ES lies well inside the heart.
+_INSIDE_FROM_LV_SHARE = 0.85
+_INSIDE_FROM_RV_SHARE = 0.5
 # A whole ventricle is a little longer than it is wide, and its first slice has few of the papillary muscles. The base
 # is there if the length over the width exceeds the first slice's share of the most trabeculae by this much.
-_WHOLE_FROM = 0.65
-# A ventricle shortens by about a sixth as it empties.
-_SHORTEST_PHASE = 0.65
+_WHOLE_FROM_EXCESS = 0.65
+# A ventricle shortens by about a sixth as it empties, so no phase should be much shorter than the other.
+_SHORTEST_PHASE_SHARE = 0.65
 # Cavity that was left out of the mask may have been ventricle, beyond a slice that failed.
-_STRAY_SHARE = 0.03
-# A whole beat ends near where it began. This is a share of the range of the cavity's curve.
-_OPEN_CYCLE = 0.6
+_MOST_STRAY_SHARE = 0.03
+# A whole beat ends near where it began: within this share of the range of the cavity's curve.
+_OPEN_CYCLE_SHARE = 0.6
 # Stroke volumes differ when they are this far apart, and a third of the larger. Contours alone often part them by less.
 _STROKES_APART_ML = 30
 
 
-def stack_flags(
+def stack_flags(stack: MaskedCine, measures: CineStack, slices: Sequence[CineSlice], widest_ef: float) -> list[str]:
+    """List a measured stack's flags. Those that follow from the masks are decided anew, and the scan's stay."""
+    # A blank slice shows nothing, so it doesn't show that the ventricle has ended.
+    blank = {row["slice_index"] for row in slices if row.get("rms_contrast_before") == 0}
+    strays = max(sum(row.get("stray_share", 0) for row in slices if row["phase"] == phase) for phase in stack.phases)
+    raised = mask_flags(stack.masks, stack.grid.spacing, measures, blank, strays)
+    unsegmented = any(row.get("screened_out") for row in slices)
+    if unsegmented:  # The mask's shape then says nothing about the heart's.
+        raised = dict.fromkeys(raised, False)
+    low, high = measures["ef_low"], measures["ef_high"]
+    raised |= {
+        Flag.NO_SPACING: stack.grid.spacing is None,
+        CineFlag.SLICES_NOT_SEGMENTED: unsegmented,
+        CineFlag.WIDE_EF_INTERVAL: low is not None and high is not None and high - low > widest_ef,
+    }
+    if source := stack.source:
+        missing = {source.frame_numbers[frame] for frame, _ in source.missing_images}
+        raised[CineFlag.PHASE_IMAGE_MISSING] = any(mask.frame in missing for mask in stack.phases.values())
+    return updated_flags(stack.columns.get("flags", []), raised)
+
+
+def mask_flags(
     masks: Mapping[Phase, LabelMap],
     spacing: Spacing | None,
-    measures: Row,
-    blank: Collection[int] = (),
-    cavity_curve: Sequence[float] | None = None,
+    measures: CineStack,
+    blank_slices: Collection[int] = (),
     stray_share: float = 0,
-) -> list[str]:
-    """`blank` slices show nothing, so they don't show that the ventricle has ended."""
-    full = masks[fullest(masks)]
+) -> dict[str, bool]:
+    """Say of each flag that follows from the masks' shapes and sizes whether it is raised."""
     lengths = [int(labels.ventricle.any((1, 2)).sum()) for labels in masks.values()]
-    found = {
-        "no_spacing": spacing is None,
-        "too_few_slices": is_sparse(len(full), spacing),
-        "phase_not_segmented": not all(labels.cavity.any() for labels in masks.values()),
-        "gap": any(map(has_gap, masks.values())) or stray_share > _STRAY_SHARE,
-        "uneven_phases": min(lengths) < _SHORTEST_PHASE * max(lengths),
-        "partial_cycle": _is_partial(cavity_curve or ()),
+    slices = range(len(masks[fullest(masks)]))
+    whole = not is_sparse(len(slices), spacing)
+    shown = np.array([index for index in slices if index not in blank_slices], int)
+    shown = shown if base_comes_first(list(masks.values())) else shown[::-1]
+    from_base = {phase: labels[shown] for phase, labels in masks.items()}
+    areas, (left, right) = _areas(from_base[fullest(masks)].cavity), stroke_volumes(measures)
+    return {
+        Flag.TOO_FEW_SLICES: not whole,
+        CineFlag.PHASE_NOT_SEGMENTED: not all(labels.cavity.any() for labels in masks.values()),
+        Flag.GAP: any(map(has_gap, masks.values())) or stray_share > _MOST_STRAY_SHARE,
+        CineFlag.UNEVEN_PHASES: min(lengths) < _SHORTEST_PHASE_SHARE * max(lengths),
+        CineFlag.BASE_NOT_COVERED: whole and _base_is_cut(from_base, spacing),
+        CineFlag.APEX_NOT_COVERED: whole and areas[-1] > APEX_SHARE * areas.max(),
+        Flag.SHIFTED_SLICES: whole and all(map(has_shifted_slice, masks.values())),
+        CineFlag.STROKE_VOLUMES_DIFFER: _differ(left, right),
+        CineFlag.IMPLAUSIBLE_EF: _is_outside(measures["ef_percent"], _PLAUSIBLE_EF_PERCENT),
+        CineFlag.IMPLAUSIBLE_RV_EF: _is_outside(measures["rv_ef_percent"], _PLAUSIBLE_RV_EF_PERCENT),
+        CineFlag.IMPLAUSIBLE_VOLUME: _is_outside(measures["edv_ml"], _PLAUSIBLE_EDV_ML),
+        Flag.IMPLAUSIBLE_MASS: _is_outside(measures["mass_g"], PLAUSIBLE_MASS_G),
     }
-    if not found["too_few_slices"]:
-        shown = np.array([k for k in range(len(full)) if k not in blank])
-        shown = shown if base_comes_first(list(masks.values())) else shown[::-1]
-        ordered = {phase: labels[shown] for phase, labels in masks.items()}
-        areas = _areas(ordered[fullest(masks)].cavity)
-        found["slices_far_apart"] = spacing is not None and spacing.slice > FAR_APART_MM
-        found["base_not_covered"] = _base_is_cut(ordered, spacing)
-        found["apex_not_covered"] = areas[-1] > APEX_SHARE * areas.max()
-        found["shifted_slices"] = all(map(has_shifted_slice, masks.values()))
-    left, right = stroke_volumes(measures)
-    if left is not None and right is not None:
-        found["stroke_volumes_differ"] = abs(left - right) > max(_STROKES_APART_ML, max(left, right) / 3)
-    for name, (column, low, high) in PLAUSIBLE.items():
-        found[f"implausible_{name}"] = measures[column] is not None and not low <= measures[column] <= high
-    return [name for name, raised in found.items() if raised]
 
 
-def interval_flags(columns: Row, widest: float) -> list[str]:
-    wide = columns.get("ef_low") is not None and columns["ef_high"] - columns["ef_low"] > widest
-    return ["wide_ef_interval"] if wide else []
+def is_partial_cycle(cavity_curve: Sequence[float]) -> bool:
+    """Say whether the frames end far from where they began. Just two frames are an ED and an ES that somebody chose."""
+    if len(cavity_curve) <= 2:
+        return False
+    return 0 < _OPEN_CYCLE_SHARE * (max(cavity_curve) - min(cavity_curve)) < abs(cavity_curve[-1] - cavity_curve[0])
+
+
+def _differ(left_ml: float | None, right_ml: float | None) -> bool:
+    if left_ml is None or right_ml is None:
+        return False
+    return abs(left_ml - right_ml) > max(_STROKES_APART_ML, max(left_ml, right_ml) / 3)
+
+
+def _is_outside(value: float | None, limits: tuple[float, float]) -> bool:
+    return value is not None and not limits[0] <= value <= limits[1]
 
 
 def _areas(region: Array) -> Array:
     return np.count_nonzero(region, (1, 2))
 
 
-def _is_partial(curve: Sequence[float]) -> bool:
-    """Two frames are ED and ES that somebody chose."""
-    return len(curve) > 2 and 0 < _OPEN_CYCLE * (max(curve) - min(curve)) < abs(curve[-1] - curve[0])
-
-
 def _base_is_cut(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> bool:
-    """For masks whose base comes first."""
+    """Say whether the stack starts inside the ventricle. The masks' slices must run from the base."""
     full = masks[fullest(masks)]
     areas, muscles = _areas(full.ventricle), _areas(full.region("trabeculae"))
     length = np.count_nonzero(areas) * spacing.slice / _width_mm(max(areas.max(), 1), spacing) if spacing else 1
-    if length - (muscles[0] / muscles.max() if muscles.any() else 1) > _WHOLE_FROM:
+    if length - (muscles[0] / muscles.max() if muscles.any() else 1) > _WHOLE_FROM_EXCESS:
         return False
     if Phase.ES in masks and (right := _areas(masks[Phase.ES].right_ventricle)).any():
-        return bool(right[0] > _RIGHT_SHARE * right.max() and masks[Phase.ES][0].cavity.any())
-    return all(own[0] > _LEFT_SHARE * own.max() for own in (_areas(labels.cavity) for labels in masks.values()))
+        return bool(right[0] > _INSIDE_FROM_RV_SHARE * right.max() and masks[Phase.ES][0].cavity.any())
+    cavities = (_areas(labels.cavity) for labels in masks.values())
+    return all(cavity[0] > _INSIDE_FROM_LV_SHARE * cavity.max() for cavity in cavities)
 
 
 def _width_mm(area: int, spacing: Spacing) -> float:

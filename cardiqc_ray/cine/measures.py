@@ -1,55 +1,134 @@
-"""Volumes, mass and TV%, summed on the native grid. What can't be known is None."""
+"""A cine's measures from its masks, whether those are the model's, a reviewer's or a reference.
+
+All are summed on the source's own grid. What can't be known is None. To add a column of tables/stacks, declare it in
+`CineStack` and compute it here.
+"""
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from cardiqc_ray.cine.curves import measure_curves
+from cardiqc_ray.cine.flags import stack_flags
+from cardiqc_ray.cine.records import CURVES, SEGMENTS, CineRows, CineSlice, CineStack, MaskedCine
+from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Phase, Row, Spacing
-from cardiqc_ray.methods.stack_shape import is_sparse
+from cardiqc_ray.core.masked_stack import RIGHT, FrameMask, StackRows
+from cardiqc_ray.core.rows import all_null
+from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Phase, Spacing, fullest
+from cardiqc_ray.core.verdicts import is_drawn
+from cardiqc_ray.methods.stack_shape import is_sparse, lacks_wall
 
 LVNC_TV_PERCENT = 27.4
+# Where a person has drawn the left ventricle, the model's doubts about that slice no longer count.
+_NO_DOUBT = CineSlice(risk=0.0, expected_cavity_dice=1.0, stray_share=0.0, screened_out=False)
+
+
+def measure_stack(settings: CineSettings, stack: MaskedCine) -> CineRows:
+    """Measure a stack: its volumes, EF with its interval, mass, wall and curves, and the flags that those raise."""
+    regions, full = measure_regions(stack), fullest(stack.phases)
+    slices = [
+        row | {"fractal_dimension": regions.fractal_dimensions[row["slice_index"]] if phase == full else None}
+        for phase, mask in stack.phases.items()
+        for row in _slice_rows(phase, mask)
+    ]
+    unsure_slices = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
+    measures, segments = measure_volumes(stack.masks, stack.grid.spacing) | regions.columns, regions.segments
+    if stack.corrected and not stack.masks[full].count(Label.TRABECULAE):
+        measures["tv_percent"] = None  # The mask comes from an editor in which nobody marked them.
+    if stack.corrected and lacks_wall(stack.masks[full]):
+        measures |= {"mass_g": None, "tv_percent": None}
+    if any(row.get("screened_out") for row in unsure_slices):
+        # The published gate left some slices unsegmented, and a sum over the rest would pass for a small heart.
+        measures, segments = all_null(measures), []
+    columns = stack.columns | measures | _frame_numbers(stack)
+    columns |= _ef_interval(settings, columns["ef_percent"], unsure_slices)
+    columns["lvnc"] = _is_lvnc(columns["tv_percent"]) if settings.has_expert_trabeculae else None
+    columns["flags"] = stack_flags(stack, columns, unsure_slices, settings.widest_ef)
+    rates, curves = measure_curves(stack, columns)
+    return StackRows(columns | rates, slices, SEGMENTS.holding(segments) | (CURVES.holding(curves) if curves else {}))
+
+
+def measure_volumes(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> CineStack:
+    """Sum both ventricles' volumes, EF, mass and TV%.
+
+    Every slice counts, whatever its verdict: dropping the end slices would bias every volume.
+    """
+    full = masks[fullest(masks)]
+    too_few_slices = is_sparse(len(full), spacing)
+
+    def voxels(region: Array) -> int | None:
+        # A phase with no cavity at all is one that the networks missed, not an empty heart.
+        return None if too_few_slices else int(np.count_nonzero(region)) or None
+
+    def ml(count: int | None, density: float = 1) -> float | None:
+        return count * spacing.voxel_ml * density if count and spacing else None
+
+    left = {phase: voxels(labels.cavity) for phase, labels in masks.items()}
+    right = {phase: voxels(labels.right_ventricle) for phase, labels in masks.items()}
+    return CineStack(
+        edv_ml=ml(left.get(Phase.ED)),
+        esv_ml=ml(left.get(Phase.ES)),
+        ef_percent=ejection_fraction(left.get(Phase.ED), left.get(Phase.ES)),
+        cavity_ml=ml(left.get(Phase.SINGLE)),
+        rv_edv_ml=ml(right.get(Phase.ED)),
+        rv_esv_ml=ml(right.get(Phase.ES)),
+        rv_ef_percent=ejection_fraction(right.get(Phase.ED), right.get(Phase.ES)),
+        rv_cavity_ml=ml(right.get(Phase.SINGLE)),
+        mass_g=ml(voxels(full.myocardium), MUSCLE_G_PER_ML),
+        tv_percent=trabeculated_percent(full),
+    )
+
+
+def ejection_fraction(ed_voxels: int | None, es_voxels: int | None) -> float | None:
+    """EF is 100 · (EDV − ESV) / EDV. Counts of voxels give it even where their size isn't known."""
+    return 100 * (ed_voxels - es_voxels) / ed_voxels if ed_voxels and es_voxels else None
 
 
 def trabeculated_percent(labels: LabelMap) -> float | None:
-    """100 · trabeculae / (trabeculae + compact myocardium), or None where there is neither."""
+    """TV% is 100 · trabeculae / (trabeculae + compact myocardium), or None where there is neither."""
     muscle = labels.count(Label.TRABECULAE, Label.COMPACT)
     return 100 * labels.count(Label.TRABECULAE) / muscle if muscle else None
 
 
-def fullest(phases: Mapping[Phase, object]) -> Phase:
-    """The phase at which mass and TV% are taken."""
-    return Phase.ED if Phase.ED in phases else Phase.SINGLE
-
-
-def measure(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> Row:
-    """Every slice counts, whatever its verdict: dropping the end slices would bias every volume."""
-    full = masks[fullest(masks)]
-    sparse = is_sparse(len(full), spacing)
-    # A phase with no cavity at all is one that the networks missed, not an empty heart.
-    cavity = {phase: None if sparse else int(labels.cavity.sum()) or None for phase, labels in masks.items()}
-    right = {phase: None if sparse else int(labels.right_ventricle.sum()) or None for phase, labels in masks.items()}
-
-    def scaled(voxels: int | None, density: float = 1) -> float | None:
-        return voxels * spacing.voxel_ml * density if voxels and spacing and not sparse else None
-
-    def beat(voxels: Mapping[Phase, int | None], prefix: str = "") -> Row:
-        ed, es = voxels.get(Phase.ED), voxels.get(Phase.ES)
-        ef = 100 * (ed - es) / ed if ed and es else None
-        return {f"{prefix}edv_ml": scaled(ed), f"{prefix}esv_ml": scaled(es), f"{prefix}ef_percent": ef}
-
-    return (
-        beat(cavity)
-        | beat(right, "rv_")
-        | {
-            "rv_cavity_ml": scaled(right.get(Phase.SINGLE)),
-            "cavity_ml": scaled(cavity.get(Phase.SINGLE)),
-            "mass_g": scaled(full.count(Label.COMPACT), MUSCLE_G_PER_ML),
-            "tv_percent": trabeculated_percent(full),
-        }
+def count_voxels(labels: LabelMap) -> CineSlice:
+    """Count one slice's voxels. The measures over kept slices are summed from these, so a review can change them."""
+    counts = CineSlice(
+        compact_voxels=labels.count(Label.COMPACT),
+        blood_voxels=labels.count(Label.CAVITY),
+        trabeculae_voxels=labels.count(Label.TRABECULAE),
     )
+    return counts | {"rv_voxels": labels.count(Label.RIGHT_VENTRICLE)} if RIGHT in labels.schema else counts
 
 
-def count_voxels(labels: LabelMap) -> Row:
-    """Of one slice. The measures over kept slices are summed from these, so a review can change them."""
-    kinds = {"compact": Label.COMPACT, "blood": Label.CAVITY, "trabeculae": Label.TRABECULAE}
-    kinds |= {"rv": Label.RIGHT_VENTRICLE} if "right_ventricle" in labels.schema else {}
-    return {f"{name}_voxels": labels.count(label) for name, label in kinds.items()}
+def _slice_rows(phase: Phase, mask: FrameMask[CineSlice]) -> list[CineSlice]:
+    """Complete the rows of a phase's slices with what its mask shows. The model's verdicts stay as they were."""
+    segmented, rows = np.count_nonzero(mask.labels.ventricle, (1, 2)) > 0, []
+    for index, row in enumerate(mask.slices):
+        place = CineSlice(
+            phase=phase,
+            slice_index=index,
+            segmented=bool(segmented[index]),
+            interior=bool(segmented[:index].any() and segmented[index + 1 :].any()),
+            segmented_neighbours=int(np.pad(segmented, 1)[[index, index + 2]].sum()),
+        )
+        rows.append(row | place | count_voxels(mask.labels[index]))
+        if is_drawn(row, RIGHT):
+            rows[-1]["rv_keep"] = True
+    return rows
+
+
+def _frame_numbers(stack: MaskedCine) -> CineStack:
+    ed, es = stack.phases.get(Phase.ED), stack.phases.get(Phase.ES)
+    return CineStack(ed_frame=ed.frame if ed else None, es_frame=es.frame if es else None)
+
+
+def _ef_interval(settings: CineSettings, ef: float | None, slices: list[CineSlice]) -> CineStack:
+    interval = settings.ef_interval
+    unknown = CineStack(ef_low=None, ef_high=None, calibrated=interval is not None)
+    return unknown | interval.around(ef, slices) if interval else unknown
+
+
+def _is_lvnc(tv_percent: float | None) -> bool | None:
+    return None if tv_percent is None else tv_percent >= LVNC_TV_PERCENT

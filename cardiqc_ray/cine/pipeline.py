@@ -1,26 +1,39 @@
-"""The cine pipeline, from an archive to masks, verdicts and measures."""
+"""The cine pipeline: all that happens to a short-axis cine, from the archive to its rows of the tables."""
 
 from cardiqc_ray.archive.dicom.selection import cine_stacks
 from cardiqc_ray.cine.audit.run import audit_labels
+from cardiqc_ray.cine.derived import derive_measures
+from cardiqc_ray.cine.exams import add_infarct_measures, distrust_empty_exams, merit
+from cardiqc_ray.cine.measures import measure_stack
 from cardiqc_ray.cine.predictor import crop, detect, find_ed_and_es, segment
 from cardiqc_ray.cine.prepare import enhance_stack, read_other_frames, skip_late_enhancement
+from cardiqc_ray.cine.records import CURVES, SEGMENTS, CineSlice, CineStack
 from cardiqc_ray.cine.report.cohort import write_cine_report
-from cardiqc_ray.cine.steps import CineModels, judge, measure_stack, segment_all_frames
-from cardiqc_ray.cine.tables import TABLES
-from cardiqc_ray.core.pipeline import Batched, Pipeline
-from cardiqc_ray.run.steps import read
+from cardiqc_ray.cine.settings import CineSettings
+from cardiqc_ray.cine.steps import CineModels, collect_masks, judge_slices, segment_all_frames
+from cardiqc_ray.cine.trust import judge_stack
+from cardiqc_ray.core.steps import Batched, steps
+from cardiqc_ray.run.pipeline import Pipeline, Tables
 
 CINE = Pipeline(
     name="cine",
     command="cardiqc curate",
     task="Curating stacks",
+    no_stack="it has no short-axis cine",
     section="curate",
     libraries=("ultralytics",),
+    tables=Tables(CineStack, CineSlice, lambda row: "kept" if row["keep"] else "rejected", extra=[SEGMENTS, CURVES]),
     select=cine_stacks,
-    on_cpu=[read, read_other_frames, skip_late_enhancement, enhance_stack],
+    before_models=steps(read_other_frames, skip_late_enhancement, enhance_stack),
     load_models=CineModels,
-    on_models=[find_ed_and_es, Batched(detect), crop, Batched(segment), judge, segment_all_frames, measure_stack],
-    tables=TABLES,
+    on_models=steps(
+        find_ed_and_es, Batched(detect), crop, Batched(segment), judge_slices, segment_all_frames, collect_masks
+    ),
+    read_settings=CineSettings.of_run,
+    from_masks=steps(measure_stack),  # Volumes, EF and flags.
+    from_measures=steps(derive_measures, judge_stack),  # `keep` for each slice, and `trusted` for the stack.
+    merit=merit,
+    per_exam=[distrust_empty_exams, add_infarct_measures],
     finish=audit_labels,
     report=write_cine_report,
 )

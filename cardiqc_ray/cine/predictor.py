@@ -15,12 +15,11 @@ from cardiqc_ray.cine.tracking import SURE, follow, heart_crop, place_crops, sea
 from cardiqc_ray.cine.types import PhaseMask, Prediction
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.pipeline import Batched
+from cardiqc_ray.core.steps import Batched, steps
 from cardiqc_ray.core.types import Array, Box, Detection, EnsembleOutput, Phase, Row
 from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.shapes import decode
 from cardiqc_ray.methods.stack_shape import base_comes_first, bulk_comes_first
-from cardiqc_ray.run.steps import run_steps
 
 # Which slices are worth segmenting, by the features that the detector gives them.
 Screen = Callable[[Sequence[Row]], Sequence[bool]]
@@ -56,7 +55,7 @@ class CinePredictor:
             self.es_segmenter = load_segmenter(recipe, folds, runtime, schema=networks.schema, systolic=True)
 
     def __call__(self, stack: Prepared) -> Prediction:
-        return run_steps([find_ed_and_es, Batched(detect), crop, Batched(segment)], self, stack)[1]
+        return steps(find_ed_and_es, Batched(detect), crop, Batched(segment))(self, stack)[1]
 
 
 @dataclass(frozen=True)

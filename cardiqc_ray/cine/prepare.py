@@ -19,7 +19,7 @@ from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_padding
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
 from cardiqc_ray.run.job import Job
-from cardiqc_ray.run.steps import LoadedStack
+from cardiqc_ray.run.pipeline import ReadStack
 from cardiqc_ray.storage.store import Store
 
 CineJob = Job[Bundle, Curation]
@@ -75,7 +75,7 @@ class Prepared:
         return self.metrics.get(frame) or list(map(_image_metrics, self.plain[frame], self.images[frame]))
 
 
-def skip_late_enhancement(job: CineJob, loaded: LoadedStack) -> LoadedStack:
+def skip_late_enhancement(job: CineJob, loaded: ReadStack) -> ReadStack:
     """A DICOM header has said what it is. Any other still stack has only its pixels to go by."""
     if loaded.format == "dicom" or len(loaded.stack.pixels) > 1:
         return loaded
@@ -87,7 +87,7 @@ def skip_late_enhancement(job: CineJob, loaded: LoadedStack) -> LoadedStack:
     return loaded
 
 
-def read_other_frames(job: CineJob, loaded: LoadedStack) -> LoadedStack:
+def read_other_frames(job: CineJob, loaded: ReadStack) -> ReadStack:
     """For `all_frames`, an ACDC patient's ED and ES take their places in the whole cine, if that fits them."""
     if not (job.choices.all_frames and loaded.cine):
         return loaded
@@ -100,12 +100,12 @@ def read_other_frames(job: CineJob, loaded: LoadedStack) -> LoadedStack:
     return replace(loaded, stack=replace(cine, pixels=pixels, grid=stack.grid, flags=stack.flags, phases=phases))
 
 
-def enhance_stack(job: CineJob, loaded: LoadedStack) -> LoadedStack:
+def enhance_stack(job: CineJob, loaded: ReadStack) -> Prepared:
     prepared = prepare(loaded.stack, job.bundle.index.recipe.enhancement)
     if not prepared.phases:
         for frame in coarse_frames(len(prepared.images)):  # Here, to spare the process that holds the models.
             prepared.images[frame]
-    return replace(loaded, stack=prepared)
+    return prepared
 
 
 def prepare(stack: Stack, config: Enhancement) -> Prepared:

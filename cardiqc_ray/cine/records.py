@@ -1,5 +1,6 @@
 """The rows of a cine run's tables. docs/outputs.md says what each column means."""
 
+from cardiqc_ray.core.masked_stack import ExtraTable, MaskedStack, StackRows
 from cardiqc_ray.core.rows import ExtraRow, SliceKey, StackFacts
 
 
@@ -141,3 +142,12 @@ class CurvePoint(ExtraRow, total=False):
     time_ms: float | None
     lv_ml: float | None
     rv_ml: float | None
+
+
+SEGMENTS = ExtraTable("segments", WallSegment)
+CURVES = ExtraTable("curves", CurvePoint)
+# The name of the extra mask that holds every frame, with `all_frames`.
+ALL_FRAMES = "4d"
+
+MaskedCine = MaskedStack[CineStack, CineSlice]
+CineRows = StackRows[CineStack, CineSlice]

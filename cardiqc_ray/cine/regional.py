@@ -1,63 +1,84 @@
 """The measures of a ventricle's parts: its wall in each AHA segment, and the fractal dimension of each slice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cardiqc_ray.archive.volumes.nifti import placement
-from cardiqc_ray.cine.measures import fullest
-from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing
+from cardiqc_ray.cine.records import CineStack, MaskedCine, WallSegment
+from cardiqc_ray.core.types import Phase, Spacing, fullest
+from cardiqc_ray.core.verdicts import is_drawn
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max
 from cardiqc_ray.methods.segments import NAMES, find_landmarks, segment_means, segment_numbers
-from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse
-from cardiqc_ray.methods.wall import find_wall, thickest_mm, thickness_mm
+from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse, lacks_wall
+from cardiqc_ray.methods.wall import Wall, find_wall, thickest_mm, thickness_mm
 
 
 @dataclass(frozen=True)
 class Regions:
-    """`columns` of the stack's row, its rows of tables/segments, and the dimension of each slice at ED."""
+    """A stack's regional `columns`, its rows of tables/segments, and the fractal dimension of each slice at ED."""
 
-    columns: Row
-    segments: list[Row]
+    columns: CineStack
+    segments: list[WallSegment]
     fractal_dimensions: list[float | None]
 
 
-def measure_regions(
-    masks: Mapping[Phase, LabelMap],
-    image: Array | None,
-    grid: Grid,
-    filled_in: tuple[int, ...],
-    known: Sequence[float | None] = (),
-) -> Regions:
-    """`image` is the source's at ED, or in the single frame. Without it, the slices' dimensions are those `known`.
-
-    The slices that were `filled_in` show no real border.
-    """
-    ed, spacing, base_first = fullest(masks), grid.spacing, base_comes_first(list(masks.values()))
-    full, whole = masks[ed], not is_sparse(len(masks[ed]), spacing)
+def measure_regions(stack: MaskedCine) -> Regions:
+    """Measure the wall and the fractal dimension. A corrected phase in which nobody drew the wall has neither."""
+    masks, spacing, ed = stack.masks, stack.grid.spacing, fullest(stack.phases)
+    base_first = base_comes_first(list(masks.values()))
     walls = {
         phase: find_wall(labels.cavity, labels.myocardium, spacing or Spacing(1, 1, 1), base_first)
         for phase, labels in masks.items()
     }
-    each = known if image is None else fractal_dimensions(image, full.cavity, full.myocardium, spacing)
-    dimensions = [found if k in walls[ed].slices and k not in filled_in else None for k, found in enumerate(each)]
-    mean, apical = mean_and_apical_max(dimensions, walls[ed].slices) if whole else (None, None)
-    areas = full.ventricle.sum((1, 2))[:: 1 if base_first else -1]
+    without_wall = {phase for phase, labels in masks.items() if stack.corrected and lacks_wall(labels)}
+    areas = masks[ed].ventricle.sum((1, 2))[:: 1 if base_first else -1]
     # Without the apex, thirds of the slices aren't the ventricle's thirds.
-    in_thirds = has_apical_third(areas[areas > 0])
-    apical = apical if in_thirds else None
-    columns: Row = {"max_wall_mm": None, "fractal_dimension": mean, "fractal_dimension_apical_max": apical}
-    segments: list[Row] = [{"segment": number, "name": name} for number, name in NAMES.items()]
-    if spacing and whole:
-        affine = placement(grid) if grid.nifti_header else None
+    in_thirds, whole = has_apical_third(areas[areas > 0]), not is_sparse(len(masks[ed]), spacing)
+    dimensions, all_known = _slice_dimensions(stack, walls[ed])
+    columns = CineStack(max_wall_mm=None, fractal_dimension=None, fractal_dimension_apical_max=None)
+    if whole and ed not in without_wall:
+        if all_known:
+            columns["fractal_dimension"], apical = mean_and_apical_max(dimensions, walls[ed].slices)
+            columns["fractal_dimension_apical_max"] = apical if in_thirds else None
+        if spacing:
+            columns["max_wall_mm"] = thickest_mm(thickness_mm(walls[ed]))
+    measurable = [phase for phase in masks if spacing and whole and in_thirds and phase not in without_wall]
+    return Regions(columns, _segment_rows(stack, walls, measurable), dimensions)
+
+
+def _slice_dimensions(stack: MaskedCine, wall: Wall) -> tuple[list[float | None], bool]:
+    """Return each slice's fractal dimension at ED, and whether none was lost for lack of the images.
+
+    Without the images, the slices that nobody redrew or moved keep the dimension that they had.
+    """
+    ed = fullest(stack.phases)
+    labels, rows, image = stack.phases[ed].labels, stack.phases[ed].slices, stack.image(ed)
+    if image is None:
+        lost = [index for index, row in enumerate(rows) if row.get("moved") or is_drawn(row)]
+        found = [None if index in lost else row.get("fractal_dimension") for index, row in enumerate(rows)]
+    else:
+        lost, found = [], list(fractal_dimensions(image, labels.cavity, labels.myocardium, stack.grid.spacing))
+    # A slice that was filled in shows no real border.
+    real = {index for index in wall.slices if not rows[index].get("interpolated")}
+    return [value if index in real else None for index, value in enumerate(found)], not labels.cavity[lost].any()
+
+
+def _segment_rows(stack: MaskedCine, walls: Mapping[Phase, Wall], phases: list[Phase]) -> list[WallSegment]:
+    """List all 16 segments, with the wall's mean thickness in these `phases`."""
+    ed, means = fullest(stack.phases), dict[Phase, Mapping[int, float | None]]()
+    if phases:
+        to_patient = placement(stack.grid) if stack.grid.nifti_header else None
         # The right ventricle shows the septum best when it is full, so ES takes ED's landmarks.
         landmarks = find_landmarks(
-            walls[ed], full.right_ventricle, image, None if affine is None else affine[:3, 2::-1]
+            walls[ed],
+            stack.masks[ed].right_ventricle,
+            stack.image(ed),
+            None if to_patient is None else to_patient[:3, 2::-1],
         )
-        thickness = {phase: thickness_mm(wall) for phase, wall in walls.items()}
-        columns["max_wall_mm"] = thickest_mm(thickness[ed])
-        for phase, wall in walls.items() if in_thirds else ():
-            means = segment_means(thickness[phase], segment_numbers(wall, landmarks))
-            for row in segments:
-                row["wall_ed_mm" if phase == ed else "wall_es_mm"] = means[row["segment"]]
-    return Regions(columns, segments, dimensions)
+        for phase in phases:
+            means[phase] = segment_means(thickness_mm(walls[phase]), segment_numbers(walls[phase], landmarks))
+    at_ed, at_es = means.get(ed, {}), means.get(Phase.ES, {})
+    return [
+        WallSegment(segment=number, name=name, wall_ed_mm=at_ed.get(number), wall_es_mm=at_es.get(number))
+        for number, name in NAMES.items()
+    ]

@@ -1,29 +1,26 @@
-"""The cine's last steps: a verdict on each slice, and the stack's measures."""
+"""The cine's last steps on the models: a verdict on each slice, the other frames, and the masks ready for measuring."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from cardiqc_ray.cine.cycle import measure_cycle, segment_frames
-from cardiqc_ray.cine.flags import interval_flags, stack_flags
+from cardiqc_ray.cine.cycle import segment_frames
+from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
 from cardiqc_ray.cine.gates.storage import load_gates
-from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, count_voxels, fullest, measure
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import CineJob, Prepared
-from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.cine.records import ALL_FRAMES, CURVES, CineSlice, CineStack, CurvePoint
 from cardiqc_ray.cine.report.preview import preview
-from cardiqc_ray.cine.types import Prediction, Verdict
+from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.pipeline import Analysis
-from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, ModelOutput
+from cardiqc_ray.core.types import Phase, Stack
 from cardiqc_ray.methods.contrast import is_unlike_cine
-from cardiqc_ray.run.folder import ALL_FRAMES
-from cardiqc_ray.run.masks import mask_files
 
 
 class CineModels(CinePredictor):
@@ -34,102 +31,72 @@ class CineModels(CinePredictor):
         with_published = choices.gate != "risk" or not choices.segment_rejected
         self.gates, self.gate = load_gates(bundle, choices.max_risk, with_published), choices.gate
         self.all_frames = choices.all_frames
-        self.ef_interval = bundle.index.gate.ef_interval
-        self.has_expert_trabeculae = bundle.index.trabeculae == "labelled"
         screen = None if choices.segment_rejected else self.gates.worth_segmenting
         networks = bundle.networks if choices.gate == "cleaning" else replace(bundle.networks, cleaner=None)
         config = Config(curate=choices, resources=job.resources)
         super().__init__(bundle.index.recipe, networks, config, gpu, threads, screen)
 
 
-class JudgedStack(NamedTuple):
+class JudgedSlices(NamedTuple):
+    """A segmented stack whose slices have the model's verdicts."""
+
     prepared: Prepared
     prediction: Prediction
-    verdicts: dict[Phase, list[Verdict]]
-    cycle: LabelMap | None = None
+    phases: dict[Phase, FrameMask[CineSlice]]
 
 
-def judge(models: CineModels, segmented: tuple[Prepared, Prediction]) -> JudgedStack:
+class WholeBeat(NamedTuple):
+    """The same, with a mask (frame, slice, row, column) of every frame if that was asked for."""
+
+    judged: JudgedSlices
+    all_frames: LabelMap | None
+
+
+def judge_slices(models: CineModels, segmented: tuple[Prepared, Prediction]) -> JudgedSlices:
     """Keep or reject each slice, by the gate that the config chose. The default one is in gates/risk.py."""
-    stack, prediction = segmented
+    prepared, prediction = segmented
     if not prediction.has_heart:
         raise NotOurs("no left ventricle in short axis was found")
-    verdicts = {phase: models.gates.judge(mask.features, models.gate) for phase, mask in prediction.phases.items()}
-    return JudgedStack(stack, prediction, verdicts)
-
-
-def segment_all_frames(models: CineModels, judged: JudgedStack) -> JudgedStack:
-    """With `all_frames`. ED and ES stay as they are, so the stack's measures are the same without."""
-    return (
-        judged._replace(cycle=segment_frames(models, judged.prepared, judged.prediction))
-        if models.all_frames
-        else judged
-    )
-
-
-def measure_stack(models: CineModels, judged: JudgedStack) -> Analysis:
-    """The stack's rows and files.
-
-    Volumes, EF, mass and TV% are from measures.py, the wall and the fractal dimension from regional.py,
-    the curves from cycle.py, and the flags from flags.py.
-    """
-    stack, prediction, verdicts, cycle = judged
-    phases, spacing = prediction.phases, stack.grid.spacing
-    masks = {phase: seen.labels for phase, seen in phases.items()}
-    measures = measure(masks, spacing)
-    image = stack.source[stack.frame_numbers.index(phases[fullest(phases)].frame)]
-    regions = measure_regions(masks, image, stack.grid, stack.missing_slices)
-    measures |= regions.columns
-    flags = stack_flags(
-        masks, spacing, measures, prediction.blank_slices, prediction.cavity_curve, prediction.stray_share
-    )
-    if any(row["screened_out"] for seen in phases.values() for row in seen.features):
-        # A sum over some of the slices would pass for a small heart.
-        measures, flags = dict.fromkeys(measures), ["slices_not_segmented", *{"no_spacing"} & {*flags}]
-        regions = replace(regions, segments=[])
-    if {stack.frame_numbers[frame] for frame, _ in stack.missing_images} & {seen.frame for seen in phases.values()}:
-        flags.append("phase_image_missing")
-    if _may_be_another_sequence(stack, masks):
-        flags.append("not_cine_contrast")
-    tv_percent = measures["tv_percent"]
-    columns: Row = measures | {
-        "n_slices": stack.images.shape[1],
-        "n_frames": len(stack.images),
-        "slice_spacing_mm": spacing.slice if spacing else None,
-        "ed_frame": phases[Phase.ED].frame if Phase.ED in phases else None,
-        "es_frame": phases[Phase.ES].frame if Phase.ES in phases else None,
-        "lvnc": tv_percent >= LVNC_TV_PERCENT if models.has_expert_trabeculae and tv_percent is not None else None,
-        "calibrated": models.ef_interval is not None,
-        "runtime": str(models.runtime),
-        "flags": list(dict.fromkeys([*stack.flags, *flags])),
+    phases = {
+        phase: FrameMask(mask.frame, mask.labels, models.gates.with_verdicts(mask.features, models.gate))
+        for phase, mask in prediction.phases.items()
     }
-    slices = [
-        {"phase": phase, "slice_index": index, "quality": verdict.quality, "risk": verdict.risk}
-        | {"model_keep": verdict.keep, "model_reason": verdict.reason}
-        | count_voxels(seen.labels[index])
-        | seen.features[index]
-        | {"fractal_dimension": None if phase == Phase.ES else regions.fractal_dimensions[index]}
-        for phase, seen in phases.items()
-        for index, verdict in enumerate(verdicts[phase])
-    ]
-    slices = [row | right for row, right in zip(slices, models.gates.judge_right(slices), strict=True)]
-    if models.ef_interval:
-        columns |= models.ef_interval.around(measures["ef_percent"], slices)
-    columns["flags"] += interval_flags(columns, models.recipe.gate.widest_ef)
-    files, tables = (
-        mask_files({phase.value: masks[phase] for phase in masks}, stack.grid),
-        {"segments": regions.segments},
+    return JudgedSlices(prepared, prediction, phases)
+
+
+def segment_all_frames(models: CineModels, judged: JudgedSlices) -> WholeBeat:
+    """Segment the other frames, with `all_frames`. ED and ES stay as they are, so the measures are the same without."""
+    return WholeBeat(judged, segment_frames(models, judged.prepared, judged.prediction) if models.all_frames else None)
+
+
+def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack, CineSlice]:
+    """Gather the masks, the facts that only the images can tell, and the pictures for the pages."""
+    (prepared, prediction, phases), all_frames = beat
+    frames, spacing = prepared.frame_numbers, prepared.grid.spacing
+    flags = {
+        Flag.PARTIAL_CYCLE: is_partial_cycle(prediction.cavity_curve or ()),
+        CineFlag.NOT_CINE_CONTRAST: _may_be_another_sequence(prepared, next(iter(phases.values())).labels),
+    }
+    columns = CineStack(
+        n_slices=prepared.images.shape[1],
+        n_frames=len(prepared.images),
+        slice_spacing_mm=spacing.slice if spacing else None,
+        runtime=str(models.runtime),
+        flags=[*prepared.flags, *(flag for flag, raised in flags.items() if raised)],
     )
-    if cycle:
-        rates, tables["curves"] = measure_cycle(stack.frame_numbers, stack.times_ms, cycle, columns)
-        columns, files = columns | rates, files | mask_files({ALL_FRAMES: cycle}, stack.grid)
-    return Analysis(columns, slices, files, preview(stack, prediction, cycle), tables)
+    source = Stack(prepared.source, prepared.grid, frames, missing_images=prepared.missing_images)
+    stack = MaskedStack(phases, prepared.grid, columns, source)
+    if all_frames:
+        times = prepared.times_ms or [None] * len(frames)
+        points = [CurvePoint(frame=frame, time_ms=time) for frame, time in zip(frames, times, strict=True)]
+        stack = replace(stack, extra_masks={ALL_FRAMES: all_frames}, extra_rows=CURVES.holding(points))
+    return ModelOutput(stack, preview(prepared, prediction, all_frames))
 
 
-def _may_be_another_sequence(stack: Prepared, masks: Mapping[Phase, LabelMap]) -> bool:
-    """What has several frames is a cine. A still may be late enhancement or T2 with no header that says so."""
+def _may_be_another_sequence(stack: Prepared, labels: LabelMap) -> bool:
+    """Say whether a still stack looks like late enhancement or T2. One with several frames is a cine."""
     if len(stack.plain) > 1:
         return False
-    (labels,), size = masks.values(), stack.native_shape[::-1]
+    size = stack.native_shape[::-1]
     volume = stack.on_source_grid(np.array([cv2.resize(image, size) for image in stack.plain[0]]))
     return is_unlike_cine(volume, labels.cavity, labels.myocardium)

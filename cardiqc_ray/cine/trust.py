@@ -1,40 +1,113 @@
-"""Whether a stack's measures can be used unseen, and if not, why."""
+"""The verdict on a cine: which of its slices are kept, and whether its measures can be used unseen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from cardiqc_ray.cine.flags import FAR_APART_MM
-from cardiqc_ray.core.corrections import LEFT
-from cardiqc_ray.core.types import Action, Phase, Row
-from cardiqc_ray.report.wording import FLAGS
+from cardiqc_ray.cine.flags import CineFlag
+from cardiqc_ray.cine.records import CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.settings import CineSettings
+from cardiqc_ray.core.flags import Flag, updated_flags
+from cardiqc_ray.core.masked_stack import JudgedRows
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.core.verdicts import Review, is_drawn, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.wording import Worded
 
-# No look at the masks can mend these: the scan doesn't hold a whole, resting heart, or its size isn't known.
-OF_THE_SCAN = (
-    *("no_spacing", "conflicting_spacing", "impossible_spacing", "too_few_slices", "slices_far_apart"),
-    *("partial_cycle", "phase_image_missing", "unplaced_images", "stress", "mixed_heart_rates", "not_cine_contrast"),
-    *("slices_not_segmented", "phase_not_segmented"),
+# No look at the masks can clear these: the scan doesn't hold a whole, resting heart, or its size isn't known.
+ACQUISITION_FLAGS = (
+    Flag.NO_SPACING,
+    Flag.CONFLICTING_SPACING,
+    Flag.IMPOSSIBLE_SPACING,
+    Flag.TOO_FEW_SLICES,
+    CineFlag.SLICES_FAR_APART,
+    Flag.PARTIAL_CYCLE,
+    CineFlag.PHASE_IMAGE_MISSING,
+    Flag.UNPLACED_IMAGES,
+    Flag.STRESS,
+    Flag.MIXED_HEART_RATES,
+    CineFlag.NOT_CINE_CONTRAST,
+    CineFlag.SLICES_NOT_SEGMENTED,
+    CineFlag.PHASE_NOT_SEGMENTED,
 )
-# A reviewer who keeps the whole stack has seen that these don't hold.
-OF_THE_MASKS = (
-    *("base_not_covered", "apex_not_covered", "gap", "uneven_phases", "wide_ef_interval", "low_coverage"),
-    *("implausible_ef", "implausible_rv_ef", "implausible_mass", "implausible_volume"),
+# A reviewer who accepts the whole stack has seen that these don't hold.
+SEGMENTATION_FLAGS = (
+    CineFlag.BASE_NOT_COVERED,
+    CineFlag.APEX_NOT_COVERED,
+    Flag.GAP,
+    CineFlag.UNEVEN_PHASES,
+    CineFlag.WIDE_EF_INTERVAL,
+    CineFlag.LOW_COVERAGE,
+    CineFlag.IMPLAUSIBLE_EF,
+    CineFlag.IMPLAUSIBLE_RV_EF,
+    Flag.IMPLAUSIBLE_MASS,
+    CineFlag.IMPLAUSIBLE_VOLUME,
 )
-_LEAST_COVERAGE = 0.5
+# Guidelines ask for slices about 10 mm apart. At 13, one slice won or lost at the base is a fifth of the ventricle.
+FAR_APART_MM = 13
+# Coverage is the share of the segmented ventricle that lies in kept slices. Below this share a stack is flagged.
+_LOW_COVERAGE = 0.7
+# An interval for EF has weighed the rejected slices already, so with one the flag raises no doubt down to this share.
+_LEAST_COVERAGE_WITH_INTERVAL = 0.5
 
 
-def trust(stack: Row, slices: Sequence[Row]) -> Row:
-    """`trusted` and `doubt`, from a measured stack's row and those of its slices."""
-    accepted, flags = stack.get("review") == Action.KEEP, set(stack["flags"])
-    if (stack.get("slice_spacing_mm") or 0) > FAR_APART_MM:  # Records of earlier releases lack the flag.
-        flags.add("slices_far_apart")
-    if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE:
-        flags.discard("low_coverage")  # The interval has weighed the rejected slices already.
-    doubts = [FLAGS[flag] for flag in (*OF_THE_SCAN, *(() if accepted else OF_THE_MASKS)) if flag in flags]
+class CineDoubt(Worded):
+    """The doubts that aren't flags."""
+
+    STILL = "still", "It shows one moment of the heartbeat, which may not be ED"
+    NO_INTERVAL = "no_interval", "Its bundle has no interval for EF, so nothing says how far off it may be"
+
+
+def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack, CineSlice]:
+    """Decide `keep` for each slice, and `trusted` for the stack. A stack is trusted if nothing about it is in doubt."""
+    stack = rows.stack
+    if not rows.slices:  # It was skipped, has failed or is pending.
+        return JudgedRows(stack | {"trusted": False, "doubt": stack.get("reason"), "corrected": False}, [])
+    slices: list[CineSlice] = [
+        {**row, **slice_verdict(row, row["model_keep"], row["model_reason"])} for row in rows.slices
+    ]
+    stack = stack | measure_kept(stack, slices)
+    stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack)))
+    return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
+
+
+def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Worded]:
+    """List the reasons not to trust a measured stack, with the gravest first."""
+    accepted, flags = stack.get("review") == Review.KEEP, set(stack["flags"])
+    if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE_WITH_INTERVAL:
+        flags.discard(CineFlag.LOW_COVERAGE)
+    doubts = review_doubts(stack, slices)
+    doubts += [flag for flag in ACQUISITION_FLAGS if flag in flags]
+    doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags and not accepted]
     if any(row.get("phase") == Phase.SINGLE for row in slices):
-        doubts.append("It shows one moment of the heartbeat, which may not be ED")
-    if stack.get("review") == Action.REJECT:
-        doubts.insert(0, "A reviewer rejected it")
-    elif any(row.get("review") == Action.REJECT for row in slices):
-        doubts.insert(0, "A reviewer rejected a slice's mask, which still counts in the measures")
-    if not (stack.get("calibrated") or accepted or (slices and all(LEFT in row.get("drawn", ()) for row in slices))):
-        doubts.append("Its bundle has no interval for EF, so nothing says how far off it may be")
-    return {"trusted": not doubts, "doubt": ". ".join(doubts) or None}
+        doubts.append(CineDoubt.STILL)
+    if not (stack.get("calibrated") or accepted or (slices and all(map(is_drawn, slices)))):
+        doubts.append(CineDoubt.NO_INTERVAL)
+    return doubts
+
+
+def measure_kept(stack: CineStack, slices: Sequence[CineSlice]) -> CineStack:
+    """Count the kept slices, their TV%, and their share of the segmented ventricle in all phases."""
+
+    def ventricle_voxels(rows: Iterable[CineSlice]) -> int:
+        return sum(row["compact_voxels"] + row["blood_voxels"] + row["trabeculae_voxels"] for row in rows)
+
+    kept = [row for row in slices if row["keep"]]
+    at_ed = [row for row in kept if row["phase"] != Phase.ES]
+    trabeculae = sum(row["trabeculae_voxels"] for row in at_ed)
+    muscle, whole = trabeculae + sum(row["compact_voxels"] for row in at_ed), ventricle_voxels(slices)
+    # A corrected mask may not mark trabeculae, and nobody knows how much ventricle unsegmented slices hold.
+    marks_trabeculae = not stack.get("corrected") or stack["tv_percent"] is not None
+    all_segmented = CineFlag.SLICES_NOT_SEGMENTED not in stack["flags"]
+    return CineStack(
+        n_kept=len(kept),
+        tv_percent_kept=100 * trabeculae / muscle if muscle and marks_trabeculae else None,
+        coverage=ventricle_voxels(kept) / whole if whole and all_segmented else None,
+    )
+
+
+def _flags_from_rows(stack: CineStack) -> dict[str, bool]:
+    """Say whether each of the flags that need no mask is raised."""
+    flags, spacing_mm = stack["flags"], stack.get("slice_spacing_mm") or 0
+    all_segmented = CineFlag.SLICES_NOT_SEGMENTED not in flags
+    return {
+        CineFlag.LOW_COVERAGE: all_segmented and (stack["coverage"] or 0) < _LOW_COVERAGE,
+        CineFlag.SLICES_FAR_APART: spacing_mm > FAR_APART_MM and Flag.TOO_FEW_SLICES not in flags,
+    }

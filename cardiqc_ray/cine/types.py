@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Detection, Phase, Row
+from cardiqc_ray.core.types import Detection, Phase
 from cardiqc_ray.methods.crop import Crop
 
 
@@ -22,7 +23,7 @@ class PhaseMask:
 
     frame: int
     labels: LabelMap
-    features: list[Row]
+    features: list[CineSlice]
     boxes: list[Detection]
 
 
@@ -46,4 +47,4 @@ class Prediction:
     @property
     def blank_slices(self) -> set[int]:
         rows = (enumerate(seen.features) for seen in self.phases.values())
-        return {k for own in rows for k, row in own if not row["rms_contrast_before"]}
+        return {index for numbered in rows for index, row in numbered if not row["rms_contrast_before"]}

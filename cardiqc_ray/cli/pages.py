@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -56,7 +56,7 @@ def correct(
 
     summary = correct(run, stack_id, mask, phase=phase, rv=rv, who=who, source=source, key_file=key_file)
     for name, title, unit, digits in summary.headline:
-        before, after = summary.before[name], summary.after[name]
+        before, after = (cast(float | None, row.get(name)) for row in (summary.before, summary.after))
         if before is not None or after is not None:
             console.out.print(f"{title}: {number(before, digits)} -> {number(after, digits)} {unit}")
     doubt = summary.after.get("doubt")

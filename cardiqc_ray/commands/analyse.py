@@ -9,34 +9,38 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import cast
 
 import nibabel
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cine.prepare import CineJob, Prepared
+from cardiqc_ray.cine.records import CURVES, SEGMENTS, CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.steps import CineModels
 from cardiqc_ray.cluster.local import count_cores
 from cardiqc_ray.core.config import Curation, Resources
 from cardiqc_ray.core.errors import CardiqcError, InputError, ReferenceMask, UsageError
-from cardiqc_ray.core.manifest import Manifest, StackRef, Status
-from cardiqc_ray.core.pipeline import Analysis
-from cardiqc_ray.core.types import Array, Row
-from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.core.manifest import Manifest, StackRef
+from cardiqc_ray.core.records import Result
+from cardiqc_ray.core.rows import ExamRow
+from cardiqc_ray.core.types import Array, Json
 from cardiqc_ray.run.job import Job
-from cardiqc_ray.run.steps import run_steps
+from cardiqc_ray.run.rebuild import measured_rows
+from cardiqc_ray.run.steps import CpuStage, LoadedStack, Measuring
 from cardiqc_ray.storage.settings import with_given_spacing
-from cardiqc_ray.study.exams import describe_exams, exams_of
+from cardiqc_ray.storage.tables import table_of
+from cardiqc_ray.study.visits import describe_exams, exams_of
 
 # More threads than this gain one stack little.
 _MOST_THREADS = 8
 # The networks of the last bundle that was used, by its hash.
-_models: dict[str, Any] = {}
+_models: dict[str, CineModels] = {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +53,7 @@ class ScanAnalysis:
 
     masks: dict[str, Array]
     affine: Array
-    measures: Row
+    measures: CineStack
     slices: pd.DataFrame
     segments: pd.DataFrame
     curves: pd.DataFrame
@@ -101,14 +105,14 @@ def _starter() -> Bundle:
 
 @contextmanager
 def _as_file(voxels: Array, spacing: Sequence[float] | None) -> Iterator[Path]:
-    """So that an array meets every check that a file does."""
+    """Write an array to a temporary file, so that it meets every check that a file does."""
     with TemporaryDirectory(prefix="cardiqc-") as folder:
         image = nibabel.Nifti1Image(voxels.astype(np.float32), np.diag([*(spacing or (1, 1, 1)), 1]))
         nibabel.save(image, path := Path(folder, "array.nii"))
         yield path
 
 
-def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
+def _analyse(job: CineJob) -> ScanAnalysis:
     if not job.source.exists():
         raise UsageError(f"{job.source} doesn't exist.")
     manifest = take_inventory(job.source, None, lambda sources: [Survey(job.source)(sources)], CINE.select)
@@ -118,8 +122,8 @@ def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
             reasons.append(ref.refusal.reason)
             continue
         try:
-            loaded = run_steps(CINE.on_cpu, job, ("", ref))
-            found.append(_result(manifest, ref, _through_models(job, loaded.stack)))
+            loaded = CpuStage(CINE, job).load("", ref)
+            found.append(_analysis(job, manifest, ref, _through_models(job, loaded)))
             exams.add(ref.exam_name)
         except InputError as error:
             reasons.insert(len(reasons) if isinstance(error, ReferenceMask) else 0, str(error))
@@ -128,10 +132,10 @@ def _analyse(job: Job[Bundle, Curation]) -> ScanAnalysis:
     if not found:
         reasons = reasons or [failure.reason for failure in manifest.left_out.values()] or ["it holds no files"]
         raise CardiqcError(f"No short-axis stack could be measured: {'; '.join(list(dict.fromkeys(reasons))[:5])}.")
-    return max(found, key=lambda one: merit(one.measures))
+    return max(found, key=lambda analysis: merit(analysis.measures))
 
 
-def _through_models(job: Job[Bundle, Curation], stack: Any) -> Analysis:
+def _through_models(job: CineJob, loaded: LoadedStack) -> Result:
     from cardiqc_ray.nets.runtime import probe_gpu, using_threads
 
     with using_threads(min(count_cores(), _MOST_THREADS)) as threads:
@@ -140,29 +144,28 @@ def _through_models(job: Job[Bundle, Curation], stack: Any) -> Analysis:
             _models[job.bundle.hash] = CINE.load_models(job, isinstance(probe_gpu(), int), threads)
         models = copy(_models[job.bundle.hash])
         models.all_frames = job.choices.all_frames
-        return run_steps(CINE.on_models, models, stack)
+        return Measuring(CINE, job)(loaded, CINE.on_models(models, cast(Prepared, loaded.stack)))
 
 
-def _result(manifest: Manifest, ref: StackRef, analysis: Analysis) -> ScanAnalysis:
-    tables = CINE.tables
-    assert tables.reviewed
-    assert tables.derived
-    exam = describe_exams(RunFolder(Path(), b""), exams_of(manifest, [ref]), {})[ref.exam_name]
-    row = {"status": Status.OK, "format": ref.format, "bsa_m2": exam["bsa_m2"], **ref.facts, **analysis.columns}
-    row, slices = tables.reviewed(row, analysis.slices, [])
-    measures = pa.Table.from_pylist([row | tables.derived(row)], tables.stacks).to_pylist()[0]
-    images = {str(name): nibabel.Nifti1Image.from_bytes(gzip.decompress(one)) for name, one in analysis.masks.items()}
+def _analysis(job: CineJob, manifest: Manifest, ref: StackRef, result: Result) -> ScanAnalysis:
+    """Take a stack's record to its rows as a run's tables do, and decode its masks."""
+    exam = cast(ExamRow, describe_exams(lambda kind, name: "", exams_of(manifest, [ref]), {})[ref.exam_name])
+    settings = CINE.read_settings(job.description(CINE.section))
+    rows = CINE.from_measures(settings, cast(CineRows, measured_rows(ref, result.record, exam)))
+    (measures,) = table_of([rows.stack], CineStack).to_pylist()
+    images = {name: nibabel.Nifti1Image.from_bytes(gzip.decompress(file)) for name, file in result.masks.items()}
     return ScanAnalysis(
         {name: np.asarray(image.dataobj).copy() for name, image in images.items()},
         next(iter(images.values())).affine,
-        {name: value for name, value in measures.items() if not name.endswith("_id")},
-        _frame(slices, tables.slices),
-        *(_frame(analysis.further.get(name, []), tables.further[name]) for name in ("segments", "curves")),
+        cast(CineStack, {name: value for name, value in measures.items() if not name.endswith("_id")}),
+        _frame(rows.slices, CineSlice),
+        _frame(SEGMENTS.rows_in(rows.extra_rows), SEGMENTS.row_type),
+        _frame(CURVES.rows_in(rows.extra_rows), CURVES.row_type),
     )
 
 
-def _frame(rows: list[Row], schema: pa.Schema) -> pd.DataFrame:
-    return pa.Table.from_pylist(rows, schema).drop_columns("stack_id").to_pandas()
+def _frame(rows: Sequence[Json], row_type: type) -> pd.DataFrame:
+    return table_of(rows, row_type).drop_columns("stack_id").to_pandas()
 
 
 def _shown(value: object) -> str:

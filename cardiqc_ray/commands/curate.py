@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from cardiqc_ray.cine.audit.compare import describe_label_mapping
-from cardiqc_ray.cine.bundle import EARLIER_STARTER, check_agrees, open_bundle
+from cardiqc_ray.cine.bundle import STARTER, check_agrees, open_bundle
 from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.commands.runs import apply_review
+from cardiqc_ray.core.description import RunDescription
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.labelled.label_maps import read_label_mapping
+from cardiqc_ray.lge.bundle import STARTER as INFARCT_STARTER
 from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.pipeline import LGE
@@ -41,18 +44,18 @@ def curate(
     With `all_frames`, every frame of a cine is segmented. With `infarcts`, the late enhancement is measured too, into
     the run's folder `infarct`. Both hold when the run is resumed.
     """
-    models, settings = open_bundle(bundle or bundle_of_run(locate(out), CINE, EARLIER_STARTER)), read_config(config)
-    remembered = {"labels": describe_label_mapping(read_label_mapping(labels)) if labels else None}
+    models, settings = open_bundle(bundle or bundle_of_run(locate(out), CINE, STARTER)), read_config(config)
+    remembered = (
+        RunDescription(labels=describe_label_mapping(read_label_mapping(labels))) if labels else RunDescription()
+    )
     check_agrees(settings, models)
     out, choices, parts = locate(out), with_given_spacing(settings.curate, spacing), []
     if all_frames or (description_of(out).get("config", {}).get("curate", {}).get("all_frames")):
         choices = choices.model_copy(update={"all_frames": True})
     job = Job(locate(source), models, choices, settings.resources, remembered)
     if infarcts or infarct_bundle or description_of(out / LGE.name).get("part"):
-        scars = open_infarct_bundle(
-            infarct_bundle or bundle_of_run(out / LGE.name, LGE, private=out / "private" / LGE.name)
-        )
+        scars = open_infarct_bundle(infarct_bundle or bundle_of_run(out / LGE.name, LGE, INFARCT_STARTER))
         parts.append((LGE, Job(job.source, scars, PredictSettings(spacing=choices.spacing), job.resources)))
     if not models.index.gate.ef_interval:
         progress.say("The bundle has no interval for EF, so no stack is trusted unseen. Today's starter has one.")
-    return make_run(CINE, job, out, address, groups, key_file, retry_failed, progress, parts)
+    return make_run(CINE, job, out, address, groups, key_file, retry_failed, progress, parts, apply_review=apply_review)

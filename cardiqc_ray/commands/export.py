@@ -5,22 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from cardiqc_ray.cluster.session import Session
-from cardiqc_ray.commands.runs import kind_of, notes_on_edits, parts_of
+from cardiqc_ray.commands.pipelines import registration_of
+from cardiqc_ray.commands.runs import notes_on_edits, open_tables, parts_of
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.manifest import Manifest
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.export.cine import CINE_EXPORT
 from cardiqc_ray.export.execute import export_images, export_tables
 from cardiqc_ray.export.formats import Format, Masks
-from cardiqc_ray.export.lge import LGE_EXPORT
 from cardiqc_ray.export.outcome import Outcome
 from cardiqc_ray.export.request import Request, parse_choice
 from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import description_of, outermost
 from cardiqc_ray.run.scan import take_manifest
 from cardiqc_ray.storage.locations import Location, locate
-
-_EXPORT_KINDS = {"cine": CINE_EXPORT, "infarct": LGE_EXPORT}
 
 
 @dataclass(frozen=True)
@@ -54,20 +52,21 @@ def export(
         raise UsageError("An export's --out is a folder on this machine. Copy it to S3 afterwards.")
     file_format, whose = parse_choice("--format", kind, Format), parse_choice("--masks", masks, Masks)
     request = Request(file_format, folder, where, whose, trabeculae, identified, source, key_file, folds, seed)
-    reviewed = kind_of(run).review.open(run, source, key_file)
+    tables = open_tables(run, source, key_file)
     _check_parts(run)
     if file_format is Format.CSV:
-        outcome = export_tables(reviewed, request, [*notes_on_edits(run), *map(_licence_note, parts_of(run))])
+        outcome = export_tables(tables, request, [*notes_on_edits(run), *map(_licence_note, parts_of(run))])
+    elif isinstance(tables, ReviewedRun) and (export_kind := registration_of(run).export):
+        outcome = export_images(tables, export_kind, request, partial(_scan, run, progress), progress)
     else:
-        export_kind = _EXPORT_KINDS[kind_of(run).pipeline.name]
-        outcome = export_images(reviewed, export_kind, request, partial(_scan, run, progress), progress)
+        raise UsageError(f"A run of {tables.pipeline.command} can only be exported with --format csv.")
     return ExportSummary(folder, file_format, outcome)
 
 
 def _check_parts(run: Location) -> None:
     """Refuse a run if the stored tables of a part, which its exams draw on, lag the log after a killed review."""
     for part in parts_of(run):
-        if read_decisions(part) and not kind_of(part).review.open(part, None, None).is_stored():
+        if read_decisions(part) and not open_tables(part).is_stored():
             raise CardiqcError(f"The tables of {part} are behind its review log. Run cardiqc report {run} first.")
 
 
@@ -78,4 +77,4 @@ def _licence_note(part: Location) -> str:
 
 def _scan(run: Location, progress: Progress, source: Location) -> Manifest:
     with Session(None) as session:
-        return take_manifest(source, outermost(run), kind_of(run).pipeline.select, session, progress)
+        return take_manifest(source, outermost(run), registration_of(run).pipeline.select, session, progress)

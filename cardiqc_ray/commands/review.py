@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cardiqc_ray.commands.runs import catch_up, kind_of, on_disk
+from cardiqc_ray.commands.runs import catch_up, on_disk, open_reviewed
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.report.server import serving
 from cardiqc_ray.review.decisions import reviewer_name
 from cardiqc_ray.review.page.routes import review_routes
 from cardiqc_ray.review.page.session import ReviewSession
 from cardiqc_ray.run.folder import claim_run
+from cardiqc_ray.run.tables import check_tabled
 from cardiqc_ray.storage.locations import Location
 
 _SECONDS_BETWEEN_SAVES = 0.5
@@ -31,14 +32,14 @@ def review(
     `who` is the first browser's reviewer. `source` is where INPUT is, if it has moved.
     """
     folder, name = on_disk(run, "review"), reviewer_name(who)
-    layout = kind_of(folder).review
+    check_tabled(folder)
     with claim_run(folder):
-        reviewed = layout.open(folder, source, key_file)
+        reviewed = open_reviewed(folder, source, key_file)
         if not reviewed.spans:
             raise CardiqcError(f"{folder} has no curated stack to review. cardiqc status says why.")
         if source or key_file:
             reviewed.corrector.images.check()
-        session = ReviewSession(reviewed.save_tables(), layout, folder)  # The last server may have been killed.
+        session = ReviewSession(reviewed.save(), folder)  # The last server may have been killed.
         with (
             _saving_tables(session) as warning,
             serving(review_routes(session, name, who is not None, warning), port) as address,
@@ -49,7 +50,7 @@ def review(
 
 @contextmanager
 def _saving_tables(session: ReviewSession) -> Iterator[Callable[[], str | None]]:
-    """In the background, since a large run's tables take longer to write than a reviewer would wait."""
+    """Keep saving the tables in the background, since a large run's take longer than a reviewer would wait."""
     ended, warning = threading.Event(), None
 
     def keep_saving() -> None:

@@ -1,54 +1,57 @@
-"""The kinds of run, for the commands that take any."""
+"""Opening a run of any pipeline under its review log, for the commands that share this."""
 
 from pathlib import Path
-from typing import NamedTuple
 
-from cardiqc_ray.cine.pipeline import CINE
-from cardiqc_ray.cine.review.layout import CINE_REVIEW
+from cardiqc_ray.commands.pipelines import PIPELINES, registration_of
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
-from cardiqc_ray.lge.pipeline import LGE
-from cardiqc_ray.lge.review.layout import LGE_REVIEW
 from cardiqc_ray.review.edited_files import edited_notes
-from cardiqc_ray.review.page.layout import ReviewLayout
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import claim_run, description_of, outermost
-from cardiqc_ray.run.results import check_tabled
-from cardiqc_ray.run.tables import STACKS_FILE
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.tables import STACKS_FILE, RunTables
 from cardiqc_ray.storage.folders import is_claimed
 from cardiqc_ray.storage.locations import Location, locate
 
 
-class Kind(NamedTuple):
-    pipeline: Pipeline
-    review: ReviewLayout
+def apply_review(tables: RunTables, images: SourceImages) -> RunTables:
+    """Bring tables into line with their run's review log, if their pipeline can be reviewed."""
+    registered = PIPELINES.get(tables.pipeline.name)
+    return ReviewedRun.of(tables, registered.review, images) if registered and registered.review else tables
 
 
-KINDS = {kind.pipeline.name: kind for kind in (Kind(CINE, CINE_REVIEW), Kind(LGE, LGE_REVIEW))}
+def open_tables(run: Location, source: Location | str | None = None, key_file: Path | None = None) -> RunTables:
+    """Read a run's tables as its review log now makes them. `source` is where INPUT is, if it has moved."""
+    pipeline = registration_of(run).pipeline
+    return apply_review(RunTables.open(run, pipeline), SourceImages(run, pipeline.section, source, key_file))
 
 
-def kind_of(run: Location) -> Kind:
-    if not (kind := KINDS.get(name := pipeline_name(check_tabled(run)))):
-        raise UsageError(f"{run} is a run of the {name} pipeline, which this version lacks. Upgrade cardiqc.")
-    return kind
+def open_reviewed(run: Location, source: Location | str | None = None, key_file: Path | None = None) -> ReviewedRun:
+    """Do the same for a command that works on people's decisions."""
+    if not isinstance(tables := open_tables(run, source, key_file), ReviewedRun):
+        raise UsageError(f"{run} is a run of {tables.pipeline.command}, whose masks can't be reviewed.")
+    return tables
 
 
 def on_disk(run: Location | str, command: str) -> Path:
+    """Refuse a run on S3, for a command that appends to the review log."""
     if not isinstance(folder := locate(run), Path):
         raise UsageError(f"{command} needs a run on a disk or mount, to append to its log. Copy the run here first.")
     return folder
 
 
 def notes_on_edits(run: Location | str) -> list[str]:
-    """Of masks that were changed by hand."""
-    return edited_notes(folder := locate(run), kind_of(folder).pipeline.tables.corrections)
+    """Return notes on the run's masks that were changed by hand."""
+    kind = registration_of(folder := locate(run)).review
+    return edited_notes(folder, kind) if kind else []
 
 
 def parts_of(run: Location) -> list[Location]:
-    return [run / name for name in KINDS if description_of(run / name).get("part")]
+    """List the runs of other pipelines that lie inside this one."""
+    return [run / name for name in PIPELINES if description_of(run / name).get("part")]
 
 
 def catch_up(run: Location, source: Location | str | None = None, key_file: Path | None = None) -> Location:
-    """Bring the tables and the report up to date with the review log, and give the report's first page.
+    """Bring the tables and the report up to date with the review log, and return the report's first page.
 
     The caller holds the run's claim. A run shows its parts' measures, so those come first, and a part is followed by
     the run around it. Either is passed over while another command holds it: that one does the same as it ends.
@@ -68,6 +71,5 @@ def _catch_up_if_free(run: Location) -> None:
 
 
 def _write(run: Location, source: Location | str | None, key_file: Path | None) -> Location:
-    pipeline, review = kind_of(run)
-    review.open(run, source, key_file).save_tables()
-    return pipeline.report(run)
+    tables = open_tables(run, source, key_file).save()
+    return tables.pipeline.report(tables)

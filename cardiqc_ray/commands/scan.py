@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.commands.runs import apply_review
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.run.execute import RunSummary, scan_run
 from cardiqc_ray.storage.locations import Location, locate
@@ -18,4 +19,4 @@ def scan(
     progress: Progress = SILENT,
 ) -> RunSummary:
     """List the files and stacks under `source` in the run `out`. Stacks that were curated stay so."""
-    return scan_run(CINE, locate(source), locate(out), address, groups, key_file, progress)
+    return scan_run(CINE, locate(source), locate(out), address, groups, key_file, progress, apply_review=apply_review)

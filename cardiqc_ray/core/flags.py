@@ -1,5 +1,7 @@
 """The warnings that a stack of any pipeline may carry in its `flags` column. A pipeline adds its own."""
 
+from collections.abc import Iterable, Mapping
+
 from cardiqc_ray.core.wording import Worded
 
 
@@ -32,3 +34,9 @@ class Flag(Worded):
     MIXED_HEART_RATES = "mixed_heart_rates", "The slices were acquired at very different heart rates"
     MISSING_FRAMES = "missing_frames", "The same frame is missing from every slice"
     UNUSUAL_ORIENTATION = "unusual_orientation", "The plane is unusual for a short axis"
+
+
+def updated_flags(flags: Iterable[str], raised: Mapping[str, bool]) -> list[str]:
+    """Raise or clear the flags that `raised` names, and keep the others."""
+    kept = (flag for flag in flags if flag not in raised)
+    return list(dict.fromkeys([*kept, *(flag for flag, holds in raised.items() if holds)]))

@@ -5,8 +5,9 @@ schema from it, with the columns in the order of their declaration. A row is fil
 columns may be lacking for a while; a column that is still lacking when the table is written is null.
 """
 
+from collections.abc import Mapping
 from datetime import date
-from typing import Annotated, TypedDict
+from typing import Annotated, TypedDict, TypeVar, cast
 
 # Marks a key that travels with a row and is stored in its record, but isn't a column of the table.
 NOT_A_COLUMN = "not a column"
@@ -104,3 +105,31 @@ class ExamIdentifiers(TypedDict, total=False):
     study_uid: str | None
     study_date: date | None
     path: str
+
+
+class ShownDecision(TypedDict):
+    """A review decision as the pages show it. `what` says it in words, and only a comment has a `comment`."""
+
+    id: str
+    when: str
+    who: str
+    action: str
+    stack_id: str
+    image_id: str
+    phase: str | None
+    slice_index: int | None
+    comment: str | None
+    what: str
+
+
+RowT = TypeVar("RowT", bound=Mapping[str, object])
+
+
+def all_null(row: RowT) -> RowT:
+    """Return a row with the same columns, in which nothing is known."""
+    return cast(RowT, dict.fromkeys(row))
+
+
+def frame_of(stack: StackRow, phase: str) -> int:
+    """Read from a stack's row where in the source's cine a phase lies. A pipeline with ED and ES has those columns."""
+    return 0 if phase == "single" else cast(Mapping[str, int], stack)[f"{phase.lower()}_frame"]

@@ -1,10 +1,10 @@
 """What passes between the layers. Arrays are always indexed (..., slice, row, column)."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,9 @@ class Phase(StrEnum):
     SINGLE = "single"
 
 
-def frame_of(stack: Row, phase: str) -> int:
-    """Where in the source's cine a phase lies, from a row of the stacks table."""
-    return 0 if phase == Phase.SINGLE else stack[f"{phase.lower()}_frame"]
+def fullest(phases: Collection[Phase]) -> Phase:
+    """Choose the phase at which mass, the wall and TV% are measured."""
+    return Phase.ED if Phase.ED in phases else Phase.SINGLE
 
 
 class Spacing(NamedTuple):
@@ -79,11 +79,23 @@ class Stack:
 
     @property
     def digest(self) -> str:
-        """The same for the same pixel values, in whatever type they are stored."""
+        """A hash that is the same for the same pixel values, in whatever type they are stored."""
         digest = hashlib.sha256()
         for frame in self.pixels:
             digest.update(np.ascontiguousarray(frame, np.float32).data)
         return digest.hexdigest()[:16]
+
+    def with_phases(self, frames: Mapping[Phase, int]) -> Self:
+        """Keep only the frames of these numbers, and name them as phases."""
+        places = [self.frame_numbers.index(frame) for frame in frames.values()]
+        return replace(
+            self,
+            pixels=self.pixels[places],
+            frame_numbers=tuple(frames.values()),
+            phases={phase: index for index, phase in enumerate(frames)},
+            missing_images=tuple((places.index(frame), k) for frame, k in self.missing_images if frame in places),
+            times_ms=(),
+        )
 
 
 @dataclass(frozen=True)
@@ -194,5 +206,5 @@ class Decision:
     frame: int | None = None
     region: str | None = None
     labels: str | None = None
-    slices: list[Row] | None = None
+    slices: list[dict[str, Any]] | None = None
     files: list[str] | None = None

@@ -7,7 +7,7 @@ from cardiqc_ray.core.types import Action, Array
 from cardiqc_ray.export.cases import Structure, structures_of
 from cardiqc_ray.export.kind import ExportKind
 from cardiqc_ray.labelled.label_maps import LabelMapping
-from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.tables import RunTables
 
 # A slice in which no pixel is this likely to be ventricle shows no trace of one.
 _TRACE_PROBABILITY = 0.3
@@ -69,7 +69,7 @@ def _without_wall(slices: pa.Table) -> Array:
     return (phases["corrected"].transform("any") & lacking).to_numpy(bool)
 
 
-def _structures(run: ReviewedRun) -> list[Structure]:
+def _structures(run: RunTables) -> list[Structure]:
     has_right_ventricle = run.slices["rv_voxels"].null_count < len(run.slices)
     labels = {label.value: label for label in Label if has_right_ventricle or label != Label.RIGHT_VENTRICLE}
     return structures_of(LabelMapping("ours", labels), list(labels))

@@ -18,6 +18,7 @@ from cardiqc_ray.export.references import AuditedPhase, AuditedPhases, has_refer
 from cardiqc_ray.export.request import Request
 from cardiqc_ray.export.where import select
 from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.tables import RunTables
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ChosenStack:
         return any(phase.usable.any() for phase in self.phases.values())
 
 
-def filter_slices(run: ReviewedRun, where: str | None, outcome: Outcome) -> tuple[pa.Table, Array]:
+def filter_slices(run: RunTables, where: str | None, outcome: Outcome) -> tuple[pa.Table, Array]:
     """Return the slices table, with the label audit's columns, and a boolean for each row that passes `where`."""
     stacks = run.stacks.take(pc.index_in(run.slices["stack_id"], run.stacks["stack_id"]))
     slices = with_audit_scores(run, stacks["image_id"])

@@ -19,12 +19,11 @@ from cardiqc_ray.export.request import Request
 from cardiqc_ray.export.rereading import CaseReader, Scan
 from cardiqc_ray.export.splits import assign_folds
 from cardiqc_ray.export.tables import table_files
-from cardiqc_ray.review.decisions import lapsed_notes
-from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.tables import RunTables
 
 
-def export_tables(run: ReviewedRun, request: Request, extra_notes: Sequence[str]) -> Outcome:
+def export_tables(run: RunTables, request: Request, extra_notes: Sequence[str]) -> Outcome:
     """Export the run's tables as CSV files. `extra_notes` follow the export's notes."""
     outcome = Outcome()
     slices, passed = filter_slices(run, request.where, outcome)
@@ -64,18 +63,17 @@ def export_images(run: ReviewedRun, kind: ExportKind, request: Request, scan: Sc
     return outcome
 
 
-def _has_derived_trabeculae(run: ReviewedRun) -> bool:
+def _has_derived_trabeculae(run: RunTables) -> bool:
     """Return whether the run's bundle learnt trabeculae from an intensity rule, and not from experts' outlines."""
     return run.description.get("bundle", {}).get("trabeculae") == "derived"
 
 
-def _notes_on_run(run: ReviewedRun, tells_of_trabeculae: bool) -> list[str]:
-    lapsed = lapsed_notes(run.stacks.select(["stack_id", "image_id"]).to_pylist(), read_decisions(run.path))
-    trabeculae = [run.description["bundle"]["note"]] if tells_of_trabeculae else []
-    return [*lapsed, *trabeculae, _licence_note(run)]
+def _notes_on_run(run: RunTables, tells_of_trabeculae: bool) -> list[str]:
+    trabeculae = [note] if tells_of_trabeculae and (note := run.description["bundle"]["note"]) else []
+    return [*run.lapsed_notes(), *trabeculae, _licence_note(run)]
 
 
-def _licence_note(run: ReviewedRun) -> str:
+def _licence_note(run: RunTables) -> str:
     licence = run.description["bundle"]["licence_of_data"]
     return f"The weights that curated this were trained on data under this licence: {licence}."
 
@@ -87,7 +85,7 @@ def _describe_labels(structures: list[Structure]) -> list[Json]:
     ]
 
 
-def _publish(run: ReviewedRun, request: Request, files: Iterable[File], details: Json, outcome: Outcome) -> None:
+def _publish(run: RunTables, request: Request, files: Iterable[File], details: Json, outcome: Outcome) -> None:
     def with_description() -> Iterator[File]:
         # The outcome is complete only once all the other files have been made.
         yield from files
@@ -100,7 +98,7 @@ def _publish(run: ReviewedRun, request: Request, files: Iterable[File], details:
         outcome.notes.append("nnU-Net finds this folder under a name such as $nnUNet_raw/Dataset501_Heart.")
 
 
-def _description_file(run: ReviewedRun, request: Request, details: Json, outcome: Outcome) -> File:
+def _description_file(run: RunTables, request: Request, details: Json, outcome: Outcome) -> File:
     description = {
         "format": request.format,
         "where": request.where,

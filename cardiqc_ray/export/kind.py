@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.export.cases import Structure
-from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.tables import RunTables
 
 
 def _no_slices(slices: pa.Table) -> Array:
@@ -25,9 +25,9 @@ class ExportKind:
     # Whether `cardiqc train` takes such masks, so that the export should have a labels.yaml.
     has_label_map: bool
     # Lists the structures in a run's masks.
-    structures: Callable[[ReviewedRun], list[Structure]]
+    structures: Callable[[RunTables], list[Structure]]
     # Gives the percentile at which a run's images are clipped when they become 8-bit pictures.
-    clip_percentile: Callable[[ReviewedRun], float]
+    clip_percentile: Callable[[RunTables], float]
     # Marks the rows of the slices table that can be learnt from even if they were rejected.
     usable_if_rejected: Callable[[pa.Table], Array] = _no_slices
     # Marks the rows of the slices table in which nothing outside the left ventricle can be learnt from.

@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cardiqc_ray.cine.audit.compare import AUDIT_FILE, REFERENCES_FILE, SCORES, audited_label_mapping, reference_id
+from cardiqc_ray.cine.audit.compare import AUDIT_FILE, REFERENCES_FILE, audited_label_mapping, reference_id
+from cardiqc_ray.cine.audit.findings import AuditScores
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.export.cases import Structure, structures_of
 from cardiqc_ray.labelled.references import References
-from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import RunFolder
-from cardiqc_ray.storage.tables import read_table
+from cardiqc_ray.run.tables import RunTables
+from cardiqc_ray.storage.tables import read_table, schema_of
 
 
 class AuditedPhase(NamedTuple):
@@ -32,7 +33,7 @@ class AuditedPhase(NamedTuple):
 class AuditedPhases:
     """The run's table of references, to look phases up in."""
 
-    def __init__(self, run: ReviewedRun) -> None:
+    def __init__(self, run: RunTables) -> None:
         self._phases = {
             (row["stack_id"], row["image_id"], row["phase"]): AuditedPhase(*map(row.get, AuditedPhase._fields))
             for row in read_table(run.path / REFERENCES_FILE).to_pylist()
@@ -59,7 +60,7 @@ class ReferenceReader:
         return reference.values
 
 
-def with_audit_scores(run: ReviewedRun, image_ids: pa.ChunkedArray) -> pa.Table:
+def with_audit_scores(run: RunTables, image_ids: pa.ChunkedArray) -> pa.Table:
     """Return the slices table with the audit's columns, if the run has an audit. `image_ids` has one for each slice."""
     slices = run.slices
     if not run.description.get("audit"):
@@ -68,7 +69,7 @@ def with_audit_scores(run: ReviewedRun, image_ids: pa.ChunkedArray) -> pa.Table:
     keys = slices.select(["stack_id", "phase", "slice_index"]).append_column("image_id", image_ids)
     numbered = keys.append_column("row", pa.array(np.arange(len(keys))))
     joined = numbered.join(read_table(run.path / AUDIT_FILE), keys.column_names).sort_by("row")
-    for name in SCORES.names:
+    for name in schema_of(AuditScores).names:
         slices = slices.append_column(name, joined[name])
     return slices
 
@@ -83,7 +84,8 @@ def is_doubted(slices: pa.Table) -> Array:
     return slices["finding"].is_valid().to_numpy()
 
 
-def reference_structures(run: ReviewedRun) -> list[Structure]:
-    if not (mapping := audited_label_mapping(run.description)):
+def reference_structures(run: RunTables) -> list[Structure]:
+    audit, mapping = run.description.get("audit"), audited_label_mapping(run.description)
+    if not (audit and mapping):
         raise UsageError("This run has no reference masks. Run cardiqc curate again with --labels first.")
-    return structures_of(mapping, run.description["audit"]["values"])
+    return structures_of(mapping, audit["values"])

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.formats import Format, Masks
-from cardiqc_ray.storage.folders import marker
+from cardiqc_ray.run.folder import is_run
 from cardiqc_ray.storage.locations import Location
 
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -61,9 +61,4 @@ def parse_choice(option: str, given: str, choices: type[Choice]) -> Choice:
 def _lies_in_a_run(out: Path) -> bool:
     # The path as it is written counts too, since a link that leads out of the run would still be copied with it.
     paths = (Path(os.path.normpath(out.absolute())), out.resolve())
-    return any(_is_run(folder) for path in paths for folder in (path, *path.parents))
-
-
-def _is_run(folder: Path) -> bool:
-    # A copied run may lack the hidden marker.
-    return marker(folder, "run").exists() or ((folder / "run.json").is_file() and (folder / "tables/stacks").is_dir())
+    return any(is_run(folder) for path in paths for folder in (path, *path.parents))

@@ -4,26 +4,22 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.manifest import Manifest, StackRef
-from cardiqc_ray.core.types import Phase, Stack, frame_of
+from cardiqc_ray.core.manifest import Manifest
+from cardiqc_ray.core.rows import frame_of
+from cardiqc_ray.core.types import Phase, Stack
 from cardiqc_ray.export.cases import ExportCase, Structure, renumbered
 from cardiqc_ray.export.cohort import ChosenStack
 from cardiqc_ray.export.references import ReferenceReader
 from cardiqc_ray.export.request import Request
 from cardiqc_ray.labelled.references import References
-from cardiqc_ray.methods.pixels import usable_pixels
-from cardiqc_ray.review.decisions import standing
 from cardiqc_ray.review.edited_files import refuse_edits
-from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import RunFolder, outermost, read_run
-from cardiqc_ray.run.images import find_input
+from cardiqc_ray.run.folder import outermost, read_run
+from cardiqc_ray.run.images import find_input, read_as_curated
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.masks import read_mask
-from cardiqc_ray.run.steps import with_spacing
 from cardiqc_ray.storage.locations import Location, is_inside
 from cardiqc_ray.storage.store import Store
 
@@ -40,7 +36,7 @@ class CaseReader:
             run.corrector,
             structures,
         )
-        self._decisions = standing(read_decisions(run.path))
+        self._decisions = run.decisions
         source = find_input(self._folder, request.source)
         _check_outside_input(request.out, source, outermost(run.path))
         manifest = saved_manifest(self._folder) or scan(source)
@@ -61,7 +57,7 @@ class CaseReader:
     def read(self, chosen: ChosenStack) -> list[ExportCase]:
         stack_id, spacing = chosen.row["stack_id"], self._corrector.images.spacing
         if not self._references:
-            refuse_edits(self._folder.path, stack_id, self._corrector.corrections, self._decisions.get(stack_id, ()))
+            refuse_edits(self._folder.path, stack_id, self._corrector.kind, self._decisions.get(stack_id, ()))
         try:
             stack, not_slices = read_as_curated(
                 self._folder, self.store, self.refs[stack_id], chosen.row["image_id"], spacing
@@ -75,14 +71,14 @@ class CaseReader:
 
     def _case(self, chosen: ChosenStack, phase: str, stack: Stack, not_slices: tuple[int, ...]) -> ExportCase:
         row, slices = chosen.row, chosen.phases[phase]
-        stack_id, frame = row["stack_id"], frame_of(dict(row), phase)
+        stack_id, frame = row["stack_id"], frame_of(row, phase)
         mask = read_mask(self._folder.path, stack_id, phase, stack.grid).values
         if frame not in stack.frame_numbers or mask.shape != stack.pixels.shape[1:]:
             raise BadInput("its frames or its shape have changed")
         if self._references:
             mask = self._references.read(self.refs[stack_id], frame, not_slices, slices.reference_id)
         elif row["corrected"]:
-            mask = self._corrector.masks(dict(row), self._decisions[stack_id]).phases[Phase(phase)].labels.values
+            mask = self._corrector.masks(row, self._decisions[stack_id]).phases[Phase(phase)].labels.values
         frame_index = stack.frame_numbers.index(frame)
         # Missing images were filled in from their neighbours, and nothing should be learnt from those.
         filled_in = [*stack.missing_slices, *(k for index, k in stack.missing_images if index == frame_index)]
@@ -97,18 +93,6 @@ class CaseReader:
             unsure=slices.left_ventricle_only[:, None, None] & ~LabelMap(mask).ventricle,
             corrected=bool(slices.corrected.any()),
         )
-
-
-def read_as_curated(
-    run: RunFolder, store: Store, ref: StackRef, image_id: str | None, spacing: list[float] | None
-) -> tuple[Stack, tuple[int, ...]]:
-    """Read a stack as `read_stack` does, and raise `BadInput` if its pixels aren't those that were curated."""
-    if ref.refusal:
-        raise BadInput(ref.refusal.reason)
-    stack, not_slices = read_stack(store, ref)
-    if run.image_id(stack.digest) != image_id:
-        raise BadInput("its pixels have changed")
-    return usable_pixels(with_spacing(stack, spacing)), not_slices
 
 
 def _check_outside_input(out: Location, source: Location, run: Location) -> None:

@@ -7,8 +7,8 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.cases import File
 from cardiqc_ray.export.outcome import Outcome
 from cardiqc_ray.export.spreadsheet import encode_csv
-from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import private_of
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.tables import read_table
 from cardiqc_ray.study.exams import IDENTIFIERS_FILE
 from cardiqc_ray.study.flow import flow_csv
@@ -17,14 +17,14 @@ _NO_EXAMS = "This run has no table of exams yet. The command that made it adds o
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."
 
 
-def table_files(run: ReviewedRun, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome) -> list[File]:
+def table_files(run: RunTables, slices: pa.Table, filtered: bool, identified: bool, outcome: Outcome) -> list[File]:
     """Make a CSV file of each table, for the stacks that `slices` belong to, and count them in `outcome`.
 
     Unless the slices were `filtered`, the exams that have no stack are included too.
     """
     chosen = pc.field("stack_id").isin(slices["stack_id"].unique())
     tables = {"slices": slices, "stacks": run.stacks.filter(chosen)}
-    tables |= {name: table.filter(chosen) for name in run.tables.further if (table := run.further(name))}
+    tables |= {name: table.filter(chosen) for name, table in run.extra_tables.items() if len(table)}
     outcome.stacks, outcome.phases = len(tables["stacks"]), len(slices.group_by(["stack_id", "phase"]).aggregate([]))
     outcome.slices = len(slices.filter(slices["keep"]))
     outcome.corrections = {
@@ -47,7 +47,7 @@ def table_files(run: ReviewedRun, slices: pa.Table, filtered: bool, identified: 
     return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow)]
 
 
-def _with_identifiers(run: ReviewedRun, exams: pa.Table) -> pa.Table:
+def _with_identifiers(run: RunTables, exams: pa.Table) -> pa.Table:
     try:
         private = read_table(private_of(run.path) / IDENTIFIERS_FILE)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""An infarct bundle: what is in its folder, in the store that all bundles share."""
+"""An infarct bundle: the files in its folder, and what its bundle.json says."""
 
 from copy import deepcopy
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from cardiqc_ray.core.description import BundleDescription
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelSchema
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.lge.calibration import Calibration
 from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
 from cardiqc_ray.lge.contrast import Contrasts
@@ -19,8 +19,6 @@ from cardiqc_ray.storage.locations import Location, locate
 
 FORMAT_VERSION = 2
 STARTER = Path(__file__).parents[1] / "starter_infarct"
-# Runs of release 0.2.0 kept no copy of their bundle, and go on with this one.
-EARLIER_STARTER = STARTER.with_name("starter_infarct_0_2_0")
 # In format 1, one locator served all folds.
 SHARED_LOCATOR = "locator.safetensors"
 
@@ -85,8 +83,12 @@ class InfarctIndex(BundleIndex):
         )
 
     @property
-    def description(self) -> Row:
-        return {"licence_of_data": self.recipe.data.licence, "note": f"{self.decision_rule} {self.caution}"}
+    def description(self) -> BundleDescription:
+        return {
+            "licence_of_data": self.recipe.data.licence,
+            "infarct_interval": {"weights": self.interval.weights} if self.interval else None,
+            "note": f"{self.decision_rule} {self.caution}",
+        }
 
     @property
     def file_names(self) -> list[str]:
@@ -103,12 +105,12 @@ InfarctBundle = StoredBundle[InfarctIndex]
 
 
 def open_infarct_bundle(where: Location | str | None) -> InfarctBundle:
-    """The bundle in a folder, or the starter bundle."""
+    """Open the bundle in a folder, or else the starter bundle."""
     return InfarctBundle(*read_bundle(locate(where or STARTER), "infarct", _parse))
 
 
 def _parse(stored: dict[str, Any], folder: Location) -> InfarctIndex:
-    """Networks of format 1 owe nothing to a cine, and don't find the right ventricle."""
+    """Read bundle.json of any format. Networks of format 1 learnt from no cine, and don't find the right ventricle."""
     stored = deepcopy(stored)
     if stored["format_version"] == 1:
         segmenter = stored["recipe"]["segmenter"]

@@ -1,94 +1,86 @@
-"""An infarct's size, summed on the native grid, and what may make it misleading. What can't be known is None."""
+"""An infarct's measures from its mask, whether that is the model's, a reviewer's or a reference.
 
-from collections.abc import Iterable
+All are summed on the source's own grid. What can't be known is None. To add a column of tables/stacks, declare it in
+`InfarctStack` and compute it here.
+"""
 
 import numpy as np
 
-from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Row, Spacing
+from cardiqc_ray.core.masked_stack import StackRows
+from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Phase, Spacing
+from cardiqc_ray.lge.flags import stack_flags
+from cardiqc_ray.lge.records import SEGMENTS, InfarctRows, InfarctSlice, InfarctStack, MaskedInfarct
+from cardiqc_ray.lge.segments import segment_rows
+from cardiqc_ray.lge.settings import InfarctSettings
+from cardiqc_ray.lge.thresholds import standard_sizes
 from cardiqc_ray.lge.tissues import LgePrediction, TissueMap
-from cardiqc_ray.methods.stack_shape import (
-    APEX_SHARE,
-    PLAUSIBLE_MASS_G,
-    bulk_comes_first,
-    has_gap,
-    has_shifted_slice,
-    is_sparse,
-)
+from cardiqc_ray.methods.stack_shape import is_sparse
 
 REGIONS = ("cavity", "myocardium", "infarct", "no_reflow")
-# Agreements. Below the first there is no ventricle to measure, and below the others a mask wants looking at.
-_FOUND_FROM, _SURE_FROM, _SLICE_SURE_FROM = 0.6, 0.85, 0.7
-_BORDERLINE = (0.2, 0.8)
-# A ventricle that spans fewer slices, or less length, was only sampled.
-_WHOLE_FROM_SLICES, _WHOLE_FROM_MM = 5, 45
+# Where the segmenters agree less than this about the myocardium, there is no ventricle to measure.
+_FOUND_FROM_DICE = 0.6
+
+
+def measure_stack(settings: InfarctSettings, stack: MaskedInfarct) -> InfarctRows:
+    """Measure a stack: the infarct's size with its interval, each segment's share, and the flags that those raise."""
+    mask, spacing = stack.phases[Phase.SINGLE], stack.grid.spacing
+    tissues = TissueMap(mask.labels.values)
+    columns = stack.columns | measure_sizes(tissues, spacing) | standard_sizes(stack.image(Phase.SINGLE), tissues)
+    if stack.corrected:
+        # What the model said of its own mask says nothing of a person's, which is abnormal if it has any infarct.
+        columns |= {"abnormal_probability": None, "infarct_low": None, "infarct_high": None, "unsure_percent": None}
+        columns["abnormal"] = bool(tissues.infarct.any())
+    elif settings.interval:
+        columns |= settings.interval.around(columns)
+    columns["flags"] = stack_flags(tissues, spacing, columns, mask.slices, settings.widest_interval)
+    slices = [row | _slice_measures(index, tissues[index]) for index, row in enumerate(mask.slices)]
+    return StackRows(columns, slices, SEGMENTS.holding(segment_rows(tissues, spacing, columns)))
+
+
+def measure_sizes(tissues: TissueMap, spacing: Spacing | None) -> InfarctStack:
+    """Sum the infarct and its no-reflow as shares of the myocardium, and each tissue's volume."""
+    whole = not is_sparse(int(tissues.ventricle.any((1, 2)).sum()), spacing)
+
+    def ml(region: Array) -> float | None:
+        return spacing.voxel_ml * int(np.count_nonzero(region)) if spacing and whole else None
+
+    muscle_ml = ml(tissues.myocardium)
+    return InfarctStack(
+        infarct_percent=percent_of_myocardium(tissues.infarct, tissues),
+        no_reflow_percent=percent_of_myocardium(tissues.no_reflow, tissues),
+        cavity_ml=ml(tissues.cavity),
+        infarct_ml=ml(tissues.infarct),
+        no_reflow_ml=ml(tissues.no_reflow),
+        mass_g=muscle_ml and muscle_ml * MUSCLE_G_PER_ML,
+    )
 
 
 def percent_of_myocardium(region: Array, tissues: TissueMap) -> float | None:
-    """The myocardium includes the infarct, and the infarct its no-reflow."""
+    """Return a region's share of the myocardium. That includes the infarct, and the infarct its no-reflow."""
     wall = np.count_nonzero(tissues.myocardium)
     return 100 * np.count_nonzero(region) / wall if wall else None
 
 
-def shares(tissues: TissueMap) -> Row:
-    return {f"{name}_percent": percent_of_myocardium(getattr(tissues, name), tissues) for name in REGIONS[2:]}
+def count_voxels(tissues: TissueMap) -> InfarctSlice:
+    return InfarctSlice(
+        cavity_voxels=int(np.count_nonzero(tissues.cavity)),
+        myocardium_voxels=int(np.count_nonzero(tissues.myocardium)),
+        infarct_voxels=int(np.count_nonzero(tissues.infarct)),
+        no_reflow_voxels=int(np.count_nonzero(tissues.no_reflow)),
+    )
 
 
-def count_voxels(tissues: TissueMap) -> dict[str, int]:
-    return {f"{name}_voxels": int(np.count_nonzero(getattr(tissues, name))) for name in REGIONS}
+def has_ventricle(found: LgePrediction) -> bool:
+    """Say whether the networks found a ventricle that can be measured."""
+    tissues = found.tissues
+    return bool(tissues.cavity.any() and tissues.myocardium.any() and found.agreement >= _FOUND_FROM_DICE)
 
 
-def slice_measures(tissues: TissueMap) -> Row:
-    return {"has_infarct": bool(tissues.infarct.any())} | shares(tissues) | count_voxels(tissues)
-
-
-def _length(tissues: TissueMap) -> int:
-    return int(tissues.ventricle.any((1, 2)).sum())
-
-
-def stops_short(tissues: TissueMap, spacing: Spacing | None) -> bool:
-    """Whether the ventricle is too short, wide at both its ends, or still wide where it narrows out of the stack."""
-    areas, drawn = tissues.cavity.sum((1, 2)), np.flatnonzero(tissues.ventricle.any((1, 2)))
-    if spacing and len(drawn) * spacing.slice < _WHOLE_FROM_MM:
-        return True
-    wide = areas > APEX_SHARE * areas.max()
-    return bool(len(drawn) and (wide[drawn[[0, -1]]].all() or wide[-1 if bulk_comes_first(areas) else 0]))
-
-
-def measure(tissues: TissueMap, spacing: Spacing | None) -> Row:
-    voxel_ml = spacing.voxel_ml if spacing and not is_sparse(_length(tissues), spacing) else None
-    volumes = {name.replace("voxels", "ml"): voxel_ml and voxel_ml * n for name, n in count_voxels(tissues).items()}
-    muscle = volumes.pop("myocardium_ml")
-    return shares(tissues) | volumes | {"mass_g": muscle and muscle * MUSCLE_G_PER_ML}
-
-
-def has_ventricle(findings: LgePrediction) -> bool:
-    tissues = findings.tissues
-    return bool(tissues.cavity.any() and tissues.myocardium.any() and findings.agreement >= _FOUND_FROM)
-
-
-def mask_flags(tissues: TissueMap, spacing: Spacing | None, measures: Row) -> dict[str, bool]:
-    """Whether each is raised, of the flags that follow from the mask alone."""
-    lightest, heaviest = PLAUSIBLE_MASS_G
-    return {
-        "no_spacing": spacing is None,
-        "too_few_slices": is_sparse(_length(tissues), spacing),
-        "partial_ventricle": _length(tissues) < _WHOLE_FROM_SLICES or stops_short(tissues, spacing),
-        "gap": has_gap(tissues),
-        "shifted_slices": has_shifted_slice(tissues),
-        "implausible_mass": measures["mass_g"] is not None and not lightest <= measures["mass_g"] <= heaviest,
-    }
-
-
-def doubts_a_slice(agreements: Iterable[float]) -> bool:
-    return any(own < _SLICE_SURE_FROM for own in agreements)
-
-
-def stack_flags(findings: LgePrediction, spacing: Spacing | None, measures: Row, widest: float) -> list[str]:
-    """`widest` is the interval, in points, up to which an infarct's share is trusted."""
-    found = mask_flags(findings.tissues, spacing, measures) | {
-        "doubtful_mask": findings.agreement < _SURE_FROM,
-        "doubtful_slices": doubts_a_slice(findings.slice_agreements[findings.tissues.ventricle.any((1, 2))]),
-        "borderline": _BORDERLINE[0] < measures["abnormal_probability"] < _BORDERLINE[1],
-        "wide_interval": measures.get("infarct_high", 0) - measures.get("infarct_low", 0) > widest,
-    }
-    return [name for name, raised in found.items() if raised]
+def _slice_measures(index: int, tissues: TissueMap) -> InfarctSlice:
+    return count_voxels(tissues) | InfarctSlice(
+        phase=Phase.SINGLE,
+        slice_index=index,
+        has_infarct=bool(tissues.infarct.any()),
+        infarct_percent=percent_of_myocardium(tissues.infarct, tissues),
+        no_reflow_percent=percent_of_myocardium(tissues.no_reflow, tissues),
+    )

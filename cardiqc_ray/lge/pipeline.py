@@ -1,30 +1,37 @@
-"""The late-enhancement pipeline, from an archive to masks, infarct sizes and a probability."""
+"""The infarct pipeline: all that happens to a stack of late enhancement, from the archive to its rows of the tables."""
 
 from cardiqc_ray.archive.dicom.selection import late_stacks
-from cardiqc_ray.core.pipeline import Pipeline
+from cardiqc_ray.core.steps import steps
+from cardiqc_ray.lge.exams import count_abnormal, merit
+from cardiqc_ray.lge.measures import measure_stack
+from cardiqc_ray.lge.records import SEGMENTS, InfarctSlice, InfarctStack
 from cardiqc_ray.lge.report.pages import write_lge_report
-from cardiqc_ray.lge.steps import (
-    LgeModels,
-    count_abnormal,
-    measure_stack,
-    segment_and_classify,
-    skip_cine,
-    skip_cine_frame,
-)
-from cardiqc_ray.lge.tables import TABLES
-from cardiqc_ray.run.steps import read
+from cardiqc_ray.lge.settings import InfarctSettings
+from cardiqc_ray.lge.steps import LgeModels, collect_masks, segment_and_classify, skip_cine, skip_cine_frame
+from cardiqc_ray.lge.trust import judge_stack
+from cardiqc_ray.run.pipeline import Pipeline, Tables
 
 LGE = Pipeline(
     name="infarct",
     command="cardiqc infarct predict",
     task="Measuring stacks",
+    no_stack="it has no short-axis late enhancement",
     section="predict",
     libraries=("timm",),
+    tables=Tables(
+        InfarctStack,
+        InfarctSlice,
+        lambda row: "with infarct" if row["has_infarct"] else "without infarct",
+        extra=[SEGMENTS],
+    ),
     select=late_stacks,
-    on_cpu=[read, skip_cine],
+    before_models=steps(skip_cine),
     load_models=LgeModels,
-    on_models=[segment_and_classify, skip_cine_frame, measure_stack],
-    tables=TABLES,
+    on_models=steps(segment_and_classify, skip_cine_frame, collect_masks),
+    read_settings=InfarctSettings.of_run,
+    from_masks=steps(measure_stack),  # The infarct's size and its interval, and flags.
+    from_measures=steps(judge_stack),  # `keep` for each slice, and `trusted` for the stack.
+    merit=merit,
     finish=count_abnormal,
     report=write_lge_report,
 )

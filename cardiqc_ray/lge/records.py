@@ -1,5 +1,6 @@
 """The rows of an infarct run's tables. docs/infarcts.md says what each column means."""
 
+from cardiqc_ray.core.masked_stack import ExtraTable, MaskedStack, StackRows
 from cardiqc_ray.core.rows import ExtraRow, SliceKey, StackFacts
 
 
@@ -58,3 +59,9 @@ class InfarctSegment(ExtraRow, total=False):
     name: str
     infarct_percent: float | None
     transmurality: float | None
+
+
+SEGMENTS = ExtraTable("segments", InfarctSegment)
+
+MaskedInfarct = MaskedStack[InfarctStack, InfarctSlice]
+InfarctRows = StackRows[InfarctStack, InfarctSlice]

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from cardiqc_ray.archive.volumes.nifti import placement
-from cardiqc_ray.core.types import Array, Grid, Row, Spacing
+from cardiqc_ray.core.types import Array, Grid, Spacing
+from cardiqc_ray.lge.flags import stops_short
 from cardiqc_ray.lge.levels import Levels
-from cardiqc_ray.lge.measures import stops_short
 from cardiqc_ray.lge.preparation import grey_levels
+from cardiqc_ray.lge.records import InfarctSegment, InfarctStack
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.methods.segments import NAMES, Landmarks, find_landmarks, segment_means, segment_numbers
@@ -16,13 +17,14 @@ from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third
 from cardiqc_ray.methods.wall import Wall, along_rays, find_wall
 
 # Shares need no spacing, but the landmarks are sought in mm. Without one, the ventricle is taken to be of usual size.
-_USUAL_DIAMETER_MM, _USUAL_SLICE_MM = 65, 10
+_USUAL_DIAMETER_MM = 65
+_USUAL_SLICE_MM = 10
 # An infarcted apex is often wide. A ventricle of this length has its apical third all the same.
 _NEARLY_WHOLE_MM = 70
 
 
-def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | None, grid: Grid) -> Row:
-    """`septum_degrees` and `anterior_side`, as in `Landmarks`. The row keeps them for a corrected mask."""
+def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | None, grid: Grid) -> InfarctStack:
+    """Find where the septum and the anterior wall lie. The stack's row keeps both, for a corrected mask to use."""
     landmarks = None
     if right_ventricle is not None:
         images = grey_levels(image, None)
@@ -32,21 +34,22 @@ def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | 
         to_patient = None if affine is None else affine[:3, 2::-1]
         landmarks = find_landmarks(_wall(tissues, grid.spacing), right_ventricle, above_muscle, to_patient)
     return {
-        "septum_degrees": landmarks and math.degrees(landmarks.septum),
-        "anterior_side": landmarks and landmarks.anterior,
+        "septum_degrees": math.degrees(landmarks.septum) if landmarks else None,
+        "anterior_side": landmarks.anterior if landmarks else None,
     }
 
 
-def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> list[Row]:
-    """Both measures are in percent, and None for a segment that can't be placed. `stack` has the `landmark_columns`.
+def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: InfarctStack) -> list[InfarctSegment]:
+    """Measure each segment in percent, or as None if it can't be placed. `stack` has the `landmark_columns`.
 
     `infarct_percent` is of the segment's myocardium. `transmurality` is the share of the way from endocardium to
     epicardium that is infarct, averaged around the whole segment.
     """
-    rows: list[Row] = [
+    rows: list[InfarctSegment] = [
         {"segment": n, "name": name, "infarct_percent": None, "transmurality": None} for n, name in NAMES.items()
     ]
-    if stack.get("septum_degrees") is None or not tissues.cavity.any():
+    septum, anterior = stack.get("septum_degrees"), stack.get("anterior_side")
+    if septum is None or anterior is None or not tissues.cavity.any():
         return rows
     long = spacing and tissues.ventricle.any((1, 2)).sum() * spacing.slice >= _NEARLY_WHOLE_MM
     if stops_short(tissues, spacing) and not long:
@@ -54,13 +57,15 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: Row) -> lis
     wall = _wall(tissues, spacing)
     if not has_apical_third(tissues.ventricle.sum((1, 2))[wall.slices]):
         return rows
-    numbers = segment_numbers(wall, Landmarks(math.radians(stack["septum_degrees"]), stack["anterior_side"]))
-    (scar_mm, scar_area), (wall_mm, wall_area) = (_along(own, wall) for own in (tissues.infarct, tissues.myocardium))
+    numbers = segment_numbers(wall, Landmarks(math.radians(septum), anterior))
+    (scar_mm, scar_area), (wall_mm, wall_area) = (
+        _along(region, wall) for region in (tissues.infarct, tissues.myocardium)
+    )
     depths = segment_means(np.where(wall.present, 100 * scar_mm / np.maximum(wall_mm, 1e-6), np.nan), numbers)
     for row in rows:
-        own = (numbers == row["segment"]) & wall.present
-        if own.any():
-            share = float(100 * scar_area[own].sum() / wall_area[own].sum())
+        rays = (numbers == row["segment"]) & wall.present
+        if rays.any():
+            share = float(100 * scar_area[rays].sum() / wall_area[rays].sum())
             row |= {"infarct_percent": share, "transmurality": depths[row["segment"]]}
     return rows
 
@@ -73,6 +78,6 @@ def _wall(tissues: TissueMap, spacing: Spacing | None) -> Wall:
 
 
 def _along(region: Array, wall: Wall) -> Array:
-    """For each ray (slice, ray), its length in the region, and in proportion, the area that it sweeps there."""
+    """Return each ray's (slice, ray) length in the region, and a number in proportion to the area that it sweeps."""
     sampled = (along_rays(region[k], centre, wall.spacing) for k, centre in zip(wall.slices, wall.centres, strict=True))
     return np.stack([(mm[1] - mm[0]) * np.stack([inside.sum(1), inside @ mm]) for inside, mm in sampled], 1)

@@ -1,31 +1,26 @@
-"""The steps of the late-enhancement pipeline."""
+"""The infarct pipeline's steps from a stack's pixels to its mask."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.core.errors import NotLate, NotOurs
-from cardiqc_ray.core.manifest import Manifest
-from cardiqc_ray.core.pipeline import Analysis
-from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.core.types import Phase, Row, Stack
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, ModelOutput
+from cardiqc_ray.core.types import Phase, Stack
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.bundle import InfarctBundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.contrast import looks_late
 from cardiqc_ray.lge.decision import decide
-from cardiqc_ray.lge.measures import has_ventricle, measure, slice_measures, stack_flags
+from cardiqc_ray.lge.flags import InfarctFlag
+from cardiqc_ray.lge.measures import has_ventricle
 from cardiqc_ray.lge.preparation import usable_still
+from cardiqc_ray.lge.records import InfarctSlice, InfarctStack
 from cardiqc_ray.lge.report.preview import preview
-from cardiqc_ray.lge.segments import landmark_columns, segment_rows
-from cardiqc_ray.lge.thresholds import standard_sizes
+from cardiqc_ray.lge.segments import landmark_columns
 from cardiqc_ray.lge.tissues import LgePrediction
 from cardiqc_ray.methods.contrast import may_be_phase_sensitive
-from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.job import Job
-from cardiqc_ray.run.steps import LoadedStack
-from cardiqc_ray.run.tables import STACKS_FILE
-from cardiqc_ray.storage.tables import read_table
+from cardiqc_ray.run.pipeline import ReadStack
 
 LgeJob = Job[InfarctBundle, PredictSettings]
 _ADVICE = "cardiqc curate is for cine, and the setting predict.magnitude says that such images are late enhancement"
@@ -34,22 +29,22 @@ _CINE_FRAME = f"a frame of a cine, by its contrast. {_ADVICE}"
 
 
 class Still(NamedTuple):
-    """A stack of one frame. It is `vouched` for where DICOM or the user says that it is late enhancement."""
+    """A stack of one frame. It is `declared_late` where DICOM or the user says that it is late enhancement."""
 
     stack: Stack
-    vouched: bool
+    declared_late: bool
 
 
-def skip_cine(job: LgeJob, loaded: LoadedStack) -> LoadedStack:
-    """A bundle that is `phase_sensitive` can't outline a magnitude image well enough to tell what it is."""
-    if len(loaded.stack.pixels) > 1:
+def skip_cine(job: LgeJob, read: ReadStack) -> Still:
+    """Skip a stack with several frames, and a magnitude image that the bundle can't outline well enough to tell."""
+    if len(read.stack.pixels) > 1:
         raise NotLate
-    stack, vouched = usable_still(loaded.stack), loaded.format == "dicom" or job.choices.magnitude
+    stack, declared_late = usable_still(read.stack), read.format == "dicom" or job.choices.magnitude
     if job.bundle.index.phase_sensitive and not may_be_phase_sensitive(stack.pixels[0]):
-        if not vouched:
+        if not declared_late:
             raise NotOurs(_MAGNITUDE)
-        stack = replace(stack, flags=(*stack.flags, "unfamiliar_contrast"))
-    return replace(loaded, stack=Still(stack, vouched))
+        stack = replace(stack, flags=(*stack.flags, InfarctFlag.UNFAMILIAR_CONTRAST))
+    return Still(stack, declared_late)
 
 
 class LgeModels:
@@ -63,7 +58,6 @@ class LgeModels:
         folds = range(index.recipe.data.folds)
         self.predict = LgePredictor(index.recipe, job.bundle.files, classifier, job.resources, folds, gpu, threads)
         self.decider, self.calibration = index.decider, index.calibrations[index.decider]
-        self.interval, self.widest_interval = index.interval, index.recipe.widest_interval
         self.contrasts = index.contrasts
 
 
@@ -75,50 +69,35 @@ def segment_and_classify(models: LgeModels, still: Still) -> tuple[Still, LgePre
 
 
 def skip_cine_frame(models: LgeModels, segmented: tuple[Still, LgePrediction]) -> tuple[Stack, LgePrediction]:
-    """One frame of a cine is told from late enhancement by the ventricle's contrast, so that has to be found first."""
-    (stack, vouched), found = segmented
-    if "unfamiliar_contrast" in stack.flags or looks_late(stack.pixels[0], found, models.contrasts):
+    """Skip one frame of a cine. The ventricle's contrast tells it from late enhancement, so that was found first."""
+    (stack, declared_late), found = segmented
+    if InfarctFlag.UNFAMILIAR_CONTRAST in stack.flags or looks_late(stack.pixels[0], found, models.contrasts):
         return stack, found
-    if not vouched:
+    if not declared_late:
         raise NotOurs(_CINE_FRAME)
-    return replace(stack, flags=(*stack.flags, "not_late_contrast")), found
+    return replace(stack, flags=(*stack.flags, InfarctFlag.NOT_LATE_CONTRAST)), found
 
 
-def measure_stack(models: LgeModels, segmented: tuple[Stack, LgePrediction]) -> Analysis:
-    """What is infarct is from decision.py, the sizes and flags from measures.py and thresholds.py."""
+def collect_masks(models: LgeModels, segmented: tuple[Stack, LgePrediction]) -> ModelOutput[InfarctStack, InfarctSlice]:
+    """Decide what is infarct, and gather that mask with all that only the networks can tell."""
     stack, found = segmented
-    image, spacing, scores = stack.pixels[0], stack.grid.spacing, found.classifications[models.decider]
+    spacing, scores = stack.grid.spacing, found.classifications[models.decider]
     finding = decide(found.tissues, scores.score, scores.slice_scores, models.calibration)
-    tissues, looks = finding.tissues, share_inside(scores, found.tissues.ventricle)
-    columns: Row = measure(tissues, spacing) | standard_sizes(image, tissues)
-    columns |= landmark_columns(image, tissues, found.right_ventricle, stack.grid)
-    columns |= {
-        "abnormal": finding.probability >= 0.5,
-        "abnormal_probability": finding.probability,
-        "n_slices": len(tissues),
-        "n_frames": 1,
-        "slice_spacing_mm": spacing.slice if spacing else None,
-        "runtime": str(models.predict.runtime),
-        "agreement": found.agreement,
-        "unsure_percent": found.unsure_percent,
-        "attention_in_heart": looks[0],
-        "attention_by_chance": looks[1],
-    }
-    columns |= models.interval.around(columns) if models.interval else {}
-    columns["flags"] = [*stack.flags, *stack_flags(found, spacing, columns, models.widest_interval)]
-    slices = [
-        {"phase": Phase.SINGLE, "slice_index": k, "agreement": own} | slice_measures(tissues[k])
-        for k, own in enumerate(found.slice_agreements.tolist())
-    ]
-    masks = {Phase.SINGLE.value: encode_nifti(tissues.values, stack.grid)}
-    further = {"segments": segment_rows(tissues, spacing, columns)}
-    return Analysis(columns, slices, masks, preview(stack, tissues, scores.attention), further)
-
-
-def count_abnormal(job: LgeJob, run: RunFolder, manifest: Manifest, progress: Progress) -> list[str]:
-    """Notes for the summary."""
-    stacks = [row for row in read_table(run.path / STACKS_FILE).to_pylist() if row["abnormal"] is not None]
-    notes = [f"{sum(row['abnormal'] for row in stacks):,} of {len(stacks):,} stacks are abnormal."] if stacks else []
-    if further := len(stacks) - len({row["subject_id"] for row in stacks}):
-        notes.append(f"{further:,} stacks are of a patient who has another too. Each has its own probability.")
-    return notes
+    in_heart, by_chance = share_inside(scores, found.tissues.ventricle)
+    columns = landmark_columns(stack.pixels[0], finding.tissues, found.right_ventricle, stack.grid) | InfarctStack(
+        abnormal=finding.probability >= 0.5,
+        abnormal_probability=finding.probability,
+        n_slices=len(finding.tissues),
+        n_frames=1,
+        slice_spacing_mm=spacing.slice if spacing else None,
+        runtime=str(models.predict.runtime),
+        agreement=found.agreement,
+        unsure_percent=found.unsure_percent,
+        attention_in_heart=in_heart,
+        attention_by_chance=by_chance,
+        flags=list(stack.flags),
+    )
+    slices = [InfarctSlice(agreement=agreement) for agreement in found.slice_agreements.tolist()]
+    mask = FrameMask(stack.frame_numbers[0], finding.tissues, slices)
+    masked = MaskedStack({Phase.SINGLE: mask}, stack.grid, columns, stack)
+    return ModelOutput(masked, preview(stack, finding.tissues, scores.attention))

@@ -1,40 +1,60 @@
-"""Whether a stack's infarct size can be used unseen, and if not, why."""
+"""The verdict on a stack of late enhancement: whether its infarct's size can be used unseen, and if not, why."""
 
 from collections.abc import Sequence
 
-from cardiqc_ray.core.types import Action, Row
-from cardiqc_ray.report.wording import FLAGS
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.masked_stack import JudgedRows
+from cardiqc_ray.core.verdicts import Review, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.wording import Worded
+from cardiqc_ray.lge.flags import InfarctFlag
+from cardiqc_ray.lge.records import InfarctRows, InfarctSlice, InfarctStack
+from cardiqc_ray.lge.settings import InfarctSettings
 
-LGE_FLAGS = FLAGS | {
-    "too_few_slices": "Too few slices, or too far apart, to stand for the whole ventricle",
-    "partial_ventricle": "The slices cover only part of the ventricle, and the sizes are of that part",
-    "doubtful_mask": "The segmenters disagree about the myocardium: look at the contours",
-    "doubtful_slices": "The segmenters disagree about some slices, as they may beyond the base or the apex",
-    "borderline": "The probability lies between 0.2 and 0.8",
-    "wide_interval": "The infarct's share is too uncertain: see its interval",
-    "unfamiliar_contrast": "A magnitude image, and the bundle learnt from phase-sensitive ones",
-    "not_late_contrast": "The pixels look like a cine's, although the header or the config says late enhancement",
-}
-# No look at the mask can mend these.
-OF_THE_SCAN = ("too_few_slices", "partial_ventricle", "unplaced_images", "unusual_orientation")
-# A reviewer who keeps the whole stack has seen that these don't hold.
-OF_THE_MASK = (
-    *("gap", "doubtful_mask", "doubtful_slices", "borderline", "wide_interval", "implausible_mass"),
-    *("unfamiliar_contrast", "not_late_contrast"),
+# No look at the mask can clear these.
+ACQUISITION_FLAGS = (
+    InfarctFlag.TOO_FEW_SLICES,
+    InfarctFlag.PARTIAL_VENTRICLE,
+    Flag.UNPLACED_IMAGES,
+    Flag.UNUSUAL_ORIENTATION,
+)
+# A reviewer who accepts the whole stack has seen that these don't hold.
+SEGMENTATION_FLAGS = (
+    Flag.GAP,
+    InfarctFlag.DOUBTFUL_MASK,
+    InfarctFlag.DOUBTFUL_SLICES,
+    InfarctFlag.BORDERLINE,
+    InfarctFlag.WIDE_INTERVAL,
+    Flag.IMPLAUSIBLE_MASS,
+    InfarctFlag.UNFAMILIAR_CONTRAST,
+    InfarctFlag.NOT_LATE_CONTRAST,
 )
 
 
-def trust(stack: Row, slices: Sequence[Row] = ()) -> Row:
-    """`trusted` and `doubt`, from a measured stack's row. A mask that is all a person's needs no interval."""
-    accepted = stack.get("review") == Action.KEEP
-    vouched = accepted or (slices and all(row.get("drawn") for row in slices))
-    doubts = [LGE_FLAGS[flag] for flag in (*OF_THE_SCAN, *(() if accepted else OF_THE_MASK)) if flag in stack["flags"]]
-    if stack.get("review") == Action.REJECT:
-        doubts.insert(0, "A reviewer rejected it")
-    elif any(row.get("review") == Action.REJECT for row in slices):
-        doubts.insert(0, "A reviewer rejected a slice's mask, which still counts in the measures")
-    if stack.get("corrected") and not vouched:
-        doubts.append("It was corrected, and has no interval: accept it in review")
-    elif stack.get("infarct_low") is None and not vouched:
-        doubts.append("It has no interval, so nothing says how far off its infarct may be")
-    return {"trusted": not doubts, "doubt": ". ".join(doubts) or None}
+class InfarctDoubt(Worded):
+    """The doubts that aren't flags."""
+
+    CORRECTED = "corrected", "It was corrected, and has no interval: accept it in review"
+    NO_INTERVAL = "no_interval", "It has no interval, so nothing says how far off its infarct may be"
+
+
+def judge_stack(settings: InfarctSettings, rows: InfarctRows) -> JudgedRows[InfarctStack, InfarctSlice]:
+    """Decide `keep` for each slice, and `trusted` for the stack. A stack is trusted if nothing about it is in doubt."""
+    stack = rows.stack
+    if not rows.slices:  # It was skipped, has failed or is pending.
+        return JudgedRows(stack | {"corrected": False}, [])
+    slices: list[InfarctSlice] = [{**row, **slice_verdict(row)} for row in rows.slices]
+    return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
+
+
+def find_doubts(stack: InfarctStack, slices: Sequence[InfarctSlice] = ()) -> list[Worded]:
+    """List the reasons not to trust a measured stack. One that a person accepted or wholly drew needs no interval."""
+    accepted, flags = stack.get("review") == Review.KEEP, stack["flags"]
+    doubts = review_doubts(stack, slices)
+    doubts += [flag for flag in ACQUISITION_FLAGS if flag in flags]
+    doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags and not accepted]
+    if not (accepted or (slices and all(row.get("drawn") for row in slices))):
+        if stack.get("corrected"):
+            doubts.append(InfarctDoubt.CORRECTED)
+        elif stack.get("infarct_low") is None:
+            doubts.append(InfarctDoubt.NO_INTERVAL)
+    return doubts

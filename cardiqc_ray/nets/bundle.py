@@ -9,10 +9,9 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from cardiqc_ray.core.config import Section
+from cardiqc_ray.core.description import BundleDescription, pipeline_name
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelSchema
-from cardiqc_ray.core.pipeline import pipeline_name
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.storage.atomic import write_bytes, write_json
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.settings import explain
@@ -38,8 +37,8 @@ class BundleIndex(BaseModel):
         return list(self.hashes)
 
     @property
-    def description(self) -> Row:
-        """What run.json says of the bundle, beside its hash. The `note` is shown with every result."""
+    def description(self) -> BundleDescription:
+        """Describe the bundle for run.json, which adds its hash."""
         return {"note": None}
 
 
@@ -48,7 +47,7 @@ AnyIndex = TypeVar("AnyIndex", bound=BundleIndex)
 
 @dataclass(frozen=True)
 class StoredBundle(Generic[AnyIndex]):
-    """Held as bytes, so that it travels to workers that can't see its folder. `stored` is bundle.json itself."""
+    """A bundle held as bytes, so that it travels to workers that can't see its folder. `stored` is bundle.json."""
 
     index: AnyIndex
     files: dict[str, bytes]
@@ -65,7 +64,7 @@ def sha256(content: bytes) -> str:
 
 
 def copy_bundle(bundle: StoredBundle[Any], folder: Location) -> None:
-    """Unless the folder holds it already. Any other bundle there is replaced."""
+    """Write a bundle into a folder, unless it is there already. Any other bundle there is replaced."""
     if not ((folder / INDEX).exists() and (folder / INDEX).read_bytes() == bundle.stored):
         (folder / INDEX).unlink(missing_ok=True)
         for name, content in (bundle.files | {INDEX: bundle.stored}).items():
@@ -73,13 +72,13 @@ def copy_bundle(bundle: StoredBundle[Any], folder: Location) -> None:
 
 
 def bundle_hash(stored: Mapping[str, Any]) -> str:
-    """Of all that shapes a result, as bundle.json has it: a run knows its bundle by this, in every release."""
+    """Hash all in bundle.json that shapes a result. A run knows its bundle by this hash, in every release."""
     stated = {name: value for name, value in stored.items() if name not in ("seen", "scores", "development")}
     return sha256(json.dumps(stated, sort_keys=True).encode())
 
 
 def save_bundle(folder: Location, index: BaseModel, files: Mapping[str, bytes]) -> None:
-    """The index goes last, so a folder that has one is whole."""
+    """Write a new bundle. The index goes last, so a folder that has one is whole."""
     for name, content in files.items():
         write_bytes(folder / name, content)
     write_json(folder / INDEX, index.model_dump(mode="json"))
@@ -88,7 +87,7 @@ def save_bundle(folder: Location, index: BaseModel, files: Mapping[str, bytes]) 
 def read_bundle(
     folder: Location, pipeline: str, parse: Callable[[dict[str, Any], Location], AnyIndex]
 ) -> tuple[AnyIndex, dict[str, bytes], str, bytes]:
-    """A bundle's index, its files, each checked against the index, its hash, and bundle.json as it is."""
+    """Read the fields of a `StoredBundle`, and check each file against the hash that the index lists."""
     try:
         stored = json.loads(text := (folder / INDEX).read_bytes())
         if (found := pipeline_name(stored)) != pipeline:
@@ -109,7 +108,7 @@ def read_bundle(
 
 
 def check_recipe(settings: Section, recipe: Section) -> None:
-    """A config can't change what the bundle was trained with, and mustn't seem to."""
+    """Refuse a config that contradicts what the bundle was trained with, since it would change nothing."""
     stated = settings.model_dump(mode="json", include=set(type(recipe).model_fields), exclude_unset=True)
     if listed := "; ".join(setting_differences(stated, recipe.model_dump(mode="json"))):
         raise UsageError(
@@ -118,7 +117,8 @@ def check_recipe(settings: Section, recipe: Section) -> None:
         )
 
 
-def setting_differences(new: Any, old: Any, path: str = "") -> Iterator[str]:
+def setting_differences(new: object, old: object, path: str = "") -> Iterator[str]:
+    """Describe each setting of `new` that has another value in `old`. Both are configs as JSON."""
     if isinstance(new, list) and isinstance(old, list) and len(new) == len(old) > 0 and isinstance(new[0], dict):
         new, old = dict(enumerate(new)), dict(enumerate(old))
     if isinstance(new, dict) and isinstance(old, dict):

@@ -10,7 +10,7 @@ from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Array, Row
 from cardiqc_ray.report.charts import histogram
 from cardiqc_ray.report.wording import Quantity
-from cardiqc_ray.run.results import RunTables
+from cardiqc_ray.run.tables import RunTables
 
 
 def cohort_context(run: RunTables, stacks: pd.DataFrame, meanings: Mapping[str, str]) -> Row:

@@ -6,7 +6,7 @@ its content: one listing of the folder tells which are up to date, wherever an e
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -16,11 +16,9 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from cardiqc_ray import __version__
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Decision, Row
+from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.pages import Renderer
-from cardiqc_ray.review.decisions import applying
-from cardiqc_ray.review.wording import shown
-from cardiqc_ray.run.results import RunTables, spans_of
+from cardiqc_ray.run.tables import RunTables, spans_of
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location, names_in
 
@@ -28,6 +26,7 @@ from cardiqc_ray.storage.locations import Location, names_in
 _THREADS = 8
 _STACKS_AT_ONCE = 256
 # A run of an earlier release may lack some.
+SET_BY_REVIEW = ("keep", "reason", "review", "comment", "corrected")
 _ALWAYS_LISTED = ("subject_id", "exam_id", "correction")
 
 
@@ -48,10 +47,6 @@ class Layout:
     further: tuple[str, ...] = ()
 
 
-def stack_view(stack: Row, slices: list[Row], decisions: Sequence[Decision]) -> Row:
-    return {"stack": stack, "slices": slices, "decisions": list(map(shown, applying(stack, decisions)))}
-
-
 def outlines_of(run: RunTables, stack_id: str) -> Row | None:
     """None where the preview is lost or damaged: the verdicts are still worth showing."""
     try:
@@ -61,7 +56,7 @@ def outlines_of(run: RunTables, stack_id: str) -> Row | None:
     return vars(outlines) | {"phases": list(outlines.paths)}
 
 
-def write_pages(run: RunTables, decisions: Mapping[str, Sequence[Decision]], layout: Layout, first: bytes) -> Location:
+def write_pages(run: RunTables, layout: Layout, first: bytes) -> Location:
     """The `first` page, stack.html, the list stacks.js, and those files under stacks/ that aren't there yet.
 
     The caller holds the run's claim.
@@ -81,7 +76,7 @@ def write_pages(run: RunTables, decisions: Mapping[str, Sequence[Decision]], lay
         write_bytes(folder / name, _script("VIEW", view | {"outlines": outlines}))
         return name
 
-    views, names, listed = _views(run, decisions, layout), list[str](), list[list[object]]()
+    views, names, listed = _views(run, layout), list[str](), list[list[object]]()
     with ThreadPoolExecutor(_THREADS) as pool:
         while batch := list(islice(views, _STACKS_AT_ONCE)):
             names += pool.map(written, batch)
@@ -97,11 +92,11 @@ def write_pages(run: RunTables, decisions: Mapping[str, Sequence[Decision]], lay
     return report / "index.html"
 
 
-def _views(run: RunTables, decisions: Mapping[str, Sequence[Decision]], layout: Layout) -> Iterator[Row]:
-    tables = {name: (table, spans_of(table)) for name in layout.further if (table := run.further(name))}
+def _views(run: RunTables, layout: Layout) -> Iterator[Row]:
+    tables = {name: (table, spans_of(table)) for name in layout.further if (table := run.extra_tables.get(name))}
     for stack in run.stacks.filter(pc.field("status") == Status.OK.value).to_pylist():
         slices = run.slices_of(stack["stack_id"], layout.of_a_slice)
-        view = stack_view(stack, slices, decisions.get(stack["stack_id"], []))
+        view: Row = {"stack": stack, "slices": slices, "decisions": run.decisions_of(stack)}
         view |= dict.fromkeys(layout.further, ())
         for name, (table, spans) in tables.items():
             span = spans.get(stack["stack_id"], range(0))

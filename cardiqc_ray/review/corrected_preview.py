@@ -8,15 +8,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.corrections import CorrectedStack
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Outlines, Preview
 from cardiqc_ray.methods.crop import sample
 from cardiqc_ray.report.preview import packed, traced
+from cardiqc_ray.review.corrections import CorrectedStack
 
 
 def to_native(stack: CorrectedStack, outlines: Outlines) -> Array:
-    """The matrix from a preview's outlines to the native grid.
+    """Find the matrix from a preview's outlines to the native grid.
 
     No preview stores it. Its axes are the grid's, so the boxes around the model's masks and outlines give it.
     """
@@ -31,7 +31,8 @@ def to_native(stack: CorrectedStack, outlines: Outlines) -> Array:
     if not drawn:
         return np.eye(3)
     (wide, across), (high, down) = (
-        np.polyfit(own, its, 1) for own, its in zip(np.transpose(drawn), np.transpose(true), strict=True)
+        np.polyfit(in_preview, native, 1)
+        for in_preview, native in zip(np.transpose(drawn), np.transpose(true), strict=True)
     )
     return np.array([[wide, 0, across], [0, high, down], [0, 0, 1]])
 
@@ -42,17 +43,17 @@ def redrawn(
     regions: Callable[[LabelMap], dict[str, Array]],
     pictures: Callable[[Array], Sequence[Sequence[Array]]] | None = None,
 ) -> Outlines:
-    """`regions` gives those to outline, by name. `pictures` gives a frame's two rows of 8-bit slices."""
+    """Trace the slices that changed. `regions` names what to outline, and `pictures` makes a frame's two rows."""
     outlines, paths, moved = preview.outlines, {}, {}
     matrix = to_native(stack, outlines)
-    for place, (name, own) in enumerate(outlines.paths.items()):
+    for place, (name, model_paths) in enumerate(outlines.paths.items()):
         phase, mask = next((phase, mask) for phase, mask in stack.phases.items() if phase == name)
         model = stack.model[phase]
         paths[name] = [
             old
             if np.array_equal(mask.labels[k].values, model.labels[k].values) and not mask.slices[k].get("drawn")
             else traced(regions(mask.labels[np.array([k])]), matrix)[0]
-            for k, old in enumerate(own)
+            for k, old in enumerate(model_paths)
         ]
         if mask.frame != model.frame:
             moved[place] = stack.image(phase)
@@ -66,7 +67,7 @@ def _with_pictures(
     matrix: Array,
     pictures: Callable[[Array], Sequence[Sequence[Array]]],
 ) -> str:
-    """The sheet as a data URL. A frame that can't be read is black: the old one would belie its contours."""
+    """Return the sheet as a data URL. A frame that can't be read is black: the old one wouldn't fit its contours."""
     sheet, tile = cv2.imdecode(np.frombuffer(preview.sheet, np.uint8), cv2.IMREAD_GRAYSCALE), preview.outlines.tile
     assert sheet is not None
     to_image = matrix @ np.diag([preview.outlines.view / tile] * 2 + [1])
@@ -74,6 +75,8 @@ def _with_pictures(
         rows = sheet[2 * place * tile : 2 * (place + 1) * tile]
         rows[:] = 0
         if volume is not None:
-            tiles = [[sample(one, to_image, (tile, tile), cv2.INTER_CUBIC) for one in row] for row in pictures(volume)]
+            tiles = [
+                [sample(image, to_image, (tile, tile), cv2.INTER_CUBIC) for image in row] for row in pictures(volume)
+            ]
             rows[:] = np.block(tiles)
     return f"data:image/jpeg;base64,{base64.b64encode(packed([sheet], {}, True).sheet).decode()}"

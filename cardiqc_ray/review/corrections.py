@@ -6,21 +6,30 @@ Each belongs to the frame that it was made on. So when ED or ES is moved, those 
 import base64
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
-from cardiqc_ray.core.corrections import LEFT, RIGHT, FrameMask
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask, MaskedStack
+from cardiqc_ray.core.rows import SliceRow
 from cardiqc_ray.core.types import CORRECTIONS, Action, Array, Decision, Phase
 
 # In a correction's labels, a pixel that it leaves as it is.
 UNTOUCHED = 255
 
 
+@dataclass(frozen=True)
+class CorrectedStack(MaskedStack):
+    """A stack under its corrections, beside the `model`'s masks."""
+
+    model: Mapping[Phase, FrameMask] = field(kw_only=True)
+
+
 def pack(values: Array) -> str:
-    """Labels as the log holds them: one byte each, by slice, row and column, in zlib and then base64."""
+    """Encode labels as the log holds them: one byte each, by slice, row and column, in zlib and then base64."""
     return base64.b64encode(zlib.compress(np.ascontiguousarray(values, np.uint8).tobytes())).decode()
 
 
@@ -36,8 +45,9 @@ def corrections_among(decisions: Iterable[Decision]) -> list[Decision]:
 
 
 def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> dict[Phase, FrameMask]:
-    """The phases as the corrections leave them. A phase that is moved to the other's frame swaps with it."""
-    frames, chosen = {one.frame: one for one in model.values()}, {phase: one.frame for phase, one in model.items()}
+    """Apply the corrections to the model's masks. A phase that is moved to the other's frame swaps with it."""
+    frames = {mask.frame: mask for mask in model.values()}
+    chosen = {phase: mask.frame for phase, mask in model.items()}
     untouched = dict(frames)
     for decision in corrections_among(decisions):
         phase, frame = decision.phase, decision.frame
@@ -47,8 +57,9 @@ def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> d
             if frame not in frames:
                 like = model[phase].labels
                 values = unpack(decision.labels or "", like.values.shape)
-                frames[frame] = untouched[frame] = FrameMask(frame, replace(like, values=values), decision.slices or [])
-            chosen = {other: chosen[phase] if own == frame else own for other, own in chosen.items()} | {phase: frame}
+                rows = cast(list[SliceRow], decision.slices or [])
+                frames[frame] = untouched[frame] = FrameMask(frame, replace(like, values=values), rows)
+            chosen = {other: chosen[phase] if at == frame else at for other, at in chosen.items()} | {phase: frame}
         elif frame in frames:  # If not, the move to it was undone.
             frames[frame] = _corrected(frames[frame], decision, untouched[frame].labels)
     return {
@@ -61,9 +72,9 @@ def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> d
 
 
 def _corrected(mask: FrameMask, decision: Decision, model: LabelMap) -> FrameMask:
-    """A slice's row notes which corrections `changed` each ventricle in it, and which have `drawn` it as it now is.
+    """Apply one correction, and note in each slice's row what it `changed`, and which ventricles are now `drawn`.
 
-    One that is taken out and put back in, or the other way round, is the model's again.
+    A ventricle that is taken out of a slice and put back in, or the other way round, is the model's again.
     """
     values, schema, index = mask.labels.values.copy(), mask.labels.schema, decision.slice_index
     meant = values if index is None else values[index]
@@ -77,20 +88,21 @@ def _corrected(mask: FrameMask, decision: Decision, model: LabelMap) -> FrameMas
     labels, rows = replace(mask.labels, values=values), list(mask.slices)
     for region in regions:
         for k in _slices_set(decision, region, mask, labels):
-            changed, drawn = (dict(rows[k].get(name, {})) for name in ("changed", "drawn"))
-            changed[region] = [*changed.get(region, ()), decision.id]
-            as_before = region in drawn and np.array_equal(
-                only_region(labels[k], region), only_region(model[k], region)
+            changed, drawn = rows[k].get("changed", {}), set(rows[k].get("drawn", ()))
+            restored = (
+                decision.action in (Action.INCLUDE, Action.EXCLUDE)
+                and region in drawn
+                and np.array_equal(only_region(labels[k], region), only_region(model[k], region))
             )
-            drawn[region] = changed[region]
-            if as_before and decision.action in (Action.INCLUDE, Action.EXCLUDE):
-                del drawn[region]
-            rows[k] = rows[k] | {"changed": changed, "drawn": drawn}
+            rows[k] = rows[k] | {
+                "changed": changed | {region: [*changed.get(region, ()), decision.id]},
+                "drawn": sorted(drawn - {region} if restored else drawn | {region}),
+            }
     return FrameMask(mask.frame, labels, rows)
 
 
 def _slices_set(decision: Decision, region: str, before: FrameMask, after: LabelMap) -> list[int]:
-    """Where a correction makes this ventricle a person's. What a file or a stroke leaves as it was is not.
+    """List the slices in which a correction makes this ventricle a person's, which unchanged ones aren't.
 
     A file that keeps none of the earlier outlines was drawn anew, so its empty slices are a person's too.
     """
@@ -108,14 +120,14 @@ def _slices_set(decision: Decision, region: str, before: FrameMask, after: Label
 
 
 def only_region(labels: LabelMap, region: str) -> Array:
-    """The labels of a correction that sets this ventricle, and leaves the rest."""
+    """Make the labels of a correction that sets this ventricle, and leaves the rest."""
     return np.where(labels.region(region), labels.values, np.uint8(UNTOUCHED))
 
 
 def proposed_outline(
     model: Mapping[Phase, FrameMask], decisions: Sequence[Decision], phase: Phase, index: int, region: str
 ) -> Array | None:
-    """The labels for a slice that is ventricle after all: those that it had last, or else the nearest slice's."""
+    """Propose labels for a slice that is ventricle after all: those that it had last, or else the nearest slice's."""
     decisions = corrections_among(decisions)
     now = replay(model, decisions)[phase]
     earlier = (

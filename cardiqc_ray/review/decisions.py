@@ -5,16 +5,17 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Required, TypedDict, Unpack
 
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import CORRECTIONS, Action, Decision, Row
+from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.core.types import CORRECTIONS, Action, Decision, Phase
 
 LONGEST_NAME = 100
 
 
 def reviewer_name(who: str | None, given_by: str = "--who") -> str:
-    """Without one, the login name."""
+    """Check a reviewer's name. Without one, take the login name."""
     try:
         who = (getpass.getuser() if who is None else who).strip()
     except (KeyError, OSError):
@@ -24,35 +25,48 @@ def reviewer_name(who: str | None, given_by: str = "--who") -> str:
     return who
 
 
-def new_decision(who: str, **fields: Any) -> Decision:
+class DecisionFields(TypedDict, total=False):
+    """The fields of a `Decision` that say what was decided."""
+
+    action: Required[Action]
+    stack_id: Required[str]
+    image_id: Required[str]
+    phase: Phase | None
+    slice_index: int | None
+    comment: str | None
+    undoes: str
+    frame: int
+    region: str | None
+    labels: str
+    slices: list[dict[str, Any]]
+    files: list[str]
+
+
+def new_decision(who: str, **fields: Unpack[DecisionFields]) -> Decision:
     return Decision(id=secrets.token_hex(8), when=datetime.now(UTC).isoformat(timespec="seconds"), who=who, **fields)
 
 
 def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:
-    """Each stack's decisions that no undo has withdrawn, oldest first.
+    """List each stack's decisions that no undo has withdrawn, oldest first.
 
     Undoing a correction also withdraws the acceptances that followed it: they were of a mask that is now gone.
     """
-    withdrawn, stacks = {decision.undoes for decision in log}, defaultdict[str, list[Decision]](list)
+    withdrawn, by_stack = {decision.undoes for decision in log}, defaultdict[str, list[Decision]](list)
     for decision in log:
-        own = stacks[decision.stack_id]
+        earlier = by_stack[decision.stack_id]
         if decision.action != Action.UNDO:
-            own.append(decision)
-        elif undone := [k for k, one in enumerate(own) if one.id == decision.undoes and one.action in CORRECTIONS]:
-            withdrawn |= {one.id for one in own[undone[0] :] if one.action == Action.ACCEPT}
-    left = {stack_id: [one for one in own if one.id not in withdrawn] for stack_id, own in stacks.items()}
-    return {stack_id: own for stack_id, own in left.items() if own}
+            earlier.append(decision)
+            continue
+        for index, undone in enumerate(earlier):
+            if undone.id == decision.undoes and undone.action in CORRECTIONS:
+                withdrawn |= {later.id for later in earlier[index:] if later.action == Action.ACCEPT}
+    return {
+        stack_id: left
+        for stack_id, decisions in by_stack.items()
+        if (left := [decision for decision in decisions if decision.id not in withdrawn])
+    }
 
 
-def applying(stack: Row, decisions: Iterable[Decision]) -> list[Decision]:
-    """Without those that were made on other images than the stack now has."""
+def applying(stack: StackRow, decisions: Iterable[Decision]) -> list[Decision]:
+    """Leave out the decisions that were made on other images than the stack now has."""
     return [decision for decision in decisions if decision.image_id == stack["image_id"]]
-
-
-def lapsed_notes(stacks: Iterable[Row], log: Sequence[Decision]) -> list[str]:
-    """Without this, a rejected stack that was renamed or changed would come back unnoticed."""
-    decisions = standing(log)
-    held = sum(len(applying(stack, decisions.get(stack["stack_id"], []))) for stack in stacks)
-    if lapsed := sum(map(len, decisions.values())) - held:
-        return [f"{lapsed:,} review decisions no longer apply: their stacks have changed, moved or gone. Review again."]
-    return []

@@ -7,32 +7,36 @@ from pathlib import Path
 
 import numpy as np
 
-from cardiqc_ray.cine.review.corrections import CORRECTIONS
-from cardiqc_ray.cine.review.results import open_curated
+from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED, Dataset
-from cardiqc_ray.core.corrections import LEFT
-from cardiqc_ray.core.errors import CardiqcError
+from cardiqc_ray.core.description import pipeline_name
+from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Action, Array, Phase, Row, Stack
+from cardiqc_ray.core.rows import SliceRow, StackRow
+from cardiqc_ray.core.types import Array, Phase, Stack
+from cardiqc_ray.core.verdicts import Review, is_drawn
 from cardiqc_ray.methods.stack_shape import lacks_wall
-from cardiqc_ray.review.decisions import standing
+from cardiqc_ray.review.cine import CINE_REVIEW
 from cardiqc_ray.review.edited_files import refuse_edits
-from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.tables import RunTables, check_tabled
 from cardiqc_ray.storage.locations import Location
 
 
 @dataclass(frozen=True)
 class ReviewedStack:
-    """`row` is of the stacks table, and `image` has the phases' frames alone. `masks` are the final ones.
+    """A stack that a person vouched for. `row` is of the stacks table,
+     and `image` has the phases' frames alone. `masks` are the final ones.
 
     `labelled` has the structures that each mask marks: one from a file may lack some. By slice, `rejected` says that
     it isn't kept, and `vouched` that a person accepted, kept or drew it.
     """
 
-    row: Row
+    row: StackRow
     image: Stack
     masks: dict[Phase, LabelMap]
     labelled: dict[Phase, frozenset[Label]]
@@ -43,47 +47,38 @@ class ReviewedStack:
 def reviewed_stacks(
     run: Location, source: Location | str | None = None, key_file: Path | None = None
 ) -> Iterator[ReviewedStack]:
-    """Without those that were rejected whole. The images are read from INPUT, or `source` if that has moved."""
-    curated, log = open_curated(run, source, key_file), standing(read_decisions(run))
-    for row in curated.stacks.to_pylist():
-        wanted = row["review"] == Action.KEEP or (row["corrected"] and row["review"] is None)
+    """Yield the stacks that were accepted or corrected, and not rejected. `source` is where INPUT is, if it moved."""
+    if (name := pipeline_name(check_tabled(run))) != CINE.name:
+        raise UsageError(f"{run} is an {name} run, and this takes a run of cardiqc curate.")
+    images = SourceImages(run, CINE.section, source, key_file)
+    reviewed = ReviewedRun.of(RunTables.open(run, CINE), CINE_REVIEW, images)
+    stacks: list[StackRow] = reviewed.stacks.to_pylist()
+    for row in stacks:
+        wanted = row["review"] == Review.KEEP or (row["corrected"] and row["review"] is None)
         if not (wanted and row["status"] == Status.OK):
             continue
-        decisions = log[row["stack_id"]]
-        refuse_edits(run, row["stack_id"], CORRECTIONS, decisions)
-        phases, slices = curated.corrector.masks(row, decisions).phases, curated.rows_under(row, decisions).slices
-        rows = {phase: [one for one in slices if one["phase"] == phase] for phase in phases}
+        decisions = reviewed.decisions[row["stack_id"]]
+        refuse_edits(run, row["stack_id"], CINE_REVIEW, decisions)
+        masked, slices = reviewed.corrector.masks(row, decisions), reviewed.rows_under(row, decisions).rows.slices
+        slices_of = {phase: [found for found in slices if found["phase"] == phase] for phase in masked.phases}
         yield ReviewedStack(
             row,
-            only_phases(curated.corrector.images.stack(row), {phase: one.frame for phase, one in phases.items()}),
-            {phase: one.labels for phase, one in phases.items()},
-            {phase: _structures(one.labels) for phase, one in phases.items()},
-            {phase: np.array([not one["keep"] for one in own]) for phase, own in rows.items()},
-            {phase: np.array(list(map(_is_vouched, own))) for phase, own in rows.items()},
+            images.stack(row).with_phases({phase: mask.frame for phase, mask in masked.phases.items()}),
+            masked.masks,
+            {phase: _structures(labels) for phase, labels in masked.masks.items()},
+            {phase: np.array([not found["keep"] for found in rows]) for phase, rows in slices_of.items()},
+            {phase: np.array(list(map(_is_vouched, rows))) for phase, rows in slices_of.items()},
         )
 
 
-def only_phases(stack: Stack, frames: dict[Phase, int]) -> Stack:
-    """With just the `frames` of these numbers, named as phases."""
-    places = [stack.frame_numbers.index(frame) for frame in frames.values()]
-    return replace(
-        stack,
-        pixels=stack.pixels[places],
-        frame_numbers=tuple(frames.values()),
-        phases={phase: k for k, phase in enumerate(frames)},
-        missing_images=tuple((places.index(frame), k) for frame, k in stack.missing_images if frame in places),
-        times_ms=(),
-    )
-
-
 def _structures(labels: LabelMap) -> frozenset[Label]:
-    """A wall that is drawn in only some slices would teach that the others have none."""
+    """List what a mask marks. A wall that is drawn in only some slices would teach that the others have none."""
     unlabelled = {Label.COMPACT, Label.TRABECULAE} if lacks_wall(labels) else set()
     return frozenset(map(Label, np.unique(labels.values))) - {Label.BACKGROUND} - unlabelled
 
 
-def _is_vouched(row: Row) -> bool:
-    return row["keep"] and (row["review"] == Action.KEEP or LEFT in row.get("drawn", ()))
+def _is_vouched(row: SliceRow) -> bool:
+    return row["keep"] and (row["review"] == Review.KEEP or is_drawn(row))
 
 
 @dataclass(frozen=True)

@@ -18,16 +18,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Decision
+from cardiqc_ray.run.folder import REVIEW_LOG
 from cardiqc_ray.storage.locations import Location
 
-LOG = "review/decisions.jsonl"
 _DECISION = TypeAdapter(Decision)
-_IF_ANY = ("frame", "region", "labels", "slices", "files")
+# The fields that a line has only where they have a value.
+_OPTIONAL_FIELDS = ("frame", "region", "labels", "slices", "files")
 
 
 def append_decision(run: Path, decision: Decision) -> None:
-    """On disk before this returns, and not in the log if it raises. The caller holds the run's claim."""
-    path = run / LOG
+    """Add a decision, which is on disk when this returns and absent if it raises. The caller holds the run's claim."""
+    path = run / REVIEW_LOG
     path.parent.mkdir(exist_ok=True)
     content = path.read_bytes() if path.exists() else b""
     whole = _whole_lines(content)
@@ -45,12 +46,14 @@ def append_decision(run: Path, decision: Decision) -> None:
 
 
 def _fields(decision: Decision) -> dict[str, object]:
-    return {name: value for name, value in asdict(decision).items() if value is not None or name not in _IF_ANY}
+    return {
+        name: value for name, value in asdict(decision).items() if value is not None or name not in _OPTIONAL_FIELDS
+    }
 
 
 def read_decisions(run: Location) -> list[Decision]:
-    """Each once, so that the log of a copy of the run can be appended."""
-    path, decisions = run / LOG, []
+    """Read each decision once, so that the log of a copy of the run can be appended."""
+    path, decisions = run / REVIEW_LOG, []
     for number, line in enumerate(_whole_lines(path.read_bytes() if path.exists() else b"").splitlines(), 1):
         try:
             decisions += [_DECISION.validate_json(line)] if line.strip() else []
@@ -60,7 +63,7 @@ def read_decisions(run: Location) -> list[Decision]:
 
 
 def _whole_lines(content: bytes) -> bytes:
-    """Without a last line that a crash cut short: its reviewer was never told that it was saved."""
+    """Drop a last line that a crash cut short: its reviewer was never told that it was saved."""
     start = content.rfind(b"\n") + 1
     try:
         json.loads(content[start:])

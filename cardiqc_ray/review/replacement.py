@@ -3,28 +3,43 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from cardiqc_ray.core.corrections import LEFT, RIGHT, Brush, FrameMask
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Grid, Phase, Row
+from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask
+from cardiqc_ray.core.types import Array, Grid, Phase
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.review.corrections import only_region, pack
 from cardiqc_ray.review.drawn_masks import read_drawn_mask
+from cardiqc_ray.review.kind import Brush
 
 _ALIKE_FROM_DICE = 0.5
 # A right ventricle has at least these shares of the left cavity's slices, and of its volume.
-_RIGHT_SLICES, _RIGHT_VOLUME = 0.4, 0.05
+_RIGHT_SLICES_SHARE = 0.4
+_RIGHT_VOLUME_SHARE = 0.05
+
+
+class Replacement(NamedTuple):
+    """A phase's `labels` with those of the files, and `notes` for the user.
+
+    The decision stores them `packed`, for one `region`, or with None for both ventricles.
+    """
+
+    labels: LabelMap
+    region: str | None
+    packed: str
+    notes: list[str]
 
 
 def replacement(
     now: FrameMask, grid: Grid, brushes: Mapping[str, Brush], mask: Path | None, rv: Path | None
-) -> tuple[LabelMap, Row, list[str]]:
-    """The labels with those of the files, the decision's `region` and `labels`, and notes."""
+) -> Replacement:
+    """Read the files of the left ventricle, the right one or both, to take the place of a phase's mask."""
     labels, notes = _read_mask(mask, now.labels, grid, brushes) if mask else now.labels, []
     if rv:
         if RIGHT not in labels.schema:
@@ -38,15 +53,15 @@ def replacement(
         values = np.where(labels.ventricle, labels.values, np.uint8(labels.schema.regions[RIGHT][0]) * (right > 0))
         labels = replace(labels, values=values)
     if mask and (rv or labels.right_ventricle.any()):
-        return labels, {"labels": pack(labels.values)}, notes
+        return Replacement(labels, None, pack(labels.values), notes)
     region = LEFT if mask else RIGHT
-    return labels, {"region": region, "labels": pack(only_region(labels, region))}, notes
+    return Replacement(labels, region, pack(only_region(labels, region)), notes)
 
 
 def _read_mask(mask: Path, now: LabelMap, grid: Grid, brushes: Mapping[str, Brush]) -> LabelMap:
-    """A segment may be named as a brush."""
+    """Read and check a mask in the run's labels. The file may name its segments after the regions or the brushes."""
     schema = now.schema
-    names = {name: own[0] for name, own in schema.regions.items() if len(own) == 1}
+    names = {name: values[0] for name, values in schema.regions.items() if len(values) == 1}
     names |= {name: int(brush.value) for key, brush in brushes.items() for name in (key, brush.title)}
     titles = {value: name.lower() for name, value in names.items() if value < schema.classes}
     meanings = ", ".join(f"{value} {title}" for value, title in sorted(titles.items()))
@@ -75,7 +90,7 @@ def _read_mask(mask: Path, now: LabelMap, grid: Grid, brushes: Mapping[str, Brus
 
 
 def _within_the_wall(labels: LabelMap) -> Array:
-    """The wall's convex hull in each slice."""
+    """Fill the wall's convex hull in each slice."""
     hulls = np.zeros(labels.values.shape, np.uint8)
     for hull, wall in zip(hulls, labels.myocardium, strict=True):
         if wall.any():
@@ -84,15 +99,15 @@ def _within_the_wall(labels: LabelMap) -> Array:
 
 
 def _value_outside_the_wall(labels: LabelMap) -> int | None:
-    """A label of the cavity that lies mostly outside the wall, in the slices that have a wall."""
+    """Find a label of the cavity that lies mostly outside the wall, in the slices that have a wall."""
     walled = labels[np.flatnonzero(labels.myocardium.any((1, 2)))]
     hulls = _within_the_wall(walled)
     inside = {value: hulls[walled.values == value] for value in labels.schema.regions["cavity"]}
-    return next((value for value, own in inside.items() if own.size and own.mean() < 0.5), None)
+    return next((value for value, within in inside.items() if within.size and within.mean() < 0.5), None)
 
 
 def _has_stray_trabeculae(labels: LabelMap) -> bool:
-    """Most lie in slices with no wall, where they can't be told from the right ventricle of an export's numbering."""
+    """Say whether most trabeculae lie in slices with no wall. They may then be an export's right ventricle."""
     if "trabeculae" not in labels.schema:
         return False
     areas = np.count_nonzero(labels.region("trabeculae"), (1, 2))
@@ -102,24 +117,24 @@ def _has_stray_trabeculae(labels: LabelMap) -> bool:
 
 def _unlike_a_right_ventricle(labels: LabelMap, before: LabelMap) -> str | None:
     right, hulls = labels.right_ventricle, _within_the_wall(labels)
-    areas, inside, cavities = (np.count_nonzero(own, (1, 2)) for own in (right, right & hulls, labels.cavity))
+    areas, inside, cavities = (np.count_nonzero(region, (1, 2)) for region in (right, right & hulls, labels.cavity))
     # The hull of an open ring may take in a sliver of a true one.
     if inside.sum() > areas.sum() / 2 or (inside > np.count_nonzero(hulls, (1, 2)) / 4).any():
         return "it lies inside the myocardium"
     if np.count_nonzero(right & before.ventricle) > areas.sum() / 2:
         return "it lies where the left ventricle was"
-    if np.count_nonzero(areas) < _RIGHT_SLICES * np.count_nonzero(cavities):
+    if np.count_nonzero(areas) < _RIGHT_SLICES_SHARE * np.count_nonzero(cavities):
         return f"it is in only {np.count_nonzero(areas)} of the slices"
-    if areas.sum() < _RIGHT_VOLUME * cavities.sum():
+    if areas.sum() < _RIGHT_VOLUME_SHARE * cavities.sum():
         return "it is far too small for one"
     away = cv2.distanceTransform(np.asarray(~labels.ventricle.any(0), np.uint8), cv2.DIST_L2, 3)
     return "it lies far from the left one" if away[right.any(0)].min() > np.sqrt(cavities.max()) else None
 
 
 def check_origin(labels: LabelMap, now: FrameMask, model: FrameMask, start_from: str) -> list[str]:
-    """For a file that was edited from the model's mask, although that had since been corrected."""
+    """Warn of a file that was edited from the model's mask, although that had since been corrected."""
     left = only_region(labels, LEFT)
-    as_model, as_now = ((left == only_region(own.labels, LEFT)).all((1, 2)) for own in (model, now))
+    as_model, as_now = ((left == only_region(mask.labels, LEFT)).all((1, 2)) for mask in (model, now))
     undone = np.flatnonzero(as_model & ~as_now).tolist()
     if not (undone and model.labels.cavity[as_model].any()):
         return []
@@ -135,9 +150,9 @@ def check_origin(labels: LabelMap, now: FrameMask, model: FrameMask, start_from:
 
 
 def doubts_about(labels: LabelMap, phase: Phase, before: Mapping[Phase, FrameMask], region: str) -> list[str]:
-    """No reason to refuse it, since the mask that it replaces may be the wrong one."""
-    alike = {own: dice(labels.region(region), mask.labels.region(region)) for own, mask in before.items()}
-    if (likest := max(alike, key=lambda own: (alike[own], own == phase))) != phase:
+    """Warn of a mask unlike the earlier one. That is no reason to refuse it, since the earlier one may be wrong."""
+    alike = {other: dice(labels.region(region), mask.labels.region(region)) for other, mask in before.items()}
+    if (likest := max(alike, key=lambda other: (alike[other], other == phase))) != phase:
         return [f"Its cavity is more like the stack's {likest} than its {phase}. Check --phase."]
     if alike[phase] < _ALIKE_FROM_DICE:
         return [f"Its cavity hardly meets the earlier one (Dice {alike[phase]:.2f}). Look at it in cardiqc review."]

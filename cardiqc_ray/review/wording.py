@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from cardiqc_ray.core.corrections import RIGHT
-from cardiqc_ray.core.types import Action, Decision, Phase, Row
+from cardiqc_ray.core.masked_stack import RIGHT
+from cardiqc_ray.core.rows import ShownDecision
+from cardiqc_ray.core.types import Action, Decision, Phase
 
 _SENTENCES = {
     Action.KEEP: "Kept {place}",
@@ -18,7 +19,6 @@ _SENTENCES = {
     Action.MOVE: "Moved {phase} to frame {frame}",
     Action.REPLACE: "Took {place} from a file",
 }
-_SHOWN = ("id", "when", "who", "action", "stack_id", "image_id", "phase", "slice_index", "comment")
 
 
 def sentence(decision: Decision) -> str:
@@ -34,21 +34,33 @@ def sentence(decision: Decision) -> str:
     )
 
 
-def shown(decision: Decision) -> Row:
-    """For a page, which needs no labels."""
-    return {name: getattr(decision, name) for name in _SHOWN} | {"what": sentence(decision)}
+def shown(decision: Decision) -> ShownDecision:
+    """Describe a decision for a page, which needs no labels."""
+    return ShownDecision(
+        id=decision.id,
+        when=decision.when,
+        who=decision.who,
+        action=decision.action,
+        stack_id=decision.stack_id,
+        image_id=decision.image_id,
+        phase=decision.phase,
+        slice_index=decision.slice_index,
+        comment=decision.comment,
+        what=sentence(decision),
+    )
 
 
 def summary(corrections: Iterable[Decision], frames: Mapping[Phase, int]) -> str:
-    """What the corrections of a stack come to, whose phases are now at these `frames`."""
-    phase_at, last = {frame: phase for phase, frame in frames.items()}, dict[tuple[object, ...], Decision]()
-    for one in corrections:
-        if one.action == Action.REPLACE:
-            last = {about: own for about, own in last.items() if not _is_replaced(own, one)}
-        if one.frame in phase_at:
-            about = one.frame, one.action == Action.MOVE, one.action == Action.PAINT, one.slice_index, one.region
-            last[about] = replace(one, phase=phase_at[one.frame])
-    return "; ".join(dict.fromkeys(map(sentence, last.values())))
+    """Say what the corrections of a stack come to, whose phases are now at these `frames`."""
+    phase_at, latest = {frame: phase for phase, frame in frames.items()}, dict[tuple[object, ...], Decision]()
+    for correction in corrections:
+        action, frame = correction.action, correction.frame
+        if action == Action.REPLACE:
+            latest = {about: earlier for about, earlier in latest.items() if not _is_replaced(earlier, correction)}
+        if frame in phase_at:
+            about = frame, action == Action.MOVE, action == Action.PAINT, correction.slice_index, correction.region
+            latest[about] = replace(correction, phase=phase_at[frame])
+    return "; ".join(dict.fromkeys(map(sentence, latest.values())))
 
 
 def _is_replaced(earlier: Decision, file: Decision) -> bool:

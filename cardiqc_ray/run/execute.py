@@ -2,66 +2,89 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from cardiqc_ray import __version__
 from cardiqc_ray.archive.patients.table import read_patients, rows_of_exams
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.core.manifest import Manifest, Status
-from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
-from cardiqc_ray.review.edited_files import edited_notes
-from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
 from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.folder import RunFolder, description_of, open_run
-from cardiqc_ray.run.job import Job
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.job import AnyJob
+from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.run.reassembly import ASSEMBLY
+from cardiqc_ray.run.rebuild import ApplyReview, rebuild_tables
 from cardiqc_ray.run.scan import check_folders, freeze_manifests, listed
 from cardiqc_ray.run.stacks import process_stacks
-from cardiqc_ray.run.tables import Counts, conclude
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.run.tally import in_stage
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import UNREADABLE
-from cardiqc_ray.study.exams import exams_of
+from cardiqc_ray.study.visits import exams_of
 
 _STOPPED_AT = "errors/stopped-at.txt"
 _LIBRARIES = ("ray", "torch", "opencv-python", "scikit-learn", "numpy", "nibabel", "pydicom")
 
 
 @dataclass(frozen=True)
+class RunCounts:
+    """The counts of run.json, as counters: what a run has none of counts as 0."""
+
+    files: Counter[str]
+    stacks: Counter[str]
+    slices: Counter[str]
+    flags: Counter[str]
+    reasons: dict[str, Counter[str]]
+
+    @classmethod
+    def of(cls, stored: Counts) -> Self:
+        counted = map(Counter[str], (stored["files"], stored["stacks"], stored["slices"], stored["flags"]))
+        files, stacks, slices, flags = counted
+        reasons = {status: Counter(stored["reasons"].get(status, {})) for status in (Status.SKIPPED, Status.FAILED)}
+        return cls(files, stacks, slices, flags, {status: found for status, found in reasons.items() if found})
+
+
+@dataclass(frozen=True)
 class RunSummary:
     run: Location
-    counts: Counts
+    counts: RunCounts
     seconds: float
     notes: list[str] = field(default_factory=list)
     parts: "list[RunSummary]" = field(default_factory=list)
 
     @property
     def found_nothing(self) -> bool:
-        return not any(one.counts.stacks[Status.OK] or one.counts.stacks[Status.PENDING] for one in (self, *self.parts))
+        stacks = (summary.counts.stacks for summary in (self, *self.parts))
+        return not any(counts[Status.OK] or counts[Status.PENDING] for counts in stacks)
 
 
 def scan_run(
-    pipeline: Pipeline,
+    pipeline: AnyPipeline,
     source: Location,
     out: Location,
     address: str | None,
     groups: Path | None,
     key_file: Path | None,
     progress: Progress,
+    *,
+    apply_review: ApplyReview,
 ) -> RunSummary:
-    """The files and stacks alone, with no model. Stacks that have results keep them."""
-    started, table = time.monotonic(), read_patients(groups) if groups else None
+    """List the files and stacks, and run no model. Stacks that have results keep them."""
+    started, patients = time.monotonic(), read_patients(groups) if groups else None
     check_folders(source, out)
     with (
         open_run(out, key_file, pipeline) as run,
@@ -69,46 +92,47 @@ def scan_run(
         _naming_the_file(run),
         listed(source, run) as catalog,
     ):
-        (manifest,) = freeze_manifests(source, catalog, [(run, pipeline.select)], session, progress)
-        counts, notes = conclude(run, pipeline.tables, manifest, table or run.remembered_patients())
-        pipeline.report(out)
-    return RunSummary(out, counts, time.monotonic() - started, notes)
+        (scan,) = freeze_manifests(source, catalog, [(run, pipeline.select)], session, progress)
+        tables, notes = rebuild_tables(run, pipeline, scan, patients or run.remembered_patients(), apply_review)
+        pipeline.report(tables)
+    return replace(_summary(tables, notes), seconds=time.monotonic() - started)
 
 
 def make_run(
-    pipeline: Pipeline,
-    job: Job[Any, Any],
+    pipeline: AnyPipeline,
+    job: AnyJob,
     out: Location,
     address: str | None,
     groups: Path | None,
     key_file: Path | None,
     retry_failed: bool,
     progress: Progress,
-    parts: Sequence[tuple[Pipeline, Job[Any, Any]]] = (),
+    parts: Sequence[tuple[AnyPipeline, AnyJob]] = (),
+    *,
+    apply_review: ApplyReview,
 ) -> RunSummary:
     """Scan, process the stacks, and write the tables and the report. Run again, it does only what is new.
 
-    Each of `parts` is a run of another pipeline inside this one, from the same scan and with the same IDs.
+    Each of `parts` is a run of another pipeline inside this one, from the same scan and with the same IDs. They are
+    finished first, since this run's tables and pages show theirs.
     """
-    started, table, source = time.monotonic(), read_patients(groups) if groups else None, job.source
+    started, patients, source = time.monotonic(), read_patients(groups) if groups else None, job.source
     check_folders(source, out)
     with open_run(out, key_file, pipeline) as main, Session(address) as session, ExitStack() as held:
         runs = [_Run(pipeline, job, main)]
-        runs += [_Run(other, its_job, held.enter_context(main.open_part(other))) for other, its_job in parts]
+        runs += [_Run(other, other_job, held.enter_context(main.open_part(other))) for other, other_job in parts]
         for run in runs:
-            _describe(run.folder, run.pipeline, run.job)
+            run.describe()
             copy_bundle(run.job.bundle, run.folder.private / KEPT_BUNDLE)
-        table = table or main.remembered_patients()
+        patients = patients or main.remembered_patients()
         held.enter_context(_naming_the_file(main))
         catalog = held.enter_context(listed(source, main))
         copies = held.enter_context(folder_for_copies(source, main.private, catalog.count_unexamined()))
         # All that shapes the tables. While it stays the same, a finished run needs no second scan.
-        inputs: list[object] = [__version__, ASSEMBLY, catalog.listing, table, *(run.settings() for run in runs)]
-        summaries = [summary for run in runs if (summary := run.finished(inputs))]
-        if len(summaries) == len(runs) and not retry_failed:
+        inputs: list[object] = [__version__, ASSEMBLY, catalog.listing, patients, *(run.settings() for run in runs)]
+        if all(run.is_finished(inputs) for run in runs) and not retry_failed:
             progress.say("Nothing under INPUT has changed since this run was finished.")
-            for run in reversed(runs):
-                run.pipeline.report(run.folder.path)
+            summaries = [run.report_again(apply_review) for run in reversed(runs)]
         else:
             selections = [(run.folder, run.pipeline.select) for run in runs]
             scans = freeze_manifests(
@@ -116,59 +140,85 @@ def make_run(
             )
             work = list(zip(runs, scans, strict=True))
             # An ambiguous table is refused now, and not after hours of work.
-            for _, manifest in work:
-                rows_of_exams(exams_of(manifest, manifest.stacks), table)
+            for scan in scans:
+                rows_of_exams(exams_of(scan, scan.stacks), patients)
             try:
-                for run, manifest in work:
-                    its_job = replace(run.job, copies=copies)
-                    process_stacks(run.pipeline, its_job, run.folder, manifest, session, retry_failed, progress)
+                for run, scan in work:
+                    job_with_copies = replace(run.job, copies=copies)
+                    process_stacks(run.pipeline, job_with_copies, run.folder, scan, session, retry_failed, progress)
             finally:
-                # The parts come first, since the run's own tables and pages show theirs.
-                ended = [conclude(run.folder, run.pipeline.tables, manifest, table) for run, manifest in work[::-1]]
-            pairs = zip(work[::-1], ended, strict=True)
-            summaries = [run.finish(manifest, *own, inputs, progress) for (run, manifest), own in pairs][::-1]
-    for run, summary in zip(runs, summaries, strict=True):
-        summary.notes.extend(edited_notes(run.folder.path, run.pipeline.tables.corrections))
-    return replace(summaries[0], seconds=time.monotonic() - started, parts=summaries[1:])
+                built = [
+                    (run, scan, *rebuild_tables(run.folder, run.pipeline, scan, patients, apply_review))
+                    for run, scan in reversed(work)
+                ]
+            summaries = [run.finish(scan, tables, notes, inputs, progress) for run, scan, tables, notes in built]
+    whole, *of_parts = reversed(summaries)
+    return replace(whole, seconds=time.monotonic() - started, parts=of_parts)
 
 
 @dataclass(frozen=True)
 class _Run:
-    pipeline: Pipeline
-    job: Job[Any, Any]
+    pipeline: AnyPipeline
+    job: AnyJob
     folder: RunFolder
 
-    def settings(self) -> list[object]:
-        job, description = self.job, description_of(self.folder.path)
-        remembered = map(description.get, job.remembered)
-        return [read_decisions(self.folder.path), job.bundle.hash, job.choices, job.resources, *remembered]
+    def describe(self) -> None:
+        """Note in run.json how the run is made. Once it holds results, refuse to mix them with any made otherwise."""
+        job, section, earlier = self.job, self.pipeline.section, description_of(self.folder.path)
+        if self.folder.recorded_ids() or count_departed(self.folder):
+            before = type(job.choices)(**earlier.get("config", {}).get(section, {}))
+            differences = setting_differences(
+                {"bundle": job.bundle.hash[:12], section: job.choices.model_dump(mode="json")},
+                {"bundle": earlier.get("bundle", {}).get("hash", "")[:12], section: before.model_dump(mode="json")},
+            )
+            if listed := "; ".join(differences):
+                raise UsageError(
+                    f"{self.folder.path} was curated otherwise: {listed}. Use the same again, or another --out."
+                )
+        libraries = {name: version(name) for name in (*_LIBRARIES, *self.pipeline.libraries)}
+        versions = {"cardiqc": __version__} | libraries
+        self.folder.describe(**job.description(section) | job.remembered | {"versions": versions})
 
-    def finished(self, inputs: list[object]) -> RunSummary | None:
-        """If it was finished with these inputs, and has lost no file since."""
-        description = description_of(self.folder.path)
-        finished = description.get("finished")
-        if not (finished and finished["fingerprint"] == self.folder.fingerprint(inputs)):
-            return None
-        return RunSummary(self.folder.path, Counts.from_json(description["counts"]), 0, finished["notes"])
+    def settings(self) -> list[object]:
+        labels = description_of(self.folder.path).get("labels")
+        return [self.job.bundle.hash, self.job.choices, self.job.resources, labels, self.folder.review_log()]
+
+    def is_finished(self, inputs: list[object]) -> bool:
+        """Say whether the run was finished with these inputs, and has lost no file since."""
+        finished = description_of(self.folder.path).get("finished")
+        return bool(finished and finished["fingerprint"] == self.folder.fingerprint(inputs))
+
+    def report_again(self, apply_review: ApplyReview) -> RunSummary:
+        """Write the pages of a finished run, and repeat its summary."""
+        images = SourceImages(self.folder, self.pipeline.section)
+        tables = apply_review(RunTables.open(self.folder.path, self.pipeline), images)
+        self.pipeline.report(tables)
+        finished = tables.description["finished"]
+        return _summary(tables, finished["notes"] if finished else [])
 
     def finish(
-        self, manifest: Manifest, counts: Counts, notes: list[str], inputs: list[object], progress: Progress
+        self, manifest: Manifest, tables: RunTables, notes: list[str], inputs: list[object], progress: Progress
     ) -> RunSummary:
-        pipeline, run = self.pipeline, self.folder
+        pipeline, run, counts = self.pipeline, self.folder, tables.description["counts"]
         with in_stage(run.path, "reporting"):
-            notes += pipeline.finish(self.job, run, manifest, progress) if pipeline.finish else []
-            pipeline.report(run.path)
-        if (note := description_of(run.path)["bundle"]["note"]) and counts.stacks[Status.OK]:
+            if pipeline.finish:
+                notes += pipeline.finish(self.job, run, tables, manifest, progress)
+            pipeline.report(replace(tables, description=description_of(run.path)))
+        if (note := tables.description["bundle"]["note"]) and counts["stacks"].get(Status.OK):
             notes.append(note)
         # A file that couldn't be read may be readable next time, with nothing else about it changed.
-        if not any(UNREADABLE in reason for reason in counts.reasons.get(Status.FAILED, ())):
+        if not any(UNREADABLE in reason for reason in counts["reasons"].get(Status.FAILED, ())):
             run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
-        return RunSummary(run.path, counts, 0, notes)
+        return _summary(tables, notes)
+
+
+def _summary(tables: RunTables, notes: list[str]) -> RunSummary:
+    return RunSummary(tables.path, RunCounts.of(tables.description["counts"]), 0, notes + tables.review_notes())
 
 
 @contextmanager
 def _naming_the_file(run: RunFolder) -> Iterator[None]:
-    """One bad sector stops every attempt, so the user must be able to find its file."""
+    """Note which file a store's error was met on. One bad sector stops every attempt, so the user must find it."""
     try:
         yield
     except StorageError as error:
@@ -176,24 +226,3 @@ def _naming_the_file(run: RunFolder) -> Iterator[None]:
             raise
         write_bytes(run.private / _STOPPED_AT, os.fsencode(error.source.name))
         raise StorageError(f"{error} If only one file is at fault, private/{_STOPPED_AT} names it.") from None
-
-
-def _describe(run: RunFolder, pipeline: Pipeline, job: Job[Any, Any]) -> None:
-    """Note how the run is made. Once it holds results, refuse to mix them with any made otherwise."""
-    earlier, section, choices = description_of(run.path), pipeline.section, job.choices.model_dump(mode="json")
-    if run.recorded_ids() or count_departed(run):
-        before = type(job.choices)(**earlier.get("config", {}).get(section, {})).model_dump(mode="json")
-        differences = setting_differences(
-            {"bundle": job.bundle.hash[:12], section: choices},
-            {"bundle": earlier.get("bundle", {}).get("hash", "")[:12], section: before},
-        )
-        if listed := "; ".join(differences):
-            raise UsageError(f"{run.path} was curated otherwise: {listed}. Use the same again, or another --out.")
-    config = job.bundle.index.recipe.model_dump(mode="json") | {
-        section: choices,
-        "resources": job.resources.model_dump(),
-    }
-    versions = {name: version(name) for name in (*_LIBRARIES, *pipeline.libraries)}
-    bundle = {"hash": job.bundle.hash} | job.bundle.index.description
-    given = {name: value for name, value in job.remembered.items() if value is not None}
-    run.describe(config=config, bundle=bundle, versions={"cardiqc": __version__} | versions, **given)

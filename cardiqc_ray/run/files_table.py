@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import compress
 from operator import not_
 from sqlite3 import Cursor
+from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,10 +14,10 @@ from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.core.errors import ReferenceMask
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.records import Record
-from cardiqc_ray.run import schemas
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.storage.atomic import replacing
 from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import schema_of
 
 _ROWS_PER_GROUP = 20_000
 # Where a file serves several stacks, as a zip does, its row tells of the one that came furthest: that of the least
@@ -35,6 +36,25 @@ _FATES = """
     )
     WHERE {wanted} AND fate IS NOT NULL GROUP BY {names} ORDER BY {names}
 """
+
+
+class FileRow(TypedDict):
+    """A row of private/files."""
+
+    path: str
+    stack_id: str | None
+    status: str
+    reason: str | None
+
+
+class MemberRow(TypedDict):
+    """A row of private/members, for a file inside the zip or tar file at `path`."""
+
+    path: str
+    member: str
+    stack_id: str | None
+    status: str
+    reason: str | None
 
 
 class FilesTable:
@@ -65,9 +85,11 @@ class FilesTable:
         """
         files = _FATES.format(names="path", is_archive="sum(member != x'')", wanted="1")
         members = _FATES.format(names="path, member", is_archive="0", wanted="member != x''")
-        counts = _write(run.private / "files/part-0.parquet", schemas.FILES, self._run(files, [self._scan.selection]))
+        counts = _write(
+            run.private / "files/part-0.parquet", schema_of(FileRow), self._run(files, [self._scan.selection])
+        )
         rows = self._run(members, [self._scan.selection])
-        return counts + _write(run.private / "members/part-0.parquet", schemas.MEMBERS, rows)
+        return counts + _write(run.private / "members/part-0.parquet", schema_of(MemberRow), rows)
 
 
 def _write(path: Location, schema: pa.Schema, rows: Cursor) -> Counter[tuple[str, str | None]]:

@@ -6,32 +6,33 @@ import hmac
 import json
 import os
 import secrets
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
+from itertools import compress
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
+from cardiqc_ray.core.description import RunDescription, pipeline_name
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
-from cardiqc_ray.core.pipeline import Pipeline, pipeline_name
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.core.types import Phase, Row
+from cardiqc_ray.core.types import Json, Outlines, Phase, Row
+from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.storage.atomic import json_bytes, write_bytes, write_json
-from cardiqc_ray.storage.folders import claim, private_folder
+from cardiqc_ray.storage.folders import claim, marker, private_folder
 from cardiqc_ray.storage.locations import Location, address_of, locate, names_in
 from cardiqc_ray.storage.permits import Permit
 
 FORMAT_VERSION = 1
-# What stands for the phase in the name of a whole cine's mask.
-ALL_FRAMES = "4d"
+REVIEW_LOG = "review/decisions.jsonl"
 # Where a mask goes that is in the way of a new one, and may be somebody's work.
 SET_ASIDE = "review/set-aside"
 _MIN_KEY_BYTES = 16
 _RECORDS_IN_MEMORY = 256
-_TABLES = ("stacks", "slices", "exams", "segments", "curves")
 
 
 def mask_name(stack_id: str, phase: str) -> str:
@@ -39,7 +40,7 @@ def mask_name(stack_id: str, phase: str) -> str:
 
 
 def right_ventricle_of(phase: str) -> str:
-    """What stands for the phase in the name of its right ventricle's mask."""
+    """Name the mask of a phase's right ventricle."""
     return f"{phase}_rv"
 
 
@@ -60,21 +61,31 @@ def set_aside(run: Location, name: str, content: bytes) -> None:
 
 
 def read_record(run: Location, stack_id: str) -> Record | None:
+    """Read a stack's record. One that is missing or damaged is None, so that the stack is done again."""
     try:
         stored = json.loads((run / _record_name(stack_id)).read_bytes())
-        return Record(**stored | {"status": Status(stored["status"])})
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return Record(extra_rows=stored.pop("further", {}), **stored | {"status": Status(stored["status"])})
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+def read_outlines(run: Location, stack_id: str) -> Outlines:
+    """Read the model's contours, which the pages draw over a stack's preview."""
+    return Outlines(**json.loads((run / outlines_name(stack_id)).read_bytes()))
+
+
+def record_json(record: Record) -> Json:
+    """Give a record the form of its file, in which the extra rows are called `further`."""
+    return {"further" if name == "extra_rows" else name: value for name, value in vars(record).items()}
 
 
 def _record_name(stack_id: str) -> str:
     return f"records/{stack_id}.json"
 
 
-def possible_files(stack_id: str) -> frozenset[str]:
-    phases = (name for phase in (*map(str, Phase), ALL_FRAMES) for name in (phase, right_ventricle_of(phase)))
-    masks = (mask_name(stack_id, name) for name in phases)
-    return frozenset([*masks, sheet_name(stack_id), outlines_name(stack_id), _record_name(stack_id)])
+def phase_mask_names() -> list[str]:
+    """List the names that the masks of single phases can have. Any other mask is a pipeline's extra one."""
+    return [name for phase in map(str, Phase) for name in (phase, right_ventricle_of(phase))]
 
 
 def _files_to_write(result: Result) -> dict[str, bytes]:
@@ -86,10 +97,13 @@ def _files_to_write(result: Result) -> dict[str, bytes]:
     return {name: content for name, content in files.items() if content}
 
 
+def mask_names(record: Record) -> list[str]:
+    """List the names of a stack's masks. A record from before 0.3.0 doesn't, and has one for each phase."""
+    return list(record.mask_hashes or dict.fromkeys(row["phase"] for row in record.slices))
+
+
 def _files_of(record: Record) -> set[str]:
-    names = {row["phase"] for row in record.slices} | ({ALL_FRAMES} if "curves" in record.further else set())
-    names |= {right_ventricle_of(name) for name in names if "rv_voxels" in record.slices[0]}
-    masks = {mask_name(record.stack_id, name) for name in names}
+    masks = {mask_name(record.stack_id, name) for name in mask_names(record)}
     return masks and masks | {sheet_name(record.stack_id), outlines_name(record.stack_id)}
 
 
@@ -100,11 +114,11 @@ class RunFolder:
         self.requests_at_once = 1 if isinstance(path, Path) else 16
 
     def absolute(self) -> "RunFolder":
-        """For a process with another working folder."""
+        """Return the same run by its absolute path, for a process with another working folder."""
         return RunFolder(self.path.absolute(), self._key, self.private.absolute())
 
     def pseudonym(self, kind: str, text: str) -> str:
-        """Keyed, so that nobody can test a guess of a name or an ID against it.
+        """Make an ID from a text and the run's key, so that nobody can test a guess of a name or an ID against it.
 
         It starts with a letter that is no hex digit, or a spreadsheet might read it as a number.
         """
@@ -118,7 +132,7 @@ class RunFolder:
         return self.pseudonym("p", ref.subject)
 
     def image_id(self, digest: str) -> str:
-        """A plain hash of the pixels would let anyone who holds a scan find it in a shared run."""
+        """Make an ID for a stack's pixels. With their plain hash, whoever holds a scan could find it in a run."""
         return self.pseudonym("i", digest)
 
     def signature(self, ref: StackRef, manifest: Manifest) -> str:
@@ -130,22 +144,26 @@ class RunFolder:
     def commit(
         self, result: Result, signature: str, earlier: Collection[str] | None = None, permit: Permit | None = None
     ) -> None:
-        """The record goes first and comes back last, so one that exists always describes the masks beside it.
+        """Store a stack's result. Its record is removed first and written last, so it always describes its masks.
 
         `earlier` are the stack's files from before this job, if known. A worker writes under the job's `permit`.
         """
         stack_id, record_name = result.record.stack_id, _record_name(result.record.stack_id)
         write, remove = (permit.write, permit.remove) if permit else (write_bytes, methodcaller("unlink", True))
-        earlier = possible_files(stack_id) if earlier is None else earlier
         if permit:
             permit.check()
-        files, record = _files_to_write(result), json_bytes(asdict(self._as_stored(result, signature)))
+        files, record = _files_to_write(result), json_bytes(record_json(self._as_stored(result, signature)))
         stored = self._read(record_name)
         # A worker that dies after its last write is taken to have done nothing, and its stack comes again.
-        if stored is not None and record_name not in earlier:
+        if stored is not None and earlier is not None and record_name not in earlier:
             return
-        stale = set(earlier) - {record_name}
-        for name in self._edited_by_hand(stack_id, files, [name for name in stale if name.startswith("masks/")]):
+        # Only files that cardiqc may have written are replaced: users keep copies of their own beside them.
+        previous = read_record(self.path, stack_id) if stored else None
+        names = {*phase_mask_names(), *result.masks, *(previous.mask_hashes if previous else ())}
+        stale = {*(mask_name(stack_id, name) for name in names), sheet_name(stack_id), outlines_name(stack_id)}
+        if earlier is not None:
+            stale.intersection_update(earlier)
+        for name in self._edited_by_hand(previous, files, [name for name in stale if name.startswith("masks/")]):
             files.pop(name, None)
             stale.remove(name)
         if stored is not None:
@@ -163,7 +181,7 @@ class RunFolder:
     def _as_stored(self, result: Result, signature: str) -> Record:
         digest = result.record.digest and self.image_id(result.record.digest)
         hashes = {name: file_hash(content) for name, content in result.masks.items()}
-        copies = {name: base64.b64encode(own).decode() for name, own in result.masks.items() if ALL_FRAMES not in name}
+        copies = {name: base64.b64encode(result.masks[name]).decode() for name in hashes if name in phase_mask_names()}
         return replace(result.record, signature=signature, digest=digest, mask_hashes=hashes, masks=copies)
 
     def _read(self, name: str) -> bytes | None:
@@ -172,10 +190,10 @@ class RunFolder:
         except FileNotFoundError:
             return None
 
-    def _edited_by_hand(self, stack_id: str, new: dict[str, bytes], present: list[str]) -> list[str]:
-        """Those of a stack's masks that must stay as they are. One that no record can vouch for is set aside."""
-        record, edited = read_record(self.path, stack_id) if present else None, []
-        known = {mask_name(stack_id, name): own for name, own in record.mask_hashes.items()} if record else {}
+    def _edited_by_hand(self, record: Record | None, new: dict[str, bytes], present: list[str]) -> list[str]:
+        """List the masks that must stay as they are. One that the `record` can't vouch for is set aside instead."""
+        hashes, edited = record.mask_hashes if record else {}, []
+        known = {mask_name(record.stack_id, name): digest for name, digest in hashes.items()} if record else {}
         for name in sorted(present):
             if (content := self._read(name)) is None or content == new.get(name):
                 continue
@@ -185,14 +203,29 @@ class RunFolder:
                 edited.append(name)
         return edited
 
-    def stack_files(self) -> set[str]:
-        """Every record, mask and preview that is there."""
-        return {
-            f"{folder}/{name}" for folder in ("records", "masks", "previews") for name in names_in(self.path / folder)
-        }
+    def stack_files(self) -> defaultdict[str, set[str]]:
+        """List the records, masks and previews that are there, by the ID of their stack."""
+        files = defaultdict[str, set[str]](set)
+        for folder in ("records", "masks", "previews"):
+            for name in names_in(self.path / folder):
+                files[name.partition(".")[0].partition("_")[0]].add(f"{folder}/{name}")
+        return files
+
+    def without_reference_masks(self, manifest: Manifest) -> list[StackRef]:
+        """List the stacks by ID, without those that turned out to be reference masks once they were read."""
+        previews = set(names_in(self.path / "previews"))
+
+        def is_stack(ref: StackRef) -> bool:
+            # Few stacks lack a preview, so this reads few records.
+            record = None if f"{self.stack_id(ref)}.jpg" in previews else self.record(ref, manifest)
+            return not record or record.is_stack
+
+        refs = sorted(manifest.stacks, key=self.stack_id)
+        with ThreadPoolExecutor(self.requests_at_once) as pool:
+            return list(compress(refs, pool.map(is_stack, refs)))
 
     def record(self, ref: StackRef, manifest: Manifest) -> Record | None:
-        """The outcome for the stack as it now is, or None where it is still to be curated."""
+        """Return the outcome for the stack as it now is, or None if it is still to be curated."""
         stack_id = self.stack_id(ref)
         if ref.refusal:
             return Record(stack_id, ref.refusal.status, ref.refusal.reason)
@@ -200,14 +233,16 @@ class RunFolder:
         return record if record and record.signature == self.signature(ref, manifest) else None
 
     def records(self, manifest: Manifest) -> Iterator[tuple[StackRef, Record]]:
-        """Every stack by its ID, with its outcome. One that has none yet, or whose masks have gone, is pending."""
+        """Yield every stack with its outcome, in order of ID. One that has none, or has lost its masks, is pending."""
         files = self.stack_files()
 
         def read(ref: StackRef) -> tuple[StackRef, Record]:
-            record = self.record(ref, manifest) if ref.refusal or _record_name(self.stack_id(ref)) in files else None
-            if record and files >= _files_of(record):
+            stack_id = self.stack_id(ref)
+            present = files.get(stack_id, set())
+            record = self.record(ref, manifest) if ref.refusal or _record_name(stack_id) in present else None
+            if record and present >= _files_of(record):
                 return ref, record
-            return ref, Record(self.stack_id(ref), Status.PENDING, None)
+            return ref, Record(stack_id, Status.PENDING, None)
 
         refs = sorted(manifest.stacks, key=self.stack_id)
         with ThreadPoolExecutor(self.requests_at_once) as pool:
@@ -215,16 +250,20 @@ class RunFolder:
                 yield from pool.map(read, refs[start : start + _RECORDS_IN_MEMORY])
 
     def fingerprint(self, *inputs: object) -> str:
-        """Changes with `inputs`, and when a file of results comes or goes."""
-        public = ("records", "masks", "previews", "tables", *(f"tables/{name}" for name in _TABLES))
+        """Make a hash that changes with `inputs`, and when a file of results comes or goes."""
+        tables = (f"tables/{name}" for name in sorted(names_in(self.path / "tables")))
+        public = ("records", "masks", "previews", "tables", *tables)
         folders = [*(self.path / name for name in public), self.private / "files", self.private / "exams"]
         return self.pseudonym("f", repr([inputs, list(map(names_in, folders))]))
+
+    def review_log(self) -> bytes | None:
+        return self._read(REVIEW_LOG)
 
     def recorded_ids(self) -> set[str]:
         return {name.removesuffix(".json") for name in names_in(self.path / "records") if name.endswith(".json")}
 
     def knows_input(self, source: Location, manifest: Manifest, reassembled: bool) -> bool | None:
-        """Whether the run was made from this archive, even if it has moved. None while the run has no results.
+        """Say whether the run was made from this archive, even if that has moved. None while it has no results.
 
         Stacks that were `reassembled` are still there, though their IDs may not be.
         """
@@ -240,7 +279,7 @@ class RunFolder:
         write_bytes(self.private / "input", os.fsencode(address_of(source)))
 
     def noted_input(self) -> Location:
-        """Where INPUT was when the run last scanned it."""
+        """Return where INPUT was when the run last scanned it."""
         return locate(os.fsdecode((self.private / "input").read_bytes()))
 
     def remember_patients(self, table: list[Row]) -> None:
@@ -254,12 +293,12 @@ class RunFolder:
             return stored
         return [{"line": k, "unread": [], "name": name, "group": stored[name]} for k, name in enumerate(stored, 1)]
 
-    def describe(self, **entries: Any) -> None:
-        write_json(self.path / "run.json", description_of(self.path) | {"format_version": FORMAT_VERSION} | entries)
+    def describe(self, **entries: Unpack[RunDescription]) -> None:
+        update_description(self.path, **entries)
 
     @contextmanager
-    def open_part(self, pipeline: Pipeline) -> Iterator["RunFolder"]:
-        """A run of another pipeline inside this one, with the same IDs, held for writing.
+    def open_part(self, pipeline: AnyPipeline) -> Iterator["RunFolder"]:
+        """Hold a run of another pipeline for writing, which lies inside this one and has the same IDs.
 
         What is private of it lies in this run's private/, so there is still one folder to leave out when sharing.
         """
@@ -272,11 +311,11 @@ class RunFolder:
             yield part
 
 
-def description_of(run: Location) -> dict[str, Any]:
-    """The content of run.json, which is empty for a new run."""
+def description_of(run: Location) -> RunDescription:
+    """Read run.json, which is empty for a new run."""
     path = run / "run.json"
     try:
-        stored: dict[str, Any] = json.loads(path.read_bytes())
+        stored: RunDescription = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except ValueError as error:
@@ -286,8 +325,21 @@ def description_of(run: Location) -> dict[str, Any]:
     return stored
 
 
-def check_run(path: Location) -> dict[str, Any]:
-    """The content of run.json, if `path` is a run."""
+def update_description(run: Location, **entries: Unpack[RunDescription]) -> RunDescription:
+    """Set these entries of run.json, and return all of it."""
+    description = description_of(run) | {"format_version": FORMAT_VERSION} | entries
+    write_json(run / "run.json", description)
+    return description
+
+
+def is_run(folder: Location) -> bool:
+    """Say whether a folder is a run. A copy of one may have lost the hidden marker."""
+    has_content = (folder / "run.json").is_file() and bool({"private", "tables"} & set(names_in(folder)))
+    return has_content or marker(folder, "run").exists()
+
+
+def check_run(path: Location) -> RunDescription:
+    """Read run.json, and refuse a folder that isn't a run."""
     if not (description := description_of(path)):
         raise UsageError(f"{path} isn't a run: it has no run.json. Give the folder that was curate's --out.")
     return description
@@ -298,8 +350,8 @@ def claim_run(path: Location) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def open_run(path: Location, key_file: Path | None, pipeline: Pipeline) -> Iterator[RunFolder]:
-    """The run, new or old, held for writing. A key that the user supplies is never copied: run.json holds a check."""
+def open_run(path: Location, key_file: Path | None, pipeline: AnyPipeline) -> Iterator[RunFolder]:
+    """Hold a new or old run for writing. A key that the user supplies is never copied: run.json has a check."""
     supplied = _read_key(key_file)
     with claim_run(path):
         if (earlier := description_of(path)) and pipeline_name(earlier) != pipeline.name:
@@ -307,21 +359,21 @@ def open_run(path: Location, key_file: Path | None, pipeline: Pipeline) -> Itera
             raise UsageError(f"{path} is a run of {maker}. Choose another folder for --out.")
         if earlier.get("part"):
             raise UsageError(f"{path} is part of the run around it. Run the command that made that one.")
-        own = private_folder(path) / "key"
-        if supplied is None and not own.exists() and not (path / "run.json").exists():
-            write_bytes(own, secrets.token_hex(32).encode())
+        key = private_folder(path) / "key"
+        if supplied is None and not key.exists() and not (path / "run.json").exists():
+            write_bytes(key, secrets.token_hex(32).encode())
         run = _keyed(path, supplied)
         run.describe(key_check=run.pseudonym("k", ""), kind=pipeline.name, command=pipeline.command)
         yield run
 
 
 def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
-    """The run with its key, for a command that changes nothing in it. A part has the key of the run around it."""
+    """Open a run with its key, for a command that changes nothing in it. A part has the key of the run around it."""
     return RunFolder(path, _keyed(outermost(path), _read_key(key_file))._key, private_of(path))
 
 
 def outermost(run: Location) -> Location:
-    """The run that this one is a part of, or else itself."""
+    """Return the run that this one is a part of, or else itself."""
     return run.resolve().parent if description_of(run).get("part") else run
 
 
@@ -330,8 +382,8 @@ def private_of(run: Location) -> Location:
 
 
 def _keyed(path: Location, supplied: bytes | None) -> RunFolder:
-    own = path / "private" / "key"
-    run = RunFolder(path, supplied or (own.read_bytes().strip() if own.exists() else b""))
+    key = path / "private" / "key"
+    run = RunFolder(path, supplied or (key.read_bytes().strip() if key.exists() else b""))
     check = run.pseudonym("k", "")
     if description_of(path).get("key_check", check) != check:
         raise UsageError(

@@ -7,7 +7,8 @@ from pathlib import Path
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef
-from cardiqc_ray.core.types import Row, Stack
+from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.core.types import Stack
 from cardiqc_ray.methods.pixels import usable_pixels
 from cardiqc_ray.run.folder import RunFolder, description_of, read_run
 from cardiqc_ray.run.manifests import saved_manifest
@@ -29,10 +30,11 @@ def find_input(run: RunFolder, given: Location | str | None) -> Location:
 
 
 class SourceImages:
-    """Nothing is opened until a stack is asked for, so a run without its key or its INPUT works as far as it can.
+    """Reads the images of a run's stacks, for several threads at once.
 
+    Nothing is opened until a stack is asked for, so a run without its key or its INPUT works as far as it can.
     `section` is the part of the run's config that may hold a spacing. A caller that has the run with its key, or a
-    newer scan than the saved one, gives those. Safe for several threads.
+    newer scan than the saved one, gives those.
     """
 
     def __init__(
@@ -59,7 +61,7 @@ class SourceImages:
 
     @cached_property
     def spacing(self) -> list[float] | None:
-        """The one that the user gave, for stacks that have none."""
+        """The spacing that the user gave, for stacks that have none."""
         path = self._run.path if isinstance(self._run, RunFolder) else self._run
         return description_of(path).get("config", {}).get(self._section, {}).get("spacing")
 
@@ -70,28 +72,38 @@ class SourceImages:
         return {self.run.stack_id(ref): ref for ref in manifest.stacks}
 
     def check(self) -> None:
-        """That the key and INPUT are at hand, for a command that was told where they are."""
+        """Refuse a wrong key or a missing INPUT now, for a command that was told where they are."""
         find_input(self.run, self._source)
 
-    def stack(self, row: Row) -> Stack:
-        """Of a row of the stacks table, if its pixels are still those that were curated. Else an error says why."""
+    def stack(self, row: StackRow) -> Stack:
+        """Read a stack's images. An error says so if they are gone, or aren't those that were curated."""
         with self._lock:
             return self._read(row["stack_id"], row["image_id"])
 
-    def stack_if_any(self, row: Row) -> Stack | None:
+    def stack_if_any(self, row: StackRow) -> Stack | None:
         try:
             return self.stack(row)
         except (CardiqcError, OSError):
             return None
 
-    def _read_anew(self, stack_id: str, image_id: str) -> Stack:
+    def _read_anew(self, stack_id: str, image_id: str | None) -> Stack:
         store, ref = Store(self.source), self.refs.get(stack_id)
         try:
             if not ref or ref.refusal:
                 raise BadInput("it is no longer under INPUT")
-            stack, _ = read_stack(store, self._manifest.whole(ref) if self._manifest else ref)
-            if self.run.image_id(stack.digest) != image_id:
-                raise BadInput("its pixels have changed")
-            return usable_pixels(with_spacing(stack, self.spacing))
+            whole = self._manifest.whole(ref) if self._manifest else ref
+            return read_as_curated(self.run, store, whole, image_id, self.spacing)[0]
         except InputError as error:
             raise CardiqcError(f"Stack {stack_id} isn't as it was curated: {error}.") from error
+
+
+def read_as_curated(
+    run: RunFolder, store: Store, ref: StackRef, image_id: str | None, spacing: list[float] | None
+) -> tuple[Stack, tuple[int, ...]]:
+    """Read a stack again, and refuse it if its pixels have changed. With it come its files that are reference masks."""
+    if ref.refusal:
+        raise BadInput(ref.refusal.reason)
+    stack, masks_among_sources = read_stack(store, ref)
+    if run.image_id(stack.digest) != image_id:
+        raise BadInput("its pixels have changed")
+    return usable_pixels(with_spacing(stack, spacing)), masks_among_sources

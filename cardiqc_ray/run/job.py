@@ -5,22 +5,30 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from cardiqc_ray.core.config import Choices, Resources
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.core.description import RunDescription
 from cardiqc_ray.nets.bundle import StoredBundle
 from cardiqc_ray.storage.locations import Location
 
-AnyBundle = TypeVar("AnyBundle", bound=StoredBundle[Any])
-AnyChoices = TypeVar("AnyChoices", bound=Choices)
+BundleT = TypeVar("BundleT", bound=StoredBundle[Any])
+ChoicesT = TypeVar("ChoicesT", bound=Choices)
 
 
 @dataclass(frozen=True)
-class Job(Generic[AnyBundle, AnyChoices]):
-    """`remembered` are entries of run.json that shape the tables. One that is None stays as it was last given."""
-
+class Job(Generic[BundleT, ChoicesT]):
     source: Location
-    bundle: AnyBundle
-    choices: AnyChoices
+    bundle: BundleT
+    choices: ChoicesT
     resources: Resources
-    remembered: Row = field(default_factory=dict)
-    # As in `Store`.
+    # Entries of run.json that this command sets. They hold for the run until another command gives them anew.
+    remembered: RunDescription = field(default_factory=lambda: RunDescription())
+    # A folder for local copies of what the scan has fetched from S3.
     copies: Path | None = None
+
+    def description(self, section: str) -> RunDescription:
+        """Describe the job as run.json does. `section` is the part of the config that holds its choices."""
+        config = self.bundle.index.recipe.model_dump(mode="json")
+        config |= {section: self.choices.model_dump(mode="json"), "resources": self.resources.model_dump()}
+        return {"config": config, "bundle": self.bundle.index.description | {"hash": self.bundle.hash}}
+
+
+AnyJob = Job[Any, Any]

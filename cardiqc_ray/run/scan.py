@@ -83,7 +83,9 @@ def freeze_manifests(
             run.note_input(source)
     catalog.save()
     for (run, _), scan, count in zip(runs, scans, reassembled, strict=True):
-        run.describe(finished=None, assembly=ASSEMBLY, **({"reassembled": count} if count else {}))
+        run.describe(finished=None, assembly=ASSEMBLY)
+        if count:
+            run.describe(reassembled=count)
         save_manifest(run, scan)
         set_departed_aside(run, scan)
     return scans

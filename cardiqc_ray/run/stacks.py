@@ -1,21 +1,20 @@
-"""The stacks that are due go through the cluster. Workers commit them, and the driver those that they can't."""
+"""Sending the stacks that are due through the cluster. Workers store the results, or the driver where they can't."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.cluster.dataflow import through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.manifest import Failure, Status
-from cardiqc_ray.core.pipeline import Pipeline
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.run.folder import RunFolder, possible_files
-from cardiqc_ray.run.job import Job
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.job import AnyJob
+from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.run.steps import stages
 from cardiqc_ray.run.tally import Meter, Tally
 from cardiqc_ray.run.workers import Committing, Order, load
@@ -26,8 +25,8 @@ _FAULTS_IN_A_ROW = 10
 
 
 def process_stacks(
-    pipeline: Pipeline,
-    job: Job[Any, Any],
+    pipeline: AnyPipeline,
+    job: AnyJob,
     run: RunFolder,
     scan: Scan,
     session: Session,
@@ -37,8 +36,8 @@ def process_stacks(
     waiting, retried, tally = _due(run, scan, retry_failed)
     meter, (read, build) = Meter(run.path, tally), stages(pipeline, job)
     progress.count(pipeline.task, 0, len(waiting))
-    with permit(run.path) as ours:
-        committing = partial(Committing, build, run.absolute(), ours)
+    with permit(run.path) as job_permit:
+        committing = partial(Committing, build, run.absolute(), job_permit)
         outcomes = through_models(session, list(waiting.items()), partial(load, read), committing, job.resources)
         for done, record in enumerate(_stored(run, waiting, _with_faults_recorded(outcomes, retried)), 1):
             meter.committed(record)
@@ -46,7 +45,7 @@ def process_stacks(
 
 
 def _due(run: RunFolder, scan: Scan, retry_failed: bool) -> tuple[dict[str, Order], set[str], Tally]:
-    """The stacks to do by their IDs, which of them have failed before, and the tally of the run so far."""
+    """Return the stacks to do by their IDs, which of them have failed before, and the tally of the run so far."""
     waiting, retried, tally, files = dict[str, Order](), set[str](), Tally("curating"), run.stack_files()
     for ref, record in run.records(scan):
         # A file that couldn't be read may be readable now, with nothing else about it changed.
@@ -56,7 +55,7 @@ def _due(run: RunFolder, scan: Scan, retry_failed: bool) -> tuple[dict[str, Orde
         if again:
             retried.add(record.stack_id)
         if again or record.status == Status.PENDING:
-            earlier = possible_files(record.stack_id) & files
+            earlier = frozenset(files[record.stack_id])
             waiting[record.stack_id] = Order(ref.name, ref.subject, scan.packed(ref), ref.signature, earlier)
         else:
             tally.add(record)
@@ -83,7 +82,7 @@ def _with_faults_recorded(
 
 
 def _stored(run: RunFolder, orders: Mapping[str, Order], outcomes: Iterable[Record | Result]) -> Iterator[Record]:
-    """Each record once it is stored. Writing starts at once, and goes on while the next outcome is awaited."""
+    """Yield each record once it is stored. Writing starts at once, and goes on while the next outcome is awaited."""
 
     def store(outcome: Record | Result) -> Record:
         if isinstance(outcome, Record):

@@ -1,122 +1,142 @@
-"""A pipeline's steps on one stack, without Ray: the reading that all start with, and what becomes of an error."""
+"""A pipeline's steps on one stack, without Ray: its two stages, and what becomes of an error."""
 
 import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Generic
+
+from typing_extensions import TypeVar
 
 from cardiqc_ray.archive.reading import read_stack
-from cardiqc_ray.core.errors import InputError, ReferenceMask, StorageError
-from cardiqc_ray.core.manifest import Source, StackRef, Status
-from cardiqc_ray.core.pipeline import Analysis, Batched, Pipeline, Step
+from cardiqc_ray.core.errors import BadInput, InputError, ReferenceMask, StorageError
+from cardiqc_ray.core.manifest import StackRef, Status
+from cardiqc_ray.core.masked_stack import ModelOutput
 from cardiqc_ray.core.records import Record, Result
+from cardiqc_ray.core.steps import Steps
 from cardiqc_ray.core.types import Spacing, Stack
-from cardiqc_ray.run.job import Job
+from cardiqc_ray.run.job import AnyJob
+from cardiqc_ray.run.masks import stack_mask_files
+from cardiqc_ray.run.pipeline import AnyPipeline, ReadStack
 from cardiqc_ray.storage.store import Store
 
-# cuDNN and cuBLAS have no errors of their own kind, and PyTorch's are known by name so as not to import it.
-_DEVICE_ERRORS, _DEVICE_WORDS = ("OutOfMemoryError", "AcceleratorError"), re.compile("CUDA|CUBLAS|CUDNN", re.IGNORECASE)
+# PyTorch's errors are known by name, so as not to import it. cuDNN and cuBLAS have no errors of their own kind.
+_DEVICE_ERRORS = ("OutOfMemoryError", "AcceleratorError")
+_DEVICE_WORDS = re.compile("CUDA|CUBLAS|CUDNN", re.IGNORECASE)
+
+Models = TypeVar("Models", default=object)
 
 
 @dataclass(frozen=True)
 class LoadedStack:
-    """A stack among the steps on CPUs, and on its way to the models, whose first step gets `stack` alone.
-
-    `masks_among_sources` turned out not to be slices of it. `cine` is as in `StackRef`.
-    """
+    """A stack between the two stages. `stack` is what the steps `before_models` gave, and the rest as in `Record`."""
 
     stack_id: str
-    stack: Any
+    stack: object
     masks_among_sources: tuple[int, ...]
     digest: str
-    format: str = ""
-    cine: Source | None = None
-
-
-def read(job: Job[Any, Any], item: tuple[str, StackRef]) -> LoadedStack:
-    """The first step of every pipeline: from a stack's ID and its files to its pixels."""
-    stack_id, ref = item
-    stack, masks = read_stack(Store(job.source, job.copies), ref)
-    return LoadedStack(stack_id, with_spacing(stack, job.choices.spacing), masks, stack.digest, ref.format, ref.cine)
 
 
 def with_spacing(stack: Stack, xyz: Sequence[float] | None) -> Stack:
-    """The user's spacing, for a stack that has none of its own."""
+    """Give the user's spacing to a stack that has none."""
     if not xyz or stack.grid.spacing:
         return stack
     return replace(stack, grid=replace(stack.grid, spacing=Spacing(*xyz[::-1])))
 
 
-def run_steps(steps: Sequence[Step], context: Any, stack: Any) -> Any:
-    for step in steps:
-        stack = step(context, stack)
-    return stack
-
-
 class CpuStage:
-    """The steps `on_cpu`. It travels without the bundle's weights."""
+    """Reads a stack, and runs the steps `before_models`. It travels to its workers without the bundle's weights."""
 
-    def __init__(self, steps: Sequence[Step], job: Job[Any, Any]) -> None:
-        self._steps = steps
+    def __init__(self, pipeline: AnyPipeline, job: AnyJob) -> None:
+        self._steps = pipeline.before_models
         self._job = replace(job, source=job.source.absolute(), bundle=replace(job.bundle, files={}))
 
     def __call__(self, item: tuple[str, StackRef]) -> LoadedStack | Result:
         try:
-            return run_steps(self._steps, self._job, item)
+            return self.load(*item)
         except Exception as error:
             return result_of_error(item[0], error)
 
+    def load(self, stack_id: str, ref: StackRef) -> LoadedStack:
+        job = self._job
+        stack, masks_among_sources = read_stack(Store(job.source, job.copies), ref)
+        prepared = self._steps(job, ReadStack(with_spacing(stack, job.choices.spacing), ref.format, ref.cine))
+        return LoadedStack(stack_id, prepared, masks_among_sources, stack.digest)
 
-class ModelStage:
-    """The steps `on_models`. A stack that has its result already passes through."""
+
+class Measuring:
+    """Runs the steps `from_masks` on the model's masks, and gathers all that the run stores of the stack."""
+
+    def __init__(self, pipeline: AnyPipeline, job: AnyJob) -> None:
+        self._steps, self._settings = pipeline.from_masks, pipeline.read_settings(job.description(pipeline.section))
+        self._pipeline_name, self._extra_tables = pipeline.name, {table.name for table in pipeline.tables.extra}
+
+    def __call__(self, loaded: LoadedStack, output: ModelOutput) -> Result:
+        rows = self._steps(self._settings, output.stack)
+        if unknown := rows.extra_rows.keys() - self._extra_tables:
+            raise BadInput(f"the {self._pipeline_name} pipeline doesn't declare its table {min(unknown)}")
+        record = Record(
+            loaded.stack_id,
+            Status.OK,
+            None,
+            rows.stack,
+            rows.slices,
+            loaded.masks_among_sources,
+            loaded.digest,
+            extra_rows=rows.extra_rows,
+        )
+        return Result(record, stack_mask_files(output.stack), output.preview)
+
+
+class ModelStage(Generic[Models]):
+    """Runs the steps `on_models`, and measures. A stack that has failed or been skipped already passes through."""
 
     def __init__(
-        self, load: Callable[[Any, bool, int], Any], steps: Sequence[Step], job: Job[Any, Any], gpu: bool, threads: int
+        self,
+        load_models: Callable[[bool, int], Models],
+        steps: Steps[Models, object, ModelOutput],
+        measure: Measuring,
+        gpu: bool,
+        threads: int,
     ) -> None:
-        self.models, self.on_gpu, self._steps = load(job, gpu, threads), gpu, steps
+        self.models, self.on_gpu, self._steps, self._measure = load_models(gpu, threads), gpu, steps, measure
 
     def __call__(self, loaded: LoadedStack | Result) -> Result:
-        return loaded if isinstance(loaded, Result) else self._finish(loaded, self._steps, loaded.stack)
+        if isinstance(loaded, Result):
+            return loaded
+        return self._finish(loaded, partial(self._steps, self.models, loaded.stack))
 
     def together(self, items: Sequence[LoadedStack | Result]) -> list[Result]:
-        """On a GPU the stacks share batches. A CPU gains nothing by that, and its last digits would depend on it."""
-        shared = max((k + 1 for k, step in enumerate(self._steps) if isinstance(step, Batched)), default=0)
-        stacks = [one.stack for one in items if isinstance(one, LoadedStack)]
+        """Let the stacks share batches on a GPU. A CPU gains nothing, and its last digits would depend on it."""
+        stacks = [item.stack for item in items if isinstance(item, LoadedStack)]
         if not (self.on_gpu and stacks):
             return list(map(self, items))
         try:
-            for step in self._steps[:shared]:
-                batched = isinstance(step, Batched) and step.step(self.models, stacks)
-                stacks = batched or [step(self.models, stack) for stack in stacks]
-        except Exception:  # Alone, the culprit meets its error again.
+            started = iter(self._steps.start_together(self.models, stacks))
+        except Exception:  # Alone, the stack that caused it meets its error again.
             return list(map(self, items))
-        waiting, rest = iter(stacks), self._steps[shared:]
-        return [one if isinstance(one, Result) else self._finish(one, rest, next(waiting)) for one in items]
+        return [item if isinstance(item, Result) else self._finish(item, next(started)) for item in items]
 
-    def _finish(self, loaded: LoadedStack, steps: Sequence[Step], stack: Any) -> Result:
+    def _finish(self, loaded: LoadedStack, run_models: Callable[[], ModelOutput]) -> Result:
         try:
-            found: Analysis = run_steps(steps, self.models, stack)
+            return self._measure(loaded, run_models())
         except Exception as error:
             return result_of_error(loaded.stack_id, error)
-        masks, digest = loaded.masks_among_sources, loaded.digest
-        record = Record(
-            loaded.stack_id, Status.OK, None, found.columns, found.slices, masks, digest, further=found.further
-        )
-        return Result(record, found.masks, found.preview)
 
 
-def stages(pipeline: Pipeline, job: Job[Any, Any]) -> tuple[CpuStage, Callable[[bool, int], ModelStage]]:
-    """The first stage, and the builder of the second. Neither loads a model, so a process that plans a job needn't."""
-    return CpuStage(pipeline.on_cpu, job), partial(ModelStage, pipeline.load_models, pipeline.on_models, job)
+def stages(pipeline: AnyPipeline, job: AnyJob) -> tuple[CpuStage, Callable[[bool, int], ModelStage]]:
+    """Return the first stage, and a builder of the second, so that the process which plans a job loads no model."""
+    # Each holds only the steps that it runs, so a worker imports neither the report nor the other stage's libraries.
+    load_models = partial(pipeline.load_models, job)
+    return CpuStage(pipeline, job), partial(ModelStage, load_models, pipeline.on_models, Measuring(pipeline, job))
 
 
 def result_of_error(stack_id: str, error: Exception) -> Result:
-    """What becomes of any step's error.
+    """Turn a step's error into the stack's result.
 
-    One that is the store's, or may have spoilt the process for the next stack, is raised again: `cluster/` then stops
-    the job, or starts a new process. An unforeseen error's text may hold a path, so only its kind is published.
+    An error of the store, or one that may have spoilt the process for the next stack, is raised again: `cluster/` then
+    stops the job, or starts a new process. An unforeseen error's text may hold a path, so only its kind is published.
     """
     kind = type(error).__name__
     on_device = kind in _DEVICE_ERRORS or (isinstance(error, RuntimeError) and _DEVICE_WORDS.search(str(error)))

@@ -1,163 +1,196 @@
-"""The Parquet tables, derived afresh from the manifest and the records."""
+"""A run's tables in memory. They are built, changed by a review and stored in this one way."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cardiqc_ray.archive.assembly import Scan
-from cardiqc_ray.archive.patients.table import rows_of_exams, table_notes
-from cardiqc_ray.core.manifest import Manifest, StackRef
-from cardiqc_ray.core.pipeline import Tables
-from cardiqc_ray.core.records import Record
-from cardiqc_ray.core.types import Decision, Row
-from cardiqc_ray.review.corrected_stacks import Corrector
-from cardiqc_ray.review.decisions import lapsed_notes, standing
-from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.run import schemas
-from cardiqc_ray.run.departed import count_departed
-from cardiqc_ray.run.files_table import FilesTable
-from cardiqc_ray.run.folder import RunFolder
-from cardiqc_ray.run.images import SourceImages
-from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
-from cardiqc_ray.run.reassembly import reassembly_notes
-from cardiqc_ray.run.tally import Tally
-from cardiqc_ray.storage.atomic import write_bytes
-from cardiqc_ray.storage.tables import growing_table, read_table, write_table
-from cardiqc_ray.study.exams import EXAMS_FILE, IDENTIFIERS_FILE, describe_exams, exam_notes, exam_table, exams_of
+from cardiqc_ray.core.description import Counts, RunDescription
+from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
+from cardiqc_ray.core.rows import ShownDecision, SliceRow, StackRow
+from cardiqc_ray.core.types import Json, Outlines
+from cardiqc_ray.run.folder import check_run, read_outlines, update_description
+from cardiqc_ray.run.pipeline import AnyPipeline
+from cardiqc_ray.storage.locations import Location
+from cardiqc_ray.storage.tables import read_table, schema_of, with_columns, write_table
+from cardiqc_ray.study.exams import EXAMS_FILE, exam_table
 
-STACKS_FILE, SLICES_FILE = "tables/stacks/part-0.parquet", "tables/slices/part-0.parquet"
-REPEATED_IMAGES = "repeated_images"
-_FROM_THE_EXAM = ("exam_id", "subject_id", "group", "bsa_m2")
-
-
-@dataclass
-class Counts:
-    """By status; `reasons` by status and reason, for files."""
-
-    files: Counter[str] = field(default_factory=Counter)
-    stacks: Counter[str] = field(default_factory=Counter)
-    slices: Counter[str] = field(default_factory=Counter)
-    flags: Counter[str] = field(default_factory=Counter)
-    reasons: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-
-    @classmethod
-    def from_json(cls, stored: Row) -> "Counts":
-        reasons = {status: Counter(counts) for status, counts in stored["reasons"].items()}
-        return cls(**{name: Counter(stored[name]) for name in ("files", "stacks", "slices", "flags")}, reasons=reasons)
+STACKS_FILE = "tables/stacks/part-0.parquet"
+SLICES_FILE = "tables/slices/part-0.parquet"
+_SLICE_ORDER = [(name, "ascending") for name in ("stack_id", "phase", "slice_index")]
+# Rows take many times the memory as Python's objects that they take in Arrow.
+_STACKS_AT_ONCE = 500
 
 
 def table_file(name: str) -> str:
     return f"tables/{name}/part-0.parquet"
 
 
-def conclude(run: RunFolder, tables: Tables, manifest: Scan, patients: list[Row]) -> tuple[Counts, list[str]]:
-    """Write the tables and the counts, and give notes. The table of `patients` holds until another is given."""
-    stated, log = rows_of_exams(exams_of(manifest, manifest.stacks), patients), read_decisions(run.path)
-    if patients:
-        run.remember_patients(patients)
-    counts, notes = write_tables(run, tables, manifest, stated, standing(log))
-    run.describe(counts=vars(counts))
-    notes += reassembly_notes(run)
-    notes += lapsed_notes(read_table(run.path / STACKS_FILE).to_pylist(), log) if log else []
-    if gone := count_departed(run):
-        notes.append(
-            f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables and the report, "
-            "and their masks and pictures are now in private/departed."
+@dataclass(frozen=True)
+class RunTables:
+    """The tables of a run. Each is in order of stack, and `slices` then in order of phase and index."""
+
+    path: Location
+    pipeline: AnyPipeline
+    description: RunDescription
+    stacks: pa.Table
+    slices: pa.Table
+    # By name. A run of an earlier release lacks the tables that came later.
+    extra_tables: Mapping[str, pa.Table]
+    # Has the columns of `ExamRow`. None for a run of a release that had no exams.
+    visits: pa.Table | None
+
+    @classmethod
+    def empty(cls, path: Location, pipeline: AnyPipeline, visits: pa.Table) -> "RunTables":
+        """Start the tables of a run anew, with these exams and no stacks."""
+        declared = pipeline.tables
+        stacks, slices = (schema_of(row_type).empty_table() for row_type in (declared.stacks, declared.slices))
+        extra_tables = {table.name: schema_of(table.row_type).empty_table() for table in declared.extra}
+        return RunTables(path, pipeline, check_run(path), stacks, slices, extra_tables, visits)
+
+    @classmethod
+    def open(cls, path: Location, pipeline: AnyPipeline) -> "RunTables":
+        """Read the stored tables, which may be behind the review log. Columns that their release lacked are null."""
+        description, declared = check_tabled(path), pipeline.tables
+        stacks = _with_todays_columns(read_table(path / STACKS_FILE), declared.stacks)
+        slices = _with_todays_columns(read_table(path / SLICES_FILE), declared.slices).sort_by(_SLICE_ORDER)
+        files = {table.name: path / table_file(table.name) for table in declared.extra}
+        extra_tables = {name: read_table(file) for name, file in files.items() if file.exists()}
+        visits = read_table(path / EXAMS_FILE) if (path / EXAMS_FILE).exists() else None
+        return RunTables(path, pipeline, description, stacks, slices, extra_tables, visits)
+
+    def judge(self, rows: StackRows) -> JudgedRows:
+        """Run the pipeline's steps `from_measures` on a stack's rows, with this run's settings."""
+        return self.pipeline.from_measures(self._settings, rows)
+
+    def with_rows(self, judged: Iterable[JudgedRows]) -> Self:
+        """Return the tables with these stacks' rows. An extra table that a stack says nothing of keeps its rows."""
+        tables, remaining = {"stacks": self.stacks, "slices": self.slices, **self.extra_tables}, iter(judged)
+        new, replaced = {name: list[pa.Table]() for name in tables}, {name: list[str]() for name in tables}
+        while batch := list(islice(remaining, _STACKS_AT_ONCE)):
+            for name, table in tables.items():
+                by_stack = _rows_by_stack(name, batch)
+                rows = [{**row, "stack_id": stack_id} for stack_id, found in by_stack.items() for row in found]
+                new[name].append(pa.Table.from_pylist(rows, table.schema))
+                replaced[name] += by_stack
+        for name, table in tables.items():
+            unchanged = table.filter(~pc.field("stack_id").isin(pa.array(replaced[name], pa.string())))
+            merged = pa.concat_tables([unchanged, *new.pop(name)])
+            tables[name] = merged.sort_by(_SLICE_ORDER if name == "slices" else "stack_id")
+        return replace(self, stacks=tables.pop("stacks"), slices=tables.pop("slices"), extra_tables=tables)
+
+    def save(self) -> Self:
+        """Store the tables, and their counts in run.json. The caller holds the run's claim."""
+        for name, table in {**self.extra_tables, "slices": self.slices, "stacks": self.stacks}.items():
+            write_table(self.path / table_file(name), table)
+        if self.exams is not None:
+            write_table(self.path / EXAMS_FILE, self.exams)
+        return replace(self, description=update_description(self.path, counts=self._counts()))
+
+    def is_stored(self) -> bool:
+        """Say whether the stored table of exams is the same as this one."""
+        return self.exams is None or self.exams.equals(read_table(self.path / EXAMS_FILE))
+
+    @cached_property
+    def exams(self) -> pa.Table | None:
+        """The table of exams, each with the columns of its best stack as `stacks` now has them."""
+        if self.visits is None:
+            return None
+        return exam_table(self.path, self.visits.to_pylist(), self.stacks, self.pipeline.merit, self.pipeline.per_exam)
+
+    @cached_property
+    def spans(self) -> dict[str, range]:
+        """Which rows of `slices` each measured stack has."""
+        return spans_of(self.slices)
+
+    @property
+    def max_risk(self) -> float | None:
+        """The threshold on `risk` that gave the model's verdicts on slices, if one did."""
+        choices = self.description.get("config", {}).get(self.pipeline.section, {})
+        if choices.get("gate", "risk") != "risk":
+            return None
+        chosen = choices.get("max_risk")
+        return self.description.get("bundle", {}).get("max_risk") if chosen is None else chosen
+
+    def slices_of(self, stack_id: str, columns: Sequence[str] | None = None) -> list[SliceRow]:
+        """Return a stack's rows of the table of slices, with all columns or only with these."""
+        span = self.spans.get(stack_id, range(0))
+        return (self.slices.select(columns) if columns else self.slices).slice(span.start, len(span)).to_pylist()
+
+    def outlines(self, stack_id: str) -> Outlines:
+        """Return the contours that the pages draw over a stack's preview."""
+        return read_outlines(self.path, stack_id)
+
+    def decisions_of(self, stack: StackRow) -> list[ShownDecision]:
+        """List the decisions that hold for a stack, as the pages show them. Only a run under review has any."""
+        return []
+
+    def count_lapsed_decisions(self) -> int:
+        """Count the decisions whose stacks have changed or gone."""
+        return 0
+
+    def lapsed_notes(self) -> list[str]:
+        """Warn of lapsed decisions. Without this, a rejected stack that was renamed would come back unnoticed."""
+        if not (lapsed := self.count_lapsed_decisions()):
+            return []
+        return [f"{lapsed:,} review decisions no longer apply: their stacks have changed, moved or gone. Review again."]
+
+    def review_notes(self) -> list[str]:
+        """Return what a command's summary should say about people's work on the run."""
+        return self.lapsed_notes()
+
+    @cached_property
+    def _settings(self) -> object:
+        return self.pipeline.read_settings(self.description)
+
+    def _counts(self) -> Counts:
+        # A slice's outcome follows from its yes-or-no columns, so each combination of those is asked about once.
+        yes_or_no = [column.name for column in self.slices.schema if column.type == pa.bool_()]
+        outcomes = Counter[str]()
+        for row in self.slices.group_by(yes_or_no, use_threads=False).aggregate([([], "count_all")]).to_pylist():
+            outcomes[self.pipeline.tables.outcome(row)] += row["count_all"]
+        return self.description.get("counts", Counts()) | Counts(
+            stacks=Counter(self.stacks["status"].to_pylist()),
+            slices=outcomes,
+            flags=Counter(pc.list_flatten(self.stacks["flags"]).to_pylist()),
         )
-    if patients and (unmatched := sum(ref.exam_name not in stated for ref in manifest.stacks)):
-        notes.append(f"{unmatched:,} of {len(manifest.stacks):,} stacks have no row in the table of groups.")
-    return counts, notes + table_notes(patients)
 
 
-def write_tables(
-    run: RunFolder,
-    tables: Tables,
-    manifest: Scan,
-    stated: Mapping[str, Row],
-    decisions: Mapping[str, Sequence[Decision]],
-) -> tuple[Counts, list[str]]:
-    """`stated` is what the table of patients says of each exam. With the counts come notes on the exams."""
-    tally = Tally("ended")
-    counts, refs, stacks = Counts(), list[StackRef](), list[Row]()
-    sources = FilesTable(manifest)
-    hashes = list[str]()
-    with ExitStack() as files:
-        add = {
-            name: files.enter_context(growing_table(run.path / table_file(name), schema))
-            for name, schema in {"slices": tables.slices, **tables.further}.items()
-        }
-        for ref, record in _under_corrections(run, tables, manifest, decisions):
-            tally.add(record)
-            hashes += hash_lines(record)
-            sources.add(ref, record)
-            stack, rows = _stack_row(ref, record), record.slices
-            if tables.reviewed:
-                stack, rows = tables.reviewed(stack, rows, decisions.get(record.stack_id, []))
-            if record.is_stack:
-                refs.append(ref)
-                stacks.append(stack)
-            counts.slices.update(map(tables.outcome, rows))
-            for name, own in {"slices": rows, **record.further}.items():
-                add[name]([{"stack_id": record.stack_id} | row for row in own])
-    write_bytes(run.path / HASHES_FILE, "".join(hashes).encode())
-    exams = describe_exams(run, exams_of(manifest, refs), stated)
-    for ref, row in zip(refs, stacks, strict=True):
-        row |= {name: exams[ref.exam_name][name] for name in _FROM_THE_EXAM}
-        row |= tables.derived(row) if tables.derived else {}
-    digests = Counter(row["image_id"] for row in stacks if row["image_id"])
-    for row in stacks:
-        if digests[row["image_id"]] > 1:
-            row["flags"] = sorted([*row["flags"], REPEATED_IMAGES])
-        counts.stacks[row["status"]] += 1
-        counts.flags.update(row["flags"])
-    write_table(run.path / STACKS_FILE, table := pa.Table.from_pylist(stacks, tables.stacks))
-    _write_exams(run, tables, distinct := list({row["exam_id"]: row for row in exams.values()}.values()), table)
-    for (status, reason), count in sources.write(run).items():
-        counts.files[status] += count
-        if reason:
-            counts.reasons[status][reason] += count
-    tally.save(run.path)
-    return counts, exam_notes(distinct, stacks)
+def spans_of(table: pa.Table) -> dict[str, range]:
+    """Find which rows each stack has, in a table that keeps them together."""
+    spans, start = {}, 0
+    for entry in pc.value_counts(table["stack_id"]).to_pylist():
+        spans[entry["values"]] = range(start, start := start + entry["counts"])
+    return spans
 
 
-def _under_corrections(
-    run: RunFolder, tables: Tables, manifest: Manifest, decisions: Mapping[str, Sequence[Decision]]
-) -> Iterator[tuple[StackRef, Record]]:
-    """The run's records, with the measures of people's masks where there are any. Those masks are stored too."""
-    if not tables.corrections:
-        yield from run.records(manifest)
-        return
-    images, kept = SourceImages(run, tables.corrections.section, manifest=manifest), set[str]()
-    corrector = Corrector(run.path, tables.corrections, images)
-    for ref, record in run.records(manifest):
-        own = decisions.get(record.stack_id) if record.slices else None
-        if own and (corrected := corrector.corrected(_stack_row(ref, record), own, record)):
-            corrector.store(record.stack_id, corrected)
-            kept.add(record.stack_id)
-            record = replace(record, columns=corrected.columns, slices=corrected.slices, further=corrected.further)
-        yield ref, record
-    corrector.keep_only(kept)
+def check_tabled(path: Location) -> RunDescription:
+    """Return the content of run.json, and refuse a folder that isn't a run with tables."""
+    description = check_run(path)
+    if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
+        raise UsageError(f"{path} has no tables yet. Let the command that makes it finish, or run it again.")
+    return description
 
 
-def _write_exams(run: RunFolder, tables: Tables, exams: list[Row], stacks: pa.Table) -> None:
-    exams = [exam | {"reason": exam["reason"] or tables.no_stack} for exam in exams]
-    write_table(run.private / IDENTIFIERS_FILE, exams, schemas.IDENTIFIERS)
-    write_table(
-        run.path / EXAMS_FILE, tables.exams(run.path, exams, stacks) if tables.exams else exam_table(exams, stacks)
-    )
+def _rows_by_stack(table_name: str, batch: Iterable[JudgedRows]) -> dict[str, Sequence[Json]]:
+    found = dict[str, Sequence[Json]]()
+    for rows in batch:
+        by_table: Mapping[str, Sequence[Json]] = {"stacks": [rows.stack], "slices": rows.slices, **rows.extra_rows}
+        if table_name in by_table:
+            found[rows.stack["stack_id"]] = by_table[table_name]
+    return found
 
 
-def _stack_row(ref: StackRef, record: Record) -> Row:
-    return {
-        "stack_id": record.stack_id,
-        "status": record.status,
-        "reason": record.reason,
-        "format": ref.format,
-        "flags": list(ref.flags),
-        "image_id": record.digest,
-        **ref.facts,
-        **record.columns,
-    }
+def _with_todays_columns(table: pa.Table, row_type: type) -> pa.Table:
+    """Add the columns that came after the table's release. In such a table nothing was corrected or rejected."""
+    table = with_columns(table, schema_of(row_type))
+    for name, default in (("corrected", False), ("keep", True)):
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, table[name].fill_null(default))
+    return table

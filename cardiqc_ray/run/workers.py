@@ -1,4 +1,4 @@
-"""A pipeline's stages as a run's workers have them: from a packed stack to its files in the run."""
+"""What a run's workers do with a stack: unpack it, run the pipeline's stages, and store its files."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,9 +34,9 @@ def load(read: CpuStage, item: tuple[str, Order]) -> Loaded:
 
 
 class Committing:
-    """The models' stage, which then stores each stack and gives only its status.
+    """The models' stage, which also stores each stack and then returns only its status.
 
-    It gives the whole result for the driver to store where it can't: if RUN isn't on this node, or the permit is gone.
+    If RUN isn't on this node, or the permit is gone, it returns the whole result for the driver to store.
     """
 
     def __init__(
@@ -59,4 +59,4 @@ class Committing:
             self._run.commit(result, order.signature, order.earlier, self._permit)
         except (OSError, StorageError):
             return result
-        return replace(result.record, columns={}, slices=[], further={})
+        return replace(result.record, columns={}, slices=[], extra_rows={})

@@ -1,9 +1,7 @@
 """Parquet tables: their schemas, derived from the rows' types, and files that are written whole or not at all."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import date
-from functools import cache
 from types import NoneType, UnionType
 from typing import Union, get_args, get_origin, get_type_hints
 
@@ -15,12 +13,10 @@ from cardiqc_ray.core.types import Row
 from cardiqc_ray.storage.atomic import replacing
 from cardiqc_ray.storage.locations import Location
 
-_ROWS_PER_GROUP = 10_000
 # bool comes before int, of which it is a subclass.
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int32(), float: pa.float64(), str: pa.string(), date: pa.date32()}
 
 
-@cache
 def schema_of(row_type: type) -> pa.Schema:
     """Derive a table's schema from the `TypedDict` of its rows, so an empty or all-null table reads like any other."""
     hints = get_type_hints(row_type, include_extras=True)
@@ -45,28 +41,12 @@ def write_table(path: Location, rows: list[Row] | pa.Table, schema: pa.Schema | 
         pq.write_table(pa.Table.from_pylist(rows, schema) if isinstance(rows, list) else rows, draft)
 
 
-@contextmanager
-def growing_table(path: Location, schema: pa.Schema) -> Iterator[Callable[[list[Row]], None]]:
-    """Gives a way to add rows. Few are held in memory, and the file appears only when it is whole."""
-    waiting = list[Row]()
-    with replacing(path) as draft, pq.ParquetWriter(draft, schema) as writer:
-
-        def add(rows: list[Row], least: int = _ROWS_PER_GROUP) -> None:
-            waiting.extend(rows)
-            if len(waiting) >= least:
-                writer.write_table(pa.Table.from_pylist(waiting, schema))
-                waiting.clear()
-
-        yield add
-        add([], 0)
-
-
 def read_table(path: Location) -> pa.Table:
     return pq.read_table(pa.BufferReader(path.read_bytes()))
 
 
 def with_columns(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With the columns of `schema` that it lacks, all null."""
+    """Add the columns of `schema` that a table lacks, all null."""
     for column in schema:
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))

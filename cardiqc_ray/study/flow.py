@@ -9,9 +9,10 @@ import pyarrow as pa
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action, Row
 from cardiqc_ray.export.spreadsheet import encode_csv
-from cardiqc_ray.run.schemas import columns
 
-_FLOW = pa.schema(columns(pa.string(), "kind step reason") + columns(pa.int32(), "exams patients"))
+_FLOW = pa.schema(
+    [(name, pa.string()) for name in ("kind", "step", "reason")] + [("exams", pa.int32()), ("patients", pa.int32())]
+)
 # What a step is called, and why an exam leaves there, or None if it stays.
 _Exclusion = tuple[str, Callable[[Row], str | None]]
 

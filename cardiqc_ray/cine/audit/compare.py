@@ -1,43 +1,64 @@
 """The label audit of one phase, and how a run keeps its results."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
-import pyarrow as pa
 
-from cardiqc_ray.cine.audit.findings import audit_slice
+from cardiqc_ray.cine.audit.findings import AuditScores, audit_slice
+from cardiqc_ray.core.description import LabelMapDescription, RunDescription
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.manifest import Source, StackRef, Status
-from cardiqc_ray.core.types import Row, frame_of
+from cardiqc_ray.core.rows import StackRow, frame_of
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.references import Reference, References, check_shape
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.masks import read_mask
 
-AUDIT_FILE, REFERENCES_FILE = "tables/audit/part-0.parquet", "tables/references/part-0.parquet"
+AUDIT_FILE = "tables/audit/part-0.parquet"
+REFERENCES_FILE = "tables/references/part-0.parquet"
 PAIRS_FILE = "private/references/part-0.parquet"
-SCORES = pa.schema(
-    [(name, pa.float64()) for name in ("suspicion", "disagreement", "cavity_dice", "myocardium_dice")]
-    + [("finding", pa.string())]
-)
-AUDIT = pa.schema(
-    [("stack_id", pa.string()), ("phase", pa.string()), ("slice_index", pa.int32()), *SCORES, ("image_id", pa.string())]
-)
-REFERENCES = pa.schema(
-    [(name, pa.string()) for name in ("stack_id", "phase", "status", "reason", "image_id", "reference_id")]
-)
-PAIRS = pa.schema([(name, pa.string()) for name in ("stack_id", "phase", "path")])
+
+
+class _SliceOfAudit(TypedDict):
+    stack_id: str
+    phase: str
+    slice_index: int
+
+
+class AuditedSlice(_SliceOfAudit, AuditScores, total=False):
+    """A row of tables/audit."""
+
+    image_id: str | None
+
+
+class AuditedPhase(TypedDict, total=False):
+    """A row of tables/references, which says whether a phase could be audited."""
+
+    stack_id: str
+    phase: str
+    status: str
+    reason: str | None
+    image_id: str | None
+    reference_id: str
+
+
+class ReferenceFile(TypedDict):
+    """A row of private/references."""
+
+    stack_id: str
+    phase: str
+    path: str
 
 
 @dataclass(frozen=True)
 class Audited:
-    """`outcome` is a row of the references table. `values` are those that the mask holds."""
+    """The audit of one phase, with the files of its reference mask and the `values` that this holds."""
 
-    outcome: Row
-    slices: Sequence[Row] = ()
+    outcome: AuditedPhase
+    slices: Sequence[AuditedSlice] = ()
     sources: tuple[Source, ...] = ()
     values: frozenset[int] = frozenset()
 
@@ -49,9 +70,9 @@ class Audit:
     mapping: LabelMapping
 
     def __call__(
-        self, ref: StackRef, stack: Row, phase: str, risks: list[float], not_slices: Collection[int]
+        self, ref: StackRef, stack: StackRow, phase: str, risks: list[float], not_slices: Collection[int]
     ) -> Audited:
-        which = {"stack_id": stack["stack_id"], "phase": phase, "image_id": stack["image_id"]}
+        which = AuditedPhase(stack_id=stack["stack_id"], phase=phase, image_id=stack["image_id"])
         try:
             reference = self.references.read(ref, frame_of(stack, phase), not_slices)
             model = read_mask(self.run.path, stack["stack_id"], phase, reference.grid)
@@ -69,7 +90,13 @@ class Audit:
         return Audited(
             which | {"status": Status.OK, "reference_id": reference_id(self.run, reference)},
             [
-                which | {"slice_index": k} | audit_slice(model[k], labels[k], risks[k], labelled)
+                AuditedSlice(
+                    stack_id=stack["stack_id"],
+                    phase=phase,
+                    slice_index=k,
+                    image_id=stack["image_id"],
+                    **audit_slice(model[k], labels[k], risks[k], labelled),
+                )
                 for k in np.flatnonzero(reference.labelled).tolist()
             ],
             reference.sources,
@@ -81,13 +108,15 @@ def reference_id(run: RunFolder, reference: Reference) -> str:
     return run.pseudonym("r", reference.digest)
 
 
-def describe_label_mapping(mapping: LabelMapping) -> Row:
+def describe_label_mapping(mapping: LabelMapping) -> LabelMapDescription:
     meanings = {str(value): label.name.lower() for value, label in mapping.meanings.items()}
     return {"label_map": mapping.name, "meanings": meanings}
 
 
-def audited_label_mapping(description: Mapping[str, Any], key: str = "audit") -> LabelMapping | None:
-    """The label map of the run's last finished audit, from run.json. Under the key `labels`, the last one asked for."""
+def audited_label_mapping(
+    description: RunDescription, key: Literal["audit", "labels"] = "audit"
+) -> LabelMapping | None:
+    """Read the label map of the run's last finished audit, or under the key `labels` the last one that was given."""
     if not (entry := description.get(key)):
         return None
     return LabelMapping(

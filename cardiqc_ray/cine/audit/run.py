@@ -2,70 +2,80 @@
 
 from collections import Counter
 from statistics import median
+from typing import cast
 
 from cardiqc_ray.cine.audit import compare as auditing
 from cardiqc_ray.cine.audit.compare import Audit, Audited, audited_label_mapping
 from cardiqc_ray.cine.prepare import CineJob
-from cardiqc_ray.cine.review.results import open_curated
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.references import References
-from cardiqc_ray.run.folder import RunFolder, description_of, read_record
+from cardiqc_ray.run.folder import RunFolder, read_record
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import Store
-from cardiqc_ray.storage.tables import write_table
+from cardiqc_ray.storage.tables import table_of, write_table
 
 _REASONS_SHOWN = 5
 # Labels that disagree with the model in most slices are more likely misread than wrong.
-_MISREAD_ABOVE = 0.6
+_MISREAD_ABOVE_DISAGREEMENT = 0.6
 
 
-def audit_labels(job: CineJob, run: RunFolder, manifest: Manifest, progress: Progress) -> list[str]:
-    """The audit, if the run has been given a label map."""
-    mapping = audited_label_mapping(description_of(run.path), "labels")
-    return audit(run, manifest.in_full(), job.source, mapping, progress) if mapping else []
+def audit_labels(job: CineJob, run: RunFolder, tables: RunTables, manifest: Manifest, progress: Progress) -> list[str]:
+    """Run the audit, if the run has been given a label map."""
+    mapping = audited_label_mapping(tables.description, "labels")
+    return audit(run, tables, manifest.in_full(), job.source, mapping, progress) if mapping else []
 
 
 def audit(
-    run: RunFolder, manifest: Manifest, source: Location, mapping: LabelMapping, progress: Progress = SILENT
+    run: RunFolder,
+    curated: RunTables,
+    manifest: Manifest,
+    source: Location,
+    mapping: LabelMapping,
+    progress: Progress = SILENT,
 ) -> list[str]:
     """Rank the slices whose reference masks a confident model contradicts, and give notes for the summary.
 
-    The caller holds the run's claim, and has written the tables from `manifest`.
+    The caller holds the run's claim, and has built the tables from `manifest`.
     """
-    curated, refs = open_curated(run.path), {run.stack_id(ref): ref for ref in manifest.stacks}
+    refs = {run.stack_id(ref): ref for ref in manifest.stacks}
     stacks = {row["stack_id"]: row for row in curated.stacks.to_pylist()}
     phases = curated.slices.group_by(["stack_id", "phase"], use_threads=False).aggregate([("risk", "list")]).to_pylist()
     compare, results = Audit(run, References(Store(source), manifest), mapping), []
-    for done, one in enumerate(phases, 1):
-        ref = refs[one["stack_id"]]
-        stack, risks = stacks[one["stack_id"]], one["risk_list"]
-        record = read_record(run.path, stack["stack_id"]) if ref.format == "pictures" or stack["corrected"] else None
+    for done, listed in enumerate(phases, 1):
+        stack_id, phase, risks = listed["stack_id"], listed["phase"], listed["risk_list"]
+        ref, stack = refs[stack_id], stacks[stack_id]
+        record = read_record(run.path, stack_id) if ref.format == "pictures" or stack["corrected"] else None
         if record:  # The audit is of the model's masks, in the model's frames.
-            stack, risks = (
-                stack | record.columns,
-                [row["risk"] for row in record.slices if row["phase"] == one["phase"]],
-            )
-        not_slices = record.masks_among_sources if record else ()
-        results.append(compare(ref, stack, one["phase"], risks, not_slices))
+            stack = stack | record.columns
+            risks = [row["risk"] for row in cast(list[CineSlice], record.slices) if row["phase"] == phase]
+        results.append(compare(ref, stack, phase, risks, record.masks_among_sources if record else ()))
         progress.count("Auditing labels", done, len(phases))
     _save(run, mapping, results)
     return _notes(mapping, results)
 
 
 def _save(run: RunFolder, mapping: LabelMapping, results: list[Audited]) -> None:
-    """run.json's entry goes first and comes back last, so one that exists describes the tables beside it."""
+    """Store the audit. Its entry in run.json is removed first and written last, so it always describes the tables."""
     run.describe(audit=None)
     slices = sorted((row for result in results for row in result.slices), key=lambda row: -row["suspicion"])
     pairs = [
-        result.outcome | {"path": source.name.encode(errors="backslashreplace").decode()}
+        auditing.ReferenceFile(
+            stack_id=result.outcome["stack_id"],
+            phase=result.outcome["phase"],
+            path=source.name.encode(errors="backslashreplace").decode(),
+        )
         for result in results
         for source in result.sources
     ]
-    write_table(run.path / auditing.AUDIT_FILE, slices, auditing.AUDIT)
-    write_table(run.path / auditing.REFERENCES_FILE, [result.outcome for result in results], auditing.REFERENCES)
-    write_table(run.path / auditing.PAIRS_FILE, pairs, auditing.PAIRS)
+    write_table(run.path / auditing.AUDIT_FILE, table_of(slices, auditing.AuditedSlice))
+    write_table(
+        run.path / auditing.REFERENCES_FILE, table_of([result.outcome for result in results], auditing.AuditedPhase)
+    )
+    write_table(run.path / auditing.PAIRS_FILE, table_of(pairs, auditing.ReferenceFile))
     values = sorted({value for result in results for value in result.values})
     run.describe(audit=auditing.describe_label_mapping(mapping) | {"values": values})
 
@@ -86,7 +96,7 @@ def _notes(mapping: LabelMapping, results: list[Audited]) -> list[str]:
         )
     # Slices that are empty in both masks agree under any label map.
     differences = [row["disagreement"] for row in slices if row["disagreement"]]
-    if differences and median(differences) > _MISREAD_ABOVE:
+    if differences and median(differences) > _MISREAD_ABOVE_DISAGREEMENT:
         notes.append(
             f'Under the label map "{mapping.name}", most reference masks contradict the model. Check --labels.'
         )

@@ -14,7 +14,7 @@ from cardiqc_ray.core.types import Array
 
 @dataclass(frozen=True)
 class Logistic:
-    """As scikit-learn's pipeline of a StandardScaler and a LogisticRegression of two classes."""
+    """Computes what scikit-learn's pipeline of a StandardScaler and a binary LogisticRegression does."""
 
     mean: Array
     scale: Array
@@ -23,7 +23,7 @@ class Logistic:
 
     @classmethod
     def read(cls, content: bytes) -> Self | None:
-        """From a skops file, which is a zip of arrays and their description. None if it holds any other model."""
+        """Read a skops file, which is a zip of arrays and their description. Return None for any other model."""
         with ZipFile(BytesIO(content)) as archive:
             try:
                 steps = json.loads(archive.read("schema.json"))["content"]["content"]["steps"]["content"]

@@ -6,28 +6,31 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.core.types import Array
 
 # As for the left ventricle, a mask and an empty slice each have terms of their own.
-_OF_A_MASK: dict[str, Callable[[Row], float]] = {
+_MASK_TERMS: dict[str, Callable[[CineSlice], float]] = {
     "doubt": lambda row: math.log(1.02 - row["expected_rv_dice"]),
     "view_disagreement": lambda row: math.log(1.02 - row["rv_view_agreement"]),
     "smallness": lambda row: -math.log(row["rv_relative_size"] + 0.02),
     "at_an_end": lambda row: not row["rv_interior"],
     "faintness": lambda row: -min(row["blood_contrast"], 3),
 }
-_OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
+_EMPTY_SLICE_TERMS: dict[str, Callable[[CineSlice], float]] = {
     "empty": lambda row: 1,
     "empty_log_peak": lambda row: math.log(row["rv_peak_probability"] + 0.002),
     "empty_beside_ventricle": lambda row: row["rv_neighbour_size"] > 0,
     "empty_inside_ventricle": lambda row: row["rv_interior"],
 }
-TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
+TERMS = (*_MASK_TERMS, *_EMPTY_SLICE_TERMS)
 
 
-def terms(rows: Sequence[Row], names: Sequence[str] = TERMS) -> Array:
-    tables = [_OF_A_MASK if row["rv_relative_size"] else _OF_AN_EMPTY_SLICE for row in rows]
-    values = [[own[name](row) if name in own else 0 for name in names] for row, own in zip(rows, tables, strict=True)]
+def terms(rows: Sequence[CineSlice], names: Sequence[str] = TERMS) -> Array:
+    tables = [_MASK_TERMS if row["rv_relative_size"] else _EMPTY_SLICE_TERMS for row in rows]
+    values = [
+        [table[name](row) if name in table else 0 for name in names] for row, table in zip(rows, tables, strict=True)
+    ]
     return np.array(values, float).reshape(len(rows), len(names))
 
 
@@ -38,6 +41,6 @@ class RightGate(BaseModel):
     intercept: float
     max_risk: float
 
-    def judge(self, rows: Sequence[Row]) -> list[Row]:
+    def judge(self, rows: Sequence[CineSlice]) -> list[CineSlice]:
         odds = terms(rows, list(self.weights)) @ list(self.weights.values()) + self.intercept
         return [{"rv_risk": risk, "rv_keep": risk <= self.max_risk} for risk in (1 / (1 + np.exp(-odds))).tolist()]

@@ -11,12 +11,13 @@ the final test shows the effect of that.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.cine.types import Verdict
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array
 
 
 def _shortfall(score: float) -> float:
@@ -25,7 +26,7 @@ def _shortfall(score: float) -> float:
 
 # A mask and an empty slice go wrong in different ways, so each has terms of its own, which are 0 for the other.
 # None depends on spacing or on the order of the slices.
-_OF_A_MASK: dict[str, Callable[[Row], float]] = {
+_MASK_TERMS: dict[str, Callable[[CineSlice], float]] = {
     "cavity_doubt": lambda row: _shortfall(row["expected_cavity_dice"]),
     "myocardium_doubt": lambda row: _shortfall(row["expected_myocardium_dice"]),
     "view_disagreement": lambda row: _shortfall(row["view_agreement"]),
@@ -43,7 +44,7 @@ _OF_A_MASK: dict[str, Callable[[Row], float]] = {
     "blurriness": lambda row: max(-math.log(row["relative_sharpness"]), 0),
     "entropy": lambda row: row["entropy_crop"] - 7,
 }
-_OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
+_EMPTY_SLICE_TERMS: dict[str, Callable[[CineSlice], float]] = {
     "empty": lambda row: 1,
     "empty_but_suspected": lambda row: min(row["peak_probability"], 0.5),
     "empty_but_detected": lambda row: row["lv_confidence"],
@@ -52,12 +53,12 @@ _OF_AN_EMPTY_SLICE: dict[str, Callable[[Row], float]] = {
     "empty_log_peak": lambda row: math.log(row["peak_probability"] + 0.002),
     "empty_at_apex": lambda row: row["position"] > 0.5,
 }
-TERMS = (*_OF_A_MASK, *_OF_AN_EMPTY_SLICE)
+TERMS = (*_MASK_TERMS, *_EMPTY_SLICE_TERMS)
 WITHOUT_DETECTOR = tuple(
     name for name in TERMS if name not in ("detector_doubt", "box_disagreement", "empty_but_detected")
 )
 
-_CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
+_CAUSES: tuple[tuple[Callable[[CineSlice], bool], str], ...] = (
     (lambda row: row["relative_cavity"] == 0, "muscle is seen, but no cavity"),
     (
         lambda row: row["wall_share"] > 0 and row["ring_closure"] < 0.95,
@@ -75,16 +76,16 @@ _CAUSES: tuple[tuple[Callable[[Row], bool], str], ...] = (
 )
 
 
-def terms(features: Sequence[Row], names: Sequence[str]) -> Array:
-    def value(row: Row, name: str) -> float:
-        own = _OF_A_MASK if row["segmented"] else _OF_AN_EMPTY_SLICE
-        return own[name](row) if name in own else 0
+def terms(features: Sequence[CineSlice], names: Sequence[str]) -> Array:
+    def value(row: CineSlice, name: str) -> float:
+        table = _MASK_TERMS if row["segmented"] else _EMPTY_SLICE_TERMS
+        return table[name](row) if name in table else 0
 
     return np.array([[value(row, name) for name in names] for row in features], float)
 
 
-def reason(row: Row) -> str:
-    """What a reader can see wrong with a rejected slice."""
+def reason(row: CineSlice) -> str:
+    """Say what a reader can see wrong with a rejected slice."""
     if not row["segmented"]:
         if row["interior"]:
             return "no ventricle was found here, though there is one on both sides"
@@ -92,22 +93,26 @@ def reason(row: Row) -> str:
     return "; ".join(text for applies, text in _CAUSES if applies(row)) or "the wall is thin or its edges are unclear"
 
 
+class Classifier(Protocol):
+    def predict_proba(self, terms: Array, /) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Gate:
-    """A slice is rejected above `max_risk`, and is `high` up to `high_risk`."""
+    """The gate on `risk`. It rejects a slice above `max_risk`, and calls its quality `high` up to `high_risk`."""
 
-    classifier: Any
+    classifier: Classifier
     terms: tuple[str, ...]
     max_risk: float
     high_risk: float
 
-    def risks(self, features: Sequence[Row]) -> Array:
+    def risks(self, features: Sequence[CineSlice]) -> Array:
         return self.classifier.predict_proba(terms(features, self.terms))[:, 1]
 
-    def judge(self, features: Sequence[Row]) -> list[Verdict]:
+    def judge(self, features: Sequence[CineSlice]) -> list[Verdict]:
         return self.verdicts(features, self.risks(features))
 
-    def verdicts(self, features: Sequence[Row], risks: Array) -> list[Verdict]:
+    def verdicts(self, features: Sequence[CineSlice], risks: Array) -> list[Verdict]:
         return [
             Verdict("low", risk, False, reason(row))
             if risk > self.max_risk

@@ -35,7 +35,7 @@ def pack_gates(gates: Gates) -> dict[str, bytes]:
 
 
 def load_gates(bundle: Bundle, max_risk: float | None = None, with_published: bool = True) -> Gates:
-    """Only the published gate needs scikit-learn."""
+    """Read a bundle's gates. Only the published one needs scikit-learn, which is slow to import."""
     record, published = bundle.index.gate, None
     if not set(record.terms) <= set(TERMS):
         raise UsageError("The bundle's gate needs features that this version of cardiqc doesn't compute. Upgrade it.")
@@ -60,14 +60,14 @@ def unpack_model(content: bytes, trusted: list[str]) -> Any:
 
 def _check_trees(classifier: Any) -> None:
     for splits, left, right, feature in _trees(classifier):
-        own, children = np.flatnonzero(splits), np.stack([left, right])[:, splits]
-        inside = (children > own) & (children < len(splits)) & np.isin(feature[splits], range(len(IN_SHARES)))
+        nodes, children = np.flatnonzero(splits), np.stack([left, right])[:, splits]
+        inside = (children > nodes) & (children < len(splits)) & np.isin(feature[splits], range(len(IN_SHARES)))
         if not (len(splits) and inside.all()):
             raise UsageError("The bundle's published gate holds a broken tree. Copy the bundle again.")
 
 
 def _trees(classifier: Any) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Which nodes split, and each node's children and feature."""
+    """Yield, for each tree, which nodes split, and each node's children and feature."""
     for tree in (one.tree_ for one in getattr(classifier, "estimators_", ())):
         yield tree.children_left != -1, tree.children_left, tree.children_right, tree.feature
     for nodes in (one.nodes for stage in getattr(classifier, "_predictors", ()) for one in stage):

@@ -8,26 +8,35 @@ from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.published import gate as published_gate
 from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.cine.published.gate import PublishedGate
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.cine.types import Verdict
 from cardiqc_ray.core.config import GateKind
-from cardiqc_ray.core.types import Row
 
 
 @dataclass(frozen=True)
 class Gates:
-    """Bundles of format 1 have only the first. The last is for a bundle that knows the right ventricle."""
+    """A bundle's gates. Format 1 has only `risk`, and only a bundle that knows the right ventricle has `right`."""
 
     risk: Gate
     published: PublishedGate | None
     cleaning: CleaningRules | None
     right: RightGate | None = None
 
-    def judge_right(self, rows: Sequence[Row]) -> list[Row]:
-        """Each slice's `rv_risk` and `rv_keep`."""
+    def with_verdicts(self, rows: Sequence[CineSlice], kind: GateKind) -> list[CineSlice]:
+        """Add the model's verdicts on both ventricles to the slices' features."""
+        return [
+            row
+            | right
+            | CineSlice(quality=left.quality, risk=left.risk, model_keep=left.keep, model_reason=left.reason)
+            for row, left, right in zip(rows, self.judge(rows, kind), self.judge_right(rows), strict=True)
+        ]
+
+    def judge_right(self, rows: Sequence[CineSlice]) -> list[CineSlice]:
+        """Return each slice's `rv_risk` and `rv_keep`, or nothing if the bundle doesn't know that ventricle."""
         return self.right.judge(rows) if self.right else [{} for _ in rows]
 
-    def judge(self, rows: Sequence[Row], kind: GateKind) -> list[Verdict]:
-        """`risk` means the same whichever gate decides, and is 1 where no mask was tried."""
+    def judge(self, rows: Sequence[CineSlice], kind: GateKind) -> list[Verdict]:
+        """Judge slices by one kind of gate. `risk` means the same whichever decides, and is 1 if no mask was tried."""
         verdicts = self.risk.judge(rows)
         if kind == "risk":
             return verdicts
@@ -38,10 +47,10 @@ class Gates:
             for row, verdict, (quality, reason) in zip(rows, verdicts, self._decide(rows, kind), strict=True)
         ]
 
-    def worth_segmenting(self, rows: Sequence[Row]) -> list[bool]:
+    def worth_segmenting(self, rows: Sequence[CineSlice]) -> list[bool]:
         return [reason is None for _, reason in self._decide(rows, "published")]
 
-    def _decide(self, rows: Sequence[Row], kind: GateKind) -> list[tuple[str, str | None]]:
+    def _decide(self, rows: Sequence[CineSlice], kind: GateKind) -> list[tuple[str, str | None]]:
         assert self.published and self.cleaning, "Bundle.require_gate refuses a bundle without them"  # noqa: PT018
         if kind == "cleaning":
             return list(map(self.cleaning.judge, rows))

@@ -1,7 +1,6 @@
 """The report's first page."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +12,13 @@ from cardiqc_ray.cine.report.exams import write_exams_page
 from cardiqc_ray.cine.report.flow import flow
 from cardiqc_ray.cine.report.layout import CINE_LAYOUT, MEASURES, METRICS, REGIONAL, WORDS, render
 from cardiqc_ray.cine.report.rates import rejection_rates, tv_shifts
-from cardiqc_ray.cine.review.results import CuratedRun, open_curated
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Action, Decision, Row
+from cardiqc_ray.core.types import Action, Row
 from cardiqc_ray.report.charts import against, histogram
 from cardiqc_ray.report.cohort import cohort_context, distributions, known_values
 from cardiqc_ray.report.stack_views import write_pages
 from cardiqc_ray.report.wording import FLAGS
-from cardiqc_ray.review.decisions import applying, standing
-from cardiqc_ray.review.log import read_decisions
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import read_table
 from cardiqc_ray.study.flow import first_doubt
@@ -33,14 +30,13 @@ _SLICE_COLUMNS = [
 ]
 
 
-def write_cine_report(path: Location) -> Location:
-    run, decisions = open_curated(path), standing(read_decisions(path))
+def write_cine_report(run: RunTables) -> Location:
     write_exams_page(run)
     layout = replace(CINE_LAYOUT, words=WORDS | {"max_risk": run.max_risk})
-    return write_pages(run, decisions, layout, cohort_page(run, decisions))
+    return write_pages(run, layout, cohort_page(run))
 
 
-def cohort_page(run: CuratedRun, decisions: Mapping[str, Sequence[Decision]]) -> bytes:
+def cohort_page(run: RunTables) -> bytes:
     stacks, slices = run.stacks.to_pandas(), run.slices.select(_SLICE_COLUMNS).to_pandas()
     curated = stacks[stacks["status"] == Status.OK]
     measured = curated[curated["review"] != Action.REJECT]
@@ -64,7 +60,7 @@ def cohort_page(run: CuratedRun, decisions: Mapping[str, Sequence[Decision]]) ->
         else None,
         tv=_trabeculation(curated),
         metrics=_metrics(slices) if len(slices) else [],
-        review=_review(stacks, slices, decisions),
+        review=_review(run, slices),
         audit=_audit(run),
     )
 
@@ -91,22 +87,22 @@ def _trabeculation(stacks: pd.DataFrame) -> Row | None:
     }
 
 
-def _review(stacks: pd.DataFrame, slices: pd.DataFrame, decisions: Mapping[str, Sequence[Decision]]) -> Row | None:
-    if not decisions:
+def _review(run: RunTables, slices: pd.DataFrame) -> Row | None:
+    stacks, lapsed = run.stacks.select(["stack_id", "image_id"]).to_pylist(), run.count_lapsed_decisions()
+    held = [decision for stack in stacks for decision in run.decisions_of(stack)]
+    if not (held or lapsed):
         return None
-    known = stacks[["stack_id", "image_id"]].to_dict("records")
-    held = [decision for stack in known for decision in applying(stack, decisions.get(stack["stack_id"], []))]
     decided = slices[slices["review"].notna()]
     return {
-        "reviewers": Counter(decision.who for decision in held).most_common(),
-        "comments": sum(decision.action == Action.COMMENT for decision in held),
-        "passed_over": sum(map(len, decisions.values())) - len(held),
+        "reviewers": Counter(decision["who"] for decision in held).most_common(),
+        "comments": sum(decision["comment"] is not None for decision in held),
+        "passed_over": lapsed,
         "slices": len(decided),
         "outcomes": Counter(zip(decided["model_keep"], decided["keep"], strict=True)),
     }
 
 
-def _audit(run: CuratedRun) -> Row | None:
+def _audit(run: RunTables) -> Row | None:
     # An audit sets its entry in run.json to null while it replaces the table.
     if run.description.get("audit", True) is None or not (path := run.path / AUDIT_FILE).exists():
         return None

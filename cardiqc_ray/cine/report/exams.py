@@ -4,11 +4,11 @@ from collections import Counter
 from itertools import groupby
 
 from cardiqc_ray.cine.report.layout import INDEXED, MEASURES, RATES, REGIONAL, WORDS, render
-from cardiqc_ray.cine.review.results import CuratedRun
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.flow import FlowLoss, FlowStep
 from cardiqc_ray.report.pages import counted
 from cardiqc_ray.report.wording import Quantity
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.study.flow import baseline_by_group, exam_flow, flow_csv, mean_and_spread
 
@@ -32,7 +32,7 @@ _LISTED = (
 )
 
 
-def write_exams_page(run: CuratedRun) -> None:
+def write_exams_page(run: RunTables) -> None:
     """With flow.csv beside it."""
     exams = run.exams.to_pylist() if run.exams else []
     listed = [name for name in _LISTED if exams and name in exams[0]]

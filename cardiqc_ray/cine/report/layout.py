@@ -2,9 +2,8 @@
 
 from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.pages import Renderer
-from cardiqc_ray.report.stack_views import Layout
+from cardiqc_ray.report.stack_views import SET_BY_REVIEW, Layout
 from cardiqc_ray.report.wording import FLAGS, Quantity
-from cardiqc_ray.review.verdicts import SET_BY_REVIEW
 
 render = Renderer("cardiqc_ray.cine.report")
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, fullest, trabeculated_percent
+from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, trabeculated_percent
 from cardiqc_ray.cine.published.quality_labels import label_test_slices, with_quality_labels
 from cardiqc_ray.cine.published.scores import quality_figures
 from cardiqc_ray.cine.training.baselines import with_baselines
@@ -19,7 +19,7 @@ from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label
-from cardiqc_ray.core.types import Phase
+from cardiqc_ray.core.types import Phase, fullest
 from cardiqc_ray.learn.split import Split, split_sets
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.phantom.damage import open_ring

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from cardiqc_ray.commands.runs import apply_review
 from cardiqc_ray.core.progress import SILENT, Progress
-from cardiqc_ray.lge.bundle import EARLIER_STARTER, open_infarct_bundle
+from cardiqc_ray.lge.bundle import STARTER, open_infarct_bundle
 from cardiqc_ray.lge.config import InfarctConfig
 from cardiqc_ray.lge.pipeline import LGE
 from cardiqc_ray.nets.bundle import check_recipe
@@ -29,9 +30,9 @@ def predict(
 ) -> RunSummary:
     """Measure every stack under `source` into the run `out`. Run again, it does only what is new or changed."""
     models, settings = (
-        open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE, EARLIER_STARTER)),
+        open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE, STARTER)),
         read_settings(config, InfarctConfig),
     )
     check_recipe(settings, models.index.recipe)
     job = Job(locate(source), models, with_given_spacing(settings.predict, spacing), settings.resources)
-    return make_run(LGE, job, locate(out), address, groups, key_file, retry_failed, progress)
+    return make_run(LGE, job, locate(out), address, groups, key_file, retry_failed, progress, apply_review=apply_review)

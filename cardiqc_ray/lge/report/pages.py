@@ -1,20 +1,16 @@
 """The report of an infarct run."""
 
-from pathlib import Path
-
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.types import Action
-from cardiqc_ray.lge.tables import TABLES
-from cardiqc_ray.lge.trust import LGE_FLAGS
+from cardiqc_ray.core.wording import wordings
+from cardiqc_ray.lge.flags import InfarctFlag
 from cardiqc_ray.report.cohort import cohort_context, distributions
 from cardiqc_ray.report.flow import to_stacks
 from cardiqc_ray.report.pages import Renderer
-from cardiqc_ray.report.stack_views import Layout, write_pages
+from cardiqc_ray.report.stack_views import SET_BY_REVIEW, Layout, write_pages
 from cardiqc_ray.report.wording import Quantity
-from cardiqc_ray.review.decisions import standing
-from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.review.verdicts import SET_BY_REVIEW
+from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.locations import Location
 
 MEASURES = {
@@ -27,6 +23,7 @@ MEASURES = {
     "no_reflow_ml": Quantity("No-reflow volume", "mL", 1),
     "mass_g": Quantity("Mass", "g", 0),
 }
+LGE_FLAGS = wordings(Flag, InfarctFlag)
 render = Renderer("cardiqc_ray.lge.report")
 INFARCT_LAYOUT = Layout(
     render,
@@ -47,16 +44,11 @@ INFARCT_LAYOUT = Layout(
 )
 
 
-def open_infarcts(path: Location, source: Location | str | None = None, key_file: Path | None = None) -> ReviewedRun:
-    return ReviewedRun.under_review(path, TABLES, source, key_file)
+def write_lge_report(run: RunTables) -> Location:
+    return write_pages(run, INFARCT_LAYOUT, infarct_page(run))
 
 
-def write_lge_report(path: Location) -> Location:
-    run = open_infarcts(path)
-    return write_pages(run, standing(read_decisions(path)), INFARCT_LAYOUT, infarct_page(run))
-
-
-def infarct_page(run: ReviewedRun) -> bytes:
+def infarct_page(run: RunTables) -> bytes:
     stacks = run.stacks.to_pandas()
     measured = stacks[stacks["status"] == Status.OK]
     abnormal = measured[measured["abnormal"].eq(True)]

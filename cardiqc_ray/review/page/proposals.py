@@ -6,16 +6,18 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from cardiqc_ray.core.corrections import LEFT, RIGHT, Brush, FrameMask
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import Action, Decision, Phase, Row, frame_of
+from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask
+from cardiqc_ray.core.rows import StackRow, frame_of
+from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.review.corrections import UNTOUCHED, pack, proposed_outline
-from cardiqc_ray.review.page.layout import ReviewLayout
+from cardiqc_ray.review.decisions import DecisionFields
+from cardiqc_ray.review.kind import Brush
 from cardiqc_ray.review.reviewed_run import ReviewedRun
 
 LONGEST_COMMENT = 2000
 ERASER = {"erase": Brush("Erase", 0, "")}
-_OF_A_SLICE = (Action.EXCLUDE, Action.INCLUDE, Action.PAINT)
+_SLICE_CORRECTIONS = (Action.EXCLUDE, Action.INCLUDE, Action.PAINT)
 
 
 class Proposal(BaseModel):
@@ -49,7 +51,7 @@ class Proposal(BaseModel):
                 raise ValueError("a move takes a phase and a frame")
         elif (self.phase is None) != (self.slice_index is None):
             raise ValueError("a slice takes both phase and slice_index, and a stack neither")
-        if self.action in _OF_A_SLICE and self.phase is None:
+        if self.action in _SLICE_CORRECTIONS and self.phase is None:
             raise ValueError(f"{self.action} takes a slice")
         if self.action == Action.ACCEPT and self.phase:
             raise ValueError("accept takes a whole stack")
@@ -60,31 +62,38 @@ class Proposal(BaseModel):
 
 
 def decision_fields(
-    proposal: Proposal, run: ReviewedRun, layout: ReviewLayout, stack: Row, decisions: Sequence[Decision]
-) -> Row:
-    """For a `stack` as it is under its standing `decisions`."""
+    proposal: Proposal, run: ReviewedRun, stack: StackRow, decisions: Sequence[Decision]
+) -> DecisionFields:
+    """Check a proposal against a `stack` and its standing `decisions`, and work out the decision that it comes to."""
     action, phase, index = proposal.action, proposal.phase, proposal.slice_index
-    fields = proposal.model_dump(include={"action", "stack_id", "image_id", "phase", "slice_index", "comment"})
+    fields = DecisionFields(
+        action=action,
+        stack_id=proposal.stack_id,
+        image_id=proposal.image_id,
+        phase=phase,
+        slice_index=index,
+        comment=proposal.comment,
+    )
     if action == Action.UNDO:
-        if not (undone := next((one for one in decisions if one.id == proposal.undoes), None)):
+        if not (undone := next((decision for decision in decisions if decision.id == proposal.undoes), None)):
             raise UsageError("The stack has no such decision, or it was undone already.")
         return fields | {"undoes": undone.id, "phase": undone.phase, "slice_index": undone.slice_index}
     if phase is None:
         # A `keep` of a whole stack, as earlier releases logged it, overrides the slices that a person rejected.
-        return fields | ({"action": Action.ACCEPT} if action == Action.KEEP else {})
+        return fields | {"action": Action.ACCEPT if action == Action.KEEP else action}
     rows = run.slices_of(stack["stack_id"], ["phase", "slice_index"])
     if not any(row["phase"] == phase and index in (None, row["slice_index"]) for row in rows):
         raise UsageError("The stack has no such slice.")
     fields["frame"] = frame_of(stack, phase)
     if action == Action.MOVE:
-        return fields | _move(proposal, run, layout, stack)
-    if action not in _OF_A_SLICE:
+        return _with_move(fields, proposal, run, stack)
+    if action not in _SLICE_CORRECTIONS:
         return fields
     assert index is not None
     masks = run.corrector.masks(stack, decisions)
     mask, region = masks.phases[phase], proposal.region
     if action == Action.PAINT:
-        return fields | _stroke(proposal, mask, brushes_of(run, mask))
+        return _with_stroke(fields, proposal, mask, brushes_of(run, mask))
     if region not in mask.labels.schema:
         raise UsageError("This run's masks have no right ventricle.")
     if (action == Action.EXCLUDE) != bool(mask.labels[index].region(region).any()):
@@ -97,12 +106,14 @@ def decision_fields(
 
 
 def brushes_of(run: ReviewedRun, mask: FrameMask) -> dict[str, Brush]:
-    """Those whose labels the run's bundle knows."""
-    brushes = run.corrector.corrections.brushes
+    """List the brushes whose labels the run's bundle knows."""
+    brushes = run.kind.brushes
     return {name: brush for name, brush in brushes.items() if brush.value < mask.labels.schema.classes} | ERASER
 
 
-def _stroke(proposal: Proposal, mask: FrameMask, brushes: dict[str, Brush]) -> Row:
+def _with_stroke(
+    fields: DecisionFields, proposal: Proposal, mask: FrameMask, brushes: dict[str, Brush]
+) -> DecisionFields:
     if not (brush := brushes.get(proposal.brush or "")):
         raise UsageError(f"The brushes are {', '.join(brushes)}.")
     labels = mask.labels[proposal.slice_index or 0]
@@ -115,24 +126,24 @@ def _stroke(proposal: Proposal, mask: FrameMask, brushes: dict[str, Brush]) -> R
     if not (changed := painted & (labels.values != brush.value)).any():
         raise UsageError("The stroke changes nothing.")
     left = brush.value in labels.schema.regions[LEFT] or labels.ventricle[changed].any()
-    return {"region": LEFT if left else RIGHT, "labels": pack(np.where(painted, int(brush.value), UNTOUCHED))}
+    return fields | {"region": LEFT if left else RIGHT, "labels": pack(np.where(painted, int(brush.value), UNTOUCHED))}
 
 
-def _move(proposal: Proposal, run: ReviewedRun, layout: ReviewLayout, stack: Row) -> Row:
+def _with_move(fields: DecisionFields, proposal: Proposal, run: ReviewedRun, stack: StackRow) -> DecisionFields:
     phase, frame = proposal.phase, proposal.frame
     assert phase
     assert frame is not None
-    if phase == Phase.SINGLE or not layout.segment_frames:
+    if phase == Phase.SINGLE or not run.kind.segment_frames:
         raise UsageError("The stack has one phase, so there is none to move.")
     if frame == frame_of(stack, phase):
         raise UsageError(f"{phase} is at frame {frame} already.")
-    frames = {own: frame_of(stack, own) for own in (Phase.ED, Phase.ES)}
+    frames = {name: frame_of(stack, name) for name in (Phase.ED, Phase.ES)}
     model = run.corrector.model_record(stack).columns
-    if frame in (frame_of(model, own) for own in frames):
-        return {"frame": frame}
+    if frame in (frame_of(model, name) for name in frames):
+        return fields | {"frame": frame}
     if frame not in run.corrector.images.stack(stack).frame_numbers:
         raise UsageError(f"The stack has no frame {frame}.")
-    other = next(own for own in frames if own != phase)
+    other = next(name for name in frames if name != phase)
     wanted = frames | {phase: frame} | ({other: frames[phase]} if frames[other] == frame else {})
-    found = layout.segment_frames(run, stack, wanted)[phase]
-    return {"frame": frame, "labels": pack(found.labels.values), "slices": found.slices}
+    found = run.kind.segment_frames(run, stack, wanted)[phase]
+    return fields | {"frame": frame, "labels": pack(found.labels.values), "slices": [dict(row) for row in found.slices]}

@@ -28,16 +28,18 @@ class _Slice(BaseModel):
 
 
 def review_routes(session: ReviewSession, who: str, named: bool, warning: Callable[[], str | None]) -> Routes:
-    """`who` is offered to the first browser alone, which takes it unasked if the user `named` it.
+    """Make the page and the answers to its requests.
 
+    `who` is offered to the first browser alone, which takes it unasked if the user `named` it.
     `warning` tells of trouble that arose between requests.
     """
-    run, layout, first = session.run, session.layout, dict[str, str]()
+    run, first = session.run, dict[str, str]()
     page = Renderer("cardiqc_ray.review.page")(
         "review.html",
         _SCRIPTS,
         SERVED,
-        data=layout.words | {"max_risk": run.max_risk, "judged": "risk" in run.slices.column_names},
+        data={**run.kind.words, "headline": run.kind.headline}
+        | {"max_risk": run.max_risk, "judged": "risk" in run.slices.column_names},
         bundle=run.description.get("bundle"),
         longest_comment=LONGEST_COMMENT,
         longest_name=LONGEST_NAME,
@@ -55,19 +57,19 @@ def review_routes(session: ReviewSession, who: str, named: bool, warning: Callab
 
     def view(request: Request) -> Reply:
         found = session.view(request.asked(Place), reviewer(request), browser(request))
-        return Reply.json(found | {"warning": warning()})
+        return Reply.json({**found, "warning": warning()})
 
     def sheet(request: Request) -> Reply:
         stack, _ = session.stack(request.query.get("stack_id", ""))
         return Reply((run.path / sheet_name(stack["stack_id"])).read_bytes(), "image/jpeg")
 
     def canvas(request: Request) -> Reply:
-        one = request.asked(_Slice)
-        return Reply.json(slice_to_paint(run, layout, *session.stack(one.stack_id), one.phase, one.slice_index))
+        place = request.asked(_Slice)
+        return Reply.json(slice_to_paint(run, *session.stack(place.stack_id), place.phase, place.slice_index))
 
     def frames(request: Request) -> Reply:
-        one = request.asked(_Slice)
-        return Reply.json(frames_of_slice(run, *session.stack(one.stack_id), one.phase, one.slice_index))
+        place = request.asked(_Slice)
+        return Reply.json(frames_of_slice(run, *session.stack(place.stack_id), place.phase, place.slice_index))
 
     return {
         "GET /": lambda _: Reply(page),

@@ -1,7 +1,7 @@
 """A run under review by one person or several: what each is shown, and their decisions as they are made."""
 
 import threading
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -12,19 +12,20 @@ from pydantic import BaseModel, NonNegativeInt
 
 from cardiqc_ray.core.config import Share
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import CORRECTIONS, Action, Decision, Row
+from cardiqc_ray.core.masked_stack import JudgedRows
+from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.core.types import Action, Decision, Json
 from cardiqc_ray.review.decisions import applying, new_decision, standing
 from cardiqc_ray.review.edited_files import edits_note, unlogged_edits
 from cardiqc_ray.review.log import append_decision, read_decisions
-from cardiqc_ray.review.page.layout import ReviewLayout
+from cardiqc_ray.review.marks import is_meant
 from cardiqc_ray.review.page.proposals import Proposal, decision_fields
 from cardiqc_ray.review.page.queues import Mode, Queue, Visit, Visitors
-from cardiqc_ray.review.reviewed_run import ReviewedRun, StackRows
-from cardiqc_ray.review.verdicts import is_meant
+from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.review.wording import sentence, shown
 
 _QUEUE_BEFORE, _QUEUE_LENGTH = 4, 14
-_SHOWN = ("phase", "slice_index", "keep", "reason", "review", "comment", "corrected", "model_keep", "model_reason")
+_SHOWN = ("phase", "slice_index", "keep", "reason", "review", "comment", "corrected")
 
 
 class Place(BaseModel):
@@ -41,29 +42,37 @@ class Place(BaseModel):
 
 
 class ReviewSession:
-    """Safe for several threads."""
+    """The state that all reviewers' pages share. It is safe for several threads."""
 
-    def __init__(self, run: ReviewedRun, layout: ReviewLayout, folder: Path) -> None:
-        self.run, self.layout, self._folder, self._saved = run, layout, folder, run
+    def __init__(self, run: ReviewedRun, folder: Path) -> None:
+        self.run, self._folder, self._saved = run, folder, run
         self._lock, self._closed, self._visitors = threading.Lock(), False, Visitors()
         self._ids = list(run.spans)
         self._number = {stack_id: k for k, stack_id in enumerate(self._ids)}
         stacks = {row["stack_id"]: row for row in run.stacks.to_pylist()}
         self._stacks = {stack_id: stacks[stack_id] for stack_id in self._ids}
         log = read_decisions(folder)
-        self._standing = {key: applying(stacks[key], own) for key, own in standing(log).items() if key in run.spans}
-        self._count, self._last = Counter(one.stack_id for one in log), {one.stack_id: one for one in log}
-        held = {one.id for own in self._standing.values() for one in own}
+        self._standing = {
+            stack_id: applying(stacks[stack_id], decisions)
+            for stack_id, decisions in standing(log).items()
+            if stack_id in run.spans
+        }
+        # Each stack's lines of the log, with those that were undone.
+        self._history = defaultdict[str, list[Decision]](list)
+        for decision in log:
+            self._history[decision.stack_id].append(decision)
+        self._logged = len(log)
+        held = {decision.id for decisions in self._standing.values() for decision in decisions}
         self._undoable = [decision for decision in log if decision.id in held]
-        self._unsaved, self._remade = set[str](), set[str]()
+        self._unsaved = set[str]()
 
         slices, lengths = run.slices, list(map(len, run.spans.values()))
-        self._risk, self._keep = np.array(layout.risk(slices), float), np.array(slices["keep"])
+        self._risk, self._keep = np.array(run.kind.risk(slices), float), np.array(slices["keep"])
         voxels = [name for name in slices.column_names if name.endswith("_voxels") and not name.startswith("rv_")]
         self._voxels = np.sum([slices[name].fill_null(0).to_numpy() for name in voxels], axis=0)
         decided = np.array(pc.or_(pc.is_valid(slices["review"]), slices["corrected"]))
         riskiest = np.maximum.reduceat(self._risk, [span.start for span in run.spans.values()])
-        urgency = [(*layout.urgency(row), risk) for row, risk in zip(self._stacks.values(), riskiest, strict=True)]
+        urgency = [(*run.kind.urgency(row), risk) for row, risk in zip(self._stacks.values(), riskiest, strict=True)]
         numbers = np.arange(len(self._ids))
         self._queues: dict[Mode, Queue] = {
             "slices": Queue(np.argsort(-self._risk, kind="stable"), np.repeat(numbers, lengths), decided),
@@ -74,18 +83,15 @@ class ReviewSession:
             ),
         }
 
-    def stack(self, stack_id: str) -> tuple[Row, list[Decision]]:
-        """Its row, and its standing decisions, as they now are."""
+    def stack(self, stack_id: str) -> tuple[StackRow, list[Decision]]:
+        """Return a stack's row and its standing decisions, as they now are."""
         if stack_id not in self._stacks:
             raise UsageError("The run has no such curated stack.")
         with self._lock:
             return self._stacks[stack_id], self._standing.get(stack_id, [])
 
-    def rows(self, stack: Row, decisions: list[Decision]) -> StackRows:
-        return self.run.rows_under(stack, decisions, self.layout.of_a_slice, stack["stack_id"] in self._remade)
-
-    def view(self, place: Place, who: str, browser: str) -> Row:
-        """All that the page shows. Asking for the next undecided item deals one that nobody else is looking at."""
+    def view(self, place: Place, who: str, browser: str) -> Json:
+        """Gather all that the page shows. The next undecided item is one that nobody else is looking at."""
         if place.stack_id:
             self.stack(place.stack_id)
         with self._lock:
@@ -101,26 +107,27 @@ class ReviewSession:
             first = max(0, min(rank - _QUEUE_BEFORE, len(queue) - _QUEUE_LENGTH))
             around = range(first, min(first + _QUEUE_LENGTH, len(queue)))
             stack, decisions = self._stacks[stack_id], self._standing.get(stack_id, [])
-            view: Row = self._news(browser) | {
+            view = {
+                "news": self._news(browser),
                 "rank": rank,
-                "queue": [self._queued(place.mode, own, others) for own in around],
+                "queue": [self._queued(place.mode, shown_rank, others) for shown_rank in around],
                 "total": len(queue),
                 "decided": int(queue.decided.sum()),
                 "none_waits": place.undecided and dealt is None,
-                "seen": self._count[stack_id],
-                "last": next((shown(one) for one in reversed(self._undoable) if one.who == who), None),
+                "seen": len(self._history[stack_id]),
+                "last": next((shown(decision) for decision in reversed(self._undoable) if decision.who == who), None),
                 "beside": [visit.who for visit in others if visit.stack == self._number[stack_id]],
             }
-        return view | self._stack_view(stack, decisions)
+        return {**view, **self._stack_view(stack, decisions)}
 
-    def news(self, browser: str) -> Row:
-        """It differs from a view's whenever somebody has decided, come, gone or moved on since."""
+    def news(self, browser: str) -> Json:
+        """Return the news, which differs from a view's if somebody has since decided, come, gone or moved."""
         with self._lock:
             self._visitors.note(browser)
-            return self._news(browser)
+            return {"news": self._news(browser)}
 
-    def kept_at(self, max_risk: float) -> Row:
-        """What this threshold would keep, with people's decisions as they stand. It changes nothing."""
+    def kept_at(self, max_risk: float) -> Json:
+        """Count what this threshold would keep, with people's decisions as they stand. It changes nothing."""
         with self._lock:
             keep = np.where(self._queues["slices"].decided, self._keep, self._risk <= max_risk)
         whole = int(self._voxels.sum())
@@ -130,19 +137,19 @@ class ReviewSession:
             "coverage": int(self._voxels[keep].sum()) / whole if whole else None,
         }
 
-    def decide(self, proposal: Proposal, who: str) -> Row:
-        """The decision, once it is on disk, and its `ranks` in the queues. Others go on while it is worked out."""
-        stack_id, count = proposal.stack_id, self._count[proposal.stack_id]
+    def decide(self, proposal: Proposal, who: str) -> Json:
+        """Log a decision, and return it with its `ranks` in the queues. Others go on while it is worked out."""
+        stack_id, count = proposal.stack_id, len(self._history.get(proposal.stack_id, ()))
         stack, decisions = self.stack(stack_id)
         if proposal.image_id != stack["image_id"]:
             raise UsageError("The stack has other images than the page shows. Reload the page.")
         if proposal.seen is not None and proposal.action not in (Action.COMMENT, Action.UNDO):
             self._check_seen(stack_id, proposal.seen)
-        decision = new_decision(who, **decision_fields(proposal, self.run, self.layout, stack, decisions))
+        decision = new_decision(who, **decision_fields(proposal, self.run, stack, decisions))
         if proposal.seen is not None and proposal.action == Action.COMMENT:
             self._check_comments(decision, proposal.seen)
         decisions = standing([*decisions, decision]).get(stack_id, [])
-        rows = self.rows(stack, decisions)
+        rows = self.run.rows_under(stack, decisions).rows
         with self._lock:
             if self._closed:
                 raise CardiqcError("cardiqc review is stopping.")
@@ -156,76 +163,76 @@ class ReviewSession:
         return {"decision": shown(decision), "ranks": {mode: int(rank) for mode, rank in ranks.items()}}
 
     def save_tables(self) -> None:
-        """If any decision is newer than they are. For one thread at a time; decisions go on meanwhile."""
+        """Store the tables if a decision is newer. Only one thread may call this, and decisions go on meanwhile."""
         with self._lock:
             changed, self._unsaved = {key: self._standing[key] for key in self._unsaved}, set()
         if changed:
             try:
-                self._saved = self._saved.with_decisions(changed, self._remade).save_tables()
+                self._saved = self._saved.with_decisions(changed).save()
             except (OSError, CardiqcError):
                 with self._lock:
                     self._unsaved |= changed.keys()
                 raise
 
     def close(self) -> None:
-        """A request that is still on its way mustn't write to a run that is no longer claimed."""
+        """Take no more decisions. A request on its way mustn't write to a run that is no longer claimed."""
         with self._lock:
             self._closed = True
 
     def _check_seen(self, stack_id: str, seen: int) -> None:
-        if seen != self._count[stack_id] and (last := self._last.get(stack_id)):
-            raise UsageError(f"{last.who} came first: {sentence(last)}. Look again, and then decide.")
+        if (history := self._history[stack_id]) and seen != len(history):
+            raise UsageError(f"{history[-1].who} came first: {sentence(history[-1])}. Look again, and then decide.")
 
     def _check_comments(self, comment: Decision, seen: int) -> None:
-        """Other decisions don't hinder a comment, but one on the same place would be overwritten."""
+        """Refuse a comment that would overwrite one that its writer hasn't seen. Other decisions don't hinder it."""
         place = attrgetter("action", "phase", "slice_index")
-        for unseen in [one for one in read_decisions(self._folder) if one.stack_id == comment.stack_id][seen:]:
+        for unseen in self._history[comment.stack_id][seen:]:
             if place(unseen) == place(comment):
                 raise UsageError(f'{unseen.who} has just commented there: "{unseen.comment}". Enter replaces that.')
 
-    def _take_up(self, decision: Decision, decisions: list[Decision], rows: StackRows) -> None:
+    def _take_up(self, decision: Decision, decisions: list[Decision], rows: JudgedRows) -> None:
         stack_id = decision.stack_id
-        self._standing[stack_id], self._stacks[stack_id], self._last[stack_id] = decisions, rows.stack, decision
-        self._count[stack_id] += 1
+        self._standing[stack_id], self._stacks[stack_id] = decisions, rows.stack
+        self._history[stack_id].append(decision)
+        self._logged += 1
         if decision.action == Action.UNDO:
-            held = {one.id for one in decisions}
-            self._undoable = [one for one in self._undoable if one.stack_id != stack_id or one.id in held]
+            held = {left.id for left in decisions}
+            self._undoable = [other for other in self._undoable if other.stack_id != stack_id or other.id in held]
         else:
             self._undoable.append(decision)
         self._unsaved.add(stack_id)
-        if decision.action in CORRECTIONS or rows.further is not None:
-            self._remade.add(stack_id)
         span = self.run.spans[stack_id]
         self._keep[span] = [row["keep"] for row in rows.slices]
         self._queues["slices"].decided[span] = [bool(row["review"] or row["corrected"]) for row in rows.slices]
         self._queues["exams"].decided[self._number[stack_id]] = rows.stack["review"] is not None
 
-    def _news(self, browser: str) -> Row:
+    def _news(self, browser: str) -> Json:
         others = [[visit.who, self._ids[visit.stack]] for visit in self._visitors.others(browser)]
-        return {"news": {"decisions": self._count.total(), "others": others}}
+        return {"decisions": self._logged, "others": others}
 
-    def _stack_view(self, stack: Row, decisions: list[Decision]) -> Row:
-        rows, stack_id, outlines = self.rows(stack, decisions), stack["stack_id"], None
+    def _stack_view(self, stack: StackRow, decisions: list[Decision]) -> Json:
+        reviewed, stack_id, outlines = self.run.rows_under(stack, decisions), stack["stack_id"], None
+        rows = reviewed.rows
         with suppress(FileNotFoundError, ValueError, TypeError):  # The verdicts are still worth showing.
-            found = self.run.outlines_under(stack_id, rows)
+            found = self.run.outlines_under(stack_id, reviewed.corrected)
             outlines = vars(found) | {"phases": list(found.paths)}
-        verdicts = [one for one in decisions if one.action != Action.COMMENT]
+        verdicts = [decision for decision in decisions if decision.action != Action.COMMENT]
         slices = [
-            {name: row.get(name) for name in (*_SHOWN, *self.layout.of_a_slice)}
-            | {"by": next((one.who for one in reversed(verdicts) if is_meant(one, rows.stack, row)), None)}
+            {name: row.get(name) for name in (*_SHOWN, *self.run.kind.slice_columns)}
+            | {"by": next((verdict.who for verdict in reversed(verdicts) if is_meant(verdict, rows.stack, row)), None)}
             for row in rows.slices
         ]
-        edited = unlogged_edits(self._folder, stack_id, self.run.corrector.corrections, decisions)
+        edited = unlogged_edits(self._folder, stack_id, self.run.kind, decisions)
         return {
             "stack": rows.stack,
-            "model": self.run.corrector.model_record(stack).columns if rows.corrected else None,
+            "model": self.run.corrector.model_record(stack).columns if reviewed.corrected else None,
             "slices": slices,
             "decisions": list(map(shown, decisions)),
             "outlines": outlines,
             "edited": edits_note(edited) if edited else None,
         }
 
-    def _queued(self, mode: Mode, rank: int, others: list[Visit]) -> Row:
+    def _queued(self, mode: Mode, rank: int, others: list[Visit]) -> Json:
         queue = self._queues[mode]
         number = int(queue.stack_of[k := int(queue.order[rank])])
         stack = self._stacks[self._ids[number]]

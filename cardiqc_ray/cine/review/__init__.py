@@ -1,1 +1,0 @@
-"""The review of a cine run: its verdicts, its corrected measures, and what its page shows."""

@@ -1,0 +1,25 @@
+"""Which stack of late enhancement stands for its exam, and what the summary says of them all."""
+
+from cardiqc_ray.core.manifest import Manifest
+from cardiqc_ray.core.progress import Progress
+from cardiqc_ray.core.verdicts import Review
+from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.steps import LgeJob
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.tables import RunTables
+
+
+def merit(stack: InfarctStack) -> tuple[float, ...]:
+    """Rank an exam's stacks: by what reviewers said of them, and then by their number of slices."""
+    return stack["review"] != Review.REJECT, stack["review"] == Review.KEEP, stack["n_slices"] or 0
+
+
+def count_abnormal(job: LgeJob, run: RunFolder, tables: RunTables, manifest: Manifest, progress: Progress) -> list[str]:
+    """Return notes for the summary."""
+    rows: list[InfarctStack] = tables.stacks.to_pylist()
+    stacks = [row for row in rows if row["abnormal"] is not None]
+    abnormal = sum(bool(row["abnormal"]) for row in stacks)
+    notes = [f"{abnormal:,} of {len(stacks):,} stacks are abnormal."] if stacks else []
+    if further := len(stacks) - len({row["subject_id"] for row in stacks}):
+        notes.append(f"{further:,} stacks are of a patient who has another too. Each has its own probability.")
+    return notes

@@ -1,1 +1,0 @@
-"""The review of an infarct run: its verdicts, its corrected measures, and what its page shows."""

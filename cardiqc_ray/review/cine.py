@@ -1,0 +1,94 @@
+"""How a cine run is reviewed: its brushes, its pictures, its queue, and moving ED or ES to another frame."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from cardiqc_ray.cine.bundle import STARTER, open_bundle
+from cardiqc_ray.cine.measures import count_voxels
+from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cine.prepare import CineJob
+from cardiqc_ray.cine.records import CURVES, CineStack
+from cardiqc_ray.cine.report.layout import MEASURES, WORDS
+from cardiqc_ray.cine.steps import CineModels
+from cardiqc_ray.core.config import Curation, Enhancement, Resources
+from cardiqc_ray.core.description import RunDescription
+from cardiqc_ray.core.labels import Label, LabelMap
+from cardiqc_ray.core.masked_stack import RIGHT, FrameMask
+from cardiqc_ray.core.types import Array, Outlines, Phase, Preview
+from cardiqc_ray.methods.enhancement import enhance_plainly, to_bytes, window
+from cardiqc_ray.review.corrected_preview import redrawn
+from cardiqc_ray.review.corrections import CorrectedStack
+from cardiqc_ray.review.kind import Brush, Headline, ReviewKind
+from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.run.bundles import bundle_of_run
+from cardiqc_ray.run.job import Job
+from cardiqc_ray.run.pipeline import ReadStack
+from cardiqc_ray.storage.locations import Location
+
+_ONE_AT_A_TIME = threading.Lock()
+_HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "rv_ef_percent")
+_PEAK_RATES = ("peak_ejection_ml_s", "peak_filling_ml_s", "rv_peak_ejection_ml_s", "rv_peak_filling_ml_s")
+
+
+def urgency(stack: CineStack) -> tuple[float, ...]:
+    """Put the untrusted stacks first, and among like ones those with the least certain EF."""
+    low, high = stack["ef_low"], stack["ef_high"]
+    return not stack["trusted"], 0 if low is None or high is None else high - low
+
+
+def outlined(labels: LabelMap) -> dict[str, Array]:
+    inner = {"endocardium": labels.cavity, "trabeculae": labels.region("trabeculae")}
+    return {"epicardium": labels.ventricle, "right_ventricle": labels.right_ventricle} | inner
+
+
+def redraw(stack: CorrectedStack, preview: Preview, description: RunDescription) -> Outlines:
+    """Redraw the outlines of ED and ES, also where they stand among those of all frames."""
+    config = Enhancement.model_validate(description["config"]["enhancement"])
+
+    def pictures(volume: Array) -> list[list[Array]]:
+        plain = [to_bytes(image, image.shape) for image in window(volume, config.clip_percentile)]
+        return [plain, [enhance_plainly(image, config) for image in plain]]
+
+    outlines = redrawn(stack, preview, outlined, pictures)
+    if not outlines.frames:
+        return outlines
+    corrected = {mask.frame: outlines.paths[phase] for phase, mask in stack.phases.items()}
+    points = zip(CURVES.rows_in(stack.extra_rows), outlines.frames, strict=True)
+    return replace(outlines, frames=[corrected.get(point["frame"], paths) for point, paths in points])
+
+
+def segment_frames(run: ReviewedRun, row: CineStack, frames: Mapping[Phase, int]) -> Mapping[Phase, FrameMask]:
+    """Segment frames by the steps of `curate`, as if the source had named them ED and ES."""
+    bundle, stack = bundle_of_run(run.path, CINE, STARTER), run.corrector.images.stack(row).with_phases(frames)
+    choices = Curation(**run.description["config"]["curate"] | {"all_frames": False})
+    with _ONE_AT_A_TIME:
+        job, models = _load_models(bundle, choices.model_dump_json())
+        return CINE.on_models(models, CINE.before_models(job, ReadStack(stack, row["format"]))).stack.phases
+
+
+@lru_cache(1)
+def _load_models(bundle: Location, choices: str) -> tuple[CineJob, CineModels]:
+    job = Job(bundle, open_bundle(bundle), Curation.model_validate_json(choices), Resources())
+    return job, CINE.load_models(job, False, 1)
+
+
+CINE_REVIEW = ReviewKind[CineStack](
+    labels=LabelMap,
+    count_voxels=count_voxels,
+    brushes={
+        "cavity": Brush("Cavity", Label.CAVITY, "endocardium", spares=(Label.TRABECULAE,)),
+        "wall": Brush("Myocardium", Label.COMPACT, "epicardium"),
+        RIGHT: Brush("Right ventricle", Label.RIGHT_VENTRICLE, RIGHT, (Label.COMPACT, Label.CAVITY, Label.TRABECULAE)),
+    },
+    optional_columns=("ef_low", "ef_high", *_PEAK_RATES),
+    outlined=outlined,
+    redraw=redraw,
+    segment_frames=segment_frames,
+    urgency=urgency,
+    risk=lambda slices: slices["risk"].to_numpy(),
+    headline=[Headline(name, *MEASURES[name]) for name in _HEADLINE],
+    words=WORDS,
+    slice_columns=("risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
+)

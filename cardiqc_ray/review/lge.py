@@ -1,0 +1,42 @@
+"""How an infarct run is reviewed: its brushes, its pictures and its queue."""
+
+from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.lge.measures import count_voxels
+from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.report.pages import INFARCT_LAYOUT, MEASURES
+from cardiqc_ray.lge.tissues import Tissue, TissueMap
+from cardiqc_ray.review.corrected_preview import redrawn
+from cardiqc_ray.review.kind import Brush, Headline, ReviewKind
+
+_HEADLINE = ("infarct_percent", "no_reflow_percent", "infarct_ml", "mass_g")
+
+
+def urgency(stack: InfarctStack) -> tuple[float, ...]:
+    """Put the untrusted stacks first, and among like ones those with the least certain infarct."""
+    return not stack["trusted"], (stack["infarct_high"] or 0) - (stack["infarct_low"] or 0)
+
+
+def outlined(labels: LabelMap) -> dict[str, Array]:
+    scar = {"infarct": labels.region("infarct"), "no-reflow": labels.region("no_reflow")}
+    return {"epicardium": labels.ventricle, "endocardium": labels.cavity} | scar
+
+
+LGE_REVIEW = ReviewKind[InfarctStack](
+    labels=TissueMap,
+    count_voxels=lambda labels: count_voxels(TissueMap(labels.values)),
+    brushes={
+        # A scar lies in the wall, so its brushes needn't keep to the wall's edges.
+        "infarct": Brush("Infarct", Tissue.INFARCT, "infarct", spares=(Tissue.BACKGROUND, Tissue.CAVITY)),
+        "healthy": Brush("Myocardium", Tissue.HEALTHY, "epicardium"),
+        "cavity": Brush("Cavity", Tissue.CAVITY, "endocardium"),
+        "no_reflow": Brush("No-reflow", Tissue.NO_REFLOW, "no-reflow", spares=(Tissue.BACKGROUND, Tissue.CAVITY)),
+    },
+    outlined=outlined,
+    redraw=lambda stack, preview, description: redrawn(stack, preview, outlined),
+    urgency=urgency,
+    risk=lambda slices: 1 - slices["agreement"].to_numpy(),
+    headline=[Headline(name, *MEASURES[name]) for name in _HEADLINE],
+    words=INFARCT_LAYOUT.words,
+    slice_columns=("cavity_voxels", "myocardium_voxels"),
+)

@@ -1,0 +1,108 @@
+"""The tables, built afresh from the scan and the stacks' records."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import cast
+
+import pyarrow as pa
+
+from cardiqc_ray.archive.assembly import Scan
+from cardiqc_ray.archive.patients.table import rows_of_exams, table_notes
+from cardiqc_ray.core.description import Counts
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.manifest import StackRef
+from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
+from cardiqc_ray.core.records import Record
+from cardiqc_ray.core.rows import ExamIdentifiers, ExamRow, StackRow
+from cardiqc_ray.core.types import Row
+from cardiqc_ray.run.departed import count_departed
+from cardiqc_ray.run.files_table import FilesTable
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
+from cardiqc_ray.run.pipeline import AnyPipeline
+from cardiqc_ray.run.reassembly import reassembly_notes
+from cardiqc_ray.run.tables import RunTables
+from cardiqc_ray.run.tally import Tally
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.tables import table_of, write_table
+from cardiqc_ray.study.exams import IDENTIFIERS_FILE
+from cardiqc_ray.study.visits import describe_exams, exam_notes, exams_of
+
+# Brings tables into line with their run's review log. Review lies above this layer, so the commands hand this in.
+ApplyReview = Callable[[RunTables, SourceImages], RunTables]
+
+
+def rebuild_tables(
+    run: RunFolder, pipeline: AnyPipeline, scan: Scan, patients: list[Row], apply_review: ApplyReview
+) -> tuple[RunTables, list[str]]:
+    """Build and store every table, and return notes for the summary. `patients` holds until another table is given."""
+    stated = rows_of_exams(exams_of(scan, scan.stacks), patients)
+    if patients:
+        run.remember_patients(patients)
+    exam_of = describe_exams(run.pseudonym, exams_of(scan, run.without_reference_masks(scan)), stated)
+    exams = list({exam["exam_id"]: exam for exam in exam_of.values()}.values())
+    visits = table_of([{**exam, "reason": exam["reason"] or pipeline.no_stack} for exam in exams], ExamRow)
+    tables = RunTables.empty(run.path, pipeline, visits)
+    tally, files, hashes = Tally("ended"), FilesTable(scan), list[str]()
+
+    def judged_stacks() -> Iterator[JudgedRows]:
+        for ref, record in run.records(scan):
+            tally.add(record)
+            files.add(ref, record)
+            hashes.extend(hash_lines(record))
+            if record.is_stack:
+                yield tables.judge(measured_rows(ref, record, cast(ExamRow, exam_of[ref.exam_name])))
+
+    tables = tables.with_rows(judged_stacks())
+    write_bytes(run.path / HASHES_FILE, "".join(hashes).encode())
+    write_table(run.private / IDENTIFIERS_FILE, table_of(exams, ExamIdentifiers))
+    description = tables.description | {"counts": _file_counts(files.write(run))}
+    tables = replace(tables, stacks=_with_repeats_flagged(tables.stacks), description=description)
+    tables = apply_review(tables, SourceImages(run, pipeline.section, manifest=scan)).save()
+    tally.save(run.path)
+
+    notes = exam_notes(exams, tables.stacks.select(["exam_id", "n_frames"]).to_pylist()) + reassembly_notes(run)
+    if gone := count_departed(run):
+        notes.append(
+            f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables and the report, "
+            "and their masks and pictures are now in private/departed."
+        )
+    if patients and (unmatched := sum(ref.exam_name not in stated for ref in scan.stacks)):
+        notes.append(f"{unmatched:,} of {len(scan.stacks):,} stacks have no row in the table of groups.")
+    return tables, notes + table_notes(patients)
+
+
+def measured_rows(ref: StackRef, record: Record, exam: ExamRow) -> StackRows:
+    """Join a stack's measures to what the scan and its exam say about it. The rows then lack only their verdicts."""
+    known = StackRow(
+        stack_id=record.stack_id,
+        subject_id=exam["subject_id"],
+        exam_id=exam["exam_id"],
+        image_id=record.digest,
+        status=record.status,
+        reason=record.reason,
+        format=ref.format,
+        flags=list(ref.flags),
+    )
+    stack = known | cast(StackRow, ref.facts) | record.columns | {"group": exam["group"], "bsa_m2": exam["bsa_m2"]}
+    return StackRows(stack, record.slices, record.extra_rows)
+
+
+def _with_repeats_flagged(stacks: pa.Table) -> pa.Table:
+    image_ids, flags = stacks["image_id"].to_pylist(), stacks["flags"].to_pylist()
+    stacks_with = Counter(image_ids)
+    for index, image_id in enumerate(image_ids):
+        if image_id and stacks_with[image_id] > 1:
+            flags[index] = sorted([*flags[index], Flag.REPEATED_IMAGES])
+    return stacks.set_column(stacks.column_names.index("flags"), "flags", pa.array(flags, stacks["flags"].type))
+
+
+def _file_counts(by_status_and_reason: Mapping[tuple[str, str | None], int]) -> Counts:
+    files, reasons = Counter[str](), defaultdict[str, Counter[str]](Counter)
+    for (status, reason), count in by_status_and_reason.items():
+        files[status] += count
+        if reason:
+            reasons[status][reason] += count
+    return Counts(files=files, reasons=reasons)
