@@ -1,4 +1,4 @@
-"""Plain callables over many items, on a cluster that may change meanwhile.
+"""Runs plain callables over many items, on a cluster whose nodes may come and go meanwhile.
 
 The work goes in passes. Each sizes its pools for the nodes that are there, and ends early when those change.
 Every item gets exactly one outcome, in any order.
@@ -37,19 +37,21 @@ Stages = list[tuple[Pool, Isolated]]
 # Ray Data keeps a record of every row, so a pass is bounded.
 _ITEMS_PER_PASS = 20_000
 _PASSES_FOR_AN_ITEM = 2
-_FRUITLESS_PASSES = 3
+_MOST_PASSES_WITHOUT_PROGRESS = 3
 _SECONDS_FOR_A_NODE = 600
-_SECONDS_BETWEEN_LOOKS = 2
+_SECONDS_BETWEEN_NODE_CHECKS = 2
 # A new pass loads the models again, so nodes that join are taken on only this often.
 _SECONDS_BEFORE_GROWING = 60
-# One driver takes in no more headers than this many processes read. Starting one costs about as much as a few tasks.
-_MOST_SCANNERS, _ITEMS_WORTH_A_PROCESS = 8, 3
+# One driver takes in no more headers than this many processes read.
+_MOST_SCANNERS = 8
+# Starting a process costs about as much as a few tasks.
+_ITEMS_WORTH_A_PROCESS = 3
 
 
 def through_models(
     session: Session, items: Sequence[Any], read: Stage, build_model: Callable[[bool, int], Stage], resources: Resources
 ) -> Iterator[Any]:
-    """Each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes.
+    """Send each item through `read` on CPU actors, then through the stage that `build_model(gpu, threads)` makes.
 
     That stage takes one item. If it has a method `together` too, that is given lists of them on a GPU.
     A small job on this machine does without Ray.
@@ -60,7 +62,7 @@ def through_models(
     on_gpus: bool | None = None
 
     def plan(count: int) -> tuple[Stages, list[Node]]:
-        """A job on CPUs moves to a GPU that joins. One on GPUs waits for a node that was taken from it."""
+        """Plan a pass. A job on CPUs moves to a GPU that joins, and one on GPUs waits for a node that it has lost."""
         nonlocal on_gpus
         nodes = free_nodes() if on_gpus is None else free_nodes(_SECONDS_FOR_A_NODE, gpu=on_gpus)
         nodes, gpus = nodes if resources.gpus == 0 else with_usable_gpus(nodes), resources.gpus
@@ -77,6 +79,8 @@ def through_models(
 
 
 def across_cpus(session: Session, items: Sequence[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
+    """Send each item through `stage` on the cluster's CPUs."""
+
     def plan(count: int) -> tuple[Stages, list[Node]]:
         return [(plan_scanners(free_nodes(), count), Isolated(partial(ready_made, stage), resources))], []
 
@@ -84,7 +88,7 @@ def across_cpus(session: Session, items: Sequence[Any], stage: Stage, resources:
 
 
 def on_this_machine(items: Iterable[Any], stage: Stage, resources: Resources) -> Iterator[Any]:
-    """As `across_cpus`, but without Ray and in order. Only a few items are taken ahead of their outcomes."""
+    """Do as `across_cpus` does, but without Ray and in order. Only a few items are taken ahead of their outcomes."""
     rest, cores = iter(items), min(_MOST_SCANNERS, count_cores())
     first = list(islice(rest, cores * _ITEMS_WORTH_A_PROCESS))
     count, idle = max(1, len(first) // _ITEMS_WORTH_A_PROCESS), SimpleQueue[Isolated]()
@@ -113,7 +117,7 @@ def on_this_machine(items: Iterable[Any], stage: Stage, resources: Resources) ->
 
 
 class _Job:
-    """`plan` gives a pass its stages, and the nodes that it would like to have besides."""
+    """Makes passes until every item has an outcome. `plan` gives a pass its stages, and the nodes to ask for."""
 
     def __init__(
         self,
@@ -136,18 +140,18 @@ class _Job:
     def _passes(self) -> Generator[Any, None, None]:
         from ray.exceptions import RayError
 
-        fruitless = 0
+        without_progress = 0
         while before := len(self._waiting):
             try:
                 yield from self._pass()
             except RayError as error:
-                fruitless = fruitless + 1 if len(self._waiting) == before else 0
-                if fruitless == _FRUITLESS_PASSES:
+                without_progress = without_progress + 1 if len(self._waiting) == before else 0
+                if without_progress == _MOST_PASSES_WITHOUT_PROGRESS:
                     cause = str(error).strip().splitlines()[-1]
                     raise CardiqcError(f"Ray keeps failing: {cause}\nFinished work is kept.") from error
 
     def _pass(self) -> Iterator[Any]:
-        """Items that went missing with an actor come last, one to an actor, so that only the culprit does so again."""
+        """Make one pass. Items that were lost with an actor come last and singly, so only the culprit is lost again."""
         fresh = [number for number in self._waiting if not self._missed[number]]
         items = {number: self._waiting[number] for number in islice(fresh or self._waiting, _ITEMS_PER_PASS)}
         # Planning takes a while, in which nodes may come that it hasn't counted, or go that it has.
@@ -156,22 +160,22 @@ class _Job:
         sizes, rest = list(plan_blocks(stages[-1][0], len(items))) if fresh else [1] * len(items), iter(items.items())
         blocks = [list(islice(rest, size)) for size in sizes]
         # At worst, a block is tried as a whole, and then each of its items twice.
-        patience = _SECONDS_FOR_A_NODE + 3 * sizes[0] * self._seconds_per_stack
+        most_silent_seconds = _SECONDS_FOR_A_NODE + 3 * sizes[0] * self._seconds_per_stack
         nodes = live_nodes()
         self._session.check_workers()
         began = looked = heard = time.monotonic()
         with ExitStack() as held:
             for row in held.enter_context(closing(stream(blocks, stages, queued=2 if fresh else 1))):
-                if row and row["number"] in self._waiting:
+                if row and row.number in self._waiting:
                     # Asked for only now, or they would take the place of our own actors.
                     held.enter_context(asking_for(wanted))
                     wanted = []
-                    yield self._settle(row["number"], pickle.loads(row["item"]), row["stage"])
+                    yield self._settle(row.number, pickle.loads(row.item), row.stage)
                     heard = time.monotonic()
                 now = time.monotonic()
-                if now - heard > patience:
+                if now - heard > most_silent_seconds:
                     raise CardiqcError("Ray's workers stopped answering, or never started. Finished work is kept.")
-                if now - looked > _SECONDS_BETWEEN_LOOKS:
+                if now - looked > _SECONDS_BETWEEN_NODE_CHECKS:
                     looked, live = now, live_nodes()
                     if (nodes | planned) - live or (live - planned and now - began > _SECONDS_BEFORE_GROWING):
                         return

@@ -1,4 +1,4 @@
-"""Whether the GPUs that Ray counts can run the networks. It also counts Apple's and AMD's, and cards too old."""
+"""Checks that the GPUs which Ray counts can run the networks. Ray also counts Apple's, AMD's and outdated ones."""
 
 import logging
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ _answers: dict[str, int | str] = {}
 
 
 def with_usable_gpus(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes with their cards' memory. If any can't be used then none is, since Ray may put an actor on any."""
+    """Return the nodes with their GPUs' free memory.
+
+    If any GPU can't be used then none is, since Ray may put an actor on any of them.
+    """
     new = [node.id for node in nodes if node.gpus and node.id not in _answers]
     _answers.update(zip(new, _ask(new), strict=True))
     for reason in {answer for node in new if isinstance(answer := _answers[node], str)}:
@@ -26,7 +29,7 @@ def with_usable_gpus(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _ask(node_ids: Sequence[str]) -> list[int | str]:
-    """Each in a process that then ends, so that no memory stays taken on the card."""
+    """Probe each node's GPU in a process that then ends, so that no memory stays taken on the card."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

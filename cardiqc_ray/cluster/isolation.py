@@ -1,4 +1,4 @@
-"""A stage in a process of its own, so that an input which crashes it, hangs it or fills the memory fails alone."""
+"""Runs a stage in a separate process, so that an input which crashes, hangs or fills the memory fails alone."""
 
 import faulthandler
 import gc
@@ -28,16 +28,16 @@ _TRIES = 2
 # Stacks as large as this fill their batches alone.
 _MOST_BYTES_TOGETHER = 2**28
 _SECONDS_TO_BUILD = 600
-_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_CHECKS = 0.2
 
 
 def ready_made(stage: Stage) -> Stage:
-    """The builder of a stage that needs no building."""
+    """Return the stage as it is. This is the builder of a stage that needs no building."""
     return stage
 
 
 class Isolated:
-    """Takes and gives pickles, so that its holder needs none of the stage's libraries.
+    """A stage in a child process. It takes and gives pickles, so that its holder needs none of the stage's libraries.
 
     A failed input is tried again in a new process. A `CardiqcError` isn't the input's fault, and is raised here.
     """
@@ -57,7 +57,7 @@ class Isolated:
         return answer[0] if isinstance(answer, list) else answer
 
     def each(self, items: Sequence[bytes]) -> Iterator[bytes | Failure]:
-        """A stage with a method `together` gets all at once. If that fails, it gets them one by one, as others do."""
+        """Answer several items. A stage with a method `together` gets all at once, and singly only if that fails."""
         if self._together and items[1:] and sum(map(len, items)) <= _MOST_BYTES_TOGETHER:
             self.start()
             if self._takes_several and isinstance(answers := self._ask(items, len(items) * self._seconds), list):
@@ -68,20 +68,20 @@ class Isolated:
         if self._process:
             return
         for _ in range(_TRIES):
-            ours, theirs = socket.socketpair()
-            with theirs:
+            parent_end, child_end = socket.socketpair()
+            with child_end:
                 self._process = subprocess.Popen(
                     [
                         sys.executable,
                         "-P",
                         "-c",
-                        f"import {__name__} as i; i.serve({theirs.fileno()}, {self._seconds})",
+                        f"import {__name__} as i; i.serve({child_end.fileno()}, {self._seconds})",
                     ],
                     stdin=subprocess.PIPE,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[child_end.fileno()],
                     env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 )
-            self._line = Connection(ours.detach())
+            self._connection = Connection(parent_end.detach())
             if isinstance(answer := self._ask([self._build], _SECONDS_TO_BUILD), list):
                 self._takes_several = pickle.loads(answer[0])
                 return
@@ -89,22 +89,22 @@ class Isolated:
         raise CardiqcError(f"A worker couldn't start: loading {answer.reason}.")
 
     def abort(self) -> None:
-        """For another thread: the call in progress, and any later one, ends its process and raises."""
+        """Make the call in progress, and any later one, end its process and raise. Another thread may call this."""
         self._aborted = True
 
     def close(self) -> None:
         if self._process:
             with self._process as process:
                 process.kill()
-            self._line.close()
+            self._connection.close()
             self._process = None
 
     def _ask(self, requests: Sequence[bytes], seconds: float) -> list[bytes] | Failure:
         try:
-            self._line.send(len(requests))
+            self._connection.send(len(requests))
             for request in requests:
-                self._line.send_bytes(request)
-            answer = self._wait(seconds) or self._line.recv() or [self._line.recv_bytes() for _ in requests]
+                self._connection.send_bytes(request)
+            answer = self._wait(seconds) or self._connection.recv() or [self._connection.recv_bytes() for _ in requests]
         except (EOFError, OSError, psutil.Error):
             assert self._process
             status = self._process.wait()
@@ -121,7 +121,7 @@ class Isolated:
         assert self._process
         deadline, process = time.monotonic() + seconds, psutil.Process(self._process.pid)
         gb = self._gb or psutil.virtual_memory().total / 2e9
-        while not self._line.poll(_SECONDS_BETWEEN_LOOKS):
+        while not self._connection.poll(_SECONDS_BETWEEN_CHECKS):
             if self._aborted:
                 return CardiqcError("The job was stopped.")
             if process.memory_info().rss > gb * 1e9:
@@ -132,13 +132,13 @@ class Isolated:
 
 
 def serve(descriptor: int, seconds: float) -> None:
-    """The other process. Its first request is the stage's builder. Each answer is a fault, or None and pickles."""
+    """Run the child process. The first request is the stage's builder. An answer is a fault, or None and pickles."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_holder, daemon=True).start()
-    line, stage = Connection(descriptor), None
+    connection, stage = Connection(descriptor), None
     with suppress(EOFError, OSError):
         while True:
-            requests = [line.recv_bytes() for _ in range(line.recv())]
+            requests = [connection.recv_bytes() for _ in range(connection.recv())]
             try:
                 if stage is None:
                     gc.disable()  # Imports make a million objects that last, and it would search them again and again.
@@ -153,15 +153,15 @@ def serve(descriptor: int, seconds: float) -> None:
                     answers = list(map(pickle.dumps, stage.together(items) if items[1:] else [stage(items[0])]))
                     faulthandler.cancel_dump_traceback_later()
             except Exception as error:
-                line.send(_fault(error, building=stage is None))
+                connection.send(_fault(error, building=stage is None))
             else:
-                line.send(None)
+                connection.send(None)
                 for answer in answers:
-                    line.send_bytes(answer)
+                    connection.send_bytes(answer)
 
 
 def _fault(error: Exception, building: bool) -> Failure | CardiqcError:
-    """An input's error may quote its path, so only its kind is passed on."""
+    """Describe an error for the parent. An input's error may quote its path, so only its kind is passed on."""
     kind = type(error).__name__
     if isinstance(error, CardiqcError):
         return error

@@ -1,4 +1,4 @@
-"""A small job in a few processes of this machine. It is over about as soon as Ray would have started.
+"""Runs a small job in a few processes of this machine, where it ends about as soon as Ray would have started.
 
 The stages, their isolation and their results are those of `dataflow`.
 """
@@ -36,7 +36,7 @@ def count_cores() -> int:
 
 
 def count_processes(items: int, most: int = _MOST_PROCESSES) -> int:
-    """One a core, as far as the memory goes."""
+    """Return how many processes to start: one for each core, as far as the memory goes."""
     here = Node(min(count_cores(), most), memory=psutil.virtual_memory().available)
     return plan_pools([here], 0, items)[1].size
 
@@ -44,11 +44,11 @@ def count_processes(items: int, most: int = _MOST_PROCESSES) -> int:
 def in_processes(
     items: Sequence[Any], read: Stage, build_model: Callable[[bool, int], Stage], resources: Resources
 ) -> Generator[Any, None, None]:
-    """As `through_models`. A process does both stages, so that no pixels travel."""
+    """Do as `through_models` does, without Ray. A process runs both stages, so that no pixels travel."""
     idle = SimpleQueue[tuple[Isolated, Isolated]]()
 
     def outcome(item: Any) -> Any:
-        worker, reader = own = idle.get()
+        worker, reader = idle.get()
         try:
             if not isinstance(answer := worker(pickle.dumps(item)), Failure):
                 return pickle.loads(answer)
@@ -56,7 +56,7 @@ def in_processes(
             with closing(reader):
                 return replace(answer, item=item, in_reading=isinstance(reader(pickle.dumps(item)), Failure))
         finally:
-            idle.put(own)
+            idle.put((worker, reader))
 
     with ExitStack() as held:
         threads = ThreadPoolExecutor(count := count_processes(len(items)))

@@ -1,4 +1,4 @@
-"""How much memory a family of processes holds."""
+"""Measures how much memory a process and its descendants hold."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 import psutil
 
 # Reading it costs each process some milliseconds.
-_SECONDS_BETWEEN_LOOKS = 4
+_SECONDS_BETWEEN_READINGS = 4
 
 
 def memory_of(processes: Iterable[psutil.Process]) -> int:
-    """In bytes. On Linux, shared libraries and Ray's object store count once, and elsewhere not at all."""
+    """Return the bytes held. On Linux, shared libraries and Ray's object store count once, and elsewhere not at all."""
     total = 0
     for process in processes:
         with suppress(psutil.Error):
@@ -22,19 +22,19 @@ def memory_of(processes: Iterable[psutil.Process]) -> int:
 
 @contextmanager
 def peak_memory(with_this_process: bool) -> Iterator[Callable[[], int]]:
-    """Watches this process's descendants. What it yields looks once more, and gives the most that was seen."""
+    """Watch this process's descendants, and yield a function that measures once more and returns the peak in bytes."""
     this, seen, ended = psutil.Process(), list[int](), threading.Event()
 
-    def look() -> int:
+    def measure() -> int:
         seen.append(memory_of([this] * with_this_process + this.children(recursive=True)))
         return max(seen)
 
     def watch() -> None:
-        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
-            look()
+        while not ended.wait(_SECONDS_BETWEEN_READINGS):
+            measure()
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        yield look
+        yield measure
     finally:
         ended.set()

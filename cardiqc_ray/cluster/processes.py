@@ -1,4 +1,4 @@
-"""A stage in several processes at once, set up as the actors' are, but without Ray."""
+"""Runs a stage in several processes at once, for benchmarks. They are set up as the actors' are, but without Ray."""
 
 import pickle
 import time
@@ -15,13 +15,15 @@ from cardiqc_ray.core.manifest import Failure
 
 
 class Answers(NamedTuple):
+    """The answer of `each` process, with what they cost together."""
+
     each: list[Any]
     seconds_to_build: float
     peak_bytes: int
 
 
-def side_by_side(build: Callable[[], Stage], count: int, item: Any, limits: Resources) -> Answers:
-    """Every process gets `item`, once all have built their stage."""
+def side_by_side(build: Callable[[], Stage], count: int, item: object, limits: Resources) -> Answers:
+    """Give `item` to each of `count` processes, once all have built their stage."""
     started = time.monotonic()
     with ThreadPoolExecutor(count) as threads, ExitStack() as held, peak_memory(with_this_process=False) as peak:
         processes = [held.enter_context(closing(Isolated(build, limits))) for _ in range(count)]

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting Ray on this machine so that it contacts no other."""
+"""Joins a Ray cluster, or starts Ray on this machine so that it contacts no other."""
 
 import logging
 import os
@@ -15,15 +15,15 @@ from cardiqc_ray.cluster.nodes import live_nodes
 from cardiqc_ray.cluster.ray_private import keep_to_loopback
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
-_SECONDS_TO_LOOK = 120
+_SECONDS_TO_CHECK_A_NODE = 120
 # Ray's sockets lie under it, and a socket's whole path may have 103 characters.
-_LONGEST_TEMPORARY_PATH = 26
+_MOST_TEMPORARY_PATH_CHARACTERS = 26
 # Without these, glibc hands every large tensor back to the kernel and faults it in again.
 WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def offline_environment(home: Path) -> dict[str, str]:
-    """Variables under which a new Ray head stays on loopback and writes only to the scratch folder `home`.
+    """Return the variables under which a new Ray head stays on loopback and writes only to the scratch folder `home`.
 
     Even with usage statistics off, the head asks cloud metadata addresses where it runs,
     unless it finds the file written here.
@@ -50,7 +50,7 @@ _TOKEN = secrets.token_hex(32)
 
 
 class Session(ExitStack):
-    """Ray as the caller left it, else the cluster at `address` or of this Ray job, else a new one here.
+    """A command's use of Ray: the one that is running, else the cluster at `address` or of this job, else a new one.
 
     It starts only when work needs it, and ends with the `with` block, leaving nothing in the temporary folder.
     With the address "local", even a small job gets a new one here.
@@ -73,7 +73,7 @@ class Session(ExitStack):
         return not (self._address or _is_running())
 
     def use_scratch_folder(self) -> Path:
-        """It is the temporary folder of every process that starts from now on, so a killed one leaves nothing."""
+        """Make a temporary folder for every process that starts from now on, so that a killed one leaves nothing."""
         if not self._scratch:
             self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cardiqc-")))
             self.enter_context(_environment({"TMPDIR": str(self._scratch)}))
@@ -93,20 +93,20 @@ class Session(ExitStack):
             return
         self._checked |= nodes
         for name, is_visible in self._needs.items():
-            look = ray.remote(_host_if_blind)
+            check = ray.remote(_host_unless_visible)
             asked = [
-                look.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+                check.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
                     is_visible
                 )
                 for node in nodes
             ]
-            blind = []
-            for answer in ray.wait(asked, num_returns=len(asked), timeout=_SECONDS_TO_LOOK)[0]:
+            hosts = []
+            for answer in ray.wait(asked, num_returns=len(asked), timeout=_SECONDS_TO_CHECK_A_NODE)[0]:
                 with suppress(ray.exceptions.RayError):  # The node has just gone.
-                    blind += ray.get(answer)
-            if blind:
+                    hosts += ray.get(answer)
+            if hosts:
                 raise UsageError(
-                    f"{name} can't be seen from {len(blind)} of the cluster's nodes, such as {blind[0]}. "
+                    f"{name} can't be seen from {len(hosts)} of the cluster's nodes, such as {hosts[0]}. "
                     "Mount it at the same path on every node, or put it on S3 and give every node the credentials."
                 )
 
@@ -118,7 +118,7 @@ class Session(ExitStack):
         else:
             self.enter_context(_environment(offline_environment(self.use_scratch_folder()) | WORKER_ENVIRONMENT))
             if "RAY_TMPDIR" not in os.environ:  # Set it to keep Ray's logs.
-                parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
+                parent = None if len(tempfile.gettempdir()) <= _MOST_TEMPORARY_PATH_CHARACTERS else "/tmp"
                 logs = self.enter_context(tempfile.TemporaryDirectory(prefix="", dir=parent))
                 self.enter_context(_environment({"RAY_TMPDIR": logs}))
             _start()
@@ -129,7 +129,7 @@ def _is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def _host_if_blind(is_visible: Callable[[], bool]) -> list[str]:
+def _host_unless_visible(is_visible: Callable[[], bool]) -> list[str]:
     with suppress(CardiqcError, OSError):
         if is_visible():
             return []
@@ -156,9 +156,10 @@ def _join(address: str) -> None:
 
 @contextmanager
 def _core_silenced() -> Iterator[None]:
-    """Ray's core prints an error for every Ray Data actor pool, about a danger that Ray Data itself guards against.
+    """Silence Ray's core while it starts, unless RAY_BACKEND_LOG_LEVEL is set.
 
-    Told to keep quiet, it announces that instead. Set RAY_BACKEND_LOG_LEVEL to hear it.
+    It prints an error for every Ray Data actor pool, about a danger that Ray Data itself guards against.
+    Told to keep quiet, it announces that instead.
     """
     if "RAY_BACKEND_LOG_LEVEL" in os.environ:
         yield

@@ -1,4 +1,4 @@
-"""One pass of Ray Data over some items, with pools of fixed sizes. One row is one item, pickled.
+"""Makes one pass of Ray Data over some items, with pools of fixed sizes. Each row holds one pickled item.
 
 A block is a few rows, which share a task and, in a stage that can, their batches.
 """
@@ -7,11 +7,11 @@ import logging
 import pickle
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import repeat, starmap
+from itertools import repeat
 from queue import Empty, Full, Queue
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
@@ -20,9 +20,12 @@ from cardiqc_ray.cluster.ray_private import stop_executors
 from cardiqc_ray.cluster.resources import Pool
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.manifest import Failure
-from cardiqc_ray.core.types import Row
 
-Blocks = Sequence[Sequence[tuple[int, Any]]]
+if TYPE_CHECKING:
+    from ray import ObjectRef
+    from ray.data import Dataset
+
+Blocks = Sequence[Sequence[tuple[int, object]]]
 _SCHEMA = pa.schema({"number": pa.int64(), "item": pa.large_binary(), "fault": pa.bool_(), "stage": pa.int64()})
 _BYTES_WAITING_PER_ACTOR = 2**27
 # A block of cines, once read, is passed on in parts.
@@ -31,10 +34,27 @@ _SECONDS_BETWEEN_TICKS = 1
 _SECONDS_TO_CLOSE = 10
 
 
-class _Actor:
-    """A row that met a fault passes the later stages untouched. `stage` says where it did."""
+class StreamRow(NamedTuple):
+    """An item on its way through the stages. With `fault`, `item` is what went wrong, and `stage` says where."""
 
-    def __init__(self, reference: Any, position: int) -> None:
+    number: int
+    item: bytes
+    fault: bool = False
+    stage: int = 0
+
+
+def _table_of(rows: Iterable[StreamRow]) -> pa.Table:
+    return pa.Table.from_pylist([row._asdict() for row in rows], _SCHEMA)
+
+
+def _rows_of(block: pa.Table) -> list[StreamRow]:
+    return [StreamRow(**row) for row in block.to_pylist()]
+
+
+class _Actor:
+    """Runs one stage on blocks of rows. A row that has met a fault passes untouched."""
+
+    def __init__(self, reference: "ObjectRef[Isolated]", position: int) -> None:
         import ray
 
         self._stage: Isolated = ray.get(reference)
@@ -43,16 +63,15 @@ class _Actor:
             self._stage.start()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        rows = block.to_pylist()
-        answers = self._answers([row["item"] for row in rows if not row["fault"]])
+        rows = _rows_of(block)
+        answers = self._answers([row.item for row in rows if not row.fault])
         for row in rows:
-            if not row["fault"]:
-                answer = next(answers)
-                if isinstance(answer, bytes):
-                    row["item"] = answer
-                else:
-                    row |= {"item": pickle.dumps(answer), "fault": True, "stage": self._position}
-            yield pa.Table.from_pylist([row], _SCHEMA)
+            if row.fault:
+                yield _table_of([row])
+            elif isinstance(answer := next(answers), bytes):
+                yield _table_of([StreamRow(row.number, answer)])
+            else:
+                yield _table_of([StreamRow(row.number, pickle.dumps(answer), True, self._position)])
 
     def _answers(self, items: list[bytes]) -> Iterator[bytes | Failure | CardiqcError]:
         try:
@@ -61,8 +80,10 @@ class _Actor:
             yield from repeat(error)
 
 
-def stream(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Generator[Row | None, None, None]:
-    """Rows in any order, and None for each second without one. Closing this ends the actors.
+def stream(
+    blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int
+) -> Generator[StreamRow | None, None, None]:
+    """Yield finished rows in any order, and None for each second without one. Closing this ends the actors.
 
     A block whose actor died under it twice never comes, nor may the `queued` - 1 behind it at that actor.
     A row of one that came in parts may come twice.
@@ -70,25 +91,25 @@ def stream(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int)
     import ray.data  # Before its log is silenced, since importing it sets the level.
 
     earlier, closed = set(threading.enumerate()), threading.Event()
-    handed: Queue[Row | BaseException] = Queue(maxsize=1)
+    handed: Queue[StreamRow | BaseException] = Queue(maxsize=1)
     log = logging.getLogger("ray.data")
     level = log.level
     log.setLevel(logging.CRITICAL)
     rows = _dataset(blocks, stages, queued)
 
-    def hand(what: Row | BaseException) -> bool:
+    def hand(message: StreamRow | BaseException) -> bool:
         while not closed.is_set():
             with suppress(Full):
-                handed.put(what, timeout=_SECONDS_BETWEEN_TICKS)
+                handed.put(message, timeout=_SECONDS_BETWEEN_TICKS)
                 return True
         return False
 
     def fetch() -> None:
-        """In a thread, since Ray would wait here for ever for a node that has gone."""
+        """Fetch the rows. It runs in a thread, since Ray would wait here for ever for a node that has gone."""
         try:
             # Not iter_batches, which keeps sending statistics on every row, and so slows as the archive grows.
             for bundle in rows.iter_internal_ref_bundles():
-                if not all(hand(row) for block in ray.get(list(bundle.block_refs)) for row in block.to_pylist()):
+                if not all(hand(row) for block in ray.get(list(bundle.block_refs)) for row in _rows_of(block)):
                     return
             hand(StopIteration())
         except BaseException as error:
@@ -115,13 +136,11 @@ def stream(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int)
         log.setLevel(level)
 
 
-def _dataset(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int) -> Any:
+def _dataset(blocks: Blocks, stages: Sequence[tuple[Pool, Isolated]], queued: int) -> "Dataset":
     import ray.data
 
-    def row(number: int, item: Any) -> Row:
-        return {"number": number, "item": pickle.dumps(item), "fault": False, "stage": 0}
-
-    rows = ray.data.from_blocks([pa.Table.from_pylist(list(starmap(row, block)), _SCHEMA) for block in blocks])
+    tables = [_table_of(StreamRow(number, pickle.dumps(item)) for number, item in block) for block in blocks]
+    rows = ray.data.from_blocks(tables)
     context = rows.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.max_errored_blocks, context.target_max_block_size = -1, _BYTES_IN_A_BLOCK

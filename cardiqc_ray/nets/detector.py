@@ -1,4 +1,6 @@
-"""Ultralytics' YOLO11, with two classes: the left ventricle and its cavity, or a valid cavity and a ring's opening.
+"""Finds boxes with Ultralytics' YOLO11.
+
+A detector has two classes: the left ventricle and its cavity, or else a valid cavity and a ring's opening.
 
 Only its network and its loss are used. Its trainer and predictor download files, report analytics
 and store pickles, and the predictor pads by batch, so a slice's confidence would depend on its neighbours.
@@ -8,6 +10,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,13 +25,13 @@ from cardiqc_ray.methods.shapes import box_iou
 from cardiqc_ray.nets.batches import Batches
 from cardiqc_ray.nets.runtime import Runtime
 
-_MISSED_BELOW = 0.02
+_LEAST_CONFIDENCE = 0.02
 # Depth, width and most channels, as Ultralytics gives its own scales.
-_TINY = [0.5, 0.125, 1024]
+_TINY_SCALE = [0.5, 0.125, 1024]
 
 
 @functools.cache
-def _ultralytics() -> Any:
+def _ultralytics() -> ModuleType:
     """Import Ultralytics so that it stays off the network, out of the user's home, and off our threads."""
     threads, open_picture, environment = torch.get_num_threads(), Image.open, dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="cardiqc-yolo-") as folder:
@@ -48,7 +51,7 @@ def build_detector(config: Yolo) -> nn.Module:
     ultralytics = _ultralytics()
     # By its full path: a bare name is looked for in the working folder first.
     layout = ultralytics.utils.YAML.load(ultralytics.utils.ROOT / "cfg/models/11/yolo11.yaml")
-    layout |= {"scales": layout["scales"] | {"t": _TINY}, "scale": config.scale, "nc": 2}
+    layout |= {"scales": layout["scales"] | {"t": _TINY_SCALE}, "scale": config.scale, "nc": 2}
     network = ultralytics.nn.tasks.DetectionModel(layout, ch=1, verbose=False)
     network.args = ultralytics.cfg.get_cfg()
     _keep_in_fp32(network.model[-1])
@@ -56,7 +59,7 @@ def build_detector(config: Yolo) -> nn.Module:
 
 
 def _keep_in_fp32(head: Any) -> None:
-    """bf16 has 8 bits for a coordinate: too few to decode a box, or to learn one."""
+    """Keep the head out of half precision. bf16 has 8 bits for a coordinate: too few to decode or learn a box."""
     forward = head.forward
 
     def in_fp32(features: list[Tensor]) -> Any:
@@ -67,7 +70,7 @@ def _keep_in_fp32(head: Any) -> None:
 
 
 def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
-    """YOLO's own loss. A target is a row of (image, class, x, y, width, height), in shares of the image."""
+    """Return YOLO's loss. A target is a row of (image, class, x, y, width, height), in shares of the image."""
     criterion = network.init_criterion()
 
     def loss(output: Any, targets: Tensor) -> Tensor:
@@ -79,22 +82,22 @@ def detection_loss(network: Any) -> Callable[[Any, Tensor], Tensor]:
 
 
 class Detector:
-    """Takes 8-bit images of any shapes."""
+    """A trained detector, which takes 8-bit images of any shapes."""
 
     def __init__(self, network: Any, size: int, runtime: Runtime) -> None:
         network = runtime.for_inference(network.eval().fuse(verbose=False))
         self._size, self._forward = size, Batches(lambda images: network(images / 255)[:1], runtime)
 
     def candidates(self, images: Sequence[Array] | Array, config: DetectorConfig) -> list[list[Detection]]:
-        """A few ventricles for each image, apart from one another and most confident first."""
+        """Return a few ventricles for each image, apart from one another and most confident first."""
         return [_candidates(anchors, config) for anchors in self._anchors(images)]
 
     def best_of_each(self, images: Sequence[Array] | Array) -> list[tuple[Box | None, Box | None]]:
-        """The most confident box of either class."""
+        """Return each image's most confident box of the first class, and of the second."""
         return [(_best(anchors, 0), _best(anchors, 1)) for anchors in self._anchors(images)]
 
     def _anchors(self, images: Sequence[Array] | Array) -> Iterator[Array]:
-        """For each image, rows of (x, y, width, height, confidence in the first class, and in the second)."""
+        """Yield each image's rows of (x, y, width, height, confidence in the first class, and in the second)."""
         padded, placings = np.zeros((len(images), self._size, self._size), np.uint8), []
         for image, square in zip(images, padded, strict=True):
             rows, columns = working_shape(image.shape, 1, self._size)
@@ -102,19 +105,19 @@ class Detector:
             square[top : top + rows, left : left + columns] = resize(image, (rows, columns))
             placings.append(((left, top, 0, 0), (image.shape[1] / columns, image.shape[0] / rows) * 2))
         for output, (corner, scale) in zip(self._forward(padded)[0], placings, strict=True):
-            anchors = output.T[output[4:].max(0) >= _MISSED_BELOW].astype(float)
+            anchors = output.T[output[4:].max(0) >= _LEAST_CONFIDENCE].astype(float)
             anchors[:, :4] = (anchors[:, :4] - corner) * scale
             yield anchors
 
 
 def _best(anchors: Array, kind: int) -> Box | None:
-    if not len(anchors) or anchors[:, 4 + kind].max() < _MISSED_BELOW:
+    if not len(anchors) or anchors[:, 4 + kind].max() < _LEAST_CONFIDENCE:
         return None
     return Box(*anchors[anchors[:, 4 + kind].argmax(), [0, 1, 2, 3, 4 + kind]].tolist())
 
 
 def _candidates(anchors: Array, config: DetectorConfig) -> list[Detection]:
-    """A ventricle suppresses the boxes whose centre it holds or, with `nms_iou`, those that overlap it by more."""
+    """Choose the ventricles. Each suppresses the boxes whose centre it holds, or that overlap it by over `nms_iou`."""
     remaining = anchors
     found: list[Detection] = []
     while len(found) < config.max_detections and (ventricle := _best(remaining, 0)):

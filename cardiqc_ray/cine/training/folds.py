@@ -1,4 +1,4 @@
-"""Training every network of a bundle, and beside them those that never saw a fold."""
+"""Trains every network of a bundle, and beside them the detectors that leave out a fold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,8 +22,9 @@ from cardiqc_ray.storage.locations import Location
 
 @dataclass(frozen=True)
 class Trained:
-    """`segmenters` has a list for each fold. Of `detectors` and `cleaners`, the last learnt from all folds.
+    """The finished trials of a bundle's networks.
 
+    `segmenters` has a list for each fold. Of `detectors` and `cleaners`, the last learnt from all folds.
     `qualities` has each case's labels (frame, slice), from the segmenters that didn't see it.
     """
 
@@ -35,7 +36,7 @@ class Trained:
     schema: LabelSchema
 
     def blind_to(self, fold: int) -> Networks:
-        """With `detector.folds: 0`, only the segmenters are."""
+        """Return networks that never saw this fold. With `detector.folds: 0`, that holds only for the segmenters."""
         k = fold % max(1, len(self.detectors) - 1)
         segmenters = [trial.weights() for trial in self.segmenters[fold]]
         return Networks(self.detectors[k].weights(), self.cleaners[k].weights(), [segmenters], self.schema)
@@ -53,9 +54,9 @@ def files_of(networks: Networks) -> dict[str, bytes]:
 
 
 def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: Location, workers: Workers) -> Trained:
-    """`cases` are those of the folds: no test patient comes here."""
+    """Train the networks, and label each slice's quality. `cases` are those of the folds, never a test patient's."""
     learnt, schema = what_is_learnt(cases, recipe)
-    cases, phantoms = (teachable(own, learnt) for own in (cases, phantom_cases(recipe.data.phantoms, recipe.seed)))
+    cases, phantoms = (teachable(part, learnt) for part in (cases, phantom_cases(recipe.data.phantoms, recipe.seed)))
     folds, kinds = range(len(split.folds)), range(len(recipe.segmenter.networks))
     judged = [case for case in cases if case.sets_the_standard]
 
@@ -71,8 +72,8 @@ def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: 
 
     segmenters = [[plan(f"segmenter-{fold * len(kinds) + k}", k, [fold]) for k in kinds] for fold in folds]
     scoring = [
-        [DiceTrial.plan(trial.name, [trial], [case for case in judged if case.patient in held]) for trial in own]
-        for own, held in zip(segmenters, split.folds, strict=True)
+        [DiceTrial.plan(trial.name, [trial], [case for case in judged if case.patient in held]) for trial in trials]
+        for trials, held in zip(segmenters, split.folds, strict=True)
     ]
     # Planned even where they wait for the labels, so that a wrong file of weights is refused before hours are spent.
     detectors, cleaners = plan_detectors("detector"), plan_detectors("cleaner")
