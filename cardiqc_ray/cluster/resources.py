@@ -1,5 +1,6 @@
-"""How work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
+"""Plans how work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,17 +10,23 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 _ACTORS_PER_GPU = range(2, 9)
 _CPUS_PER_READER = 8
 _READERS_PER_GPU_ACTOR = 4
-_MEMORY_PER_ACTOR = 1.25 * 2**30
+_BYTES_PER_ACTOR = 1.25 * 2**30
 # An estimate, for CUDA's own needs and a batch. Batches that need more are halved.
-_GPU_MEMORY_PER_ACTOR = 1.5 * 2**30
+_GPU_BYTES_PER_ACTOR = 1.5 * 2**30
 # With less work waiting than this for each model actor, the job would end before a new node was ready.
 _STACKS_WORTH_A_NODE = 300
-_BLOCK_ON_CPUS, _BLOCK_ON_GPUS = 4, 8
+_ITEMS_PER_CPU_BLOCK = 4
+_ITEMS_PER_GPU_BLOCK = 8
 _BLOCKS_LEFT_PER_ACTOR = 16
+_BYTES_PER_TRIAL_ON_GPU = 4 * 2**30
+_GPU_BYTES_PER_TRIAL = 3 * 2**30
+_MOST_SAMPLERS = 6
 
 
 @dataclass(frozen=True)
 class Node:
+    """What is free on one machine. Both kinds of memory are in bytes, and `gpu_memory` is that of one card."""
+
     cpus: int
     gpus: int = 0
     memory: float = float("inf")
@@ -29,7 +36,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Pool:
-    """`size` actors, and what each reserves."""
+    """A pool of `size` actors, with what each reserves."""
 
     size: int
     cpus: float
@@ -48,56 +55,68 @@ def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
     return cpus, gpus if wanted_gpus is None else wanted_gpus
 
 
+def _gpu_share(sharing: int) -> float:
+    """Return one of so many equal shares. Ray counts in ten thousandths, and they must not add up to more than one."""
+    return 10_000 // sharing / 10_000
+
+
 def plan_pools(
     nodes: Sequence[Node], wanted_gpus: int | None, stacks: int, actors_per_gpu: int | None = None
 ) -> tuple[Pool, Pool]:
-    """The readers and the model actors.
+    """Plan the pool of readers and the pool of model actors.
 
     Every actor keeps one core busy but reserves less, so that readers, models and Ray's own tasks all
     fit on two cores or one. Actors on GPUs reserve no CPU, so readers can never crowd them off their node.
     """
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
-        room = min(min(node.cpus, node.memory / _MEMORY_PER_ACTOR) // (2 * node.gpus) for node in nodes if node.gpus)
-        on_card = max(1, min(node.gpu_memory for node in nodes if node.gpus) / _GPU_MEMORY_PER_ACTOR)
+        room = min(min(node.cpus, node.memory / _BYTES_PER_ACTOR) // (2 * node.gpus) for node in nodes if node.gpus)
+        on_card = max(1, min(node.gpu_memory for node in nodes if node.gpus) / _GPU_BYTES_PER_ACTOR)
         sharing = actors_per_gpu or int(min(max(room, _ACTORS_PER_GPU[0]), _ACTORS_PER_GPU[-1], on_card))
-        # Ray counts in ten thousandths, and the shares must not add up to more than one.
-        models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=10_000 // sharing / 10_000)
+        models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=_gpu_share(sharing))
         return Pool(min(stacks, max(1, cpus - models.size), _READERS_PER_GPU_ACTOR * models.size), cpus=0.5), models
-    fitting = sum(int(min(node.cpus, max(1, node.memory / _MEMORY_PER_ACTOR))) for node in nodes)
+    fitting = sum(int(min(node.cpus, max(1, node.memory / _BYTES_PER_ACTOR))) for node in nodes)
     size = min(stacks, fitting)
     return Pool(1 + size // _CPUS_PER_READER, cpus=0.25), Pool(size, cpus=0.5, threads=max(1, min(4, cpus // fitting)))
 
 
 def plan_blocks(pool: Pool, items: int) -> Iterator[int]:
-    """How many items go to an actor at once. Towards the end they go singly, so that all actors finish together."""
-    most = _BLOCK_ON_GPUS if pool.gpus else _BLOCK_ON_CPUS
+    """Yield how many items go to an actor at once. Towards the end they go singly, so all actors finish together."""
+    most = _ITEMS_PER_GPU_BLOCK if pool.gpus else _ITEMS_PER_CPU_BLOCK
     while items:
         yield (size := max(1, min(most, items // (_BLOCKS_LEFT_PER_ACTOR * pool.size))))
         items -= size
 
 
 def plan_growth(nodes: Sequence[Node], readers: Pool, models: Pool, wanted_gpus: int | None, stacks: int) -> list[Node]:
-    """The nodes to ask an autoscaler for: as many again of each kind that is fully at work, and a first GPU."""
+    """Return the nodes to ask an autoscaler for: as many again of each kind that is fully at work, and a first GPU."""
     if stacks < _STACKS_WORTH_A_NODE * models.size:
         return []
-    plain = [node for node in nodes if node.cpus and not node.gpus]
+    without_gpus = [node for node in nodes if node.cpus and not node.gpus]
     if not models.gpus:
-        return [*plain, Node(1, gpus=1)] if wanted_gpus is None else plain
+        return [*without_gpus, Node(1, gpus=1)] if wanted_gpus is None else without_gpus
     with_gpus = [node for node in nodes if node.gpus]
     starved = readers.size < _READERS_PER_GPU_ACTOR * models.size
-    return (with_gpus if wanted_gpus is None else []) + (plain if starved else [])
+    return (with_gpus if wanted_gpus is None else []) + (without_gpus if starved else [])
 
 
 def plan_scanners(nodes: Sequence[Node], tasks: int) -> Pool:
     return Pool(min(tasks, _usable(nodes, None)[0]), cpus=0.5)
 
 
-def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int) -> Pool:
-    """A GPU for each trial where there are any, and otherwise an equal share of the largest node."""
+def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int, trials_per_gpu: int = 1) -> Pool:
+    """Plan training: up to `trials_per_gpu` trials on each GPU, or else an equal share of the largest node for each.
+
+    On a GPU, a trial's `threads` are the processes that draw its batches. They rest once they are a batch ahead.
+    """
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
-        return Pool(min(trials, gpus), cpus=0, gpus=1)
+        with_gpus = [node for node in nodes if node.gpus]
+        room = min(min(node.cpus, node.memory / _BYTES_PER_TRIAL_ON_GPU) / node.gpus for node in with_gpus)
+        on_card = min(node.gpu_memory for node in with_gpus) / _GPU_BYTES_PER_TRIAL
+        sharing = max(1, int(min(trials_per_gpu, math.ceil(trials / gpus), room, on_card)))
+        samplers = max(1, min(_MOST_SAMPLERS, *(node.cpus // node.gpus for node in with_gpus)))
+        return Pool(min(trials, gpus * sharing), cpus=0, gpus=_gpu_share(sharing), threads=samplers)
     if 1 < cpus == trials - 1:  # All at once, or the other cores would stand idle while the last one runs.
         return Pool(trials, cpus=0.5)
     share = max(1, min(cpus // trials, max(node.cpus for node in nodes)))

@@ -1,4 +1,4 @@
-"""Independent pieces of training as parallel Ray Tune trials."""
+"""Runs independent pieces of training as parallel Ray Tune trials."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from cardiqc_ray.cluster.gpus import with_usable_gpus
 from cardiqc_ray.cluster.nodes import free_nodes
 from cardiqc_ray.cluster.resources import plan_trials
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.s3 import S3Path
@@ -30,8 +31,8 @@ class Trial(Protocol):
 def run_trials(
     session: Session,
     trials: Sequence[Trial],
-    data: Any,
-    gpus: int | None,
+    data: object,
+    resources: Resources,
     logs: Location,
     progress: Callable[[str, Metrics], None],
     finished: Callable[[], None] = lambda: None,
@@ -41,22 +42,23 @@ def run_trials(
     from ray import tune
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-    pool = plan_trials(free_nodes() if gpus == 0 else with_usable_gpus(free_nodes()), gpus, len(trials))
+    nodes = free_nodes() if resources.gpus == 0 else with_usable_gpus(free_nodes())
+    pool = plan_trials(nodes, resources.gpus, len(trials), resources.trials_per_gpu)
     session.check_workers()
 
-    def run(config: dict[str, int], data: Any, trials: Sequence[Trial]) -> None:
+    def run(config: dict[str, int], data: object, trials: Sequence[Trial]) -> None:
         trials[config["index"]](data, pool.gpus > 0, pool.threads, tune.report)
 
     class Relay(tune.Callback):  # type: ignore[misc]
-        def on_trial_result(self, trial: Any, result: Any, **info: Any) -> None:
+        def on_trial_result(self, trial: Any, result: Metrics, **info: object) -> None:
             if "step" in result:
                 progress(trials[trial.config["index"]].name, result)
 
-        def on_trial_complete(self, **info: Any) -> None:
+        def on_trial_complete(self, **info: object) -> None:
             finished()
 
-        def __reduce__(self) -> tuple[Any, tuple[()]]:
-            """Tune pickles its callbacks, and a terminal can't be pickled."""
+        def __reduce__(self) -> tuple[type, tuple[()]]:
+            """Pickle as an empty callback, because Tune pickles its callbacks and a terminal can't be pickled."""
             return tune.Callback, ()
 
     results = tune.Tuner(

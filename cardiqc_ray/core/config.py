@@ -1,4 +1,4 @@
-"""Every setting, with its default.
+"""Declares every setting, with its default.
 
 A `Recipe` is what a bundle was trained with, and travels inside it. `Curation` is what a run
 may choose for itself. One YAML file holds either or both.
@@ -39,8 +39,11 @@ class Enhancement(Section):
 
 
 class Cropping(Section):
-    """A slice's own crop has the side margin · box · (1 + doubt · (1 − confidence)), and at least `floor` times the
-    stack's largest box. Networks that see whole stacks get one crop, `heart_margin` times both ventricles' box."""
+    """The square that a segmenter sees.
+
+    A single slice's crop has the side margin · box · (1 + doubt · (1 − confidence)), and at least `floor` times the
+    stack's largest box. Networks that see whole stacks get one crop, `heart_margin` times both ventricles' box.
+    """
 
     size: int = Field(default=96, ge=16, le=2048)
     margin: float = Field(default=1.5, ge=1)
@@ -50,7 +53,7 @@ class Cropping(Section):
 
 
 class Schedule(Section):
-    """`epochs`, where given, takes the place of `steps`.
+    """How long and how fast a network learns. `epochs`, where given, takes the place of `steps`.
 
     The rate rises over the first `warm_up` of the steps, and falls to `final` times itself over the last `decay`.
     With `patience`, training stops after that many epochs in which the loss on patients set aside hasn't fallen.
@@ -89,7 +92,7 @@ class SegmenterSchedule(Schedule):
 
 
 class Yolo(Section):
-    """`t` is `n` at half its width. `weights` is a safetensors file to start from."""
+    """A YOLO11 network. The scale `t` is `n` at half its width. `weights` is a safetensors file to start from."""
 
     scale: Literal["t", "n", "s", "m", "l", "x"] = "t"
     size: int = Field(default=160, ge=64, le=2048, multiple_of=32)
@@ -97,12 +100,12 @@ class Yolo(Section):
 
     @field_serializer("weights")
     def _without_its_folder(self, weights: str | None) -> str | None:
-        """A bundle is shared, and the path may name its maker."""
+        """Store only the file's name, because a bundle is shared and the path may name its maker."""
         return weights and PurePath(weights).name
 
 
 class YoloAugmentation(Section):
-    """Ultralytics' own. `brightness` is the V of its HSV, and mosaics end at `mosaic_until` of the steps."""
+    """Ultralytics' augmentation. `brightness` is the V of its HSV, and mosaics end at `mosaic_until` of the steps."""
 
     brightness: Share = 0.4
     translate: Share = 0.1
@@ -114,8 +117,9 @@ class YoloAugmentation(Section):
 
 
 class DetectorConfig(Yolo):
-    """`folds` further detectors, each without some patients, give those patients' features.
+    """The detector of the left ventricle.
 
+    `folds` further detectors, each trained without some patients, give those patients' features.
     With none, the features come from the bundle's own detector, and so `risk` does without them.
     """
 
@@ -161,7 +165,7 @@ class Transformer(Section):
 
 
 class Network(Section):
-    """ViTUNeT, or with `transformer: null` the U-Net.
+    """A segmenter's architecture: ViTUNeT, or with `transformer: null` the U-Net.
 
     With `patch` above 1, the first level takes squares of that many pixels a side as its own pixels.
     At each of the `context` coarsest levels, a slice also sees the slices before and after it.
@@ -188,7 +192,7 @@ class Network(Section):
 
 
 class Loss(Section):
-    """Weights of the terms. `outline_share` of the loss takes cavity and trabeculae as one class."""
+    """The weights of the loss's terms. `outline_share` of the loss takes cavity and trabeculae as one class."""
 
     outline_share: Share = 0.8
     cross_entropy: NonNegativeFloat = 1
@@ -204,9 +208,10 @@ class Loss(Section):
 
 
 class SegmenterConfig(Section):
-    """Each of `networks` is trained in every fold.
+    """The segmenters and their training. Each of `networks` is trained in every fold.
 
     With `quarter_turns`, the only augmentation is a turn by 90°, 180° or 270°, with that chance.
+    `distortion` is the share of a stack network's examples that are bent and given artefacts. Long training needs it.
     Networks that see whole stacks count a basal slice only if muscle surrounds `basal_ring` of its blood.
     Adapting may give ES a share of its own.
     """
@@ -214,6 +219,7 @@ class SegmenterConfig(Section):
     networks: tuple[Network, ...] = Field(default=(Network(skips="add", context=3, slope=0),), min_length=1)
     views: int = Field(default=1, ge=1, le=8)
     quarter_turns: Share | None = None
+    distortion: Share = 0
     basal_ring: Share = 0.6
     basal_ring_at_es: Share | None = None
     loss: Loss = Loss()
@@ -224,12 +230,12 @@ class SegmenterConfig(Section):
 
     @property
     def sees_stacks(self) -> bool:
-        """Only then is there one crop for a whole stack, with room in it for the right ventricle."""
+        """Whether a slice sees its neighbours. Only then has a stack one crop, with room for the right ventricle."""
         return any(network.context for network in self.networks)
 
 
 class GateConfig(Section):
-    """The threshold on `risk` rejects `catch` of the unreliable masks, out of fold.
+    """How the gates are fitted. The threshold on `risk` rejects `catch` of the unreliable masks, out of fold.
 
     A stack whose interval for EF is wider than `widest_ef` points isn't trusted.
     """
@@ -242,7 +248,7 @@ class GateConfig(Section):
 
 
 class DataSource(Section):
-    """For the model card."""
+    """Where labelled data came from, as the model card states it."""
 
     name: str = "unnamed data"
     credit: str = "not stated"
@@ -275,7 +281,7 @@ class DataConfig(DataSource):
 
     @model_validator(mode="after")
     def _one_set_gives_the_convention(self) -> Self:
-        if self.sets and all(one.other_convention for one in self.sets):
+        if self.sets and all(data_set.other_convention for data_set in self.sets):
             raise ValueError("every set has other_convention, so none shows how the bundle should draw")
         return self
 
@@ -315,7 +321,7 @@ class Choices(Section):
 
 
 class Curation(Choices):
-    """With `folds`, only the first so many of the bundle's folds segment."""
+    """The choices of `curate`. With `folds`, only the first so many of the bundle's folds segment."""
 
     gate: GateKind = "risk"
     segment_rejected: bool = True
@@ -335,7 +341,7 @@ class Curation(Choices):
 
 
 class Comparison(Section):
-    """Each arm of `cardiqc compare` trains the last of `segmenter.networks`, `repeats` times."""
+    """The settings of `cardiqc compare`. Each arm trains the last of `segmenter.networks`, `repeats` times."""
 
     repeats: PositiveInt = 2
     schedule: SegmenterSchedule = SegmenterSchedule()
@@ -350,22 +356,23 @@ class AdaptationSchedule(Schedule):
 
 
 class Adaptation(Section):
-    """`train --from` takes each segmenter through `schedule` twice: without one fold of the patients, then with all."""
+    """The settings of `train --from`. Each segmenter follows `schedule` twice: without one fold, then with all."""
 
     schedule: AdaptationSchedule = AdaptationSchedule()
 
     def schedule_for(self, networks: int) -> Schedule:
-        """Unless the config gives the steps, a bundle with more networks than the starter's three takes half."""
+        """Return the schedule, with half of the default steps for more networks than the starter's three."""
         if networks <= 3 or "steps" in self.schedule.model_fields_set:
             return self.schedule
         return self.schedule.model_copy(update={"steps": self.schedule.steps // 2})
 
 
 class Resources(Section):
-    """These change a run's speed, and its results no more than other hardware would. A resumed run may change them."""
+    """How a job uses the hardware. These change results no more than other hardware would, even on resuming."""
 
     gpus: int | None = Field(default=None, ge=0)
     actors_per_gpu: int | None = Field(default=None, ge=1, le=32)
+    trials_per_gpu: int = Field(default=1, ge=1, le=32)
     batch: PositiveInt = 12
     gpu_batch: PositiveInt = 256
     compiled: bool = True

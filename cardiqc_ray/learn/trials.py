@@ -1,4 +1,4 @@
-"""Training one network as an independent trial: whom it learns from, and where it keeps its checkpoint."""
+"""Describes the training of one network as a trial: whom it learns from, and where it keeps its checkpoint."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -15,13 +15,13 @@ from cardiqc_ray.nets.runtime import Runtime, use_threads
 from cardiqc_ray.nets.weights import pack
 from cardiqc_ray.storage.locations import Location
 
-# Of a trial's own patients, for a schedule with patience. The fold that it is scored on has no say in when it stops.
+# A schedule with patience sets aside this share of its patients, so the fold that scores it can't stop it.
 _VALIDATION_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`training` and `validation` are patients."""
+    """How one network is to be trained. `training` and `validation` list patients."""
 
     seed: int
     training: list[str]
@@ -31,7 +31,7 @@ class Plan:
 
     @classmethod
     def of(cls, groups: Mapping[str, str | None], seed: int, schedule: Schedule, checkpoint: Location) -> Self:
-        """For the patients in `groups`. Name the checkpoint after all that shapes it, so that no stale one resumes."""
+        """Plan for the patients in `groups`. Name the checkpoint after all that shapes it, so no stale one resumes."""
         patients = shuffled_evenly(groups, seed)
         held = max(1, round(_VALIDATION_SHARE * len(patients))) if schedule.patience and patients[1:] else 0
         return cls(seed, patients[held:], patients[:held], schedule, checkpoint)
@@ -39,7 +39,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class TrainingTrial:
-    """A subclass's `__call__` calls `start_on`, builds its network, and calls `train`."""
+    """A trial that trains one network. A subclass's `__call__` calls `start_on`, builds it, and calls `train`."""
 
     name: str
     plan: Plan
@@ -56,16 +56,18 @@ class TrainingTrial:
         return pack(trained_weights(self.checkpoint))
 
     def start_on(self, gpu: bool, threads: int) -> Runtime:
-        use_threads(threads)
+        use_threads(1 if gpu else threads)
+        torch.backends.cudnn.benchmark = gpu  # Every batch has one shape, so the search for the best kernels pays.
         torch.manual_seed(self.plan.seed)
         return Runtime.choose(gpu)
 
     def train(self, network: nn.Module, loss_on: Callable[[list[str]], tuple[BatchLoss, int]], report: Report) -> None:
-        """`loss_on` gives the loss on some patients, and how many examples they have."""
+        """Train `network` by the plan. `loss_on` gives the loss on some patients, and how many examples they have."""
         plan = self.plan
         objective = Objective(*loss_on(plan.training), loss_on(plan.validation)[0] if plan.validation else None)
         fit(network, objective, plan.schedule, plan.seed, plan.checkpoint, report)
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash of the parts, for a file's name."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""The work of a training protocol, done on Ray: trials, and predictions on labelled patients."""
+"""Does the work of a training protocol on Ray: its trials, and its predictions on labelled patients."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,15 +18,15 @@ from cardiqc_ray.storage.locations import Location
 
 @dataclass(frozen=True)
 class Workers:
-    """`logs` gets Ray Tune's own files."""
+    """Runs trials and predictions on a session's cluster. Ray Tune writes its files into `logs`."""
 
     session: Session
     resources: Resources
     logs: Location
     progress: Progress
 
-    def run(self, task: str, trials: Sequence[Trial], data: Any, gpu: bool = True) -> None:
-        """Those of the trials that aren't done."""
+    def run(self, task: str, trials: Sequence[Trial], data: object, gpu: bool = True) -> None:
+        """Run the trials that aren't done yet, each on `data`."""
         waiting = [trial for trial in trials if not trial.done]
         done = len(trials) - len(waiting)
 
@@ -39,7 +39,8 @@ class Workers:
 
         self.progress.count(task, done, len(trials))
         if waiting:
-            run_trials(self.session, waiting, data, self.resources.gpus if gpu else 0, self.logs, report, finished)
+            resources = self.resources if gpu else Resources(gpus=0)
+            run_trials(self.session, waiting, data, resources, self.logs, report, finished)
 
     def predict(
         self,
@@ -48,7 +49,7 @@ class Workers:
         load: Callable[[Any, bool, int], Stage],
         prepare: Stage | None = None,
     ) -> list[Any]:
-        """A result for each of the `cases`, in order. Each is a pair: which ensemble is to see it, and the case.
+        """Return a result for each of the `cases`, in order. Each is a pair: the ensemble to use, and the case.
 
         A case goes through `prepare` on a CPU, and then through what `load(ensemble, gpu, threads)` gives.
         """

@@ -1,9 +1,10 @@
-"""Where and in what precision the networks run."""
+"""Chooses the device and the precision in which the networks run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import cv2
 import torch
@@ -25,19 +26,19 @@ def use_threads(threads: int) -> None:
 
 @contextmanager
 def using_threads(most: int) -> Iterator[int]:
-    """As `use_threads`, for a while, in a process that is the user's. Gives how many."""
-    theirs, opencv = torch.get_num_threads(), cv2.getNumThreads()
-    use_threads(threads := min(theirs, most))
+    """Do as `use_threads` does, but only for a while, since the process is the user's. Yields the number of threads."""
+    torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
+    use_threads(threads := min(torch_threads, most))
     try:
         yield threads
     finally:
-        torch.set_num_threads(theirs)
+        torch.set_num_threads(torch_threads)
         torch.set_flush_denormal(False)
-        cv2.setNumThreads(opencv)
+        cv2.setNumThreads(opencv_threads)
 
 
 def probe_gpu() -> int | str:
-    """The GPU's free memory in bytes once it has run a convolution, or why it can't."""
+    """Run a convolution on the GPU, and return its free memory in bytes, or else why it can't be used."""
     if not torch.cuda.is_available():
         return f"PyTorch {torch.__version__} finds no CUDA card with a driver that is new enough"
     try:
@@ -48,20 +49,50 @@ def probe_gpu() -> int | str:
 
 
 def has_bf16(device: str) -> bool:
-    """Only hardware support counts: emulated bf16 is slower than fp32."""
+    """Return whether the device has bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 def has_int8() -> bool:
-    """Whether the CPU is one on which integers are known to be faster than fp32."""
+    """Return whether the CPU is one on which integers are known to be faster than fp32."""
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def cuda_graphed(module: nn.Module) -> Callable[..., Tensor]:
+    """Record the first call of `module` and its backward pass as CUDA graphs, and replay them for every call.
+
+    A small network's step is hundreds of kernels, which take longer to start one by one than to run.
+    Every call must pass tensors of the same shapes.
+    """
+    recorded: list[Callable[..., Tensor]] = []
+
+    def replay(*inputs: Tensor) -> Tensor:
+        if not recorded:
+            before = deepcopy(module.state_dict())  # Recording runs it a few times, which moves the norms' statistics.
+            samples = tuple(tensor.clone() for tensor in inputs)
+            recorded.append(cast(Callable[..., Tensor], torch.cuda.make_graphed_callables(_Calling(module), samples)))
+            module.load_state_dict(before)
+        return recorded[0](*inputs)
+
+    return replay
+
+
+class _Calling(nn.Module):
+    """Stands in for a module, because PyTorch replaces the `forward` of the one that it records."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.module(*inputs)
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """`compiled` fuses convolutions and activations on a CPU.
+    """The device, precision and batch size of the networks. `compiled` fuses convolutions and activations on a CPU.
 
     Without bf16, a GPU has `fp16` in its place, and a CPU has `int8` for a segmenter's convolutions.
     """
@@ -83,15 +114,15 @@ class Runtime:
         if gpu:
             torch.backends.cudnn.allow_tf32 = False  # Or fp32 would have the digits of fp16.
         chosen = cls.choose(gpu, precision, resources.gpu_batch if gpu else resources.batch)
-        other = precision == "auto" and not chosen.bf16
-        int8 = other and not gpu and resources.compiled and has_int8()
-        return replace(chosen, fp16=other and gpu, compiled=resources.compiled, int8=int8)
+        lacks_bf16 = precision == "auto" and not chosen.bf16
+        int8 = lacks_bf16 and not gpu and resources.compiled and has_int8()
+        return replace(chosen, fp16=lacks_bf16 and gpu, compiled=resources.compiled, int8=int8)
 
     def __str__(self) -> str:
         return f"{self.device} {'bf16' if self.bf16 else 'fp16' if self.fp16 else 'int8' if self.int8 else 'fp32'}"
 
     def for_inference(self, network: Module) -> Module:
-        """Of a network whose norms have been folded."""
+        """Move a network to the device, and fuse its layers where that is faster. Fold its norms first."""
         self.place(network)
         emulated = self.bf16 and not has_bf16(self.device)  # oneDNN can't.
         if self.compiled and self.device == "cpu" and not emulated and torch.backends.mkldnn.is_available():
@@ -103,7 +134,7 @@ class Runtime:
         return network
 
     def images(self, images: Array) -> Tensor:
-        """(n, rows, columns) as a one-channel batch."""
+        """Turn images (n, row, column) into a batch of one channel on the device."""
         return torch.as_tensor(images, device=self.device).float().unsqueeze(-1).permute(0, 3, 1, 2)
 
     def autocast(self) -> AbstractContextManager[object]:

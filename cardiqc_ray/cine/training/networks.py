@@ -1,11 +1,12 @@
-"""Training one network on some patients: an independent trial."""
+"""Trains one of a cine bundle's networks on some patients, as an independent trial."""
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,29 +17,51 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.loss import merging, segmentation_loss
 from cardiqc_ray.cine.training.slices import Selection, SlicePool
 from cardiqc_ray.cine.training.stack_samples import StackPool
-from cardiqc_ray.core.config import Recipe, Schedule
+from cardiqc_ray.core.config import Loss, Recipe, Schedule
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import BOTH_VENTRICLES, LEFT_VENTRICLE, Label, LabelSchema
-from cardiqc_ray.learn.loop import BatchLoss, Report, trained_weights
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.learn.loop import BatchLoss, Report, SampledLoss, trained_weights
 from cardiqc_ray.learn.trials import Plan, TrainingTrial
 from cardiqc_ray.nets.detector import build_detector, detection_loss
-from cardiqc_ray.nets.runtime import Runtime
-from cardiqc_ray.nets.vitunet import ViTUNeT
+from cardiqc_ray.nets.runtime import Runtime, cuda_graphed
+from cardiqc_ray.nets.vitunet import ViTUNeT, neighbours_in
 from cardiqc_ray.nets.weights import pack, read_pretrained, start_from
 from cardiqc_ray.storage.locations import Location
 
 # The detector, the cleaning detector, or a segmenter by its place in the recipe.
 Role = Literal["detector", "cleaner"] | int
-_PoolLoss = Callable[[Any, np.random.Generator, float], Tensor]
+# Gives the loss on a pool's batches, which so many other processes draw.
+_LossOnPool = Callable[[SlicePool | StackPool, int], BatchLoss]
 # Called before the network sees a batch: what its crops should give, and the `merging` under which each is compared.
 Targets = Callable[[samples.SegmenterBatch], tuple[Tensor, Tensor]]
 # A vector that the segmenter is given with slices of another convention, and never when it predicts.
 _OTHER_CONVENTION = "other_convention"
+# A detector's step is bound by starting its kernels, so more would only rest.
+_DETECTOR_SAMPLERS = 2
+
+
+class _SegmenterLoss(nn.Module):
+    """A segmenter's loss on one batch. It takes only tensors of fixed shapes, so that a GPU can replay it."""
+
+    def __init__(self, network: ViTUNeT, config: Loss, runtime: Runtime) -> None:
+        super().__init__()
+        self.network, self._config, self._runtime = network, config, runtime
+
+    def forward(
+        self, crops: Tensor, neighbours: Tensor, other_convention: Tensor, target: Tensor, merges: Tensor
+    ) -> Tensor:
+        offset = other_convention.view(-1, 1, 1, 1) * self.network.get_parameter(_OTHER_CONVENTION)
+        with self._runtime.autocast(), ExitStack() as hooks:
+            for context in self.network.context:  # The network would make its own matrix, on the CPU.
+                hooks.enter_context(context.register_forward_pre_hook(lambda _, given: (given[0], neighbours)))
+            logits = self.network(crops, None, offset)
+        return segmentation_loss(logits, target, self._config, merges)
 
 
 @dataclass(frozen=True)
 class NetworkTrial(TrainingTrial):
-    """Learns from the cases whose name is in `cases`, and from no others. Phantoms never validate."""
+    """Trains one network on the cases whose name is in `cases`, and on no others. Phantoms never validate."""
 
     recipe: Recipe
     role: Role
@@ -49,13 +72,13 @@ class NetworkTrial(TrainingTrial):
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
         runtime = self.start_on(gpu, threads)
-        network, loss = self._segmenter(runtime) if isinstance(self.role, int) else self._detector(runtime)
+        network, loss_on_pool = self._segmenter(runtime) if isinstance(self.role, int) else self._detector(runtime)
 
         def loss_on(patients: list[str]) -> tuple[BatchLoss, int]:
             learning = patients == self.plan.training
-            own = [c for c in cases if c.name in self.cases and (learning if c.synthetic else c.patient in patients)]
-            pool = self._pool(own, self.selection if learning else {})
-            return partial(loss, pool), len(pool)
+            chosen = [c for c in cases if c.name in self.cases and (learning if c.synthetic else c.patient in patients)]
+            pool = self._pool(chosen, self.selection if learning else {})
+            return loss_on_pool(pool, threads if gpu else 0), len(pool)
 
         self.train(network, loss_on, report)
 
@@ -73,7 +96,7 @@ class NetworkTrial(TrainingTrial):
             as_published = self.recipe.detector.published_augmentation is not None
         return SlicePool(cases, self.recipe.enhancement, selection, evenly=as_published)
 
-    def _detector(self, runtime: Runtime) -> tuple[nn.Module, _PoolLoss]:
+    def _detector(self, runtime: Runtime) -> tuple[nn.Module, _LossOnPool]:
         recipe, batch = self.recipe, self.plan.schedule.batch
         network = build_detector(recipe.detector if self.role == "detector" else recipe.cleaning)
         draw = samples.for_detector if self.role == "detector" else samples.for_cleaner
@@ -81,39 +104,47 @@ class NetworkTrial(TrainingTrial):
             start_from(network, self.start)
         criterion = detection_loss(runtime.place(network))
 
-        def loss(pool: SlicePool, rng: np.random.Generator, progress: float) -> Tensor:
-            images, boxes = draw(pool, recipe, batch, rng, progress)
+        def loss_of(drawn: tuple[Array, Array]) -> Tensor:
+            images, boxes = drawn
             with runtime.autocast():
                 output = network(runtime.images(images))
             return criterion(output, torch.from_numpy(boxes))
 
-        return network, loss
+        def loss_on_pool(pool: SlicePool | StackPool, samplers: int) -> BatchLoss:
+            assert isinstance(pool, SlicePool)
+            return SampledLoss(partial(draw, pool, recipe, batch), loss_of, min(samplers, _DETECTOR_SAMPLERS))
 
-    def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, _PoolLoss]:
-        recipe, config, classes = self.recipe, self.recipe.segmenter, self.schema.classes
+        return network, loss_on_pool
+
+    def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, _LossOnPool]:
+        recipe, config, count = self.recipe, self.recipe.segmenter, self.plan.schedule.batch
         network, targets = self._new_segmenter(runtime)
-        offset = nn.Parameter(0.5 * torch.randn(network.bottom_width, 1, 1))
-        network.register_parameter(_OTHER_CONVENTION, offset)
-        runtime.place(network)
+        network.register_parameter(_OTHER_CONVENTION, nn.Parameter(0.5 * torch.randn(network.bottom_width, 1, 1)))
+        # A graph replays fixed work on fixed memory. The Lovász loss and adapting both decide things batch by batch.
+        graphed = runtime.device == "cuda" and not (config.loss.lovasz or self.start)
+        loss = _SegmenterLoss(runtime.place(network), config.loss, runtime)
+        step = cuda_graphed(loss) if graphed else loss
 
-        def loss(pool: "SlicePool | StackPool", rng: np.random.Generator, progress: float) -> Tensor:
-            count = self.plan.schedule.batch
-            if isinstance(pool, SlicePool):
-                batch = samples.for_segmenter(pool, recipe, count, rng)
-            else:
-                batch = pool.batch(count, classes, rng)
+        def loss_of(batch: samples.SegmenterBatch) -> Tensor:
             other = torch.as_tensor(batch.other_convention, device=runtime.device)
-            target, merges = targets(batch)
-            with runtime.autocast():
-                logits = network(runtime.images(batch.crops), batch.lengths, other.view(-1, 1, 1, 1) * offset)
-            return segmentation_loss(logits, target, config.loss, merges)
+            neighbours = neighbours_in(batch.lengths).to(runtime.device)
+            inputs = runtime.images(batch.crops), neighbours, other, *targets(batch)
+            return step(*inputs) if network.training else loss(*inputs)
 
-        return network, loss
+        def loss_on_pool(pool: SlicePool | StackPool, samplers: int) -> BatchLoss:
+            def draw(rng: np.random.Generator, progress: float) -> samples.SegmenterBatch:
+                if isinstance(pool, SlicePool):
+                    return samples.for_segmenter(pool, recipe, count, rng)
+                return pool.batch(count, self.schema.classes, rng)
+
+            return SampledLoss(draw, loss_of, samplers)
+
+        return network, loss_on_pool
 
     def _new_segmenter(self, runtime: Runtime) -> tuple[ViTUNeT, Targets]:
         def as_drawn(batch: samples.SegmenterBatch) -> tuple[Tensor, Tensor]:
             matrices = np.stack([merging(labelled, self.schema.classes) for labelled in batch.labelled])
-            shares, merges = (torch.as_tensor(one, device=runtime.device) for one in (batch.shares, matrices))
+            shares, merges = (torch.as_tensor(array, device=runtime.device) for array in (batch.shares, matrices))
             return shares.movedim(3, 1), merges
 
         kind = self.recipe.segmenter.networks[int(self.role)]
@@ -127,7 +158,7 @@ def _schedule(recipe: Recipe, role: Role) -> Schedule:
 
 
 def what_is_learnt(cases: Sequence[Case], recipe: Recipe) -> tuple[frozenset[Label], LabelSchema]:
-    """The structures that the patients' masks mark, and the crop has room for; and the segmenters' schema."""
+    """Return the structures that the masks mark and the crop has room for, and the segmenters' schema."""
     learnt = frozenset[Label]().union(*(case.labelled for case in cases))
     if Label.CAVITY not in learnt:
         raise UsageError("No mask marks the left ventricle's cavity, and the heart is found by that.")
@@ -137,7 +168,7 @@ def what_is_learnt(cases: Sequence[Case], recipe: Recipe) -> tuple[frozenset[Lab
 
 
 def teachable(cases: Sequence[Case], learnt: frozenset[Label]) -> list[Case]:
-    """The cases as the networks learn from them."""
+    """Return the cases that mark any of the `learnt` structures, with every other structure as background."""
     return [case.teaching(learnt) for case in cases if case.labelled & learnt]
 
 
@@ -151,27 +182,28 @@ def plan_trial(
     seeded_as: str | None = None,
     schema: LabelSchema = LEFT_VENTRICLE,
 ) -> NetworkTrial:
-    """The checkpoint is named after all that shapes it, so changed data or settings never resume from a stale one."""
+    """Plan a network's training. Its checkpoint is named after all that shapes it, so a stale one is never resumed."""
     if not isinstance(role, int):  # A detector's boxes need the wall, and it learns badly from guessed ones.
-        cases = [case for case in cases if all({Label.CAVITY, Label.COMPACT} <= own for own in case.labelled_in)]
+        cases = [case for case in cases if all({Label.CAVITY, Label.COMPACT} <= drawn for drawn in case.labelled_in)]
     selection = {case.name: selection[case.name] for case in cases if selection and case.name in selection}
     seed = int.from_bytes(hashlib.sha256(f"{recipe.seed} {seeded_as or name}".encode()).digest()[:4])
     start = None
     if isinstance(role, int):
         segmenter = recipe.segmenter
-        own: object = [
+        settings: object = [
             schema,
             recipe.crop,
             segmenter.networks[role],
             segmenter.quarter_turns,
+            *([segmenter.distortion] if segmenter.distortion else []),
             segmenter.loss,
             segmenter.schedule,
         ]
     else:
         config = recipe.detector if role == "detector" else recipe.cleaning
         start = read_pretrained(Path(config.weights), config) if config.weights else None
-        own = [config, recipe.crop if role == "cleaner" else None]
-    shaped_by = [seed, recipe.enhancement, own, [case.content_hash for case in cases]]
+        settings = [config, recipe.crop if role == "cleaner" else None]
+    shaped_by = [seed, recipe.enhancement, settings, [case.content_hash for case in cases]]
     key = hashlib.sha256(repr([shaped_by, [part.tolist() for part in selection.values()]]).encode() + (start or b""))
     groups = {case.patient: case.group for case in cases if not case.synthetic}
     plan = Plan.of(groups, seed, _schedule(recipe, role), folder / f"{name}-{key.hexdigest()[:12]}.pt")

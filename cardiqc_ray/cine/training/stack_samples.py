@@ -1,4 +1,4 @@
-"""Random batches for a segmenter that sees whole stacks: runs of neighbouring slices, each run under one crop.
+"""Draws random batches for a segmenter that sees whole stacks: runs of neighbouring slices, each under one crop.
 
 Most runs get further empty slices beyond their ends, such as the patient's own atrial slices from ES.
 
@@ -25,10 +25,15 @@ from cardiqc_ray.phantom.heart import smooth_field
 
 # A frame and a slice.
 _Place = tuple[int, int]
-_RUN_LENGTHS = 4, 8
-# The second is of a stack that is wholly drawn by another convention.
-_PHANTOM_WEIGHT, _DISPUTED_WEIGHT = 1.2, 0.3
+_SHORTEST_RUN_SLICES = 4
+_LONGEST_RUN_SLICES = 7
+_PHANTOM_WEIGHT = 1.2
+# The weight of a stack whose every slice is drawn by another convention.
+_OTHER_CONVENTION_WEIGHT = 0.3
 _SHARE_EXTENDED = 0.7
+# The spread of a bend's displacements, in cells of its field. Much more would fold the image.
+_MOST_BEND_CELLS = 0.14
+_MOST_PIXELS_PER_SAMPLE = 1.5**2
 
 
 class TrainingStack:
@@ -47,19 +52,19 @@ class TrainingStack:
         self.to_labels = np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]]) @ scaling(self.shape, drawn.shape)
         self.hull, self.reach, self.labelled = outline(drawn, self.shape), _reach(case), case.labelled_in
         selected = np.ones_like(filled) if selected is None else selected
-        self.frames = [own for f, row in enumerate(selected) if (own := [(f, int(k)) for k in np.flatnonzero(row)])]
+        self.frames = [[(f, int(k)) for k in np.flatnonzero(row)] for f, row in enumerate(selected) if row.any()]
         # The empty slices beyond either end, of any frame. At ES, those at the base show the atria.
-        before, after = (~np.logical_or.accumulate(one, 1) for one in (filled, filled[:, ::-1]))
-        self.beyond = [list(map(tuple, np.argwhere(one & selected).tolist())) for one in (before, after[:, ::-1])]
+        before, after = (~np.logical_or.accumulate(order, 1) for order in (filled, filled[:, ::-1]))
+        self.beyond = [list(map(tuple, np.argwhere(end & selected).tolist())) for end in (before, after[:, ::-1])]
         # Hospitals agree on the middle of the ventricle at ED, and differ at its ends and at ES.
         around = np.pad(filled, ((0, 0), (1, 1)))
         disputed = ~(around[:, :-2] & filled & around[:, 2:]) | np.array(case.systolic)[:, None]
         self.other_convention, self.systolic = disputed & case.other_convention, case.systolic
-        weight = _PHANTOM_WEIGHT if case.synthetic else _DISPUTED_WEIGHT if self.other_convention.all() else 1
+        weight = _PHANTOM_WEIGHT if case.synthetic else _OTHER_CONVENTION_WEIGHT if self.other_convention.all() else 1
         self.weight = case.weight * weight * len(self.frames)
 
     def crop(self, recipe: Recipe) -> Crop:
-        """Around both ventricles, by the reference."""
+        """Return the crop around both ventricles, as the reference masks place them."""
         low, high = self.hull[:2].min(1), self.hull[:2].max(1)
         side = recipe.crop.heart_margin * self.reach * float((high - low).max())
         x, y = ((low + high) / 2).tolist()
@@ -67,7 +72,7 @@ class TrainingStack:
 
 
 def _reach(case: Case) -> float:
-    """How much wider both ventricles are at ED than what the case has drawn, as is usual in ACDC."""
+    """Return how much wider both ventricles are at ED than what the case has drawn, as is usual in ACDC."""
     values = np.stack([labels.values for labels in case.labels])
     wall, cavity, right = (
         (values == label.value).any() for label in (Label.COMPACT, Label.CAVITY, Label.RIGHT_VENTRICLE)
@@ -77,7 +82,7 @@ def _reach(case: Case) -> float:
 
 
 class StackPool:
-    """A case that `selection` doesn't name is used whole."""
+    """The stacks from which batches are drawn. A case that `selection` doesn't name is used whole."""
 
     def __init__(self, cases: Sequence[Case], recipe: Recipe, selection: Selection) -> None:
         self._stacks, self._recipe = [TrainingStack(case, recipe, selection.get(case.name)) for case in cases], recipe
@@ -94,10 +99,11 @@ class StackPool:
         while sum(lengths) < count:
             stack = self._stacks[rng.choice(len(self._stacks), p=self._chances)]
             frame = stack.frames[rng.integers(len(stack.frames))]
-            places = _run(stack, frame, min(int(rng.integers(*_RUN_LENGTHS)), count - sum(lengths)), rng)
-            images, own = _shown(stack, places, self._recipe, classes, rng)
+            length = int(rng.integers(_SHORTEST_RUN_SLICES, _LONGEST_RUN_SLICES + 1))
+            places = _run(stack, frame, min(length, count - sum(lengths)), rng)
+            images, run_shares = _augmented(stack, places, self._recipe, classes, rng)
             crops += map(z_score, images)
-            shares += list(own)
+            shares += list(run_shares)
             labelled += [stack.labelled[f] for f, _ in places]
             other += [stack.other_convention[place] for place in places]
             systolic += [stack.systolic[f] for f, _ in places]
@@ -106,14 +112,14 @@ class StackPool:
 
 
 def _run(stack: TrainingStack, places: list[_Place], length: int, rng: np.random.Generator) -> list[_Place]:
-    """Some of a frame's slices in a row, more often at the ends. Like clinical stacks, many go beyond the ventricle."""
+    """Choose neighbouring slices of a frame, more often at its ends. Many runs go beyond the ventricle, as scans do."""
     if rng.random() < 0.08:  # Slices twice as far apart.
         places = places[rng.integers(2) :: 2] or places
     before, after = (
-        sorted((own[k] for k in rng.integers(len(own), size=rng.integers(1, 4))), key=lambda place: place[1])
-        if own and rng.random() < _SHARE_EXTENDED
+        sorted((empty[k] for k in rng.integers(len(empty), size=rng.integers(1, 4))), key=lambda place: place[1])
+        if empty and rng.random() < _SHARE_EXTENDED
         else []
-        for own in stack.beyond
+        for empty in stack.beyond
     )
     places = [*before, *places, *after]
     spare = max(0, len(places) - length)
@@ -121,10 +127,10 @@ def _run(stack: TrainingStack, places: list[_Place], length: int, rng: np.random
     return places[start : start + length]
 
 
-def _shown(
+def _augmented(
     stack: TrainingStack, places: Sequence[_Place], recipe: Recipe, classes: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The run's crops in 0..255, and each label's share of each of their pixels."""
+    """Return the run's augmented crops in 0..255, and each label's share of each of their pixels."""
     size, turning = recipe.crop.size, recipe.segmenter.quarter_turns
     if turning is None:
         view, source = _view(stack, recipe, rng), stack.plain if rng.random() < 0.25 else stack.images
@@ -135,12 +141,17 @@ def _shown(
     else:
         views, source = [stack.crop(recipe).to_image] * len(places), stack.images
     pairs = list(zip(places, views, strict=True))
-    images = np.stack([sample(source[place], one, (size, size), cv2.INTER_CUBIC) for place, one in pairs])
-    shares = np.stack([label_shares(stack.labels[at], stack.to_labels @ one, size, classes) for at, one in pairs])
+    distorted = turning is None and recipe.segmenter.distortion and rng.random() < recipe.segmenter.distortion
+    if distorted:
+        images, shares = _bent(stack, source, pairs, size, classes, rng)
+    else:
+        images = np.stack([sample(source[at], view, (size, size), cv2.INTER_CUBIC) for at, view in pairs])
+        shares = np.stack([label_shares(stack.labels[at], stack.to_labels @ view, size, classes) for at, view in pairs])
     if turning is not None:
         turns = int(rng.integers(1, 4)) if rng.random() < turning else 0
         return np.rot90(images, turns, (1, 2)), np.rot90(shares, turns, (1, 2))
-    images = 255 * _scanned(images.transpose(1, 2, 0) / np.float32(255), rng).transpose(2, 0, 1)
+    images = _with_artefacts(images, rng) if distorted else images
+    images = 255 * _as_another_scanner(images.transpose(1, 2, 0) / np.float32(255), rng).transpose(2, 0, 1)
     if rng.random() < 0.08:  # A field of view that ends close to the heart.
         top, bottom, left, right = rng.integers(size // 5, size=4)
         outside = np.ones((size, size), bool)
@@ -149,8 +160,61 @@ def _shown(
     return images, shares
 
 
+def _bent(
+    stack: TrainingStack,
+    source: Array,
+    views: Sequence[tuple[_Place, Array]],
+    size: int,
+    classes: int,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Return a run's crops and label shares, all bent by one smooth field, as if the heart had another shape."""
+    cells = int(rng.integers(3, 7))
+    bend_pixels = rng.uniform(0, _MOST_BEND_CELLS) * size / cells
+    # Where a crop's pixel covers several of the image's, it is the mean of four samples.
+    side = size * (2 if abs(np.linalg.det(views[0][1])) > _MOST_PIXELS_PER_SAMPLE else 1)
+    centres = (np.arange(side, dtype=np.float32) + 0.5) * (size / side)
+    points = cv2.merge(
+        [axis + bend_pixels * smooth_field((side, side), cells, rng) for axis in np.meshgrid(centres, centres)]
+    )
+
+    def resampled(image: Array, to_image: Array, interpolation: int) -> Array:
+        to_centres = to_image[:2] - [[0, 0, 0.5], [0, 0, 0.5]]  # OpenCV measures from the first pixel's centre.
+        fine = cv2.remap(image, cv2.transform(points, to_centres), None, interpolation)
+        return fine if side == size else cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA)
+
+    one_hot = 255 * np.eye(classes, dtype=np.uint8)[:, 1:]
+    images = np.stack([resampled(source[place], view, cv2.INTER_CUBIC) for place, view in views])
+    drawn = np.stack(
+        [resampled(one_hot.take(stack.labels[at], 0), stack.to_labels @ view, cv2.INTER_LINEAR) for at, view in views]
+    )
+    # One product scales the labels and sums them, which is far faster than writing every fifth number.
+    shares = drawn.reshape(-1, classes - 1) @ ((np.eye(classes)[1:] - np.eye(classes)[0]) / 255).astype(np.float32)
+    shares[:, Label.BACKGROUND] = (shares[:, Label.BACKGROUND] + 1).clip(0)
+    return images, shares.reshape(*images.shape, classes)
+
+
+def _with_artefacts(crops: Array, rng: np.random.Generator) -> Array:
+    """Return crops (slice, row, column) in 0..255 with a coarse matrix, uneven contrast, ghosts and flow voids."""
+    run, size = crops / np.float32(255), crops.shape[1]
+    if rng.random() < 0.2:
+        coarse = tuple(int(size * rng.uniform(0.45, 0.8)) for _ in range(2))
+        small = (cv2.resize(image, coarse, interpolation=cv2.INTER_AREA) for image in run)
+        run = np.stack([cv2.resize(image, (size, size), interpolation=cv2.INTER_CUBIC) for image in small]).clip(0)
+    if rng.random() < 0.4:
+        run = (run + 1e-4) ** np.exp(rng.uniform(0, 0.3) * smooth_field((size, size), int(rng.integers(3, 9)), rng))
+    for image in run:
+        if rng.random() < 0.1:
+            ghost = np.roll(image, rng.integers(2, size // 2), rng.integers(2))
+            image += rng.uniform(0.05, 0.3) * (ghost - image)
+        if rng.random() < 0.2:
+            patches = (smooth_field((size, size), int(rng.integers(5, 14)), rng) - 0.8).clip(0, 1)
+            image += rng.uniform(0.2, 0.8) * patches * (rng.uniform(0, 0.8) - image)
+    return 255 * run
+
+
 def _view(stack: TrainingStack, recipe: Recipe, rng: np.random.Generator) -> Array:
-    """A matrix from a crop to the image, with any rotation and flip. Some are as wide as the search for the heart."""
+    """Draw a matrix from a crop to the image, with any rotation and flip. Some are as wide as the heart's search."""
     stretch = math.exp(rng.uniform(-0.1, 0.1))
     turn = rotation(rng.uniform(0, 2 * math.pi))[:2, :2] @ np.diag([stretch * rng.choice([-1, 1]), 1 / stretch])
     corners = np.linalg.solve(turn, stack.hull[:2])
@@ -165,8 +229,8 @@ def _view(stack: TrainingStack, recipe: Recipe, rng: np.random.Generator) -> Arr
     return matrix
 
 
-def _scanned(run: Array, rng: np.random.Generator) -> Array:
-    """Crops (row, column, slice) in 0..1, with another scanner's resolution, sharpness, coil, contrast and noise."""
+def _as_another_scanner(run: Array, rng: np.random.Generator) -> Array:
+    """Give crops (row, column, slice) in 0..1 another scanner's resolution, sharpness, coil, contrast and noise."""
     run, shape = np.ascontiguousarray(run), run.shape
     if rng.random() < 0.15:
         coarse = cv2.resize(run, (int(len(run) * rng.uniform(0.65, 0.9)),) * 2)
