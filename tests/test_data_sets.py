@@ -34,8 +34,8 @@ def test_a_structure_that_isnt_labelled_adds_no_loss(labelled):
     drawn = LabelMap(np.where(truth == Label.TRABECULAE, Label.CAVITY.value, truth)).only(labelled).values
 
     def loss(predicted):
-        ours, theirs = (torch.from_numpy(np.eye(5, dtype="f4")[one]).movedim(3, 1) for one in (predicted, drawn))
-        return segmentation_loss(30 * ours, theirs, Loss(), torch.from_numpy(merging(labelled, 5))[None]).item()
+        output, target = (torch.from_numpy(np.eye(5, dtype="f4")[mask]).movedim(3, 1) for mask in (predicted, drawn))
+        return segmentation_loss(30 * output, target, Loss(), torch.from_numpy(merging(labelled, 5))[None]).item()
 
     assert [loss(truth), loss(drawn)] == pytest.approx([0, 0], abs=1e-4)
     assert min(loss(0 * truth), loss(0 * truth + max(labelled))) > 1
@@ -54,10 +54,10 @@ def test_runs_of_slices_keep_their_labels_on_their_pixels(turns):
 
 def test_another_convention_is_marked_at_es_and_at_the_ends_alone():
     case = phantom_cases(1, 0)[0]
-    own, other = (
-        TrainingStack(replace(case, other_convention=one), Recipe()).other_convention for one in (False, True)
+    usual, other = (
+        TrainingStack(replace(case, other_convention=flag), Recipe()).other_convention for flag in (False, True)
     )
-    assert not own.any()
+    assert not usual.any()
     assert other[1].all()
     assert np.flatnonzero(~other[0]).tolist() == list(range(2, other.shape[1] - 2))
 

@@ -108,8 +108,8 @@ def test_decision_figures_agree_with_the_libraries():
     assert figures["f1"]["value"] == pytest.approx(f1_score(ill, chances >= 0.5))
     assert figures["specificity"]["value"] == np.mean(chances[~ill] < 0.5)
     losses = rng.integers(4, size=(3, 12))
-    test, theirs = friedman(dict(zip("abc", losses, strict=True))), stats.friedmanchisquare(*losses)
-    assert (test["statistic"], test["p"]) == pytest.approx(tuple(theirs))
+    test, expected = friedman(dict(zip("abc", losses, strict=True))), stats.friedmanchisquare(*losses)
+    assert (test["statistic"], test["p"]) == pytest.approx(tuple(expected))
 
 
 def test_a_few_patients_all_decided_rightly_prove_little():
@@ -232,9 +232,9 @@ def test_the_published_segmenters_learn(residual):
 
 def test_the_published_loss_is_weighted_cross_entropy():
     logits, truth = torch.randn(2, 5, 6, 6), torch.randint(5, (2, 6, 6))
-    theirs = torch.nn.functional.cross_entropy(logits, truth, torch.tensor([0.10, 0.12, 0.21, 0.30, 0.32]))
-    ours = tissue_loss(logits, torch.eye(5)[truth].movedim(3, 1), PAPER.segmenter)
-    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+    expected = torch.nn.functional.cross_entropy(logits, truth, torch.tensor([0.10, 0.12, 0.21, 0.30, 0.32]))
+    loss = tissue_loss(logits, torch.eye(5)[truth].movedim(3, 1), PAPER.segmenter)
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
 @cache

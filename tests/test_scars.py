@@ -62,18 +62,18 @@ def segments(image, tissues, right, spacing=SPACING):
 def test_a_scar_has_its_depth_in_its_segment_however_the_stack_is_stored(middle, segment, depth):
     image, tissues, right = heart(middle, depth)
     for view, order in ((VIEWS[0], 1), (VIEWS[2], -1), (VIEWS[5], 1), (VIEWS[3], -1)):
-        stored = [view.apply(own[::order]) for own in (image, tissues.values, right)]
+        stored = [view.apply(array[::order]) for array in (image, tissues.values, right)]
         found = segments(stored[0], TissueMap(stored[1]), stored[2])
-        own = found.pop(segment)
-        assert own["transmurality"] == pytest.approx(100 * depth, abs=6)
+        scarred = found.pop(segment)
+        assert scarred["transmurality"] == pytest.approx(100 * depth, abs=6)
         # The inner part of a ring from 20 to 30 mm.
-        assert own["infarct_percent"] == pytest.approx(100 * ((20 + 10 * depth) ** 2 - 400) / 500, abs=6)
+        assert scarred["infarct_percent"] == pytest.approx(100 * ((20 + 10 * depth) ** 2 - 400) / 500, abs=6)
         assert max(row["transmurality"] for row in found.values()) < 6
 
 
 def test_segments_need_no_spacing_even_in_a_squeezed_picture():
-    image, tissues, right = (own[..., ::2] if isinstance(own, np.ndarray) else own for own in heart(90, 0.5))
-    found = segments(image, TissueMap(tissues.values[..., ::2]), right, None)
+    image, tissues, right = heart(90, 0.5)
+    found = segments(image[..., ::2], TissueMap(tissues.values[..., ::2]), right[..., ::2], None)
     assert found[10]["transmurality"] == pytest.approx(50, abs=7)
 
 
@@ -176,7 +176,7 @@ def test_a_place_that_the_segmenter_doesnt_confirm_gives_way_to_the_next():
     true, decoy = np.zeros((2, 5, 140, 140), np.float32)
     true[:, np.hypot(ROWS - 30, COLUMNS - 30) < 15], decoy[:, np.hypot(ROWS + 30, COLUMNS + 30) < 20] = 0.6, 0.9
 
-    def segment(roi, look):
+    def segment(roi, attempt):
         return (true > 0) & roi.covers((140, 140))
 
     crop = find_crop(Roi.whole(true.shape), 1.3, lambda roi: (true + decoy) * roi.covers((140, 140)), segment)

@@ -171,11 +171,11 @@ def test_other_data_or_settings_dont_resume_from_a_checkpoint(cases, tmp_path):
     def paths(recipe, cases, selection=None):
         return [plan_trial("a", recipe, role, cases, tmp_path, selection).checkpoint for role in ("detector", 0)]
 
-    own = paths(Recipe(), cases)
+    usual = paths(Recipe(), cases)
     for other in (cases[:1], [case.with_derived_trabeculae() for case in cases]):
-        assert not {*own} & {*paths(Recipe(), other)}
-    assert not {*own} & {*paths(Recipe(), cases, {cases[0].name: np.eye(2, dtype=bool)})}
-    assert [path in own for path in paths(Recipe(crop={"size": 64}), cases)] == [True, False]
+        assert not {*usual} & {*paths(Recipe(), other)}
+    assert not {*usual} & {*paths(Recipe(), cases, {cases[0].name: np.eye(2, dtype=bool)})}
+    assert [path in usual for path in paths(Recipe(crop={"size": 64}), cases)] == [True, False]
 
 
 def test_a_detector_starts_from_colour_weights_of_its_own_scale(tmp_path):

@@ -1,4 +1,4 @@
-"""The command that checks labelled data."""
+"""The arguments and messages of `cardiqc check`."""
 
 from typing import TYPE_CHECKING
 

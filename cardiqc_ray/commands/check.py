@@ -1,4 +1,4 @@
-"""`cardiqc check`: what `train` does to the data first, and nothing else. It needs neither Ray nor a model."""
+"""`cardiqc check` reads and checks labelled data as `train` does, and stops there. It needs neither Ray nor a model."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from cardiqc_ray.storage.settings import read_config
 
 @dataclass(frozen=True)
 class DataSummary:
-    """What training would use: repeats are in none of the counts. `patients` has the names of each one's exams."""
+    """What training would use. Repeats are in none of the counts. `patients` maps each to the names of their exams."""
 
     layouts: list[str]
     patients: dict[str, list[str]]
@@ -36,7 +36,7 @@ def check(
     source: Location | str | None = None,
     key_file: Path | None = None,
 ) -> DataSummary:
-    """Raises one error that names every file at fault."""
+    """Count what the labelled data holds, or raise one error that names every file at fault."""
     dataset = read_sets(
         locate(data), labels, read_config(config).data.sets, groups, read_run=ReviewedRunReader(source, key_file)
     )
@@ -46,13 +46,13 @@ def check(
         patients.setdefault(case.patient, []).append(case.name)
     masks = [mask for case in cases for mask in case.labels]
     return DataSummary(
-        dataset.layouts,
-        patients,
-        sum(Phase.ED in case.stack.phases for case in cases),
-        sum(case.stack.grid.spacing is None for case in cases),
-        sum(map(len, masks)),
-        sum(int(mask.values.any((1, 2)).sum()) for mask in masks),
-        Counter({case.patient: case.group for case in cases}.values()),
-        repeats,
-        dataset.left_aside,
+        layouts=dataset.layouts,
+        patients=patients,
+        exams_with_both_phases=sum(Phase.ED in case.stack.phases for case in cases),
+        exams_without_spacing=sum(case.stack.grid.spacing is None for case in cases),
+        slices=sum(map(len, masks)),
+        slices_with_ventricle=sum(int(mask.values.any((1, 2)).sum()) for mask in masks),
+        groups=Counter({case.patient: case.group for case in cases}.values()),
+        repeats=repeats,
+        left_aside=dataset.left_aside,
     )

@@ -1,4 +1,4 @@
-"""Whether Grad-CAM looks where it should."""
+"""Measures whether Grad-CAM looks where it should."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from cardiqc_ray.lge.tissues import Classification
 
 
 def share_inside(classification: Classification, region: Array) -> tuple[float | None, float | None]:
-    """The share of the map that lies in `region`, and the share that an even map over the network's view would."""
+    """Return the share of the map that lies in `region`, and the share of an even map over the network's view."""
     total = float(classification.attention.sum())
     if not (total > 0 and region.any()):
         return None, None

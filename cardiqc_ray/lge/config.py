@@ -1,6 +1,6 @@
-"""Every setting of the infarct commands, with its default. An `InfarctRecipe` travels inside its bundle."""
+"""Declares every setting of the infarct commands, with its default."""
 
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -9,7 +9,9 @@ from cardiqc_ray.core.config import Choices, DataSource, Network, Resources, Sch
 Backbone = Literal["resnet50", "vgg16", "xception", "inception_resnet_v2", "resnet50v2"]
 Scenario = Backbone | Literal["e1", "e2", "resnet50+vit", "e1+vit", "e2+vit"]
 Arrangement = Literal["serial", "parallel"]
-SIZE_RULE, ALWAYS = "infarct size", "always abnormal"
+# The names of two ways of deciding that need no classifier. The second is the baseline in scores.
+SIZE_RULE = "infarct size"
+ALWAYS = "always abnormal"
 
 
 class Clahe(Section):
@@ -18,7 +20,7 @@ class Clahe(Section):
 
 
 class InfarctData(DataSource):
-    """The networks also learn from so many `phantoms`, each as late enhancement and as a cine."""
+    """How the patients are split, and how many `phantoms` are added, each as late enhancement and as a cine."""
 
     phantoms: int = Field(default=0, ge=0)
     test_share: float = Field(default=0.15, gt=0, lt=1)
@@ -38,7 +40,10 @@ class TissueSchedule(UNetSchedule):
 
 
 class UNet(Section):
-    """Where labelled cines are given, the folds' networks start from one that learnt for `cine_steps` from those."""
+    """The settings that the locator and the segmenter share.
+
+    Where labelled cines are given, the folds' networks start from one that learnt from those for `cine_steps`.
+    """
 
     size: int = Field(ge=16, le=1024)
     network: Network
@@ -55,7 +60,7 @@ class UNet(Section):
 
 
 class Locator(UNet):
-    """Looks at whole slices, for the left ventricle.
+    """The U-Net that looks for the left ventricle in whole slices.
 
     Unless `left_only`, it also finds the right one, which shows where the septum is, and tells a cine's frame from
     late enhancement.
@@ -67,7 +72,7 @@ class Locator(UNet):
 
 
 class InfarctSegmenter(UNet):
-    """Looks at a crop of `margin` times the ventricle's diameter, or without a locator at the whole slice.
+    """The U-Net that labels the tissues, in a crop of `margin` ventricle diameters or, with no locator, whole slices.
 
     A pixel is ventricle where that has more than `ventricle_above` of its probability. At a half, walls come out thin.
     A pixel of the myocardium is infarct where that has more than `infarct_above` of its probability.
@@ -99,6 +104,8 @@ class ClassifierSchedule(Schedule):
 
 
 class Candidate(Section):
+    """One classifier to try. A `serial` one sees the segmented ventricle's crop, and a `parallel` one whole slices."""
+
     scenario: Scenario
     arrangement: Arrangement
     clahe: bool = True
@@ -113,13 +120,19 @@ class Candidate(Section):
 
     @property
     def backbones(self) -> tuple[Backbone, ...]:
-        third = "xception" if self.arrangement == "serial" else "resnet50v2"
-        fusions, base = {"e1": ("resnet50", "vgg16"), "e2": ("resnet50", "vgg16", third)}, self.scenario.split("+")[0]
-        return cast(tuple[Backbone, ...], fusions.get(base, (base,)))
+        match self.scenario:
+            case "e1" | "e1+vit":
+                return "resnet50", "vgg16"
+            case "e2" | "e2+vit":
+                return "resnet50", "vgg16", "xception" if self.arrangement == "serial" else "resnet50v2"
+            case "resnet50+vit":
+                return ("resnet50",)
+            case backbone:
+                return (backbone,)
 
 
 class Classifiers(Section):
-    """Every scenario is trained in every arrangement, and those in `ablation` once more without CLAHE.
+    """The classifiers to train: every scenario in every arrangement, and those in `ablation` again without CLAHE.
 
     `weights` names each backbone's pretrained start: a safetensors file, or a model on the Hugging Face hub.
     `frozen` backbones run once for each slice and view, and only what follows them learns.
@@ -155,8 +168,8 @@ class Classifiers(Section):
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
-        if strays := set(self.ablation) - set(self.scenarios):
-            raise ValueError(f"the ablation's {min(strays)} isn't among the scenarios")
+        if unknown := set(self.ablation) - set(self.scenarios):
+            raise ValueError(f"the ablation's {min(unknown)} isn't among the scenarios")
         if self.frozen and (unnamed := set(self.backbones) - set(self.weights)):
             raise ValueError(f"a frozen {min(unnamed)} needs pretrained weights: name them, or set frozen to false")
         if "inception_resnet_v2" in self.backbones and self.size < 75:
@@ -165,7 +178,10 @@ class Classifiers(Section):
 
 
 class InfarctRecipe(Section):
-    """A stack whose interval for the infarct's share is wider than `widest_interval` points isn't trusted."""
+    """The settings that shape a bundle, and are stored in it.
+
+    A stack whose interval for the infarct's share is wider than `widest_interval` points isn't trusted.
+    """
 
     seed: int = Field(default=42, ge=0)
     data: InfarctData = InfarctData()
@@ -176,7 +192,10 @@ class InfarctRecipe(Section):
 
 
 class PredictSettings(Choices):
-    """`magnitude` vouches that still images are late enhancement, where neither a header nor their contrast says so."""
+    """The settings of `infarct predict`.
+
+    `magnitude` vouches that still images are late enhancement, where neither a header nor their contrast says so.
+    """
 
     magnitude: bool = False
 

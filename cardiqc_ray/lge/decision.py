@@ -1,4 +1,4 @@
-"""The one rule for what counts as infarct. `predict` and `evaluate` both go by it."""
+"""Decides what counts as infarct. `predict` and `evaluate` both go by this rule."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,14 @@ class Finding:
 
 
 def decide(tissues: TissueMap, score: float, slice_scores: Array, calibration: Calibration) -> Finding:
-    """A slice keeps its infarct only if both it and the stack are likelier than not to have one.
+    """Clear a slice's infarct unless both the slice and the stack are likelier than not to have one.
 
-    So a normal stack has no infarct in any slice. In an abnormal one, the likeliest slice keeps its own.
+    So a normal stack has no infarct in any slice. In an abnormal stack, the likeliest slice always keeps its infarct.
     """
-    probability, marked = float(calibration.patients(score)), tissues.infarct.any((1, 2))
-    chances = calibration.slices(slice_scores) * marked
-    chances = np.where(marked & (chances == chances.max()), probability, np.minimum(chances, probability))
-    cleared = tissues.infarct & (chances < 0.5)[:, None, None]
-    return Finding(probability, chances, TissueMap(np.where(cleared, Tissue.HEALTHY.value, tissues.values)))
+    probability = float(calibration.patients(score))
+    marked = tissues.infarct.any((1, 2))
+    probabilities = calibration.slices(slice_scores) * marked
+    likeliest = marked & (probabilities == probabilities.max())
+    probabilities = np.where(likeliest, probability, np.minimum(probabilities, probability))
+    cleared = tissues.infarct & (probabilities < 0.5)[:, None, None]
+    return Finding(probability, probabilities, TissueMap(np.where(cleared, Tissue.HEALTHY.value, tissues.values)))

@@ -1,4 +1,4 @@
-"""A bundle's networks at work on one stack: the one path that training, evaluation and prediction share."""
+"""Runs a bundle's networks on one late-enhancement stack. Training, evaluation and prediction all come through here."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,11 @@ from torch import nn
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.bundle import SHARED_LOCATOR, backbone_file, classifier_file, locator_file
-from cardiqc_ray.lge.config import SIZE_RULE, Candidate, InfarctRecipe
+from cardiqc_ray.lge.config import SIZE_RULE, Candidate, Classifiers, InfarctRecipe
 from cardiqc_ray.lge.nets.backbones import Trunk, count_parameters
 from cardiqc_ray.lge.nets.classifiers import Classifier, Head, classification, top_maps
 from cardiqc_ray.lge.nets.unets import TissueSegmenter
-from cardiqc_ray.lge.preparation import classifier_roi, for_classifier, laid_down
+from cardiqc_ray.lge.preparation import classifier_roi, for_classifier, in_standard_orientation
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, TissueMap
 from cardiqc_ray.nets.bundle import segmenter_file
 from cardiqc_ray.nets.runtime import Runtime, use_threads
@@ -21,7 +21,10 @@ from cardiqc_ray.nets.weights import filled
 
 
 class LgePredictor:
-    """Averages the networks of `folds`, from a bundle's `files`."""
+    """Segments and classifies a stack by the mean of the networks of `folds`, whose weights are in `files`.
+
+    `parameters` counts the weights behind each way of deciding, by its name.
+    """
 
     def __init__(
         self,
@@ -39,26 +42,14 @@ class LgePredictor:
         locators = [files[name] for name in (SHARED_LOCATOR, *map(locator_file, folds)) if name in files]
         self._segment = TissueSegmenter(recipe, locators, [files[segmenter_file(k)] for k in folds], runtime)
         self.parameters = {SIZE_RULE: count_parameters(self._segment.networks)}
-        # Heads by the backbones that feed them. Frozen backbones are shared, and so run once.
-        self._ensembles: list[tuple[list[nn.Module], list[Head]]] = []
-        if not classifier:
-            return
-        config, contents = recipe.classifiers, [files[classifier_file(k)] for k in folds]
-        if config.frozen:
-            trunks = [Trunk(backbone, files[backbone_file(backbone)]) for backbone in classifier.backbones]
-            heads = [Head([trunk.channels for trunk in trunks], classifier.hybrid, config) for _ in folds]
-            learners, self._ensembles = list[nn.Module](heads), [(list(trunks), heads)]
-        else:
-            wholes = [Classifier(classifier, config, {}) for _ in folds]
-            learners, self._ensembles = list(wholes), [(list(one.trunks), [one.head]) for one in wholes]
-        for learner, content in zip(learners, contents, strict=True):
-            filled(learner, content)
-        parts = [runtime.place(part.eval()) for ensemble in self._ensembles for own in ensemble for part in own]
-        self.parameters[classifier.name] = count_parameters(parts)
+        self._heads_by_trunks = _load_classifiers(classifier, recipe.classifiers, files, folds) if classifier else []
+        if classifier:
+            parts = [part for trunks, heads in self._heads_by_trunks for part in (*trunks, *heads)]
+            self.parameters[classifier.name] = count_parameters([runtime.place(part.eval()) for part in parts])
 
     def __call__(self, pixels: Array, aspect: float) -> LgePrediction:
         started = time.process_time()
-        orientation, pixels, aspect = laid_down(pixels, aspect)
+        orientation, pixels, aspect = in_standard_orientation(pixels, aspect)
         found = self._segment(pixels, aspect)
         classifications, seconds = {SIZE_RULE: found.by_size}, {SIZE_RULE: time.process_time() - started}
         if candidate := self._candidate:
@@ -67,8 +58,8 @@ class LgePredictor:
             seconds[candidate.name] = time.process_time() - started
         undo = orientation.undo
         classifications = {
-            name: replace(one, attention=undo(one.attention), shown=undo(one.shown))
-            for name, one in classifications.items()
+            name: replace(result, attention=undo(result.attention), shown=undo(result.shown))
+            for name, result in classifications.items()
         }
         return LgePrediction(
             TissueMap(undo(found.tissues.values)),
@@ -84,7 +75,20 @@ class LgePredictor:
     def _classify(self, candidate: Candidate, pixels: Array, tissues: TissueMap) -> Classification:
         roi = classifier_roi(candidate.arrangement, tissues, self._recipe.segmenter.margin)
         squares, explained = for_classifier(pixels, roi, self._recipe.classifiers, candidate.clahe), []
-        for trunks, heads in self._ensembles:
+        for trunks, heads in self._heads_by_trunks:
             maps = [top_maps(trunk, squares, self.runtime) for trunk in trunks]
             explained += [head.explain(maps) for head in heads]
         return classification(explained, roi, pixels.shape[1:])
+
+
+def _load_classifiers(
+    candidate: Candidate, config: Classifiers, files: Mapping[str, bytes], folds: Sequence[int]
+) -> list[tuple[Sequence[nn.Module], Sequence[Head]]]:
+    """Return each set of backbones with the heads that it feeds. Frozen backbones serve every fold, and so run once."""
+    contents = [files[classifier_file(fold)] for fold in folds]
+    if not config.frozen:
+        classifiers = [filled(Classifier(candidate, config, {}), content) for content in contents]
+        return [(list(classifier.trunks), [classifier.head]) for classifier in classifiers]
+    trunks = [Trunk(backbone, files[backbone_file(backbone)]) for backbone in candidate.backbones]
+    channels = [trunk.channels for trunk in trunks]
+    return [(trunks, [filled(Head(channels, candidate.hybrid, config), content) for content in contents])]

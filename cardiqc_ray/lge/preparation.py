@@ -16,7 +16,7 @@ from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import usable_pixels
 
 # Pixels darker than this grey level, of 255, are padding or air. Their amount says nothing about the tissue.
-FLOOR = 5
+MIN_TISSUE_GREY = 5
 _MAX_Z_SCORE = 4
 # The published augmentation, as changes of a crop. The first changes nothing.
 PUBLISHED_VIEWS = tuple(rotation(math.radians(degrees), flip) for degrees in (0, 15, 345, 355) for flip in (1, -1))
@@ -33,7 +33,7 @@ def usable_still(stack: Stack) -> Stack:
     return replace(stack, pixels=pixels.clip(0)) if negative.size and negative.min() == negative.max() else stack
 
 
-def laid_down(volume: Array, aspect: float) -> tuple[Orientation, Array, float]:
+def in_standard_orientation(volume: Array, aspect: float) -> tuple[Orientation, Array, float]:
     """Return the stack's standard orientation, with its volume and its pixels' aspect in that orientation."""
     orientation = Orientation.standard_for(grey_levels(volume, None).mean(0))
     return orientation, orientation.apply(volume), 1 / aspect if orientation.swap else aspect
@@ -55,7 +55,7 @@ def _rescaled(image: Array) -> Array:
 
 def standardised(square: Array, margin: float | None) -> Array:
     """Z-score a crop by the disc that the ventricle fills at this `margin`, or without a margin by the whole body."""
-    values = square[_disc(len(square), margin) if margin else square > FLOOR]
+    values = square[_disc(len(square), margin) if margin else square > MIN_TISSUE_GREY]
     if not values.size:
         return np.zeros_like(square)
     scores = (square - values.mean()) / max(float(values.std()), 1e-3)

@@ -1,4 +1,4 @@
-"""Late enhancement's labels, and what the networks find in a stack of it."""
+"""Declares the labels of late enhancement, and what the networks find in a stack."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -32,7 +32,7 @@ LOCATED = LabelSchema({"left_ventricle": (1, 3), "right_ventricle": (2,), "in_a_
 
 @dataclass(frozen=True)
 class TissueMap(LabelMap):
-    """`Tissue` values on an image's grid."""
+    """A mask of `Tissue` values on an image's grid."""
 
     schema: LabelSchema = TISSUES
 
@@ -47,7 +47,7 @@ class TissueMap(LabelMap):
 
 @dataclass(frozen=True)
 class Classification:
-    """What one way of deciding makes of a stack: a score for the patient, and one for each slice.
+    """The scores that one way of deciding gives a stack: one for the patient, and one for each slice.
 
     `attention` is its Grad-CAM on the stack's grid, and `shown` marks the pixels that its network could see.
     """
@@ -60,13 +60,14 @@ class Classification:
 
 @dataclass(frozen=True)
 class LgePrediction:
-    """`agreement` is the mean Dice of the myocardium between two of the segmenters' passes.
+    """All that the networks find in a stack, on the stack's grid.
 
-    `classifications` has one for the infarct's size and one for the bundle's classifier, if it has any, by name.
+    `agreement` is the mean Dice of the myocardium between two of the segmenters' passes.
+    `classifications` maps the name of each way of deciding to its scores: the infarct's size, and any classifier.
     `seconds` is the processor time that each took.
     `unsure_percent` is the share of the myocardium that may as well be infarct as healthy.
     `right_ventricle` is rough, and only says where the septum is. A bundle may find none.
-    `late_probability` is the locators' that the mask is a ventricle in late enhancement, rather than in a cine.
+    `late_probability` is the locators' probability that the ventricle is in late enhancement, rather than in a cine.
     """
 
     tissues: TissueMap

@@ -1,29 +1,29 @@
-"""A segmenter's convolutions on a CPU, in floats or integers, each in one call to oneDNN with its activation.
+"""Runs each of a segmenter's convolutions with its activation in one call to oneDNN, on a CPU, in floats or int8.
 
 Eager PyTorch converts and lays out the weights for every batch, and reads each feature map again for its activation.
 These are the operators that `torch.compile` would choose, without the wait for a compiler.
 """
 
 import math
-from typing import Any
 
 import cv2
 import torch
 from torch import Tensor, nn
 
 # Without VNNI a processor adds two products in 16 bits, so 8-bit features leave 7 bits for the weights.
-_FEATURE_STEPS, _WEIGHT_STEPS = 254, 63
+_FEATURE_STEPS = 254
+_WEIGHT_STEPS = 63
 # A first layer, with its few inputs, is no faster in integers.
-_FEWEST_INPUTS_FOR_INT8 = 8
+_MIN_INT8_INPUT_CHANNELS = 8
 
 
 def fuse_convolutions(network: nn.Module, int8: bool = False) -> None:
-    """For a network that only predicts, and whose norms have been folded."""
+    """Replace the convolutions of a network that will only predict. Its norms must have been folded already."""
     for block in list(network.modules()):
         match list(block) if isinstance(block, nn.Sequential) else []:
             case [nn.Conv2d() as layer, nn.Identity(), nn.ReLU() | nn.LeakyReLU() as activation]:
                 slope = getattr(activation, "negative_slope", 0)
-                if int8 and layer.in_channels >= _FEWEST_INPUTS_FOR_INT8:
+                if int8 and layer.in_channels >= _MIN_INT8_INPUT_CHANNELS:
                     block.add_module("0", Int8Convolution(layer, relu=not slope))
                     block.add_module("2", activation if slope else nn.Identity())
                 else:
@@ -38,7 +38,7 @@ class FusedConvolution(nn.Module):
         super().__init__()
         self._layer, self._geometry = layer, (layer.padding, layer.stride, layer.dilation, layer.groups)
         self._activation = ("leaky_relu", [slope], "") if slope else ("relu", [], "")
-        self._packed: dict[torch.dtype, tuple[Any, Tensor | None]] = {}
+        self._packed: dict[torch.dtype, tuple[Tensor, Tensor | None]] = {}
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32

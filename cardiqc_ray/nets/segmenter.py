@@ -1,4 +1,4 @@
-"""What a pipeline asks of any segmenter. This needs no PyTorch."""
+"""Declares what a pipeline needs of any segmenter. Importing it needs no PyTorch."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,16 +7,16 @@ from cardiqc_ray.core.types import Array, EnsembleOutput
 
 
 class Segmenter(Protocol):
-    """Takes whole stacks of 8-bit crops (slice, row, column), so that a network may look across slices.
+    """Segments whole stacks of 8-bit crops (slice, row, column), so that a network may look across slices.
 
-    Several come at once, for a device that gains by larger batches.
+    It takes several stacks at once, since a GPU gains by larger batches.
     """
 
     def segment(self, stacks: Sequence[Array]) -> list[list[EnsembleOutput]]:
-        """For each stack, an output for each slice."""
+        """Return a list for each stack, with an output for each of its slices."""
 
     def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
-        """A quick estimate for stacks of one length: each cavity's area in pixels, and the pixels of the heart.
+        """Segment stacks of equal length roughly, with one network in one view.
 
-        Their axes are (stack, slice) and (stack, slice, row, column).
+        Return each cavity's area in pixels (stack, slice), and a mask of the heart (stack, slice, row, column).
         """

@@ -1,4 +1,4 @@
-"""Biases that an adapted segmenter adds at end-systole.
+"""Gives an adapted segmenter extra biases at end-systole.
 
 Experts know which frame is ES, and many draw it by another rule than ED. A network can't always tell: a failing heart
 looks much the same in both. So it is told, through its decoder's biases. A file holds these as `….bias_at_es`.
@@ -12,18 +12,20 @@ from torch import Tensor, nn
 from cardiqc_ray.nets.vitunet import ViTUNeT
 
 AT_ES = "_at_es"
-# They start from nothing, and must take up the difference before the shared weights learn to guess the phase.
-_RATE_OF_NORMS, _RATE_OF_HEAD = 10, 30
+# How much faster than other weights the biases learn.
+# They start from zero, and must take up the difference before the shared weights learn to guess the phase.
+_NORM_RATE_FACTOR = 10
+_HEAD_RATE_FACTOR = 30
 
 
 def in_phase(weights: Mapping[str, Tensor], systolic: bool) -> dict[str, Tensor]:
-    """A plain network's weights, for ES or for any other frame."""
+    """Return the weights of a plain network: with the extra biases added if `systolic`, and else without them."""
     plain = {name: value for name, value in weights.items() if not name.endswith(AT_ES)}
     return plain | {name: plain[name] + weights[name + AT_ES] for name in plain if systolic and name + AT_ES in weights}
 
 
 class SystolicBiases:
-    """Gives a network these biases to train. Before each batch, `systolic` must say which crops are of ES."""
+    """Adds the extra biases to a network in training. Before each batch, set `systolic` to mark the crops of ES."""
 
     def __init__(self, network: ViTUNeT, weights: Mapping[str, Tensor]) -> None:
         self.systolic = torch.empty(0)
@@ -31,7 +33,7 @@ class SystolicBiases:
             norm = isinstance(module, nn.BatchNorm2d | nn.InstanceNorm2d) and name.startswith(("bridge", "decoder"))
             if norm or module is network.head:
                 bias = nn.Parameter(weights.get(f"{name}.bias{AT_ES}", 0 * weights[f"{name}.bias"]).clone())
-                vars(bias)["rate_factor"] = _RATE_OF_NORMS if norm else _RATE_OF_HEAD
+                vars(bias)["rate_factor"] = _NORM_RATE_FACTOR if norm else _HEAD_RATE_FACTOR
                 module.register_parameter(f"bias{AT_ES}", bias)
                 module.register_forward_hook(self._add)
 

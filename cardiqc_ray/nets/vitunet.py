@@ -1,4 +1,4 @@
-"""ViTUNeT: a U-Net whose bottom passes through a Vision Transformer. Without it, the U-Net."""
+"""Defines ViTUNeT, a U-Net whose bottom passes through a Vision Transformer. Without that, it is a plain U-Net."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -57,7 +57,7 @@ class Attention(nn.Module):
 
 
 def neighbours_in(lengths: Sequence[int]) -> Tensor:
-    """For a batch of stacks of these lengths, the matrix that gives each slice the mean of the slices beside it.
+    """Return the matrix that gives each slice the mean of those beside it, for a batch of stacks of these lengths.
 
     It doesn't tell before from after, so the order of the slices changes nothing. A lone slice stands beside itself.
     """
@@ -110,23 +110,23 @@ class ViTUNeT(nn.Module):
         if config.transformer:
             self.attention = Attention(widths[-1], size // config.stride, config.transformer)
         self.bridge = _convolution(self.bottom_width, widths[-2], config)
-        rising = widths[-2::-1]
+        decoder_widths = widths[-2::-1]
         # Each level narrows its input before upsampling it, where that costs a quarter as much.
-        self.narrow = nn.ModuleList([nn.Identity(), *(nn.Conv2d(a, b, 1) for a, b in pairwise(rising))])
+        self.narrow = nn.ModuleList([nn.Identity(), *(nn.Conv2d(a, b, 1) for a, b in pairwise(decoder_widths))])
         self.decoder = nn.ModuleList(
-            _level(width if self._adds else 2 * width, width, config, residual) for width in rising
+            _level(width if self._adds else 2 * width, width, config, residual) for width in decoder_widths
         )
         self.head = nn.Conv2d(widths[0], classes * config.patch**2, 1)
 
     def forward(self, crops: Tensor, lengths: Sequence[int] | None = None, offset: Tensor | None = None) -> Tensor:
         features = functional.pixel_unshuffle(crops, self._patch) if self._patch > 1 else crops
         features = features.contiguous(memory_format=torch.channels_last)
-        skips, plain = [], len(self.encoder) - len(self.context)
+        skips, first_with_context = [], len(self.encoder) - len(self.context)
         neighbours = neighbours_in(lengths or [len(crops)]) if self.context else None
         for depth, level in enumerate(self.encoder):
             features = level(_pooled(features) if depth else features)
-            if depth >= plain:
-                features = self.context[depth - plain](features, neighbours)
+            if depth >= first_with_context:
+                features = self.context[depth - first_with_context](features, neighbours)
             skips.append(features)
         features = self.attention(skips.pop())
         features = self.bridge(features if offset is None else features + offset)
@@ -137,7 +137,7 @@ class ViTUNeT(nn.Module):
 
 
 def _pooled(features: Tensor) -> Tensor:
-    """2 × 2 max-pooling. PyTorch's own also notes where each maximum lay, which only training needs."""
+    """Max-pool by 2 × 2. PyTorch's function also notes where each maximum lay, which only training needs."""
     if features.requires_grad or not features.is_cpu:
         return functional.max_pool2d(features, 2)
     rows = torch.maximum(features[:, :, :-1:2], features[:, :, 1::2])

@@ -1,4 +1,4 @@
-"""ImageNet networks from timm, without their heads."""
+"""Builds ImageNet networks from timm, without their heads, and reads their pretrained weights."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +13,8 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.lge.config import Backbone
 from cardiqc_ray.nets.weights import filled, pack
 
-# timm's name, and the block nearest to the Keras layer from which the paper trains. ResNet50V2 has no layer 672.
+# Each backbone's name in timm, and its first block that learns. That is the block nearest to the Keras layer from
+# which the paper trains. For ResNet50V2 the paper names layer 672, which it doesn't have.
 _TIMM: dict[Backbone, tuple[str, str]] = {
     "resnet50": ("resnet50", "layer3.4"),
     "vgg16": ("vgg16", "features.28"),
@@ -24,7 +25,7 @@ _TIMM: dict[Backbone, tuple[str, str]] = {
 
 
 class Trunk(nn.Module):
-    """From grey images (n, 1, size, size) in 0..255 to the top feature maps.
+    """A backbone that maps grey images (n, 1, size, size) in 0..255 to its top feature maps.
 
     With pretrained `weights` only the last blocks learn, and without them all do.
     """
@@ -55,7 +56,7 @@ class Trunk(nn.Module):
             self._fixed += [module] if isinstance(module, nn.BatchNorm2d) else []
 
     def train(self, mode: bool = True) -> "Trunk":
-        """A fixed block keeps its norms' statistics too."""
+        """Set the mode, but keep the fixed blocks' norms from updating their statistics."""
         super().train(mode)
         for module in self._fixed:
             module.eval()
@@ -71,7 +72,7 @@ def count_parameters(networks: Iterable[nn.Module]) -> int:
 
 
 def fetch_weights(backbone: Backbone, source: str) -> bytes:
-    """From a safetensors file, or else from the model of that name on the Hugging Face hub, which is a download."""
+    """Read a backbone's weights from a safetensors file, or else download that model from the Hugging Face hub."""
     setting = f"classifiers.weights.{backbone}"
     try:
         stored = safetensors.torch.load_file(source if source.endswith(".safetensors") else _download(source, setting))

@@ -1,4 +1,4 @@
-"""Normal or abnormal, slice by slice: one backbone, a fusion of several, or either feeding a Vision Transformer."""
+"""Classifies slices as normal or abnormal, by one backbone, a fusion of several, or either with a transformer."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,11 +17,11 @@ from cardiqc_ray.lge.tissues import Classification
 from cardiqc_ray.nets.runtime import Runtime
 from cardiqc_ray.nets.vitunet import Attention
 
-_PATCH = 16
+_PIXELS_PER_TOKEN = 16
 
 
 class Head(nn.Module):
-    """From the backbones' top feature maps to the logits of normal and abnormal.
+    """Maps the backbones' top feature maps to the logits of normal and abnormal.
 
     As we read the published method, the maps are standardised, resized to the largest side and depth, and averaged.
     The transformer starts from scratch, with a token from those fused maps for each 16 × 16 pixels of the image.
@@ -32,7 +32,7 @@ class Head(nn.Module):
         super().__init__()
         # Unscaled, VGG's large activations would drown the others in the mean.
         self.scales = nn.ModuleList(nn.BatchNorm2d(count, affine=False) for count in channels)
-        self._channels, self._side = max(channels), config.size // _PATCH
+        self._channels, self._side = max(channels), config.size // _PIXELS_PER_TOKEN
         self.attention = Attention(self._channels, self._side, config.transformer) if hybrid else None
         self.dense = nn.Sequential(
             nn.Linear(config.transformer.width if hybrid else self._channels, config.dense),
@@ -43,10 +43,10 @@ class Head(nn.Module):
         )
 
     def fuse(self, maps: Sequence[Tensor]) -> Tensor:
-        side, resized = max(one.shape[-1] for one in maps), []
-        for scale, one in zip(self.scales, maps, strict=True):
-            sources = torch.arange(self._channels, device=one.device) * one.shape[1] // self._channels
-            resized.append(_resized(scale(one), side)[:, sources])
+        side, resized = max(features.shape[-1] for features in maps), []
+        for scale, features in zip(self.scales, maps, strict=True):
+            sources = torch.arange(self._channels, device=features.device) * features.shape[1] // self._channels
+            resized.append(_resized(scale(features), side)[:, sources])
         return torch.stack(resized).mean(0)
 
     def decide(self, fused: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Head(nn.Module):
         return self.decide(self.fuse(maps))
 
     def explain(self, maps: Sequence[Tensor]) -> tuple[Array, Array]:
-        """Each slice's probability of being abnormal, and its Grad-CAM on the fused maps."""
+        """Return each slice's probability of being abnormal, and its Grad-CAM on the fused maps."""
         fused = self.fuse(maps).detach().float().requires_grad_()
         odds = self.decide(fused).diff(dim=1)[:, 0]
         return odds.detach().sigmoid().cpu().numpy(), grad_cam(odds, fused)
@@ -68,6 +68,8 @@ def _resized(maps: Tensor, side: int) -> Tensor:
 
 
 class Classifier(nn.Module):
+    """A candidate's backbones and head as one network, for training them together."""
+
     def __init__(self, candidate: Candidate, config: Classifiers, weights: Mapping[Backbone, bytes]) -> None:
         super().__init__()
         trunks = [Trunk(backbone, weights.get(backbone)) for backbone in candidate.backbones]
@@ -85,7 +87,7 @@ def top_maps(trunk: nn.Module, squares: Array, runtime: Runtime) -> Tensor:
 
 
 def classification(explained: Sequence[tuple[Array, Array]], roi: Roi, shape: tuple[int, ...]) -> Classification:
-    """The mean of what some heads made of a stack. The patient's score is the mean of the slices' probabilities."""
+    """Average the results of several heads' `explain`. The patient's score is the mean of the slices' probabilities."""
     probabilities, maps = (np.mean(part, 0) for part in zip(*explained, strict=True))
-    attention = roi.paste(np.stack([cv2.resize(one, (64, 64)) for one in maps]), shape)
+    attention = roi.paste(np.stack([cv2.resize(cam, (64, 64)) for cam in maps]), shape)
     return Classification(float(probabilities.mean()), probabilities, attention, roi.covers(shape))

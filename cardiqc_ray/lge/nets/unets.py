@@ -57,8 +57,7 @@ class TissueSegmenter:
         self, recipe: InfarctRecipe, locators: Sequence[bytes], segmenters: Sequence[bytes], runtime: Runtime
     ) -> None:
         def load(config: Locator | InfarctSegmenter, content: bytes) -> ViTUNeT:
-            filled(network := build_unet(config), content)
-            return runtime.place(network.eval().requires_grad_(False))
+            return runtime.place(filled(build_unet(config), content).eval().requires_grad_(False))
 
         self._config, self._locator_config, self._runtime = recipe.segmenter, recipe.locator, runtime
         self._locators = [Member(load(recipe.locator, content), runtime) for content in locators if recipe.locator]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cardiqc_ray.core.types import Array, Spacing
-from cardiqc_ray.lge.preparation import laid_down
+from cardiqc_ray.lge.preparation import in_standard_orientation
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.lge.training.likeness import likeness
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
@@ -36,7 +36,7 @@ class LgeCase:
         cls, name: str, pixels: Array, aspect: float, tissues: TissueMap, spacing: Spacing | None = None
     ) -> "LgeCase":
         """Make a case in the standard orientation, in which the networks will meet new stacks too."""
-        orientation, pixels, aspect = laid_down(pixels, aspect)
+        orientation, pixels, aspect = in_standard_orientation(pixels, aspect)
         return cls(name, pixels, aspect, TissueMap(orientation.apply(tissues.values)), spacing=spacing)
 
     @cached_property

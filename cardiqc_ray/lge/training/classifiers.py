@@ -1,4 +1,4 @@
-"""Trials of the classifiers: caching a frozen backbone's features, and training one candidate in one fold."""
+"""Plans and runs the classifiers' trials: caching a frozen backbone's features, and training a candidate in a fold."""
 
 import json
 import time
@@ -32,16 +32,19 @@ from cardiqc_ray.storage.locations import Location
 
 @dataclass(frozen=True)
 class ClassifierData:
-    """The patients outside the test. A serial crop comes from the segmenter that didn't learn from its patient."""
+    """What the trials read: the patients outside the test, their crops, and the backbones' pretrained weights.
+
+    A crop of the serial arrangement comes from the segmenter that didn't learn from its patient.
+    """
 
     exams: Mapping[str, LgeCase]
     rois: Mapping[Arrangement, Mapping[str, Roi]]
     weights: Mapping[Backbone, bytes]
 
-    def squares(self, key: str, seen_as: Candidate, config: Classifiers, views: int) -> Array:
-        """(view, slice, size, size)"""
-        pixels, roi = self.exams[key].pixels, self.rois[seen_as.arrangement][key]
-        return np.stack([for_classifier(pixels, roi, config, seen_as.clahe, view) for view in range(views)])
+    def squares(self, key: str, candidate: Candidate, config: Classifiers, views: int) -> Array:
+        """Return a patient's images (view, slice, size, size) as this candidate sees them."""
+        pixels, roi = self.exams[key].pixels, self.rois[candidate.arrangement][key]
+        return np.stack([for_classifier(pixels, roi, config, candidate.clahe, view) for view in range(views)])
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,14 @@ class FeatureTrial:
         for key in data.exams:
             squares = data.squares(key, self.source, self.config, self.config.views)
             maps[key] = torch.stack([top_maps(trunk, view, runtime) for view in squares]).half().contiguous().cpu()
-        seconds = (time.process_time() - started) / sum(own.shape[:2].numel() for own in maps.values())
+        seconds = (time.process_time() - started) / sum(views.shape[:2].numel() for views in maps.values())
         costs = {"seconds": torch.tensor(seconds), "parameters": torch.tensor(count_parameters([trunk]))}
         write_bytes(self.path, safetensors.torch.save(maps | costs))
 
 
 @dataclass(frozen=True)
 class ClassifierTrial(TrainingTrial):
-    """Learns from its plan's patients, and scores those `left_out`. With `features`, only the head is trained."""
+    """Learns from its plan's patients, and scores those `left_out`. With cached `features`, only the head learns."""
 
     candidate: Candidate
     config: Classifiers
@@ -90,20 +93,24 @@ class ClassifierTrial(TrainingTrial):
     def __call__(self, data: ClassifierData, gpu: bool, threads: int, report: Report) -> None:
         runtime, config, first = self.start_on(gpu, threads), self.config, self.left_out[0]
         cached = [safetensors.torch.load(path.read_bytes()) for path in self.features]
-        whole = None if cached else Classifier(self.candidate, config, data.weights)
-        head = whole.head if whole else Head([own[first].shape[2] for own in cached], self.candidate.hybrid, config)
-        network = runtime.place(whole or head)
+        classifier = None if cached else Classifier(self.candidate, config, data.weights)
+        head = (
+            classifier.head
+            if classifier
+            else Head([stored[first].shape[2] for stored in cached], self.candidate.hybrid, config)
+        )
+        network = runtime.place(classifier or head)
 
         def inputs(key: str, views: int = config.views) -> list[Tensor]:
-            """Each (view, slice, channel, row, column): a backbone's maps, or the images."""
+            """Return each backbone's cached maps, or else the images, as (view, slice, channel, row, column)."""
             if cached:
-                return [own[key] for own in cached]
+                return [stored[key] for stored in cached]
             return [torch.from_numpy(data.squares(key, self.candidate, config, views))[:, :, None].half()]
 
         def loss_on(keys: Sequence[str]) -> tuple[BatchLoss, int]:
-            parts = [torch.cat(own, 1).flatten(0, 1) for own in zip(*map(inputs, keys), strict=True)]
-            ill = np.concatenate([data.exams[key].tissues.infarct.any((1, 2)) for key in keys])
-            targets = torch.from_numpy(ill).long().repeat(config.views).to(runtime.device)
+            parts = [torch.cat(patients, 1).flatten(0, 1) for patients in zip(*map(inputs, keys), strict=True)]
+            abnormal = np.concatenate([data.exams[key].tissues.infarct.any((1, 2)) for key in keys])
+            targets = torch.from_numpy(abnormal).long().repeat(config.views).to(runtime.device)
             weights = 1 / targets.bincount(minlength=2).clamp_min(1)
 
             def loss(rng: np.random.Generator, progress: float) -> Tensor:
@@ -117,18 +124,19 @@ class ClassifierTrial(TrainingTrial):
 
         self.train(network, loss_on, (lambda metrics: None) if cached else report)
         filled(network, self.weights()).eval()
-        parameters = count_parameters([network]) + sum(int(own["parameters"]) for own in cached)
+        parameters = count_parameters([network]) + sum(int(stored["parameters"]) for stored in cached)
+        cached_seconds_per_slice = sum(float(stored["seconds"]) for stored in cached)
         scores = {}
         for key in self.left_out:
             exam, started = data.exams[key], time.process_time()
             maps = [part[0].to(runtime.device).float() for part in inputs(key, 1)]
-            if whole:
-                maps = [top_maps(trunk, maps[0][:, 0].cpu().numpy(), runtime) for trunk in whole.trunks]
-            seen = classification(
+            if classifier:
+                maps = [top_maps(trunk, maps[0][:, 0].cpu().numpy(), runtime) for trunk in classifier.trunks]
+            classified = classification(
                 [head.explain(maps)], data.rois[self.candidate.arrangement][key], exam.pixels.shape[1:]
             )
-            seconds = time.process_time() - started + len(exam.pixels) * sum(float(own["seconds"]) for own in cached)
-            scores[key] = asdict(DeciderScores.of(seen, exam.tissues, seconds, parameters))
+            seconds = time.process_time() - started + len(exam.pixels) * cached_seconds_per_slice
+            scores[key] = asdict(DeciderScores.of(classified, exam.tissues, seconds, parameters))
         write_json(self.result, scores)
 
     def scores(self) -> dict[str, DeciderScores]:
@@ -138,34 +146,29 @@ class ClassifierTrial(TrainingTrial):
 def plan_classifiers(
     recipe: InfarctRecipe, data: ClassifierData, split: Split, folder: Location
 ) -> tuple[list[FeatureTrial], list[ClassifierTrial]]:
-    """Scenarios × arrangements × folds, and the features that they share."""
+    """Return the trials that cache features, and a training trial for each scenario, arrangement and fold."""
     config, features, trials = recipe.classifiers, dict[Candidate, FeatureTrial](), list[ClassifierTrial]()
-    starts = {backbone: sha256(content) for backbone, content in data.weights.items()}
-    learning = config.model_dump(include={"frozen", "dense", "dropout", "transformer", "schedule"})
+    weight_hashes = {backbone: sha256(content) for backbone, content in data.weights.items()}
+    training_settings = config.model_dump(include={"frozen", "dense", "dropout", "transformer", "schedule"})
     for candidate in config.candidates:
         rois = data.rois[candidate.arrangement]
-        shown = [(key, own.centres.tolist(), own.width, own.height) for key, own in rois.items()]
+        crops = [(key, roi.centres.tolist(), roi.width, roi.height) for key, roi in rois.items()]
         sources = [candidate.model_copy(update={"scenario": backbone}) for backbone in candidate.backbones]
-        shapes = [
-            digest(source, starts.get(source.backbones[0]), shown, config.size, config.clahe, config.views)
+        feature_hashes = [
+            digest(source, weight_hashes.get(source.backbones[0]), crops, config.size, config.clahe, config.views)
             for source in sources
         ]
-        for source, shape in zip(sources, shapes, strict=True) if config.frozen else ():
-            features[source] = FeatureTrial(source, config, folder / f"features-{shape}.safetensors")
+        if config.frozen:
+            for source, hashed in zip(sources, feature_hashes, strict=True):
+                features[source] = FeatureTrial(source, config, folder / f"features-{hashed}.safetensors")
         paths = [features[source].path for source in sources if config.frozen]
         for fold, left_out in enumerate(split.folds):
             # Named alike with and without CLAHE, so that the ablation's two arms draw the same batches.
             stem, training = f"{candidate.scenario}-{candidate.arrangement}-{fold}", split.without(fold)
-            own = plan_for(
-                stem,
-                recipe.seed,
-                [data.exams[key] for key in training],
-                config.schedule,
-                [shapes, learning],
-                folder,
-            )
-            result = folder / own.checkpoint.name.replace(".pt", ".json")
+            exams = [data.exams[key] for key in training]
+            plan = plan_for(stem, recipe.seed, exams, config.schedule, [feature_hashes, training_settings], folder)
+            result = folder / plan.checkpoint.name.replace(".pt", ".json")
             trials.append(
-                ClassifierTrial(f"{candidate.name}, fold {fold}", own, candidate, config, left_out, paths, result)
+                ClassifierTrial(f"{candidate.name}, fold {fold}", plan, candidate, config, left_out, paths, result)
             )
     return list(features.values()), trials

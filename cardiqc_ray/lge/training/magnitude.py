@@ -12,7 +12,7 @@ import numpy as np
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.augmentation import coil_shading
 from cardiqc_ray.lge.levels import Levels
-from cardiqc_ray.lge.preparation import FLOOR, grey_levels
+from cardiqc_ray.lge.preparation import MIN_TISSUE_GREY, grey_levels
 from cardiqc_ray.lge.training.cases import LgeCase
 
 
@@ -37,5 +37,7 @@ def magnitude_copy(case: LgeCase) -> LgeCase:
     """Return the case as a magnitude image, the same on every call. A phase-sensitive image's padding stays black."""
     images = grey_levels(case.pixels, None)
     levels, air = Levels.of(images, case.tissues).scaled(images, np.arange(len(images)))
-    in_image = np.stack([cv2.erode((image > FLOOR).view(np.uint8), np.ones((5, 5), np.uint8)) for image in images])
+    in_image = np.stack(
+        [cv2.erode((image > MIN_TISSUE_GREY).view(np.uint8), np.ones((5, 5), np.uint8)) for image in images]
+    )
     return replace(case, pixels=as_magnitude(levels, air, np.random.default_rng(int(case.key, 16))) * in_image)

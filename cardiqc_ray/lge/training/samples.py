@@ -12,7 +12,7 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.augmentation import channel_shares, coil_shading, one_hot, random_rotation, random_run
 from cardiqc_ray.lge.config import InfarctRecipe, Locator
 from cardiqc_ray.lge.levels import Levels
-from cardiqc_ray.lge.preparation import FLOOR, PUBLISHED_VIEWS, as_channels, grey_levels, standardised
+from cardiqc_ray.lge.preparation import MIN_TISSUE_GREY, PUBLISHED_VIEWS, as_channels, grey_levels, standardised
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import Tissue
 from cardiqc_ray.lge.training.cases import LgeCase
@@ -129,7 +129,7 @@ def _for_locator(stack: _TrainingStack, config: Locator, rng: np.random.Generato
         levels, air = stack.levels.scaled(square, slices)
         if case.is_cine and not stays_cine:
             levels = with_late_contrast(levels, air, shares.sum(-1), rng)
-        in_image = cv2.erode((square[0] > (0 if case.is_cine else FLOOR)).view(np.uint8), np.ones((3, 3)))
+        in_image = cv2.erode((square[0] > (0 if case.is_cine else MIN_TISSUE_GREY)).view(np.uint8), np.ones((3, 3)))
         # Near a surface coil, the chest wall is several times as bright as the heart.
         coil = coil_shading((size, size), rng.uniform(0, 0.5), 3, rng)
         square = grey_levels(as_magnitude(levels, air, rng, not stays_cine) * in_image * coil, None)
@@ -172,7 +172,7 @@ def _for_segmenter(
             levels, shares = with_scar(levels, shares, rng)
         if rng.random() < _SEGMENTER_MAGNITUDE_SHARE:
             levels = as_magnitude(levels, air, rng)
-        images, shares = _warped(_as_another_scanner(100 * levels + 2 * FLOOR, margin, rng), shares, rng)
+        images, shares = _warped(_as_another_scanner(100 * levels + 2 * MIN_TISSUE_GREY, margin, rng), shares, rng)
     return np.moveaxis(as_channels(images, config.neighbours), 1, -1), shares
 
 

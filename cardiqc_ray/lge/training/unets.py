@@ -1,4 +1,4 @@
-"""Training one locator or segmenter: an independent trial."""
+"""Plans and runs the trials that each train one locator or one segmenter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from cardiqc_ray.core.config import Schedule
+from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.learn.loop import BatchLoss, Report
 from cardiqc_ray.learn.losses import cross_entropy, dice
 from cardiqc_ray.learn.split import Split, shuffled_evenly
 from cardiqc_ray.learn.trials import Plan, TrainingTrial, digest
 from cardiqc_ray.lge.config import InfarctRecipe, InfarctSegmenter, Locator
 from cardiqc_ray.lge.nets.unets import build_unet
-from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Tissue
+from cardiqc_ray.lge.tissues import LOCATED, TISSUES
 from cardiqc_ray.lge.training.cases import LgeCase, diagnoses
 from cardiqc_ray.lge.training.from_cine import FromCine
 from cardiqc_ray.lge.training.samples import SliceSampler
@@ -22,41 +23,43 @@ from cardiqc_ray.nets.bundle import sha256
 from cardiqc_ray.nets.weights import start_from
 from cardiqc_ray.storage.locations import Location
 
-_AFTER_TRAINING = {"views", "ventricle_above", "infarct_above", "infarct_above_in_magnitude"}
+# These settings act only in prediction, so a change of them keeps a checkpoint valid.
+_PREDICTION_SETTINGS = {"views", "ventricle_above", "infarct_above", "infarct_above_in_magnitude"}
 
 
 def locator_loss(logits: Tensor, target: Tensor) -> Tensor:
-    """Cross-entropy, and Dice of the ventricles. Within the left one, a further term is for cine or not."""
+    """Add cross-entropy and Dice of the ventricles, and a term for telling the left one's contrast from a cine's."""
     probabilities, target = logits.float().contiguous().softmax(1), target.contiguous()
     if logits.shape[1] < LOCATED.classes:
         return cross_entropy(probabilities, target) + dice(probabilities, target)
-    found, drawn = (
-        torch.stack(
-            [own[:, 0], *(LOCATED.probability(name, own, 1) for name in ("left_ventricle", "right_ventricle"))], 1
-        )
-        for own in (probabilities, target)
-    )
-    kinds = list(LOCATED.regions["left_ventricle"])
-    kind = cross_entropy(logits[:, kinds].float().softmax(1), target[:, kinds]) / (drawn[:, 1].mean() + 1e-3)
-    return cross_entropy(found, drawn) + dice(found, drawn) + kind / 2
+    ventricles = "left_ventricle", "right_ventricle"
+    found, drawn = _as_regions(probabilities, LOCATED, ventricles), _as_regions(target, LOCATED, ventricles)
+    late_or_cine = list(LOCATED.regions["left_ventricle"])
+    contrast_loss = cross_entropy(logits[:, late_or_cine].float().softmax(1), target[:, late_or_cine])
+    return cross_entropy(found, drawn) + dice(found, drawn) + contrast_loss / (drawn[:, 1].mean() + 1e-3) / 2
 
 
 def tissue_loss(logits: Tensor, target: Tensor, config: InfarctSegmenter) -> Tensor:
-    """Cross-entropy by the classes' weights, and Dice of the nested regions that are scored."""
+    """Add cross-entropy, weighted by class, and the Dice of the nested regions that are scored."""
     probabilities, target = logits.float().contiguous().softmax(1), target.contiguous()
-
-    def nested(classes: Tensor) -> Tensor:
-        regions = [TISSUES.probability(name, classes, 1) for name in ("cavity", "no_reflow", "infarct", "wall")]
-        return torch.stack([classes[:, Tissue.BACKGROUND], *regions], 1)
-
     weighted = target * target.new_tensor(config.class_weights)[:, None, None]
     entropy = cross_entropy(probabilities, weighted) / weighted.sum(1).mean()
-    return entropy + config.dice * dice(nested(probabilities), nested(target))
+    regions = "cavity", "no_reflow", "infarct", "wall"
+    found, drawn = _as_regions(probabilities, TISSUES, regions), _as_regions(target, TISSUES, regions)
+    return entropy + config.dice * dice(found, drawn)
+
+
+def _as_regions(classes: Tensor, schema: LabelSchema, regions: Sequence[str]) -> Tensor:
+    """Turn the probabilities of classes into those of the background and of each region, along axis 1."""
+    return torch.stack([classes[:, 0], *(schema.probability(region, classes, 1) for region in regions)], 1)
 
 
 @dataclass(frozen=True)
 class UNetTrial(TrainingTrial):
-    """Starts from the weights of `start`, or of that trial once it is done. All learn from `cines` and phantoms too."""
+    """Trains one U-Net on its plan's patients and on `cines`, which are the keys of the cines and the phantoms.
+
+    It begins from the weights in `start`, or from the result of that trial.
+    """
 
     recipe: InfarctRecipe
     config: Locator | InfarctSegmenter
@@ -82,9 +85,9 @@ class UNetTrial(TrainingTrial):
                 )
                 with runtime.autocast():
                     logits = network(images, batch.lengths)
-                return (
-                    locator_loss(logits, shares) if isinstance(config, Locator) else tissue_loss(logits, shares, config)
-                )
+                if isinstance(config, Locator):
+                    return locator_loss(logits, shares)
+                return tissue_loss(logits, shares, config)
 
             return loss, len(samples)
 
@@ -92,37 +95,37 @@ class UNetTrial(TrainingTrial):
 
 
 def plan_for(
-    name: str, seed: int, exams: Sequence[LgeCase], schedule: Schedule, shaped_by: object, folder: Location
+    name: str, seed: int, exams: Sequence[LgeCase], schedule: Schedule, inputs: object, folder: Location
 ) -> Plan:
+    """Plan a trial. Its checkpoint is named by a hash of `inputs`, so other data or settings never resume from it."""
     seed, groups = int(digest(seed, name)[:8], 16), diagnoses(exams)
-    return Plan.of(
-        groups, seed, schedule, folder / f"{name}-{digest(seed, shuffled_evenly(groups, seed), shaped_by)}.pt"
-    )
+    checkpoint = folder / f"{name}-{digest(seed, shuffled_evenly(groups, seed), inputs)}.pt"
+    return Plan.of(groups, seed, schedule, checkpoint)
 
 
 def plan_unets(
     recipe: InfarctRecipe, cases: Mapping[str, LgeCase], split: Split, cine: FromCine, folder: Location
 ) -> tuple[list[UNetTrial], list[UNetTrial]]:
-    """The trials on those `cases` that are no patients of the split, and then a segmenter and a locator a fold."""
-    cines, first, folds = sorted(cases.keys() - {*split.development, *split.test}), [], []
+    """Return the trials that learn from cines alone, and those that then train each fold's segmenter and locator.
+
+    Every case that isn't a patient of the split counts as a cine.
+    """
+    cines = sorted(cases.keys() - {*split.development, *split.test})
+    on_cines, in_folds = list[UNetTrial](), list[UNetTrial]()
     for kind, config in (("segmenter", recipe.segmenter), ("locator", recipe.locator)):
         if config is None:
             continue
         start: UNetTrial | bytes | None = None
         if isinstance(config, InfarctSegmenter) and config.from_cine:
             start = cine.first_weights(len(config.network.widths))
-        shaped_by = [
-            config.model_dump(exclude=_AFTER_TRAINING),
-            recipe.locator is None,
-            cines,
-        ]
-        shaped_by.append(sha256(cine.weights))
+        inputs = [config.model_dump(exclude=_PREDICTION_SETTINGS), recipe.locator is None, cines, sha256(cine.weights)]
         if cines and config.cine_steps:
             schedule = config.schedule.model_copy(update={"steps": config.cine_steps, "epochs": None, "patience": None})
-            plan = plan_for(f"{kind}-cine", recipe.seed, [cases[key] for key in cines], schedule, shaped_by, folder)
-            first.append(start := UNetTrial(f"{kind} on cines", plan, recipe, config, [], start))
+            plan = plan_for(f"{kind}-cine", recipe.seed, [cases[key] for key in cines], schedule, inputs, folder)
+            start = UNetTrial(f"{kind} on cines", plan, recipe, config, [], start)
+            on_cines.append(start)
         for fold in range(len(split.folds)):
-            own = [cases[key] for key in split.without(fold)]
-            plan = plan_for(f"{kind}-{fold}", recipe.seed, own, config.schedule, shaped_by, folder)
-            folds.append(UNetTrial(f"{kind}-{fold}", plan, recipe, config, cines, start))
-    return first, folds
+            training = [cases[key] for key in split.without(fold)]
+            plan = plan_for(f"{kind}-{fold}", recipe.seed, training, config.schedule, inputs, folder)
+            in_folds.append(UNetTrial(f"{kind}-{fold}", plan, recipe, config, cines, start))
+    return on_cines, in_folds
