@@ -20,6 +20,7 @@ from cardiqc_ray.cine.bundle import STARTER, Bundle, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.cine.training.records import ScoredExam, ScoredSlice
@@ -38,11 +39,13 @@ def assessor(bundle: Bundle, fold: int | None) -> Assess:
     networks, recipe, gates = replace(bundle.networks, cleaner=None), bundle.index.recipe, load_gates(bundle)
     networks = networks if fold is None else replace(networks, segmenters=[networks.segmenters[fold]])
     predict = CinePredictor(recipe, networks, Config(), False, 1)
+    settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
 
     def assess(case: Case) -> tuple[ScoredExam, list[ScoredSlice]]:
-        exams, slices = compare([case], [predict(prepare(case.stack, recipe.enhancement))], recipe.gate.unreliable_dice)
+        prediction = predict(prepare(case.stack, recipe.enhancement))
+        exams, slices, stacks = compare([case], [prediction], recipe.gate.unreliable_dice)
         slices = judged(slices, replace(gates, cleaning=None), "risk")
-        return with_trust(exams, slices, bundle.index.gate.ef_interval, recipe.gate.widest_ef)[0], slices
+        return with_trust(exams, slices, stacks, settings)[0], slices
 
     return assess
 

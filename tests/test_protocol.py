@@ -18,14 +18,17 @@ from cardiqc_ray.cine.published.slice_dice import DiceTrial
 from cardiqc_ray.cine.training import calibration, networks
 from cardiqc_ray.commands import train as train_command
 from cardiqc_ray.commands.compare import compare
+from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.commands.fit_gate import fit_gate
 from cardiqc_ray.core.errors import CardiqcError, UsageError
+from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.types import Grid
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.settings import read_config
 from tests.browser import MARKUP
-from tests.support import BIN, ROOT, in_process, run_watched, save_patient, trials_in_process
+from tests.support import BIN, ROOT, in_process, run_watched, save_patient, table, trials_in_process
 
 SMOKE = ROOT / "configs/smoke.yaml"
 PATIENTS = [f"secret{number}" for number in range(6)]
@@ -157,11 +160,31 @@ def test_one_phase_of_a_patient_that_was_learnt_from_isnt_scored(watched, data, 
         evaluate(tmp_path, "lvnc", tmp_path / "out", bundle=bundle)
 
 
+def test_evaluate_gives_an_exam_the_measures_and_the_verdict_that_curate_does(tmp_path, monkeypatch, without_ray):
+    """One heart is whole, and the other lacks its base and has slices too far apart."""
+    stack, labels = Heart().render()
+    save_patient(tmp_path / "data/whole", stack, labels)
+    sparse = replace(stack, pixels=stack.pixels[:, 3:], grid=Grid(stack.grid.spacing._replace(slice=14)))
+    save_patient(tmp_path / "data/cut", sparse, LabelMap(labels.values[:, 3:]))
+    leave_ray_out(monkeypatch)
+    monkeypatch.setattr("cardiqc_ray.learn.intervals.RESAMPLES", 5)
+    evaluate(tmp_path / "data", "lvnc", tmp_path / "scores")
+    curate(tmp_path / "data", tmp_path / "run")
+    scored = pd.read_parquet(tmp_path / "scores/patients.parquet").sort_values("edv_ml")
+    curated = table(tmp_path / "run", "stacks").sort_values("edv_ml")
+    for name in ("edv_ml", "esv_ml", "mass_g", "ef_percent", "ef_low", "ef_high"):
+        assert scored[name].tolist() == pytest.approx(curated[name].tolist())
+    assert scored["flags"].tolist() == list(map(" ".join, curated["flags"]))
+    assert scored["trusted"].tolist() == curated["trusted"].tolist()
+    assert sorted(scored["trusted"]) == [False, True]
+    assert scored["flags"].str.contains("slices_far_apart").sum() == 1
+
+
 def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypatch):
     """Each patient has an area of their own, so the scaler's input says whose rows it got."""
     rng, calls = np.random.default_rng(0), []
     for name, patients in (("train", range(10)), ("test", range(10, 13))):
-        rows = pd.DataFrame({"patient": np.repeat(patients, 6)}).assign(lv_area=lambda table: table["patient"])
+        rows = pd.DataFrame({"patient": np.repeat(patients, 6)}).assign(lv_area=lambda frame: frame["patient"])
         for column in ("position", "lv_confidence", "cavity_confidence", "cavity_area"):
             rows[column] = rng.random(len(rows))
         rows.assign(quality=np.where(rows["position"] > 0.5, "low", "high")).to_parquet(tmp_path / f"{name}.parquet")
@@ -193,8 +216,8 @@ def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypat
 def test_compare_trains_each_arm_on_its_own_slices(watched, data, tmp_path, monkeypatch):
     bundle, pools, pool = shutil.copytree(watched[0] / "bundle", tmp_path / "bundle"), [], networks.StackPool
     for name in (train_command.OUT_OF_FOLD, train_command.TEST):
-        table = pd.read_parquet(bundle / name)
-        table.assign(risk_keep=table["slice_index"] < 3).to_parquet(bundle / name)
+        rows = pd.read_parquet(bundle / name)
+        rows.assign(risk_keep=rows["slice_index"] < 3).to_parquet(bundle / name)
 
     def noting_pool(cases, recipe, selection):
         pools.append(({case.patient for case in cases}, recipe.enhancement.filters, np.array(list(selection.values()))))

@@ -5,14 +5,14 @@ from pathlib import Path
 from cardiqc_ray.cine.bundle import check_agrees, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
-from cardiqc_ray.cine.training.baselines import with_baselines
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
 from cardiqc_ray.cine.training.predictions import predict_under_recipes
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
-from cardiqc_ray.cine.training.scoring import compare, exam_names, gate_settings, judged, with_trust
-from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.cine.training.scoring import compare, exam_names, gate_settings
+from cardiqc_ray.cine.training.summary import judge_and_score
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.progress import SILENT, Progress
@@ -59,18 +59,18 @@ def evaluate(
         predictions = predict_under_recipes(
             workers, "Scoring patients", [(index.recipe, models.networks)], shown, settings.curate
         )
-        exams, slices = compare(cases, predictions, index.recipe.gate.unreliable_dice)
-        slices = with_baselines(judged(slices, gates, settings.curate.gate), index.gate.baselines)
-        exams = with_trust(exams, slices, index.gate.ef_interval, index.recipe.gate.widest_ef)
+        compared = compare(cases, predictions, index.recipe.gate.unreliable_dice)
+        limits = CineSettings(index.gate.ef_interval, index.recipe.gate.widest_ef)
+        scored = judge_and_score(compared, gates, settings.curate.gate, index.gate.baselines, limits)
         choices = settings.curate.model_dump(mode="json", include=_SCORED_SETTINGS, exclude_defaults=True)
         scores: CineScores = {
-            **summarise(exams, slices),
+            **scored.scores,
             "bundle": models.hash,
             "patients_seen": len(seen),
             **gate_settings(settings.curate.gate, gates.risk, index.recipe),
             "curate": choices,
         }
-        write_scores(out, scores, exams, slices, exam_names(exams, cases))
+        write_scores(out, scores, scored.exams, scored.slices, exam_names(scored.exams, cases))
         notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
         if misfits:
             notes.append(f"Frames left out because their mask seems not to fit the image: {len(misfits)}.")
@@ -83,5 +83,5 @@ def evaluate(
             notes.append(f"{len(seen)} patients that the bundle was trained or calibrated on were left out.")
         if models.trabeculae_note or not expert_trabeculae:
             notes.append("The bundle's or the reference's trabeculae come from an intensity rule, so say little.")
-        write_evaluation_page(out, scores, exams, slices, notes)
+        write_evaluation_page(out, scores, scored.exams, scored.slices, notes)
     return Evaluation(out, scores, notes)

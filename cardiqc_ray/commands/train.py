@@ -60,8 +60,8 @@ def train(
         progress.say(split.summary)
 
         trained = train_networks(development, split, recipe, private / "checkpoints", workers)
-        rows = predict_out_of_fold(development, split, trained, recipe, workers)
-        fitted = fit_gates(*rows, recipe, private / "grid", workers)
+        compared, damaged = predict_out_of_fold(development, split, trained, recipe, workers)
+        fitted = fit_gates(compared, damaged, recipe, private / "grid", workers)
         tested = final_test(test, trained, fitted, recipe, workers)
 
         networks, gate = files_of(trained.whole()), fitted.gates.risk

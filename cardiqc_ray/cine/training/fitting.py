@@ -10,11 +10,12 @@ from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
 from cardiqc_ray.cine.published.gate_fit import fit_published
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.baselines import fit_baselines, with_baselines
 from cardiqc_ray.cine.training.calibration import fit_gate, fit_right_gate
 from cardiqc_ray.cine.training.interval_fit import fit_interval, terms_and_errors
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import in_convention, judged, verdict_columns, with_trust
+from cardiqc_ray.cine.training.scoring import Compared, in_convention, judged, verdict_columns, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.learn.conformal import conformal_quantile
@@ -36,8 +37,7 @@ class Fitted:
 
 
 def fit_gates(
-    exams: list[ScoredExam],
-    slices: list[ScoredSlice],
+    compared: Compared,
     damaged: list[ScoredSlice],
     recipe: Recipe,
     folder: Location,
@@ -47,6 +47,7 @@ def fit_gates(
 
     The left ventricle's gates learn only from slices with a quality label: those drawn in the bundle's convention.
     """
+    slices = compared.slices
     labelled, others = [row for row in slices if row["label"]], [row for row in slices if not row["label"]]
     gate, risks = fit_gate(labelled, damaged, recipe.gate.catch, TERMS if recipe.detector.folds else WITHOUT_DETECTOR)
     published = fit_published(labelled, recipe.gate.grid, folder, workers)
@@ -64,8 +65,8 @@ def fit_gates(
     rows = [row | right_verdicts.get(_slice_id(row), {}) for row in rows + judged(others, gates, "risk")]
     rows = with_baselines(rows, baselines)
 
-    terms, errors = terms_and_errors(in_convention(exams), rows)
-    interval, exams = fit_interval(terms, errors), _with_trust_out_of_fold(exams, rows, recipe.gate.widest_ef)
+    terms, errors = terms_and_errors(in_convention(compared.exams), rows)
+    interval, exams = fit_interval(terms, errors), _with_trust_out_of_fold(compared, rows, recipe.gate.widest_ef)
     constant_width = 2 * conformal_quantile(errors) if interval else None
     scores = summarise(exams, rows) | {"grid": published.best_of_grid, "constant_ef_width": constant_width}
     return Fitted(gates, baselines, interval, Scored(exams, rows, scores))
@@ -87,12 +88,11 @@ def _fit_right(
     return gate, dict(zip(map(_slice_id, real), verdicts, strict=True))
 
 
-def _with_trust_out_of_fold(
-    exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], widest: float
-) -> list[ScoredExam]:
+def _with_trust_out_of_fold(compared: Compared, slices: Sequence[ScoredSlice], widest: float) -> list[ScoredExam]:
     """Judge each exam under an interval that was fitted without its fold."""
-    rows = []
+    exams, rows = compared.exams, []
     for fold in sorted({row["fold"] for row in exams}):
         interval = fit_interval(*terms_and_errors([row for row in in_convention(exams) if row["fold"] != fold], slices))
-        rows += with_trust([row for row in exams if row["fold"] == fold], slices, interval, widest)
+        held_out = [row for row in exams if row["fold"] == fold]
+        rows += with_trust(held_out, slices, compared.stacks, CineSettings(interval, widest))
     return sorted(rows, key=lambda row: row["exam"])

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, trabeculated_percent
 from cardiqc_ray.cine.published.quality_labels import label_test_slices, with_quality_labels
 from cardiqc_ray.cine.published.scores import quality_figures
-from cardiqc_ray.cine.training.baselines import with_baselines
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase, damaged_copies
 from cardiqc_ray.cine.training.fitting import Fitted
 from cardiqc_ray.cine.training.folds import Trained
 from cardiqc_ray.cine.training.predictions import predict_under_recipes
-from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import compare, compare_slices, judged, with_trust
-from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.cine.training.records import Scored, ScoredSlice
+from cardiqc_ray.cine.training.scoring import Compared, compare, compare_slices
+from cardiqc_ray.cine.training.summary import judge_and_score
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.errors import UsageError
@@ -66,27 +66,25 @@ def _non_compaction_strata(cases: Sequence[Case]) -> dict[str, str]:
 
 def predict_out_of_fold(
     cases: Sequence[Case], split: Split, trained: Trained, recipe: Recipe, workers: Workers
-) -> tuple[list[ScoredExam], list[ScoredSlice], list[ScoredSlice]]:
+) -> tuple[Compared, list[ScoredSlice]]:
     """Predict each case by the networks that left its fold out.
 
-    Return the rows of the exams, of their slices, and of damaged copies of some slices.
+    Beside the comparison with the references, return the rows of damaged copies of some slices.
     """
     fold_of = {patient: fold for fold, patients in enumerate(split.folds) for patient in patients}
     copies = damaged_copies([case for case in cases if case.sets_the_standard], recipe.gate.damaged_copies, recipe.seed)
     models = [(recipe, trained.blind_to(fold)) for fold in range(len(split.folds))]
     shown = [(fold_of[corrupted.case.patient], corrupted) for corrupted in (*map(CorruptedCase, cases), *copies)]
     predictions = predict_under_recipes(workers, "Segmenting out of fold", models, shown)
-    exams, slices = compare(cases, predictions[: len(cases)], recipe.gate.unreliable_dice)
-    slices, folds = with_quality_labels(slices, cases, trained.qualities), [fold_of[case.patient] for case in cases]
-    return (
-        [row | {"fold": folds[row["exam"]]} for row in exams],
-        [row | {"fold": folds[row["exam"]], "damaged": False} for row in slices],
-        [
-            row | {"fold": fold_of[copy.case.patient]}
-            for copy, prediction in zip(copies, predictions[len(cases) :], strict=True)
-            for row in damaged_slices(copy, prediction, recipe.gate.unreliable_dice)
-        ],
-    )
+    compared = compare(cases, predictions[: len(cases)], recipe.gate.unreliable_dice)
+    compared = compared._replace(slices=with_quality_labels(compared.slices, cases, trained.qualities))
+    compared = compared.in_folds([fold_of[case.patient] for case in cases])
+    damaged = [
+        row | {"fold": fold_of[copy.case.patient]}
+        for copy, prediction in zip(copies, predictions[len(cases) :], strict=True)
+        for row in damaged_slices(copy, prediction, recipe.gate.unreliable_dice)
+    ]
+    return compared._replace(slices=[row | {"damaged": False} for row in compared.slices]), damaged
 
 
 def damaged_slices(corrupted: CorruptedCase, prediction: Prediction, unreliable_dice: float) -> list[ScoredSlice]:
@@ -103,10 +101,10 @@ def final_test(cases: Sequence[Case], trained: Trained, fitted: Fitted, recipe: 
     """Score the finished bundle on the test patients. Nothing is chosen or fitted after this."""
     shown = [(0, CorruptedCase(case)) for case in cases]
     predictions = predict_under_recipes(workers, "Final test", [(recipe, trained.whole())], shown)
-    exams, slices = compare(cases, predictions, recipe.gate.unreliable_dice)
-    slices = with_quality_labels(slices, cases, label_test_slices(cases, trained.segmenters, trained.scale, workers))
-    slices = with_baselines(judged(slices, fitted.gates, "risk"), fitted.baselines)
-    exams = with_trust(exams, slices, fitted.ef_interval, recipe.gate.widest_ef)
-    scores = summarise(exams, slices)
-    scores["figures"] |= quality_figures(slices)
-    return Scored(exams, slices, scores)
+    compared = compare(cases, predictions, recipe.gate.unreliable_dice)
+    labels = label_test_slices(cases, trained.segmenters, trained.scale, workers)
+    compared = compared._replace(slices=with_quality_labels(compared.slices, cases, labels))
+    settings = CineSettings(fitted.ef_interval, recipe.gate.widest_ef)
+    scored = judge_and_score(compared, fitted.gates, "risk", fitted.baselines, settings)
+    scored.scores["figures"] |= quality_figures(scored.slices)
+    return scored

@@ -60,7 +60,7 @@ class ScoredExam(ExamKey, DiceScores, total=False):
     reference_rv_ef_percent: float | None
     ef_low: float | None
     ef_high: float | None
-    calibrated: bool
+    calibrated: bool | None
     trusted: bool | None
 
 

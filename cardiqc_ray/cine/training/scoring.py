@@ -1,24 +1,29 @@
-"""Compares predictions with reference masks, on the native grid and over all slices: a row for each exam and slice."""
+"""Compares predictions with reference masks, on the native grid and over all slices: a row for each exam and slice.
+
+Both masks are measured, and the model's is judged, by the steps in cine/pipeline.py that `curate` runs.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, TypedDict, TypeVar, get_args
+from typing import Literal, NamedTuple, TypedDict, TypeVar, get_args
 
 import numpy as np
 
-from cardiqc_ray.cine.flags import interval_flags, stack_flags
 from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
-from cardiqc_ray.cine.interval import EfInterval
-from cardiqc_ray.cine.measures import count_voxels, measure
-from cardiqc_ray.cine.review.verdicts import concluded
+from cardiqc_ray.cine.measures import count_voxels
+from cardiqc_ray.cine.pipeline import CINE
+from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED
 from cardiqc_ray.cine.training.records import DiceColumn, DiceScores, ExamKey, GateSettings, ScoredExam, ScoredSlice
 from cardiqc_ray.cine.types import Prediction, Verdict
 from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.labels import Label, LabelMap
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
@@ -48,27 +53,55 @@ class ExamName(TypedDict):
     name: str
 
 
-def compare(
-    cases: Sequence[Case], predictions: Sequence[Prediction], unreliable_dice: float
-) -> tuple[list[ScoredExam], list[ScoredSlice]]:
-    """Make the rows of the exams and of their slices. Patients are numbered in the order in which they first appear."""
-    exams, slices, numbers = list[ScoredExam](), list[ScoredSlice](), dict[str, int]()
+class Compared(NamedTuple):
+    """The rows of some exams and of their slices before any verdict, and the model's masks of each exam."""
+
+    exams: list[ScoredExam]
+    slices: list[ScoredSlice]
+    stacks: list[MaskedCine]
+
+    def in_folds(self, folds: Sequence[int]) -> "Compared":
+        """Add the column `fold`, given for each exam."""
+        exams = [row | {"fold": folds[row["exam"]]} for row in self.exams]
+        return Compared(exams, [row | {"fold": folds[row["exam"]]} for row in self.slices], self.stacks)
+
+
+def compare(cases: Sequence[Case], predictions: Sequence[Prediction], unreliable_dice: float) -> Compared:
+    """Compare each prediction with its case. Patients are numbered in the order in which they first appear."""
+    compared, numbers = Compared([], [], []), dict[str, int]()
     for exam, (case, prediction) in enumerate(zip(cases, predictions, strict=True)):
         patient = numbers.setdefault(case.patient, len(numbers))
         key = ExamKey(patient=patient, exam=exam, other_convention=case.other_convention)
-        exams.append({**key, **compare_exam(case, prediction)})
-        slices += [{**key, **row} for row in compare_slices(case, prediction, unreliable_dice)]
-    return exams, slices
+        compared.exams.append({**key, **compare_exam(case, prediction)})
+        compared.slices.extend({**key, **row} for row in compare_slices(case, prediction, unreliable_dice))
+        compared.stacks.append(_masked_stack(case, _predicted_masks(prediction)))
+    return compared
 
 
-def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
-    """Score one exam: its 3D Dice, each measure beside the reference's, and the flags that the masks raise."""
-    reference, spacing = {phase: case.labels[k] for phase, k in case.stack.phases.items()}, case.stack.grid.spacing
-    # `curate` gives no mask where it finds no heart, so that scores 0.
-    predicted = {
+def _predicted_masks(prediction: Prediction) -> dict[Phase, LabelMap]:
+    """Return the masks that `curate` would give. It gives none where it finds no heart, so those are empty."""
+    return {
         phase: replace(mask.labels, values=mask.labels.values * prediction.has_heart)
         for phase, mask in prediction.phases.items()
     }
+
+
+def _masked_stack(case: Case, masks: Mapping[Phase, LabelMap]) -> MaskedCine:
+    """Put masks of this case into the form that the pipeline measures, with nothing yet known of their slices."""
+    grid = case.stack.grid
+    phases = {
+        phase: FrameMask(case.stack.frame_numbers[k], masks[phase], [CineSlice()] * len(masks[phase]))
+        for phase, k in case.stack.phases.items()
+    }
+    return MaskedStack(phases, grid, CineStack(slice_spacing_mm=grid.spacing.slice if grid.spacing else None))
+
+
+def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
+    """Score one exam: its 3D Dice, and each measure beside the reference's. `with_trust` completes the flags."""
+    predicted, reference = (
+        _predicted_masks(prediction),
+        {phase: case.labels[k] for phase, k in case.stack.phases.items()},
+    )
     by_phase = [
         _dice_scores(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
     ]
@@ -78,10 +111,10 @@ def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
         row[name] = float(np.mean(known)) if known else None
     beyond = any(_reaches_beyond(predicted[phase], reference[phase]) for phase in reference)
     row["beyond_ventricle"] = None if row["cavity_dice"] is None else beyond
-    measured, true = (measure(masks, spacing) for masks in (predicted, reference))
-    row["flags"] = " ".join(
-        stack_flags(predicted, spacing, measured, prediction.blank_slices, None, prediction.stray_share)
+    measured, true = (
+        CINE.from_masks(CineSettings(), _masked_stack(case, masks)).stack for masks in (predicted, reference)
     )
+    row["flags"] = " ".join(measured["flags"])
 
     def pair(name: Measure, needs: DiceColumn) -> tuple[float | None, float | None]:
         # A stack that lacks slices doesn't add up to a ventricle.
@@ -193,16 +226,24 @@ def gate_settings(chosen: GateKind, gate: Gate, recipe: Recipe) -> GateSettings:
 
 
 def with_trust(
-    exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], interval: EfInterval | None, widest: float
+    exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], stacks: Sequence[MaskedCine], settings: CineSettings
 ) -> list[ScoredExam]:
-    """Add `ef_low`, `ef_high` and `trusted`, as `curate` gives them. The slices must have their verdicts."""
-    exam_slices, rows = by_exam(slices), []
+    """Add the flags, the interval for EF and `trusted`. The slices must have their verdicts."""
+    exam_slices, rows = by_exam(slices), list[ScoredExam]()
     for exam in exams:
-        row = exam | {"ef_low": None, "ef_high": None, "calibrated": bool(interval)}
-        row |= interval.around(row["ef_percent"], exam_slices[row["exam"]]) if interval else {}
-        flags = row["flags"].split() + interval_flags(row, widest)
-        stack = concluded(row | {"flags": flags}, exam_slices[row["exam"]])
-        rows.append(row | {"flags": " ".join(stack["flags"]), "trusted": stack["trusted"]})
+        stack = stacks[exam["exam"]]
+        verdicts = [
+            row | {"model_keep": row["keep"], "model_reason": row["reason"]} for row in exam_slices[exam["exam"]]
+        ]
+        phases = {
+            phase: replace(mask, slices=[row for row in verdicts if row["phase"] == phase])
+            for phase, mask in stack.phases.items()
+        }
+        final = CINE.from_measures(settings, CINE.from_masks(settings, replace(stack, phases=phases))).stack
+        # An exam whose EF isn't scored has no interval to score either.
+        low, high = (None, None) if exam["ef_percent"] is None else (final["ef_low"], final["ef_high"])
+        row = exam | {"flags": " ".join(final["flags"]), "ef_low": low, "ef_high": high}
+        rows.append(row | {"calibrated": final["calibrated"], "trusted": final["trusted"]})
     return rows
 
 

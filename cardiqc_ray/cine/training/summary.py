@@ -1,14 +1,28 @@
 """Sums up the rows of exams and slices as scores, each with its 95% interval from a bootstrap over patients."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
+from cardiqc_ray.cine.bundle import Baseline
+from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.published.scores import feature_correlations
-from cardiqc_ray.cine.training.baselines import BASELINE_NAMES
-from cardiqc_ray.cine.training.records import CineScores, DataSetScores, FlagCount, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import DICE_COLUMNS, MEASURES, THIRDS, RowT, exams_with_ef, in_convention
+from cardiqc_ray.cine.settings import CineSettings
+from cardiqc_ray.cine.training.baselines import BASELINE_NAMES, with_baselines
+from cardiqc_ray.cine.training.records import CineScores, DataSetScores, FlagCount, Scored, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.training.scoring import (
+    DICE_COLUMNS,
+    MEASURES,
+    THIRDS,
+    Compared,
+    RowT,
+    exams_with_ef,
+    in_convention,
+    judged,
+    with_trust,
+)
+from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.learn.intervals import Columns, Figures, bootstrap, numeric_columns
@@ -27,6 +41,15 @@ def headline_rows(rows: Sequence[RowT]) -> list[RowT]:
 def with_ventricle(slices: Sequence[ScoredSlice]) -> list[ScoredSlice]:
     """Select the slices with a ventricle in either mask. The others would flatter the gate."""
     return [row for row in slices if not row["both_empty"]]
+
+
+def judge_and_score(
+    compared: Compared, gates: Gates, chosen: GateKind, baselines: Mapping[str, Baseline], settings: CineSettings
+) -> Scored:
+    """Judge the slices and the exams by a finished bundle's gates and interval, and score the result."""
+    slices = with_baselines(judged(compared.slices, gates, chosen), baselines)
+    exams = with_trust(compared.exams, slices, compared.stacks, settings)
+    return Scored(exams, slices, summarise(exams, slices))
 
 
 def summarise(all_exams: Sequence[ScoredExam], all_slices: Sequence[ScoredSlice]) -> CineScores:

@@ -1,14 +1,20 @@
-"""Compares what the networks made of one patient with the reference mask."""
+"""Compares what the networks made of one patient with the reference mask.
+
+Both masks are measured, and the model's is judged, by the steps in lge/pipeline.py that `infarct predict` runs.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from cardiqc_ray.core.types import Array, Spacing
+from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
+from cardiqc_ray.core.types import Array, Grid, Phase, Spacing, Stack
 from cardiqc_ray.lge.attention import share_inside
-from cardiqc_ray.lge.measures import has_ventricle, shares
-from cardiqc_ray.lge.thresholds import standard_sizes
+from cardiqc_ray.lge.measures import has_ventricle
+from cardiqc_ray.lge.pipeline import LGE
+from cardiqc_ray.lge.records import InfarctSlice, InfarctStack
+from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, Tissue, TissueMap
 from cardiqc_ray.lge.training.records import Comparison, ScoredInfarctSlice, ScoredPatient
 from cardiqc_ray.methods.shapes import dice
@@ -45,6 +51,17 @@ class PatientScores:
     scores: dict[str, DeciderScores]
     spacing: Spacing | None
 
+    def judge(self, tissues: TissueMap, probability: float | None, settings: InfarctSettings) -> InfarctStack:
+        """Make the row that `predict` would give this patient for this mask and this probability of an infarct."""
+        found, grid = self.prediction, Grid(self.spacing)
+        slices = [InfarctSlice(agreement=agreement) for agreement in found.slice_agreements.tolist()]
+        columns = InfarctStack(
+            abnormal_probability=probability, agreement=found.agreement, unsure_percent=found.unsure_percent
+        )
+        source = Stack(self.image[None], grid, (0,))
+        stack = MaskedStack({Phase.SINGLE: FrameMask(0, tissues, slices)}, grid, columns, source)
+        return LGE.from_measures(settings, LGE.from_masks(settings, stack)).stack
+
     def rows(self, decided: TissueMap) -> tuple[ScoredPatient, list[ScoredInfarctSlice]]:
         """Make the patient's row and the slices' rows, for the mask that was `decided` on.
 
@@ -52,15 +69,15 @@ class PatientScores:
         """
         found, reference = has_ventricle(self.prediction), self.reference
         tissues = TissueMap(decided.values * found)
-        predicted, by_rule, true = shares(tissues), standard_sizes(self.image, tissues), shares(reference)
+        predicted, true = (self.judge(mask, None, InfarctSettings()) for mask in (tissues, reference))
         patient: ScoredPatient = {
             **_compare_masks(tissues, reference),
             "found": found,
             "agreement": self.prediction.agreement,
             "infarct_percent": predicted["infarct_percent"] or 0,
             "no_reflow_percent": predicted["no_reflow_percent"] or 0,
-            "infarct_percent_fwhm": by_rule["infarct_percent_fwhm"] or 0,
-            "infarct_percent_5sd": by_rule["infarct_percent_5sd"] or 0,
+            "infarct_percent_fwhm": predicted["infarct_percent_fwhm"] or 0,
+            "infarct_percent_5sd": predicted["infarct_percent_5sd"] or 0,
             "reference_infarct_percent": true["infarct_percent"],
             "reference_no_reflow_percent": true["no_reflow_percent"],
             "unsure_percent": self.prediction.unsure_percent,

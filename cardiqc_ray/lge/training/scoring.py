@@ -17,8 +17,11 @@ from cardiqc_ray.lge.config import ALWAYS, Candidate
 from cardiqc_ray.lge.contrast import Contrasts, looks_late
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.interval import ShareInterval, variance_terms
-from cardiqc_ray.lge.measures import REGIONS, measure, stack_flags
+from cardiqc_ray.lge.measures import REGIONS
+from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.thresholds import RULES
+from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.lge.training.patient_scores import PatientScores
 from cardiqc_ray.lge.training.records import (
     Comparison,
@@ -28,7 +31,6 @@ from cardiqc_ray.lge.training.records import (
     ScoredInfarctSlice,
     ScoredPatient,
 )
-from cardiqc_ray.lge.trust import trust
 
 
 def calibrate(patients: Sequence[PatientScores]) -> dict[str, Calibration]:
@@ -52,15 +54,20 @@ def fit_interval(patients: Sequence[ScoredPatient]) -> ShareInterval | None:
     """Fit the interval for the infarct's share, on patients who were scored out of fold. None if they are too few."""
     found = [row for row in patients if row["found"]]
     errors = column(found, "infarct_percent") - column(found, "reference_infarct_percent")
-    weights = fit_interval_weights([*map(variance_terms, found)], errors)
+    weights = fit_interval_weights([variance_terms(_interval_inputs(row)) for row in found], errors)
     return ShareInterval(weights=weights) if weights else None
+
+
+def _interval_inputs(row: ScoredPatient) -> InfarctStack:
+    return InfarctStack(infarct_percent=row["infarct_percent"], unsure_percent=row["unsure_percent"])
 
 
 @dataclass(frozen=True)
 class ScoredPatients:
-    """Some patients' rows and their slices' rows, for the masks that `predict` would give by one `decider`."""
+    """Some patients' rows and their slices' rows, for the `masks` that `predict` would give by one `decider`."""
 
     patient_scores: Sequence[PatientScores]
+    masks: list[TissueMap]
     patient_rows: list[ScoredPatient]
     slice_rows: list[ScoredInfarctSlice]
     decider: str
@@ -73,13 +80,14 @@ class ScoredPatients:
 
         `predict` gives no answer where it finds no ventricle, so that counts as the wrong answer.
         """
-        patients, slices = list[ScoredPatient](), list[ScoredInfarctSlice]()
+        masks, patients, slices = [], list[ScoredPatient](), list[ScoredInfarctSlice]()
         for number, (patient, curves) in enumerate(zip(patient_scores, calibrations, strict=True)):
             findings = {
                 name: decide(patient.prediction.tissues, scores.score, np.array(scores.slice_scores), curves[name])
                 for name, scores in patient.scores.items()
             }
-            row, slice_rows = patient.rows(findings[decider].tissues)
+            masks.append(findings[decider].tissues)
+            row, slice_rows = patient.rows(masks[-1])
             row |= {"patient": number, "probabilities": {name: found.probability for name, found in findings.items()}}
             for k, slice_row in enumerate(slice_rows):
                 probabilities = {name: float(found.slice_probabilities[k]) for name, found in findings.items()}
@@ -88,7 +96,7 @@ class ScoredPatients:
                 missed["probabilities"] = dict.fromkeys(findings, float(not missed["reference_abnormal"]))
             patients.append(row)
             slices += slice_rows
-        return cls(patient_scores, patients, slices, decider)
+        return cls(patient_scores, masks, patients, slices, decider)
 
     @property
     def patients(self) -> list[Json]:
@@ -115,16 +123,16 @@ class ScoredPatients:
     def judged(self, intervals: Sequence[ShareInterval | None], widest: float, known: Contrasts) -> Self:
         """Add the interval, `taken` and `trusted`. Each patient is given an interval, to allow for folds."""
         rows = []
-        for row, patient, interval in zip(self.patient_rows, self.patient_scores, intervals, strict=True):
-            reach = interval.around(row) if interval else {}
-            stack = measure(patient.prediction.tissues, patient.spacing) | reach
-            stack |= {"abnormal_probability": row["probabilities"][self.decider]}
+        for row, patient, mask, interval in zip(
+            self.patient_rows, self.patient_scores, self.masks, intervals, strict=True
+        ):
+            if row["found"]:
+                stack = patient.judge(mask, row["probabilities"][self.decider], InfarctSettings(interval, widest))
+            else:  # The interval is scored around a share of 0, since leaving the patient out would flatter it.
+                stack = interval.around(_interval_inputs(row)) if interval else InfarctStack()
             taken = row["found"] and looks_late(patient.image, patient.prediction, known)
-            flags = stack_flags(patient.prediction, patient.spacing, stack, widest) if taken else []
-            trusted = taken and trust(stack | {"flags": flags})["trusted"]
-            rows.append(
-                row | {"infarct_low": None, "infarct_high": None} | reach | {"taken": taken, "trusted": trusted}
-            )
+            ends = ScoredPatient(infarct_low=stack.get("infarct_low"), infarct_high=stack.get("infarct_high"))
+            rows.append(row | ends | {"taken": taken, "trusted": taken and bool(stack["trusted"])})
         return replace(self, patient_rows=rows)
 
     def summary(self, folds: Sequence[int] | None = None) -> InfarctScores:

@@ -19,6 +19,7 @@ from functools import cache
 from cardiqc_ray.cine.bundle import Bundle, Networks
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.adaptation.refit import gates_to_refit, refit_gates, refit_interval
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
@@ -26,7 +27,7 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.predictions import predict_under_recipes
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import RowT, compare, in_convention, judged, with_trust
+from cardiqc_ray.cine.training.scoring import Compared, RowT, compare, in_convention, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe, Schedule, SegmenterConfig
@@ -109,11 +110,9 @@ def adapt(
         recipe = _with_rules_changed(recipe, *(ends_better(cases, opposite, after, at_es) for at_es in (False, True)))
         after = chosen_without_own_fold(cases, folds, opposite, after)
 
-    exams, slices = compare(cases, after, recipe.gate.unreliable_dice)
-    exams = [row | {"fold": folds[row["exam"]]} for row in exams]
-    slices = [row | {"fold": folds[row["exam"]]} for row in slices]
-    gates, interval, scored = _refit(parent, gates, recipe, exams, slices, any(case.reviewed for case in cases))
-    return Adapted(recipe, networks, gates, interval, compare(cases, before, recipe.gate.unreliable_dice)[0], scored)
+    compared = compare(cases, after, recipe.gate.unreliable_dice).in_folds(folds)
+    gates, interval, scored = _refit(parent, gates, recipe, compared, any(case.reviewed for case in cases))
+    return Adapted(recipe, networks, gates, interval, compare(cases, before, recipe.gate.unreliable_dice).exams, scored)
 
 
 def _with_rules_changed(recipe: Recipe, at_ed: bool, at_es: bool) -> Recipe:
@@ -170,9 +169,10 @@ def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction], syst
 
 
 def _refit(
-    parent: Bundle, gates: Gates, recipe: Recipe, exams: list[ScoredExam], slices: list[ScoredSlice], reviewed: bool
+    parent: Bundle, gates: Gates, recipe: Recipe, compared: Compared, reviewed: bool
 ) -> tuple[Gates, EfInterval | None, Scored]:
     """Refit the gates and the interval: on all patients for the bundle, and without each fold for its scores."""
+    exams, slices, stacks = compared
     record, catch, folds = parent.index.gate, recipe.gate.catch, sorted({row["fold"] for row in exams})
 
     def without(fold: int, rows: list[RowT]) -> list[RowT]:
@@ -186,7 +186,7 @@ def _refit(
     for fold in folds:
         interval = refit_interval(record.ef_interval, without(fold, exams), judged_slices, reviewed)
         held_out = [row for row in exams if row["fold"] == fold]
-        judged_exams += with_trust(held_out, judged_slices, interval, recipe.gate.widest_ef)
+        judged_exams += with_trust(held_out, judged_slices, stacks, CineSettings(interval, recipe.gate.widest_ef))
     judged_exams.sort(key=lambda row: row["exam"])
     return (
         refit_gates(gates, in_convention(slices), catch),
