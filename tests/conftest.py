@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,11 +9,13 @@ from hypothesis import HealthCheck, settings
 from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cli.app import main
+from cardiqc_ray.cluster.dataflow import on_this_machine
+from cardiqc_ray.cluster.session import WORKER_ENVIRONMENT
 from cardiqc_ray.core.config import Curation, Resources
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.steps import stages
-from tests.support import ROOT, in_process, inventory, lacking
+from tests.support import ROOT, in_process, inventory, lacking, scan_in_process
 
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -20,6 +23,33 @@ settings.register_profile(
 settings.load_profile("quick")
 # Ray's workers would otherwise yield the processor to the tests that run beside them, and starve.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+# The processes of pytest-xdist inherit these. Each has one core, and runs the networks as a worker does.
+os.environ.update(WORKER_ENVIRONMENT, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from searching the million objects that the imports make, then or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _scans_in_this_process():
+    """Starting a process takes far longer than a test's scan does. See `scans_in_workers`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cardiqc_ray.run.scan.on_this_machine", scan_in_process)
+        yield
+
+
+@pytest.fixture
+def scans_in_workers(monkeypatch):
+    """Let a scan read its headers in other processes, as it does for a user."""
+    monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", on_this_machine)
 
 
 @pytest.fixture(scope="session")

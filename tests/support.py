@@ -3,13 +3,16 @@
 import copy
 import gzip
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import nibabel
@@ -106,8 +109,34 @@ def noise(*shape, seed=0):
 
 
 def in_process(session, items, read, build, resources):
-    """Stands in for `through_models`, without Ray."""
-    return map(build(False, 1), map(read, items))
+    """Stand in for `through_models`, without Ray. Networks that an earlier test has loaded are used again."""
+    from cardiqc_ray.nets import weights
+
+    loaders = {name: partial(_load_once, getattr(weights, name)) for name in ("load_detector", "load_segmenter")}
+    with patch.multiple(weights, **loaders):
+        model = build(False, 1)
+    return map(model, map(read, items))
+
+
+def _load_once(load, *arguments, **keywords):
+    return _load_pickled(load, pickle.dumps((arguments, keywords)))
+
+
+@lru_cache(maxsize=8)
+def _load_pickled(load, call):
+    """The pickle holds the weights and every setting, so only an identical call gets the same network."""
+    arguments, keywords = pickle.loads(call)
+    return load(*arguments, **keywords)
+
+
+def scan_in_process(tasks, survey, limits):
+    """Stand in for `on_this_machine`, without starting a process. All that would travel to one is still pickled."""
+
+    def sent(value):
+        return pickle.loads(pickle.dumps(value))
+
+    survey = sent(survey)
+    return (sent(survey(sent(task))) for task in tasks)
 
 
 def trials_in_process(session, trials, data, *rest):

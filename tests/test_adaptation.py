@@ -113,12 +113,13 @@ def test_the_new_bundle_keeps_its_parents_credits_and_patients(adapted, tmp_path
     folder, parent = adapted[0] / "bundle", open_bundle(None)
     bundle, card = open_bundle(folder), (folder / CARD).read_text()
     assert bundle.index.description["licence_of_data"] == parent.index.description["licence_of_data"] + "; Ours alone"
-    assert all(source.credit in card for source in parent.index.sources)
+    assert {source.credit in card for source in parent.index.sources} == {True}
     assert set(bundle.index.seen) > set(parent.index.seen)
     assert "3 patients are too few to tell" in card
     assert "No mask shows the right ventricle" in card
     assert bundle.index.scores["change"]["cavity_dice"]["after"] > 0.85
     shared = [path for path in folder.rglob("*") if path.is_file() and "private" not in path.parts]
+    assert folder / CARD in shared
     assert not any(b"secret" in path.read_bytes() for path in shared)
     with pytest.raises(CardiqcError, match="on every patient"):
         evaluate(adapted[0] / "data", str(adapted[0] / "labels.yaml"), tmp_path, bundle=folder)

@@ -88,6 +88,7 @@ def test_the_models_own_masks_measure_as_the_model_did(beating):
     same = [name for name in stack.index if name not in ("corrected", "correction")]
     assert after[same].to_json() == stack[same].to_json()
     assert after["correction"] == "Took the ED mask from a file; Took the ES mask from a file"
+    assert (len(before["segments"]), len(before["curves"])) == (16, BEATING.frames)
     for name, rows in before.items():
         pd.testing.assert_frame_equal(table(beating, name), rows)
 
@@ -124,8 +125,9 @@ def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating
         assert dict(row[list(expected)]) == pytest.approx(expected, rel=1e-9)
         assert row["corrected"]
     assert after["max_wall_mm"] == pytest.approx(14, abs=1.5)
-    assert after["fractal_dimension"] != stack["fractal_dimension"]
+    assert 1 < after["fractal_dimension"] != stack["fractal_dimension"]
     assert after["peak_ejection_ml_s"] < stack["peak_ejection_ml_s"]
+    assert after["peak_ejection_ml_s"] == pytest.approx(np.pi * (edv - esv) / 0.9, rel=0.25)  # A beat takes 0.9 s.
     assert table(beating, "segments")["wall_ed_mm"].median() == pytest.approx(14, abs=2)
     curve = table(beating, "curves").set_index("frame")["lv_ml"]
     assert list(curve[[after["ed_frame"], after["es_frame"]]]) == pytest.approx([edv, esv])
@@ -213,7 +215,7 @@ def test_a_slice_that_is_taken_out_and_put_back_is_the_models_and_needs_a_new_ac
         client.decide("include", stack, phase="ED", slice_index=1)
     after = stack_of(run)
     assert pd.isna(after["review"])
-    assert not slices_of(run, stack)["corrected"].any()
+    assert slices_of(run, stack)["corrected"].tolist() == [False] * 12
     assert pd.isna(slices_of(run, stack).loc[("ED", 1), "review"])
     with reviewing(run) as client:
         for action in ("reject", "exclude", "include"):

@@ -48,6 +48,7 @@ def by_path(run):
     return files.join(table(run, "stacks").set_index("stack_id").drop(columns=["status", "reason"]), on="stack_id")
 
 
+@pytest.mark.usefixtures("scans_in_workers")
 def test_a_mixed_archive(source, run, heart, rendered):
     stack, labels = rendered
     save_patient(source / "a/b/secret_two", stack, labels, group="HCM")
@@ -113,6 +114,7 @@ def test_a_mixed_archive(source, run, heart, rendered):
 
 
 def assert_nothing_private_is_public(run, secrets):
+    assert list(run.glob("tables/*/*.parquet"))
     for path in run.rglob("*"):
         if path.is_file() and "private" not in path.relative_to(run).parts:
             content = path.read_bytes()
@@ -134,6 +136,7 @@ def test_a_second_run_does_only_what_is_new_or_changed(source, run, rendered, wi
     save_nifti(source / "changes.nii", rendered[0].pixels[1, 1:4])
     curate(source, run)
     before = table(run, "slices")
+    assert len(before) == 2 * 3
     curate(source, run)
     scan(source, run)
     assert len(without_ray) == 2
@@ -218,6 +221,8 @@ def test_spacing_fills_in_only_where_there_is_none(source, run, rendered):
     curate(source, run, spacing="1.5,1.5,5")
     rows = by_path(run)
     assert rows.loc["pictures/slice1.png", "cavity_ml"] == pytest.approx(rows.loc["secret_one.nii.gz", "cavity_ml"] / 2)
+    true_ml = np.count_nonzero(rendered[1].values[0, 1:4] >= 2) * 1.5 * 1.5 * 5 / 1000
+    assert rows.loc["pictures/slice1.png", "cavity_ml"] == pytest.approx(true_ml, rel=0.06)
 
 
 def test_groups_come_from_a_table_and_stay(source, run, tmp_path):

@@ -22,11 +22,6 @@ from tests.support import inventory, noise, save_dicom, save_nifti, table
 SPACING = Spacing(10, 1.5, 1.5)
 
 
-@pytest.fixture(autouse=True)
-def _in_this_process(monkeypatch):
-    monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
-
-
 @pytest.fixture
 def visit(tmp_path):
     def save(patient="P7", number=1, slices=3, **attributes):
@@ -226,6 +221,7 @@ def test_the_saved_manifest_is_the_one_that_was_scanned(visit, scanned, tmp_path
     scanned()
     saved, fresh = saved_manifest(read_run(tmp_path / "run")), inventory(tmp_path / "input")
     assert (saved.stacks, saved.stamps) == (fresh.stacks, fresh.stamps)
+    assert {"caf\udce9.nii"} < {ref.name for ref in saved.stacks}
 
 
 def test_the_best_cine_is_at_rest_and_not_rejected(tmp_path):

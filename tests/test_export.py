@@ -91,7 +91,6 @@ class Study:
 @pytest.fixture(scope="module", autouse=True)
 def in_this_process():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
         patch.setattr("cardiqc_ray.run.stacks.through_models", in_process)
         yield
 
@@ -438,6 +437,7 @@ def test_seg_is_refused_inside_the_run(copied, tmp_path):
 @pytest.mark.parametrize("kind", ["nnunet", "yolo", "png", "csv"])
 def test_no_other_format_holds_an_identifier_or_a_path(study, out, kind):
     export(study.run, kind, out)
+    assert len(visible(out)) >= len(CSV_FILES)
     for path in filter(Path.is_file, out.rglob("*")):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         for private in (b"secret", b"2.25.", str(study.run.parent).encode(), str(out.parent).encode()):

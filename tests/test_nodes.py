@@ -57,6 +57,7 @@ def test_rays_private_table_of_free_resources_has_each_node(cluster):
     assert sum("memory" in node for node in free_resources_by_node().values()) >= 2
 
 
+@pytest.mark.usefixtures("scans_in_workers")
 def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
     write_archive(tmp_path / "input", 1)
     alone = scan(tmp_path / "input", tmp_path / "run").counts

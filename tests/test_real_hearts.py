@@ -80,6 +80,7 @@ def test_storage_changes_neither_volumes_nor_where_the_mask_lies(
     path = sorted((real_data / held_out[patient]).glob("*[0-9].nii.gz"))[-1]
     original, (expected,) = nibabel.load(path), curate_directly(path)
     reference = nibabel.as_closest_canonical(load_mask(expected.masks["single"]))
+    assert min(expected.record.columns[column] for column in ("cavity_ml", "mass_g")) > 10
     for name, (convert, reorientation) in STORAGE.items():
         image = nibabel.Nifti1Image(convert(np.asarray(original.dataobj)), original.affine)
         nibabel.save(image.as_reoriented(np.array(reorientation)) if reorientation else image, tmp_path / "a.nii")

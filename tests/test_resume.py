@@ -77,6 +77,7 @@ def test_a_finished_run_isnt_scanned_again_until_something_changes(tmp_path, mon
     run = tmp_path / "run"
     first = curate(tmp_path / "input", run)
     written = {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
+    assert run / "tables/stacks/part-0.parquet" in written
     with monkeypatch.context() as patch:
         patch.delattr("cardiqc_ray.run.execute.freeze_manifests")
         again = curate(tmp_path / "input", run)

@@ -163,7 +163,7 @@ def test_a_decision_on_images_that_have_changed_is_passed_over(run, rendered):
 
     curate(run.parent / "input", run)
 
-    assert slices_of(run, stack)["review"].isna().all()
+    assert slices_of(run, stack)["review"].isna().tolist() == [True] * 4
     assert "has changed or gone since: 1 decision." in report(run).read_text()
     with reviewing(run) as client:
         assert client.get("/view")["last"] is None
@@ -240,11 +240,11 @@ def test_report_catches_the_tables_up_with_the_log(run):
     stack = stack_of(run)
     append_decision(run, Decision("1", "", "Ada", Action.REJECT, stack["stack_id"], stack["image_id"]))
     report(run)
-    assert not slices_of(run, stack)["keep"].any()
+    assert slices_of(run, stack)["keep"].tolist() == [False] * 12
     (run / REVIEW_LOG).write_text("")
     append_decision(run, decision("2"))
     report(run)
-    assert slices_of(run, stack)["review"].isna().all()
+    assert slices_of(run, stack)["review"].isna().tolist() == [True] * 12
 
 
 def decision(name):

@@ -63,8 +63,8 @@ def test_a_reference_scar_reaches_every_table_and_export(part, tmp_path):
         assert pd.isna(row["abnormal_probability"])
     assert table(part.parent, "exams")["infarct_corrected"].all()
     assert after["abnormal"]
-    assert after["infarct_percent_fwhm"] > 0
-    assert len(table(part, "segments")) == len(segments)
+    assert after["infarct_percent_fwhm"] == pytest.approx(30, abs=6)  # It is read from the image, not from the mask.
+    assert len(table(part, "segments")) == len(segments) == 16
 
     for kind in ("nnunet", "png", "yolo", "dicom-seg"):
         assert export(part, kind, tmp_path / kind).outcome.slices == len(true)

@@ -45,6 +45,7 @@ def bucket(tmp_path_factory):
         yield locate("s3://hospital")
 
 
+@pytest.mark.usefixtures("scans_in_workers")
 def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, without_ray):
     source, pixels, exam = tmp_path / "input", rendered[0].pixels, PhantomExam("secret")
     write_small_stacks(source / "a b+c/é", 1)
@@ -68,7 +69,9 @@ def test_a_run_on_s3_equals_one_on_disk(bucket, tmp_path, heart, rendered, witho
     for name, folder in (("stacks", "tables"), ("slices", "tables"), ("files", "private")):
         stored = pd.read_parquet(io.BytesIO((run / f"{folder}/{name}/part-0.parquet").read_bytes()))
         pd.testing.assert_frame_equal(stored, table(tmp_path / "run", name))
-    for mask in (tmp_path / "run/masks").iterdir():
+    masks = list((tmp_path / "run/masks").iterdir())
+    assert len(masks) == 2 * (1 + 1 + 2)  # Both ventricles of two still stacks, and of a cine's two phases.
+    for mask in masks:
         assert (run / f"masks/{mask.name}").read_bytes() == mask.read_bytes()
     assert status(str(run)).state == "finished"
     assert read_run(run, key).noted_input().options == run.options

@@ -320,7 +320,9 @@ def test_a_cines_metrics_wait_until_its_phases_are_known(stacks_loaded, analyse)
 
 
 def test_on_a_cpu_a_stack_is_exactly_the_same_in_company(stacks_loaded, analyse):
-    assert analyse.together(stacks_loaded) == list(map(analyse, stacks_loaded))
+    together = analyse.together(stacks_loaded)
+    assert together == list(map(analyse, stacks_loaded))
+    assert [len(result.record.slices) for result in together] == [2 * 4, 5]
 
 
 def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(stacks_loaded, monkeypatch):

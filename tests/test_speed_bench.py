@@ -74,6 +74,7 @@ def test_copies_of_a_dicom_cine_are_exams_of_their_own_with_its_pixels(tmp_path)
     save_dicom(tmp_path / "input", images)
     write_archive(tmp_path / "input", tmp_path / "copies", 3)
     written = b"".join(file.read_bytes() for file in (tmp_path / "copies").rglob("*.dcm"))
+    assert written.count(b"DICM") == 3 * len(images)
     assert b"secret" not in written
     assert b"19470203" not in written
     assert len({ref.subject for ref in inventory(tmp_path / "copies").stacks}) == 3
@@ -121,6 +122,7 @@ def test_bench_alternates_the_ways_and_sets_them_side_by_side(in_this_process, c
     assert f"{figures['enhancement_speedup']:.2f}× plain OpenCV" in shown
     assert figures["agreement"] == {"slices": 10, "mean_dice": 1, "same_verdicts": 1}
     assert plain["mean_ef"] == pytest.approx(job["mean_ef"], abs=0.5)
+    assert job["mean_ef"] == pytest.approx(55, abs=5)
 
 
 @pytest.mark.usefixtures("in_this_process")

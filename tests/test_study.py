@@ -117,7 +117,8 @@ def test_an_acdc_patient_gets_its_curve_from_the_4d_file(tmp_path):
     (tmp_path / "Info.cfg").write_text("ED: 1\nES: 3\nHeight: 180.0\nWeight: 80.0\n")
     found = cardiqc_ray.analyse(tmp_path, all_frames=True)
     assert list(found.curves.lv_ml[::2]) == [found.measures["edv_ml"], found.measures["esv_ml"]]
-    assert found.curves.time_ms.isna().all()
+    assert found.measures["ef_percent"] == pytest.approx(55, abs=5)
+    assert found.curves.time_ms.isna().tolist() == [True] * 4
     assert found.measures["peak_ejection_ml_s"] is None
     assert found.measures["edv_ml_m2"] == found.measures["edv_ml"] / 2
 
@@ -134,6 +135,7 @@ def test_the_scar_stands_beside_the_function_under_the_same_ids(study):
     exams, (scar,) = visits(study / "run"), table(study / "run/infarct", "stacks").itertuples()
     assert (scar.exam_id, scar.subject_id) == (exams.exam_id[1], exams.subject_id[1])
     assert (exams.infarct_stack_id[1], exams.infarct_percent[1]) == (scar.stack_id, scar.infarct_percent)
+    assert scar.infarct_percent == pytest.approx(30, abs=6)
     assert (exams.infarct_status[2], np.isnan(exams.infarct_percent[2])) == ("skipped", True)
 
 
@@ -238,6 +240,7 @@ def test_analyse_gives_what_curate_gives(study):
 def test_analyse_takes_an_array_in_either_order(tmp_path):
     volume = HEART.render()[0].pixels[0]
     expected = cardiqc_ray.analyse(save_nifti(tmp_path / "a.nii.gz", volume))
+    assert expected.measures["cavity_ml"] == pytest.approx(HEART.edv_ml, rel=0.1)
     for array, spacing in ((volume.T, (1.5, 1.5, 10)), (volume, "1.5,1.5,10"), (volume, HEART.spacing)):
         found = cardiqc_ray.analyse(array, spacing)
         assert found.measures["cavity_ml"] == expected.measures["cavity_ml"]
@@ -256,6 +259,7 @@ def state():
     theirs = [name for name in os.environ if "YOLO" in name]
     return cv2.getNumThreads(), torch.get_num_threads(), sys.float_info.min / 2 > 0, theirs
 cv2.setNumThreads(2)
+torch.set_num_threads(2)
 before = state()
 cardiqc_ray.analyse(Heart(frames=1, slices=4).render()[0].pixels[0])
 assert state() == before, state()

@@ -18,7 +18,6 @@ RESULT = Result(Record("s1", Status.OK, None), {"ED": b"ED", "ES": b"ES"})
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs the toy pipeline with `work(model, loaded)` for each stack, and gives the outcomes that the driver got."""
-    monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
     save_nifti(tmp_path / "input/a.nii", noise(3, 40, 40))
 
     def run(work=lambda model, loaded: model(loaded)):
