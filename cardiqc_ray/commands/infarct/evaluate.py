@@ -35,7 +35,7 @@ def evaluate(
     data, out, index = locate(data), locate(out), models.index
     check_recipe(settings, index.recipe)
     with claim(out, "infarct-evaluation"), Session(address) as session:
-        exams, notes = distinct_exams(data, progress, misfits_stop=False)
+        exams, notes = distinct_exams(data, progress, without_misfits=True)
         unseen = [exam for exam in exams.values() if not any(alike(exam.likeness, known) for known in index.seen)]
         check_any_unseen(unseen, data)
         if seen := len(exams) - len(unseen):

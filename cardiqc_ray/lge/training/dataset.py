@@ -106,13 +106,13 @@ def without_repeats(cases: Sequence[LgeCase]) -> tuple[list[LgeCase], dict[str, 
 
 
 def distinct_exams(
-    data: Location, progress: Progress, misfits_stop: bool = True
+    data: Location, progress: Progress, without_misfits: bool = False
 ) -> tuple[dict[str, LgeCase], list[str]]:
     """Read the exams for a command, and tell the user which were left out.
 
     Also return notes that count those by reason. The notes are published, so they name nobody.
     """
-    dataset = read_exams(data, not misfits_stop)
+    dataset = read_exams(data, without_misfits)
     for name, reason in dataset.left_out.items():
         progress.say(f"{name} was left out: {reason}.")
     for repeat, original in dataset.repeats.items():
