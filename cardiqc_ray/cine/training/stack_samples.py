@@ -19,7 +19,8 @@ from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.crop import Crop, rotation, sample, scaling, z_score
+from cardiqc_ray.learn.augmentation import coil_shading, random_run
+from cardiqc_ray.methods.crop import Crop, rotation, sample, scaling, translation, z_score
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
 from cardiqc_ray.phantom.heart import smooth_field
 
@@ -49,7 +50,7 @@ class TrainingStack:
         drawn, filled = np.max(values > 0, (0, 1)), np.max(values > 0, (2, 3))
         left, top, width, height = cv2.boundingRect(drawn.view(np.uint8))
         self.labels = values[..., top : top + height, left : left + width].copy()
-        self.to_labels = np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]]) @ scaling(self.shape, drawn.shape)
+        self.to_labels = translation(-left, -top) @ scaling(self.shape, drawn.shape)
         self.hull, self.reach, self.labelled = outline(drawn, self.shape), _reach(case), case.labelled_in
         selected = np.ones_like(filled) if selected is None else selected
         self.frames = [[(f, int(k)) for k in np.flatnonzero(row)] for f, row in enumerate(selected) if row.any()]
@@ -122,9 +123,7 @@ def _run(stack: TrainingStack, places: list[_Place], length: int, rng: np.random
         for empty in stack.beyond
     )
     places = [*before, *places, *after]
-    spare = max(0, len(places) - length)
-    start = int(np.clip(rng.integers(-2, spare + 3), 0, spare))
-    return places[start : start + length]
+    return places[random_run(len(places), length, 2, rng)]
 
 
 def _augmented(
@@ -137,7 +136,7 @@ def _augmented(
         # Each slice has a breath-hold of its own.
         drift = rng.uniform(0, 2) if rng.random() < 0.4 else 0
         shifts = [rng.normal(0, drift + (places.count(place) > 1), 2) for place in places]
-        views = [np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]) @ view for x, y in shifts]
+        views = [translation(x, y) @ view for x, y in shifts]
     else:
         views, source = [stack.crop(recipe).to_image] * len(places), stack.images
     pairs = list(zip(places, views, strict=True))
@@ -239,7 +238,7 @@ def _as_another_scanner(run: Array, rng: np.random.Generator) -> Array:
         run = run + rng.uniform(-1, 1.5) * (run - cv2.GaussianBlur(run, (0, 0), rng.uniform(0.6, 1.3)).reshape(shape))
     run = run.clip(0)
     if rng.random() < 0.5:
-        run = run * np.exp(rng.uniform(0.05, 0.3) * smooth_field(shape, int(rng.integers(2, 5)), rng))[..., None]
+        run = run * coil_shading(shape, rng.uniform(0.05, 0.3), int(rng.integers(2, 5)), rng)[..., None]
     if rng.random() < 0.2:
         run = np.minimum(run, np.percentile(run[::4, ::4], rng.uniform(88, 99)))
     run = run / max(float(run.max()), 1e-3)
