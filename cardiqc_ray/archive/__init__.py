@@ -1,1 +1,1 @@
-"""From a hospital's files to its series, stacks, exams and patients."""
+"""Find the series, stacks, exams and patients in a hospital's files, and read their pixels."""

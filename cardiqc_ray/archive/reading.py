@@ -1,4 +1,4 @@
-"""A stack's pixels, whatever its format."""
+"""Read a stack's pixels, whatever its format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,16 +15,16 @@ from cardiqc_ray.archive.volumes.acdc import read_patient
 from cardiqc_ray.archive.volumes.nifti import read_nifti
 from cardiqc_ray.archive.volumes.phase_pairs import join_phases
 from cardiqc_ray.core.errors import ReferenceMask
-from cardiqc_ray.core.manifest import Source, StackRef, StoredPixels
+from cardiqc_ray.core.manifest import Format, Source, StackRef, StoredPixels
 from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.storage.store import Store
 
-_FETCHED_BYTES = 2**26
+_PREFETCH_BYTES = 2**26
 
 
 def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
-    """The stack, and which of its sources turned out to be masks."""
-    with store.fetching(ref.sources, _FETCHED_BYTES):
+    """Read a stack. Also return the indices of its sources that turned out to be masks."""
+    with store.fetching(ref.sources, _PREFETCH_BYTES):
         return _read_stack(store, ref)
 
 
@@ -33,7 +33,7 @@ def _read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
         images_of = partial(_dicom_images, dict(zip(ref.sources, ref.stored, strict=False)))
         return replace(read_layout(store, ref, images_of), times_ms=ref.times_ms), ()
     if ref.layout:
-        return replace(_unless_mask(read_layout(store, ref, _images), ref.sources[0]), times_ms=ref.times_ms), ()
+        return replace(_unless_mask(read_layout(store, ref, _volume_images), ref.sources[0]), times_ms=ref.times_ms), ()
     if ref.ed_es:  # An ACDC patient's last source is its Info.cfg.
         return _unless_mask(read_patient(store, ref.sources[:-1], ref.ed_es), ref.sources[0]), ()
     if not ref.ed_sources:
@@ -44,7 +44,7 @@ def _read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
     return join_phases(ed, es), (*ed_masks, *(ref.ed_sources + index for index in es_masks))
 
 
-def _read_files(store: Store, kind: str, sources: Sequence[Source]) -> tuple[Stack, tuple[int, ...]]:
+def _read_files(store: Store, kind: Format, sources: Sequence[Source]) -> tuple[Stack, tuple[int, ...]]:
     if kind == "pictures":
         return read_pictures(store, sources)
     return _without_blank_end(_unless_mask(read_nifti(store, sources[0]), sources[0])), ()
@@ -58,7 +58,7 @@ def _dicom_images(stored: Mapping[Source, StoredPixels | None], store: Store, so
     return decode(store, source)
 
 
-def _images(store: Store, source: Source) -> Array:
+def _volume_images(store: Store, source: Source) -> Array:
     pixels = read_nifti(store, source).pixels
     return pixels.reshape(-1, *pixels.shape[2:])
 
@@ -70,7 +70,7 @@ def _unless_mask(stack: Stack, source: Source) -> Stack:
 
 
 def _without_blank_end(stack: Stack) -> Stack:
-    """Data sets pad their cines to one length with frames of one value."""
+    """Drop the frames of a single value with which data sets pad their cines to one length."""
     count = len(stack.pixels)
     while count > 1 and not np.fmax.reduce(last := stack.pixels[count - 1], None) > np.fmin.reduce(last, None):
         count -= 1

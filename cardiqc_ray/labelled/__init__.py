@@ -1,1 +1,1 @@
-"""Other people's masks, and which image each belongs to."""
+"""Read other people's masks, and find the image that each belongs to."""

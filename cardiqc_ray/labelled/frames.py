@@ -1,16 +1,16 @@
-"""The labelled frames of a volume, with only their labelled slices."""
+"""Read the labelled frames of a volume, keeping only their labelled slices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import nibabel
 import numpy as np
 
 from cardiqc_ray.archive.pictures import read_label_pages, read_pages
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.archive.survey import is_nifti
-from cardiqc_ray.archive.volumes.nifti import read_nifti
+from cardiqc_ray.archive.volumes.nifti import header_of, read_nifti
 from cardiqc_ray.core.errors import BadInput
+from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Stack
 from cardiqc_ray.labelled.label_maps import LabelMapping
@@ -19,30 +19,33 @@ from cardiqc_ray.labelled.references import check_place, check_shape, laid_over
 from cardiqc_ray.labelled.seg import SegVolume
 from cardiqc_ray.storage.store import Store
 
-_BAD_SPACING = {
-    "impossible_spacing": "its header's voxel size is impossible for a heart scan. Check its units",
-    "conflicting_spacing": "its header gives one voxel size in pixdim and another in the sform",
+_BAD_SPACING: dict[str, str] = {
+    Flag.IMPOSSIBLE_SPACING: "its header's voxel size is impossible for a heart scan. Check its units",
+    Flag.CONFLICTING_SPACING: "its header gives one voxel size in pixdim and another in the sform",
 }
 
 
 @dataclass(frozen=True)
 class Frame:
-    """`files` names its masks in messages. `places` numbers the slices, and `whole` says that none was left out."""
+    """One labelled frame of a stack."""
 
     name: str
+    # What messages call the files of its mask.
     files: str
     phase: Phase | None
     number: int | None
     pixels: Array
     labels: LabelMap
     grid: Grid
+    # The number of each slice in its source.
     places: tuple[int, ...]
+    # Whether no slice was left out.
     whole: bool
 
 
 @dataclass(frozen=True)
 class FrameReader:
-    """A file that can't be used goes into `findings`, and its volume gives no frames."""
+    """Reads a volume's labelled frames. A file that can't be used goes into `findings`, and gives no frames."""
 
     store: Store
     mapping: LabelMapping
@@ -50,19 +53,19 @@ class FrameReader:
 
     def __call__(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
         if isinstance(volume, SegVolume):
-            return self._of_seg(volume)
-        return (self._of_nifti if is_nifti(volume.pairs[0].image) else self._of_pictures)(exam, volume)
+            return self._read_seg(volume)
+        return (self._read_nifti if is_nifti(volume.pairs[0].image) else self._read_pictures)(exam, volume)
 
-    def _of_seg(self, volume: SegVolume) -> list[Frame]:
+    def _read_seg(self, volume: SegVolume) -> list[Frame]:
         with self.findings.about(volume.name):
             labels, labelled = volume.labels(self.mapping)
-            image, kept = read_stack(self.store, volume.stack)[0], self._kept(labels, labelled)
+            image, kept = read_stack(self.store, volume.stack)[0], self._labelled_slices(labels, labelled)
             places, whole = tuple(volume.places[k] for k in kept), len(kept) == volume.slices
             pixels, name = image.pixels[0][kept], volume.name
             return [Frame(name, name, None, volume.frame, pixels, labels[kept], image.grid, places, whole)]
         return []
 
-    def _of_nifti(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
+    def _read_nifti(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
         (pair,), image = volume.pairs, None
         assert pair.mask
         with self.findings.about(pair.image.path):
@@ -77,31 +80,26 @@ class FrameReader:
             cine, frames = len(values) > 1, []
             if cine and (exam.layout == ACDC or volume.phase):
                 raise BadInput("it is named as one phase, and holds several frames")
-            drawn = [k for k, one in enumerate(values) if cine and np.any((one != 0) & (one != (exam.ignore or 0)))]
+            drawn = [
+                k
+                for k, frame_values in enumerate(values)
+                if cine and np.any((frame_values != 0) & (frame_values != (exam.ignore or 0)))
+            ]
             for k in drawn or [0]:
                 name, files = volume.name, pair.mask.path
                 if cine:
                     name, files = f"{name}_frame{k + 1:02}", f"{files}, frame {k + 1}"
                 labels, labelled = self._translate(values[k], exam)
-                kept = self._kept(labels, labelled)
+                kept = self._labelled_slices(labels, labelled)
                 pixels, number = image.pixels[k][kept], k if cine else volume.frame
+                whole = len(kept) == len(labels)
                 frames.append(
-                    Frame(
-                        name,
-                        files,
-                        volume.phase,
-                        number,
-                        pixels,
-                        labels[kept],
-                        image.grid,
-                        (*kept,),
-                        len(kept) == len(labels),
-                    )
+                    Frame(name, files, volume.phase, number, pixels, labels[kept], image.grid, (*kept,), whole)
                 )
             return frames
         return []
 
-    def _of_pictures(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
+    def _read_pictures(self, exam: LabelledExam, volume: Volume) -> list[Frame]:
         pairs, faults = [pair for pair in volume.pairs if pair.mask], len(self.findings.faults)
         slices: list[tuple[Array, Array, bool, int]] = []
         masks = [pair.mask for pair in pairs if pair.mask]
@@ -124,28 +122,17 @@ class FrameReader:
                 raise BadInput("several of these pictures have one slice number")
             if unlabelled := len(volume.pairs) - len(pairs):
                 self.findings.left_aside["unlabelled slices"] += unlabelled
-            kept = self._kept(LabelMap(values), labelled)
+            kept = self._labelled_slices(LabelMap(values), labelled)
             whole = len(kept) == len(values) and not unlabelled and len(set(np.diff(places).tolist())) < 2
             # An export doesn't say whether it left out slices at the ends.
             whole &= not (exam.exported and values[[0, -1]].any())
-            labels, places = LabelMap(values[kept]), places[kept]
-            return [
-                Frame(
-                    volume.name,
-                    span(masks),
-                    volume.phase,
-                    volume.frame,
-                    pixels[kept],
-                    labels,
-                    Grid(),
-                    (*places,),
-                    whole,
-                )
-            ]
+            pixels, labels, places = pixels[kept], LabelMap(values[kept]), places[kept]
+            files = span(masks)
+            return [Frame(volume.name, files, volume.phase, volume.frame, pixels, labels, Grid(), (*places,), whole)]
         return []
 
     def _translate(self, values: Array, exam: LabelledExam) -> tuple[LabelMap, Array]:
-        """With which slices are labelled from edge to edge."""
+        """Translate a mask's values into labels. Also return which slices are labelled from edge to edge."""
         if self.mapping.meanings.get(exam.right_ventricle or 0) in (Label.COMPACT, Label.CAVITY, Label.TRABECULAE):
             raise BadInput(
                 f"{exam.right_ventricle} is the right ventricle in this export. Pass its labels.yaml as --labels"
@@ -155,8 +142,8 @@ class FrameReader:
         ignored = values == exam.ignore
         return self.mapping.translate(np.where(ignored, 0, values)), ~ignored.any((1, 2))
 
-    def _kept(self, labels: LabelMap, labelled: Array) -> Array:
-        """A ventricle has no gaps, so a blank slice within it is one that nobody drew."""
+    def _labelled_slices(self, labels: LabelMap, labelled: Array) -> Array:
+        """Return the indices of the slices to keep. A ventricle has no gaps, so nobody drew a blank slice within it."""
         drawn = np.count_nonzero(labels.values, (1, 2)) > 0
         within = np.logical_or.accumulate(drawn) & np.logical_or.accumulate(drawn[::-1])[::-1]
         kept = np.flatnonzero(labelled & (drawn | ~within))
@@ -165,16 +152,16 @@ class FrameReader:
         return kept
 
 
-def _stacked(slices: Any) -> Array:
-    if len({np.shape(one) for one in slices}) > 1:
+def _stacked(slices: Sequence[Array]) -> Array:
+    if len({np.shape(image) for image in slices}) > 1:
         raise BadInput("the pictures differ in size: keep one stack to a folder")
     return np.stack(slices)
 
 
 def _with_possible_spacing(stack: Stack) -> Stack:
-    """A file may state no spacing, but not a wrong one."""
+    """Refuse a file that states a wrong spacing. One that states none is let through."""
     flags = [flag for flag in stack.flags if flag in _BAD_SPACING]
-    sizes = nibabel.Nifti1Header(stack.grid.nifti_header, check=False)["pixdim"][1 : 3 + (stack.pixels.shape[1] > 1)]
+    sizes = header_of(stack.grid)["pixdim"][1 : 3 + (stack.pixels.shape[1] > 1)]
     if flags or not (stack.grid.spacing or (np.abs(sizes) > 0).all()):
-        raise BadInput(_BAD_SPACING[flags[0] if flags else "impossible_spacing"])
+        raise BadInput(_BAD_SPACING[flags[0] if flags else Flag.IMPOSSIBLE_SPACING])
     return stack

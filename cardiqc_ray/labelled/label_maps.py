@@ -1,4 +1,4 @@
-"""What the values of a reference mask mean."""
+"""Label maps say what the values of a reference mask mean."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ _NAMES = {label.name.lower(): label for label in Label} | {"myocardium": Label.C
 
 @dataclass(frozen=True)
 class LabelMapping:
+    """The structure that each value of a mask stands for. Messages call the map by its `name`."""
+
     name: str
     meanings: dict[int, Label]
 
@@ -35,6 +37,7 @@ class LabelMapping:
         return frozenset(self.meanings.values()) - {Label.BACKGROUND}
 
     def translate(self, mask: Array) -> LabelMap:
+        """Turn a mask's values into our labels, and refuse a value that the map doesn't define."""
         meanings = {0: Label.BACKGROUND, **self.meanings}
         values = np.full(mask.shape, meanings[0], np.uint8)
         for value in np.unique(mask[mask != 0]).tolist():
@@ -48,7 +51,10 @@ class LabelMapping:
 
 
 def read_label_mapping(given: str | Mapping[Any, Any], where: str = "--labels") -> LabelMapping:
-    """A preset, a YAML file of lines such as `2: myocardium`, or such lines themselves. Messages name it `where`."""
+    """Read a label map from a preset's name, a YAML file of lines such as `2: myocardium`, or such lines themselves.
+
+    `where` is what messages call the setting that gave it.
+    """
     if not isinstance(given, str):
         return LabelMapping(where, _meanings(given, where))
     if given in PRESETS:

@@ -1,4 +1,4 @@
-"""From the names of the files under DATA to exams: each image with its mask, and whose they are."""
+"""Find the labelled exams under DATA by the names of its files: each image with its mask, and whose they are."""
 
 import json
 import re
@@ -22,16 +22,19 @@ from cardiqc_ray.labelled.references import Pairing
 from cardiqc_ray.storage.store import Store
 from cardiqc_ray.storage.walk import natural
 
-ACDC, INDEX = "ACDC", "index.csv"
-_NNUNET, _MNMS = re.compile(r"(^|/)imagesT[rs]/", re.I), re.compile(r"_sa(_e[ds])?\.nii", re.I)
-_TEST_SET, _IMAGE_FOLDER = word(r"(imagesTs|unlabell?ed)(?=/)"), word(r"(images?|imgs?|imagesTr)(?=/)")
+ACDC = "ACDC"
+INDEX = "index.csv"
+_NNUNET = re.compile(r"(^|/)imagesT[rs]/", re.I)
+_MNMS = re.compile(r"_sa(_e[ds])?\.nii", re.I)
+_TEST_SET = word(r"(imagesTs|unlabell?ed)(?=/)")
+_IMAGE_FOLDER = word(r"(images?|imgs?|imagesTr)(?=/)")
 _EXPORTED = re.compile(r"s[0-9a-f]{16}")
 _FILES_SHOWN = 4
 
 
 @dataclass
 class DataCheck:
-    """A line for each file at fault, and how many were left aside for each reason.
+    """What is wrong with a data set: a line for each file at fault, and how many were left aside for each reason.
 
     `misfits` are those of the `faults` that only say that a mask doesn't seem to fit its image.
     """
@@ -42,6 +45,7 @@ class DataCheck:
 
     @contextmanager
     def about(self, files: str) -> Iterator[None]:
+        """Note any `InputError` of the block as a fault of these files, and go on."""
         try:
             yield
         except InputError as error:
@@ -50,6 +54,8 @@ class DataCheck:
 
 @dataclass(frozen=True)
 class Pair:
+    """An image's file with its mask's, and for a picture the slice that its name gives."""
+
     image: Source
     mask: Source | None
     slice: int | None = None
@@ -67,24 +73,25 @@ class Volume:
 
 @dataclass(frozen=True)
 class LabelledExam:
-    """`ignore` is the masks' value for "not labelled". An `exported` one lacks the slices that cardiqc rejected.
-
-    `right_ventricle` is that structure's value, where an export states it. `patient_id` is that of DICOM files.
-    """
+    """The labelled volumes of one visit."""
 
     name: str
     patient: str
     layout: str
     volumes: tuple[Volume, ...]
     group: str | None = None
+    # The masks' value for "not labelled".
     ignore: int | None = None
+    # Whether cardiqc exported it, so that it lacks the slices that were rejected.
     exported: bool = False
+    # The masks' value for the right ventricle, where an export states it.
     right_ventricle: int | None = None
+    # The ID in the headers of DICOM files.
     patient_id: str = ""
 
 
 def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[LabelledExam]:
-    """Those whose images' paths fit the pattern."""
+    """Find the labelled exams with an image whose path fits the pattern."""
     files = list(visible_files(store, findings))
     subjects, pairing = _read_subjects(store, files, findings), Pairing(files)
     folders = defaultdict[str, list[Source]](list)
@@ -95,17 +102,20 @@ def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[La
         with findings.about(info.path):
             exams.append(_acdc_exam(store, info, folders.pop(_folder(info), []), pairing, subjects, findings))
     pairs = [pair for images in folders.values() for pair in _pairs(images, pairing, findings)]
-    ignored = {_folder(one): _read_ignore(store, one, findings) for one in files if _is_named(one, "dataset.json")}
-    right = {_folder(one): _read_right(store, one, findings) for one in files if _is_named(one, "export.json")}
+    ignored = {_folder(file): _read_ignore(store, file, findings) for file in files if _is_named(file, "dataset.json")}
+    right = {
+        _folder(file): _read_right_ventricle(store, file, findings) for file in files if _is_named(file, "export.json")
+    }
     for exam in _exams(pairs, subjects, store.root.resolve().name, findings):
         above = list(map(str, PurePosixPath(exam.volumes[0].pairs[0].image.path).parents))
-        ignore, value = (next((stated[one] for one in above if one in stated), None) for stated in (ignored, right))
+        ignore, value = (next((stated[path] for path in above if path in stated), None) for stated in (ignored, right))
         exams.append(replace(exam, ignore=ignore, right_ventricle=value))
-    exams = [exam for exam in exams if any(fnmatch(one.pairs[0].image.path, pattern) for one in exam.volumes)]
+    exams = [exam for exam in exams if any(fnmatch(volume.pairs[0].image.path, pattern) for volume in exam.volumes)]
     return sorted(exams, key=lambda exam: natural(exam.name))
 
 
 def visible_files(store: Store, findings: DataCheck) -> Iterator[Source]:
+    """Yield the files that aren't hidden, and note those that can't be opened as faults."""
     for source, stamp in store.files():
         if not re.search(r"(^|/)(\.|__MACOSX/)", source.path):
             if not isinstance(stamp, Failure):
@@ -123,7 +133,7 @@ def _is_named(source: Source, name: str) -> bool:
 
 
 def _read_subjects(store: Store, files: Sequence[Source], findings: DataCheck) -> dict[PurePosixPath, str]:
-    """The patient of each file or folder that an index names."""
+    """Map each file or folder that an index.csv names to its patient."""
     subjects: dict[PurePosixPath, str] = {}
     for index in (source for source in files if _is_named(source, INDEX)):
         with findings.about(index.path), store.open(index) as stream:
@@ -137,7 +147,7 @@ def _subject_of(image: Source, subjects: dict[PurePosixPath, str]) -> str | None
     return next((subjects[place] for place in (path, *path.parents) if place in subjects), None)
 
 
-def _read_right(store: Store, description: Source, findings: DataCheck) -> int | None:
+def _read_right_ventricle(store: Store, description: Source, findings: DataCheck) -> int | None:
     with (
         findings.about(description.path),
         store.open(description) as stream,
@@ -178,7 +188,7 @@ def _acdc_exam(
 
 
 def _pairs(images: list[Source], pairing: Pairing, findings: DataCheck) -> list[tuple[Name, Pair]]:
-    """Of the images in one folder."""
+    """Pair the images of one folder with their masks."""
     pairs = []
     for image in images:
         name = parse_name(image.path)
@@ -208,7 +218,11 @@ def _exams(
         nifti = is_nifti(pair.image)
         # A nameless NIfTI image is one patient's, but a heap of numbered pictures may be anybody's.
         grouped[name.exam or (root if nifti else ""), _subject_of(pair.image, subjects), nifti].append((name, pair))
-    labelled = {key: volumes for key, own in grouped.items() if (volumes := _labelled(_volumes(own), findings))}
+    labelled = {
+        key: volumes
+        for key, named_pairs in grouped.items()
+        if (volumes := _labelled_volumes(_volumes(named_pairs), findings))
+    }
     patients, unknown = identify([exam for exam, subject, _ in labelled if not subject]), []
     for (exam, subject, _), volumes in labelled.items():
         path, exported = volumes[0].pairs[0].image.path, bool(_EXPORTED.fullmatch(PurePosixPath(exam).name))
@@ -229,14 +243,15 @@ def _volumes(pairs: list[tuple[Name, Pair]]) -> list[Volume]:
     grouped = defaultdict[str, list[tuple[Name, Pair]]](list)
     for name, pair in sorted(pairs, key=lambda entry: entry[1].slice or 0):
         grouped[pair.image.path if is_nifti(pair.image) else name.volume].append((name, pair))
-    return [
-        Volume(own[0][0].volume, tuple(pair for _, pair in own), own[0][0].phase, own[0][0].frame)
-        for _, own in sorted(grouped.items(), key=lambda entry: natural(entry[0]))
-    ]
+    volumes = []
+    for key in sorted(grouped, key=natural):
+        name = grouped[key][0][0]
+        volumes.append(Volume(name.volume, tuple(pair for _, pair in grouped[key]), name.phase, name.frame))
+    return volumes
 
 
-def _labelled(volumes: list[Volume], findings: DataCheck) -> tuple[Volume, ...]:
-    """Beside an exam's labelled phases may lie its whole cine, or its other frames."""
+def _labelled_volumes(volumes: list[Volume], findings: DataCheck) -> tuple[Volume, ...]:
+    """Return the volumes that have masks. The others are faults, but for a cine or frames beside labelled phases."""
     labelled = tuple(volume for volume in volumes if any(pair.mask for pair in volume.pairs))
     for volume in volumes:
         if volume in labelled:
@@ -249,7 +264,7 @@ def _labelled(volumes: list[Volume], findings: DataCheck) -> tuple[Volume, ...]:
 
 
 def span(files: Sequence[Source]) -> str:
-    """What a message calls the files of one volume."""
+    """Name the files of one volume for a message, by the first and the last."""
     return files[0].path + (f" to {PurePosixPath(files[-1].path).name}" if len(files) > 1 else "")
 
 

@@ -1,4 +1,4 @@
-"""Which exams are one person's, by their names. Every split is cut on this, so a doubt is never settled by a guess."""
+"""Tell from their names which exams are one person's. Every split is cut on this, so no doubt is settled by a guess."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,9 +21,9 @@ _NOBODY = word(r"|case|slice|im|img|image|p|pat|patient|sub|subject")
 
 
 def identify(exams: Collection[str]) -> dict[str, str | None]:
-    """Each exam's patient, or None where the names don't say.
+    """Map each exam to its patient, or to None where the names don't say.
 
-    An ID runs up to its number. Exams that share one must differ only in words that tell one person's exams apart:
+    An ID runs up to its number. Exams that share an ID must differ only in words that tell one person's exams apart:
     A12_1 and A12_2 may be two visits of A12, or two patients of the site A12.
     """
     bare = {exam: without_visit(tidy(_SPLIT.sub("", exam))) for exam in exams}
@@ -42,17 +42,22 @@ def identify(exams: Collection[str]) -> dict[str, str | None]:
 
 
 def without_visit(name: str) -> str:
-    """Unless that is all there is to know the patient by, as in scan_001."""
+    """Take the words that name a visit out of a name, unless they are all that identifies the patient (scan_001)."""
     rest = tidy(_VISIT.sub("", name))
     numbered = re.search(r"\d", rest) or not re.search(r"\d", _SURELY_A_VISIT.sub("", name))
     return rest if rest and numbered else name
 
 
 def _split(text: str, shared: int) -> tuple[str, str]:
-    """The ID, and what else is said. A number within the first `shared` letters, which all have, names the data set."""
-    numbered = [one for one in _ID.finditer(text) if one[1]]
+    """Split a name into the patient's ID and the rest.
+
+    A number within the first `shared` letters, which all names have, names the data set and no patient.
+    """
+    numbered = [match for match in _ID.finditer(text) if match[1]]
     person = _PERSON.search(text)
-    own = person or next((one for one in numbered if one.end() >= shared), numbered[-1] if numbered else None)
-    end = own.end() if own else len(text)
+    id_match = person or next(
+        (match for match in numbered if match.end() >= shared), numbered[-1] if numbered else None
+    )
+    end = id_match.end() if id_match else len(text)
     folders, _, patient = text[:end].rpartition("/")
     return patient, folders if person else f"{folders}/{text[end:]}"

@@ -1,4 +1,4 @@
-"""The user's own masks under INPUT: which belongs to which image, and whether it fits."""
+"""Find the user's masks under INPUT: which belongs to which image, and whether it fits."""
 
 import hashlib
 import re
@@ -6,10 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import product, starmap
 from pathlib import PurePosixPath
-from typing import Any
 
-import nibabel
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
@@ -17,7 +16,7 @@ from cardiqc_ray.archive.file_names import without_role_words
 from cardiqc_ray.archive.pictures import count_pages, read_label_pages
 from cardiqc_ray.archive.survey import is_nifti, is_picture
 from cardiqc_ray.archive.volumes import acdc
-from cardiqc_ray.archive.volumes.nifti import nifti_stem, read_header, read_nifti
+from cardiqc_ray.archive.volumes.nifti import header_of, nifti_stem, read_header, read_nifti
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs
 from cardiqc_ray.core.manifest import Manifest, Source, StackRef
 from cardiqc_ray.core.types import Array, Grid, Stack
@@ -30,7 +29,7 @@ _Key = tuple[bool, tuple[tuple[str, ...], ...]]
 
 @dataclass(frozen=True)
 class Reference:
-    """The values of one frame as the user stored them, and which slices have a mask at all.
+    """One frame's mask, with its values as the user stored them, and which slices have a mask at all.
 
     `grid` is that of a NIfTI image, as its header gives it.
     """
@@ -46,10 +45,10 @@ class Reference:
 
 
 class Pairing:
-    """A mask belongs to the image whose path it has, once words such as `gt`, `labels` and `images` are taken out."""
+    """Pairs images with masks. Their paths are the same once words such as `gt`, `labels` and `images` are removed."""
 
     def __init__(self, files: Collection[Source], images: Iterable[Source] | None = None) -> None:
-        """Without `images`, they are all the files that aren't another's mask."""
+        """Without `images`, every file that isn't another's mask is an image."""
         files = list(filter(_may_pair, files))
         self._masks = defaultdict[_Key, list[tuple[int, Source]]](list)
         for source in files:
@@ -73,34 +72,34 @@ class Pairing:
         stem = _stem(image)
         channel = _FIRST_CHANNEL.fullmatch(stem)
         named = (_parse(name, is_nifti(image)) for name in ([stem, channel[1]] if channel else [stem]))
-        return {mask for key, own in named for mask_words, mask in self._masks.get(key, ()) if mask_words > own}
+        return {mask for key, image_words in named for words, mask in self._masks.get(key, ()) if words > image_words}
 
 
 class References:
-    """The masks of a manifest's stacks."""
+    """Reads the reference masks of a manifest's stacks."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         images = (source for ref in manifest.stacks for source in ref.sources)
         self._store, self._mask_of = store, Pairing(manifest.stamps, images).mask_of
 
     def read(self, ref: StackRef, frame: int, not_slices: Collection[int] = ()) -> Reference:
-        """The mask of the source's `frame`. `not_slices` are the stack's sources that turned out to be masks."""
+        """Read the mask of the source's `frame`. `not_slices` index the sources that turned out to be masks."""
         if ref.layout:
             raise NotOurs("reference masks are read only for NIfTI images and pictures that hold a whole stack")
         if ref.format == "pictures":
-            own, other = (
+            pictures, other_phase = (
                 [ref.sources[k] for k in ref.sources_of(f) if k not in not_slices] for f in (frame, not frame)
             )
-            reference = self._of_pictures(own, len(other) * count_pages(self._store, other[0]))
+            reference = self._read_pictures(pictures, len(other_phase) * count_pages(self._store, other_phase[0]))
         else:
-            reference = self._of_nifti(ref, frame)
+            reference = self._read_nifti(ref, frame)
         if reference.values.min() == reference.values.max():
             raise NotOurs("the reference mask is blank in every slice")
         return reference
 
-    def _of_nifti(self, ref: StackRef, frame: int) -> Reference:
+    def _read_nifti(self, ref: StackRef, frame: int) -> Reference:
         images = ref.sources[:-1] if ref.ed_es else [ref.sources[ref.sources_of(frame)[0]]]
-        image = next((one for one in images if len(images) == 1 or acdc.frame_of(one.name) == frame), None)
+        image = next((file for file in images if len(images) == 1 or acdc.frame_of(file.name) == frame), None)
         source = image and self._mask_of(image)
         header = read_header(self._store, images[0])
         frames = header.shape[0]
@@ -108,7 +107,7 @@ class References:
             source, frames = self._mask_of(Source(f"{_stem(images[0])[:-3]}_frame{frame + 1:02}.nii")), 1
         if not source:
             raise NotOurs(_NO_MASK)
-        with _in_mask():
+        with _blaming_the_mask():
             mask = read_nifti(self._store, source)
         values = laid_over(mask, (frames, *header.shape[1:]), header.grid)
         check_place(mask.grid, header.grid)
@@ -118,25 +117,25 @@ class References:
         volume = values[frame if frames > 1 else 0]
         return Reference(volume, np.ones(len(volume), bool), (source,), header.grid)
 
-    def _of_pictures(self, images: Sequence[Source], least_slices: int) -> Reference:
-        """A picture with no mask is unlabelled, which isn't the same as empty. So are the slices that a phase lacks."""
+    def _read_pictures(self, images: Sequence[Source], least_slices: int) -> Reference:
+        """Read the masks of pictures. A slice with no mask, or that the phase lacks, is unlabelled and not empty."""
         sources = list(map(self._mask_of, images))
-        with _in_mask():
+        with _blaming_the_mask():
             found = {source: read_label_pages(self._store, source) for source in sources if source}
         if not found:
             raise NotOurs(_NO_MASK)
         pages = count_pages(self._store, images[0])
-        shapes = {(len(own), *page.shape) for own in found.values() for page in own}
+        shapes = {(len(mask), *page.shape) for mask in found.values() for page in mask}
         if len(shapes) > 1 or min(shapes)[0] != pages:
             raise BadInput("the reference masks differ in size, or in pages from their pictures")
         blank = np.zeros(shapes.pop(), np.uint8)
         values = np.concatenate([found[source] if source else blank for source in sources])
-        labelled, lacking = np.repeat([one is not None for one in sources], pages), max(0, least_slices - len(values))
+        labelled, lacking = np.repeat([file is not None for file in sources], pages), max(0, least_slices - len(values))
         return Reference(np.pad(values, ((0, lacking), (0, 0), (0, 0))), np.pad(labelled, (0, lacking)), tuple(found))
 
 
 def laid_over(mask: Stack, shape: tuple[int, ...], grid: Grid) -> Array:
-    """A NIfTI mask's values on the axes of an image of this `shape` and `grid`, if its size and spacing are those."""
+    """Put a NIfTI mask's values on the axes of an image, and refuse it unless it has the image's size and spacing."""
     if len(mask.pixels) != shape[0]:
         raise BadInput(f"the reference mask has {len(mask.pixels)} frames and its image {shape[0]}")
     # A mask that states no spacing may have been given another slice axis than its image.
@@ -163,13 +162,13 @@ def _stem(source: Source) -> str:
 
 
 def _parse(stem: str, nifti: bool) -> tuple[_Key, int]:
-    """What a path has in common with its partner's, and how many of its words say that it is a mask."""
+    """Return what a path has in common with its partner's, and how many of its words say that it is a mask."""
     shared_words, mask_words = without_role_words(stem)
     return (nifti, shared_words), mask_words
 
 
 @contextmanager
-def _in_mask() -> Iterator[None]:
+def _blaming_the_mask() -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -177,22 +176,22 @@ def _in_mask() -> Iterator[None]:
 
 
 def check_place(mask: Grid, image: Grid) -> None:
-    """Scripts often save a mask with no geometry, so only what both files state is compared."""
-    own, theirs = _placements(mask), _placements(image)
-    if own and theirs and not any(_alike(one, other) for one in own for other in theirs):
+    """Refuse a mask that lies elsewhere than its image. Scripts often save a mask with no geometry, which passes."""
+    pairs = list(product(_placements(mask), _placements(image)))
+    if pairs and not any(starmap(_lie_alike, pairs)):
         raise BadInput("the reference mask has another orientation or origin than its image")
 
 
 def _placements(grid: Grid) -> list[Array]:
-    header: Any = nibabel.Nifti1Header(grid.nifti_header, check=False)
+    header = header_of(grid)
     stated = [header.get_sform(coded=True)[0]]
     with suppress(ValueError, HeaderDataError):
         stated.append(header.get_qform(coded=True)[0])
     return [affine for affine in stated if affine is not None and not np.allclose(affine, np.eye(4))]
 
 
-def _alike(one: Array, other: Array) -> bool:
-    """In direction, and in origin to a third of a pixel. Either may hold a scale of 1 in place of the true one."""
-    sizes = [np.linalg.norm(affine[:3, :3], axis=0) + 1e-12 for affine in (one, other)]
-    turned = np.abs(one[:3, :3] / sizes[0] - other[:3, :3] / sizes[1]).max()
-    return bool(turned < 0.005 and np.linalg.norm(one[:3, 3] - other[:3, 3]) < sizes[1].min() / 3)
+def _lie_alike(mask: Array, image: Array) -> bool:
+    """Say whether two affines agree in direction, and in origin to a third of a pixel. Either may lack its scale."""
+    sizes = [np.linalg.norm(affine[:3, :3], axis=0) + 1e-12 for affine in (mask, image)]
+    turned = np.abs(mask[:3, :3] / sizes[0] - image[:3, :3] / sizes[1]).max()
+    return bool(turned < 0.005 and np.linalg.norm(mask[:3, 3] - image[:3, 3]) < sizes[1].min() / 3)

@@ -1,4 +1,4 @@
-"""DICOM images with DICOM SEG files: each segmentation laid over the stack that it was drawn on."""
+"""Find DICOM SEG files, and lay each segmentation over the stack that it was drawn on."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,15 +25,16 @@ from cardiqc_ray.storage.walk import natural
 
 SEG = "DICOM SEG"
 # Segments may overlap, as where the outer contour is filled. A later one lies on top.
-_PAINTED = (Label.RIGHT_VENTRICLE, Label.COMPACT, Label.CAVITY, Label.TRABECULAE)
-_PARALLEL = 0.99
+_PAINTING_ORDER = (Label.RIGHT_VENTRICLE, Label.COMPACT, Label.CAVITY, Label.TRABECULAE)
+_PARALLEL_COSINE = 0.99
 
 
 @dataclass(frozen=True)
 class SegVolume(Volume):
-    """One frame of a stack. `stack` has only the images that it shows: those at `places`, of its `slices`.
+    """One frame of a stack, with the segments that are drawn on it.
 
-    `regions` has each segment's pixels (slice, row, column) on them.
+    `stack` has only the images of that frame: those at `places`, out of the stack's `slices`. `regions` has each
+    segment's pixels (slice, row, column) on them.
     """
 
     stack: StackRef
@@ -43,7 +44,7 @@ class SegVolume(Volume):
     regions: dict[int, Array]
 
     def labels(self, mapping: LabelMapping) -> tuple[LabelMap, Array]:
-        """With which slices are labelled from edge to edge. The map's values are the segments' numbers."""
+        """Paint the segments, whose numbers `mapping` translates. Also return which slices are labelled throughout."""
         assert self.stack.shape
         values, labelled = np.zeros((len(self.places), *self.stack.shape), np.uint8), np.ones(len(self.places), bool)
         meanings = {}
@@ -52,7 +53,7 @@ class SegVolume(Volume):
                 labelled &= ~region.any((1, 2))
             else:
                 meanings[number] = _meaning(number, self.segments[number], mapping)
-        for label in _PAINTED:
+        for label in _PAINTING_ORDER:
             for number in (number for number, meaning in meanings.items() if meaning == label):
                 values[self.regions[number]] = label
         return LabelMap(values), labelled
@@ -72,7 +73,7 @@ def _meaning(number: int, segment: Segment, mapping: LabelMapping) -> Label:
 
 
 @dataclass(frozen=True)
-class _Spot:
+class _PlacedImage:
     """An image, and where it is in which stack."""
 
     stack: int
@@ -83,7 +84,7 @@ class _Spot:
 
 
 def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[LabelledExam]:
-    """An exam for each stack on which a SEG is drawn whose path fits the pattern."""
+    """Return an exam for each stack that has a SEG file whose path fits the pattern."""
     segs = []
     for source in visible_files(store, DataCheck()):
         if _may_be_dicom(source) and fnmatch(source.path, pattern):
@@ -93,7 +94,7 @@ def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> lis
         return []
     archive = _Archive(store)
     volumes, exported = defaultdict[int, dict[int, SegVolume]](dict), set[int]()
-    for source in sorted(segs, key=lambda one: natural(one.path)):
+    for source in sorted(segs, key=lambda file: natural(file.path)):
         with findings.about(source.path):
             seg = read_seg(store, source)
             for stack, frame, volume in archive.volumes(seg, source):
@@ -101,9 +102,9 @@ def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> lis
                     raise BadInput(f"{first.name} is drawn on the same images. Keep one, with all the segments")
                 exported |= {stack} if seg.exported else set()
     exams = []
-    for stack, own in volumes.items():
-        name, ref = own[min(own)].name, own[min(own)].stack
-        exam = LabelledExam(name, ref.subject, SEG, tuple(own.values()), patient_id=ref.patient_id)
+    for stack, frames in volumes.items():
+        name, ref = frames[min(frames)].name, frames[min(frames)].stack
+        exam = LabelledExam(name, ref.subject, SEG, tuple(frames.values()), patient_id=ref.patient_id)
         exams.append(replace(exam, exported=stack in exported))
     return exams
 
@@ -121,49 +122,49 @@ class _Archive:
         by_place = {(image.source, image.frame): image for image in images}
         self._sources = {image.uid: image.source for image in images}
         self._stacks = [ref for ref in self._manifest.stacks if ref.format == "dicom" and not ref.refusal]
-        self._spots = defaultdict[str, list[_Spot]](list)
+        self._placed_by_uid = defaultdict[str, list[_PlacedImage]](list)
         for number, ref in enumerate(self._stacks):
             for frame, places in enumerate(ref.layout):
                 for k, place in enumerate(places):
                     if place:
                         image = by_place[ref.sources[place.source], place.frame]
-                        self._spots[image.uid].append(_Spot(number, frame, k, place, image))
+                        self._placed_by_uid[image.uid].append(_PlacedImage(number, frame, k, place, image))
 
     def volumes(self, seg: SegFile, source: Source) -> Iterator[tuple[int, int, SegVolume]]:
-        """Each with the numbers of its stack and its frame."""
+        """Yield the volumes that a SEG file labels, each after the numbers of its stack and its frame."""
         if not seg.frames:
             raise BadInput("nothing is drawn in it")
-        by_stack = defaultdict[int, list[tuple[_Spot, SegFrame]]](list)
-        for one in seg.frames:
-            spot = self._spot_of(one)
-            by_stack[spot.stack].append((spot, one))
+        by_stack = defaultdict[int, list[tuple[_PlacedImage, SegFrame]]](list)
+        for seg_frame in seg.frames:
+            placed = self._image_of(seg_frame)
+            by_stack[placed.stack].append((placed, seg_frame))
         for stack, drawn in by_stack.items():
-            images = {(spot.slice, spot.frame) for spot, _ in drawn}
+            images = {(placed.slice, placed.frame) for placed, _ in drawn}
             frames = Counter(frame for _, frame in sorted(images))
-            # One phase may be drawn on a different frame in each slice, since each has a heartbeat of its own.
+            # One phase may be drawn on a different frame in each slice, since their heart rates differ.
             one_phase = len(dict(images)) == len(images)
             for frame in [max(frames, key=frames.__getitem__)] if one_phase else sorted(frames):
-                own = [pair for pair in drawn if one_phase or pair[0].frame == frame]
+                in_frame = [pair for pair in drawn if one_phase or pair[0].frame == frame]
                 name = source.path if one_phase else f"{source.path}, frame {frame + 1}"
-                yield stack, frame, _volume(name, source, seg, self._stacks[stack], frame, own)
+                yield stack, frame, _volume(name, source, seg, self._stacks[stack], frame, in_frame)
 
-    def _spot_of(self, frame: SegFrame) -> _Spot:
+    def _image_of(self, frame: SegFrame) -> _PlacedImage:
         named = [
-            spot
+            placed
             for uid, number in dict.fromkeys(frame.images)
-            for spot in self._spots.get(uid, ())
-            if number in (None, spot.place.frame)
+            for placed in self._placed_by_uid.get(uid, ())
+            if number in (None, placed.place.frame)
         ]
         if not named:
             raise BadInput(self._why_unknown(frame))
-        spots = [spot for spot in named if self._lies_on(frame, spot)]
-        if not spots:
+        fitting = [placed for placed in named if self._lies_on(frame, placed)]
+        if not fitting:
             raise BadInput("one of its frames lies on none of the slices that it names")
-        if len({(spot.stack, spot.frame, spot.slice) for spot in spots}) > 1:
+        if len({(placed.stack, placed.frame, placed.slice) for placed in fitting}) > 1:
             raise BadInput(
                 "it doesn't say which frame of the cine it is drawn on. Save it with that frame's images only"
             )
-        return spots[0]
+        return fitting[0]
 
     def _why_unknown(self, frame: SegFrame) -> str:
         if not frame.images:
@@ -175,44 +176,44 @@ class _Archive:
         failure = self._manifest.left_out.get(source) or next(refused, None)
         return "its images are in no short-axis stack that can be used" + (f": {failure.reason}" if failure else "")
 
-    def _lies_on(self, frame: SegFrame, spot: _Spot) -> bool:
-        plane, grid = spot.image.plane, self._stacks[spot.stack].grid
+    def _lies_on(self, frame: SegFrame, placed: _PlacedImage) -> bool:
+        plane, grid = placed.image.plane, self._stacks[placed.stack].grid
         assert plane
         if not frame.plane:
             return frame.values.shape == plane.shape
         to_seg = np.linalg.solve(to_patient(frame.plane), to_patient(plane))
         height = (to_seg @ (plane.shape[1] / 2, plane.shape[0] / 2, 0, 1))[2]
         apart = grid.spacing.slice if grid and grid.spacing else np.inf
-        return bool(abs(to_seg[2, 2]) > _PARALLEL and abs(height) < apart / 2)
+        return bool(abs(to_seg[2, 2]) > _PARALLEL_COSINE and abs(height) < apart / 2)
 
 
 def _volume(
-    name: str, source: Source, seg: SegFile, ref: StackRef, frame: int, drawn: Sequence[tuple[_Spot, SegFrame]]
+    name: str, source: Source, seg: SegFile, ref: StackRef, frame: int, drawn: Sequence[tuple[_PlacedImage, SegFrame]]
 ) -> SegVolume:
     assert ref.shape
-    shown = dict(enumerate(ref.layout[frame])) | {spot.slice: spot.place for spot, _ in drawn}
+    shown = dict(enumerate(ref.layout[frame])) | {placed.slice: placed.place for placed, _ in drawn}
     places = {k: place for k, place in shown.items() if place}
     shape, regions = (len(places), *ref.shape), dict[int, Array]()
-    for spot, own in drawn:
-        values = _on_stack(own, spot, ref.shape)
+    for placed, seg_frame in drawn:
+        values = _on_stack(seg_frame, placed, ref.shape)
         for number in np.unique(values[values > 0]).tolist():
             if number not in seg.segments:
                 raise BadInput(f"it doesn't describe its segment {number}")
-            regions.setdefault(number, np.zeros(shape, bool))[list(places).index(spot.slice)] |= values == number
+            regions.setdefault(number, np.zeros(shape, bool))[list(places).index(placed.slice)] |= values == number
     pair, stack = Pair(ref.sources[drawn[0][0].place.source], source), replace(ref, layout=(tuple(places.values()),))
     return SegVolume(name, (pair,), None, frame, stack, tuple(places), len(shown), seg.segments, regions)
 
 
-def _on_stack(frame: SegFrame, spot: _Spot, shape: tuple[int, int]) -> Array:
-    """A SEG may be cropped, flipped or finer than its images."""
-    plane, to_seg, to_stack = spot.image.plane, np.eye(3), np.eye(3)
+def _on_stack(frame: SegFrame, placed: _PlacedImage, shape: tuple[int, int]) -> Array:
+    """Resample a SEG's frame onto the stack's grid. A SEG may be cropped, flipped or finer than its images."""
+    plane, to_seg, to_stack = placed.image.plane, np.eye(3), np.eye(3)
     assert plane
     if frame.plane:
         to_seg = np.linalg.solve(to_patient(frame.plane), to_patient(plane))[np.ix_([0, 1, 3], [0, 1, 3])]
-        # Viewers pile the slices straight, so a frame of an image's own format is drawn on it pixel for pixel.
+        # Viewers pile the slices straight, so a frame in an image's format is drawn on it pixel for pixel.
         if frame.plane.shape == plane.shape and np.allclose(to_seg[:2, :2], np.eye(2), atol=0.01):
             to_seg = np.eye(3)
-    if spot.place.move:
-        to_stack[:2] = np.reshape(spot.place.move, (2, 3))
+    if placed.place.move:
+        to_stack[:2] = np.reshape(placed.place.move, (2, 3))
     matrix = (to_seg @ np.linalg.inv(to_stack))[:2]
     return cv2.warpAffine(frame.values, matrix, shape[::-1], flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)

@@ -1,4 +1,4 @@
-"""What a DICOM SEG file says: its segments, and each frame's pixels, plane and source images."""
+"""Read a DICOM SEG file: its segments, and each frame's pixels, plane and source images."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.storage.store import Store
 
-# Of a segmentation, and of one that is stored as a label map.
+# The classes of a segmentation, and of one that is stored as a label map.
 _SOP_CLASSES = (b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7")
 _META_BYTES = 1024
 # SNOMED's codes. That of the left ventricle is used for its cavity, its wall and both, so it says nothing.
@@ -25,7 +25,7 @@ _NOT_EVALUATED = "373121007"
 
 @dataclass(frozen=True)
 class Segment:
-    """`meaning` is what its code says, where that is beyond doubt. A `withheld` one covers what nobody labelled."""
+    """One segment. `meaning` is what its code says, if beyond doubt. A `withheld` segment covers unlabelled slices."""
 
     name: str
     meaning: Label | None
@@ -34,7 +34,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class SegFrame:
-    """`values` are segment numbers. `images` are the UIDs that it may be drawn on, each with any frame it names."""
+    """One frame's segment numbers. `images` has the UID of each image that it may be drawn on, and any frame named."""
 
     values: Array
     plane: Plane | None
@@ -43,7 +43,7 @@ class SegFrame:
 
 @dataclass(frozen=True)
 class SegFile:
-    """Only the frames in which something is drawn."""
+    """A SEG file's segments, and the frames in which something is drawn. `exported` says that cardiqc wrote it."""
 
     segments: dict[int, Segment]
     frames: list[SegFrame]
@@ -65,15 +65,15 @@ def read_seg(store: Store, source: Source) -> SegFile:
 
 
 def _parse(seg: Any) -> SegFile:
-    shape, own = (int(seg.Rows), int(seg.Columns)), seg.PerFrameFunctionalGroupsSequence
+    shape, per_frame = (int(seg.Rows), int(seg.Columns)), seg.PerFrameFunctionalGroupsSequence
     if int(seg.get("NumberOfFrames") or 1) * shape[0] * shape[1] > MAX_VOXELS:
         raise BadInput(f"too large: it has over {MAX_VOXELS:,} voxels")
     shared = (seg.get("SharedFunctionalGroupsSequence") or [{}])[0]
     series = seg.get("ReferencedSeriesSequence") or ()
-    listed = [item for one in series for item in one.get("ReferencedInstanceSequence") or ()]
+    listed = [item for entry in series for item in entry.get("ReferencedInstanceSequence") or ()]
     all_images = _images(list(seg.get("SourceImageSequence") or listed))
     frames = []
-    for groups, pixels in zip(own, seg.pixel_array.reshape(-1, *shape), strict=True):
+    for groups, pixels in zip(per_frame, seg.pixel_array.reshape(-1, *shape), strict=True):
 
         def group(name: str, groups: Any = groups) -> Any:
             return groups.get(name) or shared.get(name) or ()
@@ -83,15 +83,16 @@ def _parse(seg: Any) -> SegFile:
             least = seg.MaximumFractionalValue / 2 if seg.SegmentationType == "FRACTIONAL" else 1
             values = (pixels >= least) * np.uint16(group("SegmentIdentificationSequence")[0].ReferencedSegmentNumber)
         if values.any():
-            named = [item for one in group("DerivationImageSequence") for item in one.get("SourceImageSequence") or ()]
+            derivations = group("DerivationImageSequence")
+            named = [item for step in derivations for item in step.get("SourceImageSequence") or ()]
             geometry = map(group, ("PlaneOrientationSequence", "PlanePositionSequence", "PixelMeasuresSequence"))
             frames.append(SegFrame(values, _plane(shape, *geometry), _images(named) or all_images))
-    segments = {int(one.SegmentNumber): _segment(one) for one in seg.SegmentSequence}
+    segments = {int(item.SegmentNumber): _segment(item) for item in seg.SegmentSequence}
     return SegFile(segments, frames, seg.get("Manufacturer") == "cardiqc")
 
 
 def _segment(item: Any) -> Segment:
-    code = next((one.get("CodeValue") for one in item.get("SegmentedPropertyTypeCodeSequence") or ()), None)
+    code = next((entry.get("CodeValue") for entry in item.get("SegmentedPropertyTypeCodeSequence") or ()), None)
     return Segment(str(item.get("SegmentLabel") or ""), _MEANINGS.get(code or ""), code == _NOT_EVALUATED)
 
 
@@ -108,7 +109,7 @@ def _plane(shape: tuple[int, int], *groups: Any) -> Plane | None:
         return None
     keywords = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing")
     orientation, position, spacing = (
-        tuple(map(float, own[0][keyword].value)) for own, keyword in zip(groups, keywords, strict=True)
+        tuple(map(float, group[0][keyword].value)) for group, keyword in zip(groups, keywords, strict=True)
     )
     plane = Plane(orientation, position, spacing, shape)
     np.linalg.inv(to_patient(plane))  # It raises for a plane with no extent.
@@ -116,7 +117,7 @@ def _plane(shape: tuple[int, int], *groups: Any) -> Plane | None:
 
 
 def to_patient(plane: Plane) -> Array:
-    """The matrix from (column, row, mm above the plane, 1) to the patient's millimetres."""
+    """Return the matrix from (column, row, mm above the plane, 1) to the patient's millimetres."""
     across, down = np.reshape(plane.orientation, (2, 3))
     matrix = np.eye(4)
     matrix[:3] = np.array(

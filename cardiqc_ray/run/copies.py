@@ -1,4 +1,4 @@
-"""Local copies of what a small scan fetches from S3, so that reading the stacks needn't fetch it again."""
+"""Keep local copies of what a small scan fetches from S3, so that reading the stacks needn't fetch it again."""
 
 import shutil
 from collections.abc import Iterator
@@ -10,22 +10,22 @@ from cardiqc_ray.storage.s3 import HEAD_BYTES, S3Path
 
 _FOLDER = "fetched"
 _MOST_BYTES = 2**32
-# Of the disk's free space.
-_MOST_SHARE = 0.25
+_MOST_SHARE_OF_FREE_SPACE = 0.25
 
 
 @contextmanager
 def folder_for_copies(source: Location, private: Location, files: int) -> Iterator[Path | None]:
-    """For a scan of this many files, if they fit. It is closed to other users, and goes when the command ends.
+    """Give a folder for the copies of this many files, or None if they don't fit or aren't on S3.
 
-    A run on S3 has none, since a kill would leave patients' files outside `private`.
+    The folder is closed to other users, and is removed when the command ends. A run on S3 has none, since a kill would
+    leave patients' files outside `private`.
     """
     if not isinstance(private, Path):
         yield None
         return
     folder = (private / _FOLDER).absolute()
-    shutil.rmtree(folder, ignore_errors=True)  # That of a killed command.
-    room = min(_MOST_BYTES, _MOST_SHARE * shutil.disk_usage(private).free)
+    shutil.rmtree(folder, ignore_errors=True)  # A killed command may have left it.
+    room = min(_MOST_BYTES, _MOST_SHARE_OF_FREE_SPACE * shutil.disk_usage(private).free)
     if not (isinstance(source, S3Path) and 0 < files * HEAD_BYTES <= room):
         yield None
         return

@@ -1,4 +1,4 @@
-"""private/files and private/members: what became of each file, written without holding them in memory."""
+"""Write private/files and private/members, which say what became of each file, without holding them in memory."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,9 +20,9 @@ from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import schema_of
 
 _ROWS_PER_GROUP = 20_000
-# Where a file serves several stacks, as a zip does, its row tells of the one that came furthest: that of the least
-# rank. Its outcome is that of its own position in the stack, if there is one, and else the whole stack's, at -1.
-_FATES = """
+# A file may serve several stacks, as a zip file does. Its row then tells of the stack that came furthest, which `min`
+# picks. The file's outcome is the one for its position in that stack, or else the whole stack's, at position -1.
+_OUTCOMES_QUERY = """
     SELECT {names}, stack_id,
         coalesce(o.status, u.status, f.status) AS fate, iif(u.stack, o.reason, coalesce(u.reason, f.reason)),
         {is_archive}, min(
@@ -39,7 +39,7 @@ _FATES = """
 
 
 class FileRow(TypedDict):
-    """A row of private/files."""
+    """A row of private/files: one file under INPUT."""
 
     path: str
     stack_id: str | None
@@ -48,7 +48,7 @@ class FileRow(TypedDict):
 
 
 class MemberRow(TypedDict):
-    """A row of private/members, for a file inside the zip or tar file at `path`."""
+    """A row of private/members: one member of a zip or tar file."""
 
     path: str
     member: str
@@ -58,12 +58,12 @@ class MemberRow(TypedDict):
 
 
 class FilesTable:
-    """Is told of each stack's record, in order of ID, and then written."""
+    """Collects each stack's outcome, in order of ID, and then writes both tables."""
 
     def __init__(self, scan: Scan) -> None:
-        self._scan, self._run, self._turn = scan, scan.catalog.database.execute, 0
-        self._run("DROP TABLE IF EXISTS outcomes")
-        self._run(
+        self._scan, self._execute, self._turn = scan, scan.catalog.database.execute, 0
+        self._execute("DROP TABLE IF EXISTS outcomes")
+        self._execute(
             "CREATE TEMP TABLE outcomes (stack INT, position INT, turn INT, stack_id TEXT, status TEXT, reason TEXT, "
             "UNIQUE (stack, position))"
         )
@@ -71,37 +71,38 @@ class FilesTable:
     def add(self, ref: StackRef, record: Record) -> None:
         self._turn += 1
         status = Status.USED if record.status in (Status.OK, Status.PENDING) else record.status
-        fates = {-1: (record.stack_id if record.is_stack else None, str(status), record.reason)}
-        fates |= dict.fromkeys(record.masks_among_sources, (None, str(Status.SKIPPED), str(ReferenceMask())))
-        for position, fate in fates.items():
-            self._run(
-                "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", [self._scan.number(ref), position, self._turn, *fate]
+        outcomes = {-1: (record.stack_id if record.is_stack else None, str(status), record.reason)}
+        outcomes |= dict.fromkeys(record.masks_among_sources, (None, str(Status.SKIPPED), str(ReferenceMask())))
+        for position, outcome in outcomes.items():
+            self._execute(
+                "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)",
+                [self._scan.number(ref), position, self._turn, *outcome],
             )
 
     def write(self, run: RunFolder) -> Counter[tuple[str, str | None]]:
-        """Gives the count of each status and reason.
+        """Write the tables, and return how many files have each status and reason.
 
         `files` has exactly the files on disk. What lies inside zip files goes to `members`, and counts in their place.
         """
-        files = _FATES.format(names="path", is_archive="sum(member != x'')", wanted="1")
-        members = _FATES.format(names="path, member", is_archive="0", wanted="member != x''")
+        files = _OUTCOMES_QUERY.format(names="path", is_archive="sum(member != x'')", wanted="1")
+        members = _OUTCOMES_QUERY.format(names="path, member", is_archive="0", wanted="member != x''")
         counts = _write(
-            run.private / "files/part-0.parquet", schema_of(FileRow), self._run(files, [self._scan.selection])
+            run.private / "files/part-0.parquet", schema_of(FileRow), self._execute(files, [self._scan.selection])
         )
-        rows = self._run(members, [self._scan.selection])
+        rows = self._execute(members, [self._scan.selection])
         return counts + _write(run.private / "members/part-0.parquet", schema_of(MemberRow), rows)
 
 
 def _write(path: Location, schema: pa.Schema, rows: Cursor) -> Counter[tuple[str, str | None]]:
     counts = Counter[tuple[str, str | None]]()
     with replacing(path) as draft, pq.ParquetWriter(draft, schema) as writer:
-        while some := rows.fetchmany(_ROWS_PER_GROUP):
-            *names, stack_ids, statuses, reasons, archives, _ = zip(*some, strict=True)
+        while batch := rows.fetchmany(_ROWS_PER_GROUP):
+            *names, stack_ids, statuses, reasons, archives, _ = zip(*batch, strict=True)
             writer.write_table(pa.table([*map(_texts, names), stack_ids, statuses, reasons], schema=schema))
             counts.update(compress(zip(statuses, reasons, strict=True), map(not_, archives)))
     return counts
 
 
 def _texts(names: Iterable[bytes]) -> list[bytes]:
-    """A name that isn't valid UTF-8 can't go into Parquet as it is."""
+    """Escape the names that aren't valid UTF-8, which can't go into Parquet as they are."""
     return [n if n.isascii() else n.decode(errors="surrogatepass").encode(errors="backslashreplace") for n in names]

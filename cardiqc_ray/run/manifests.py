@@ -1,4 +1,4 @@
-"""The last scan's stacks, kept in private/ so that an export needn't read every header of the archive again."""
+"""Keep the last scan's stacks in private/, so that an export needn't read every header of the archive again."""
 
 import gzip
 import json
@@ -17,12 +17,12 @@ _STAMPS_AT_ONCE = 10_000
 
 
 def save_manifest(run: RunFolder, scan: Scan) -> None:
-    """A line each for the release, all the stamps, and every stack."""
+    """Write the manifest as JSON lines: the release, then all the stamps, then a line for each stack."""
     with replacing(run.private / _FILE) as draft, gzip.GzipFile("", "wb", 1, draft) as file:
         file.write(f"{to_json(__version__)}\n[".encode())
         stamps, comma = scan.catalog.stamps(), ""
-        while some := list(islice(stamps, _STAMPS_AT_ONCE)):
-            file.write(f"{comma}{to_json(some)[1:-1]}".encode())
+        while batch := list(islice(stamps, _STAMPS_AT_ONCE)):
+            file.write(f"{comma}{to_json(batch)[1:-1]}".encode())
             comma = ","
         file.write(b"]\n")
         for ref in scan.stacks:
@@ -30,7 +30,7 @@ def save_manifest(run: RunFolder, scan: Scan) -> None:
 
 
 def saved_manifest(run: RunFolder) -> Manifest | None:
-    """None where there is none of this release, which may describe a stack otherwise than the one before."""
+    """Read the stored manifest. Return None if another release wrote it, which may describe stacks differently."""
     try:
         version, stamps, *stacks = gzip.decompress((run.private / _FILE).read_bytes()).splitlines()
         if json.loads(version) != __version__:

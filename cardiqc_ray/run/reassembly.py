@@ -1,4 +1,4 @@
-"""Stacks of a stored run that today's rules put together differently from the same files."""
+"""Count the stacks of a stored run that today's rules put together differently from the same files."""
 
 from collections import defaultdict
 
@@ -6,22 +6,20 @@ from cardiqc_ray.core.manifest import Manifest, Source, Status
 from cardiqc_ray.run.folder import RunFolder, description_of
 from cardiqc_ray.storage.tables import read_table
 
-# The version of the rules, which run.json keeps. Runs from before 0.3.0 have none.
+# The version of the rules of assembly, which run.json keeps. Runs from before 0.3.0 have none.
 ASSEMBLY = 2
 
 
 def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
-    """Of a run that was last scanned under other rules. It must be called before the tables are written again."""
+    """Count such stacks in a run that was last scanned under other rules. Call it before the tables are rewritten."""
     tables = [run.private / f"{name}/part-0.parquet" for name in ("files", "members")]
     if description_of(run.path).get("assembly") == ASSEMBLY or not (run.recorded_ids() and tables[0].exists()):
         return 0
     manifest = manifest.in_full()
     rows = [row for table in tables if table.exists() for row in read_table(table).to_pylist() if row["stack_id"]]
     archives = {row["path"] for row in rows if row.get("member")}
-    earlier, failed = (
-        defaultdict[str, set[Source]](set),
-        {row["stack_id"] for row in rows if row["status"] == Status.FAILED},
-    )
+    failed = {row["stack_id"] for row in rows if row["status"] == Status.FAILED}
+    earlier = defaultdict[str, set[Source]](set)
     for row in rows:
         if row.get("member") or row["path"] not in archives:
             earlier[row["stack_id"]].add(Source(row["path"], row.get("member") or ""))
@@ -32,8 +30,8 @@ def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
             return True
         if ref.refusal:
             return stack_id not in failed
-        otherwise = ref.revised or stack_id in failed or set(ref.sources) != earlier[stack_id]
-        return otherwise and run.record(ref, manifest) is None
+        is_changed = ref.revised or stack_id in failed or set(ref.sources) != earlier[stack_id]
+        return is_changed and run.record(ref, manifest) is None
 
     return sum(sources <= manifest.stamps.keys() and differs(stack_id) for stack_id, sources in earlier.items())
 

@@ -1,4 +1,4 @@
-"""The scan: which files and stacks are under INPUT."""
+"""Scan INPUT for a run: list its files, read the new headers on the workers, and store the manifest."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,16 +26,19 @@ from cardiqc_ray.storage.locations import Location, address_of, is_inside
 from cardiqc_ray.storage.store import TAR_SUFFIXES, Store
 
 _FILES_PER_TASK = 500
-# What a zip or tar file counts as, since its finding lists all its members.
+# A zip or tar file counts as this many files, since its finding lists all its members.
 _FILES_PER_ARCHIVE = 50
 # Ray takes all its tasks at once, so they go in rounds.
 _TASKS_PER_ROUND = 400
 # Fewer files are scanned here sooner than a cluster's actors start.
 _FILES_WORTH_RAY = 20_000
-_FILES_TO_SEE = 20
-# A long scan saves what it knows this often, unless that would take over a twentieth of its time.
-_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 60, 20
-_LIMITS = Resources()
+# Every node must be able to read one of this many sample files.
+_SAMPLE_FILES = 20
+# A long scan saves what it knows this often.
+_SECONDS_BETWEEN_SAVES = 60
+# It waits longer if saving would take over this share of its time.
+_MOST_SAVING_SHARE = 1 / 20
+_DEFAULT_LIMITS = Resources()
 
 
 def check_folders(source: Location, out: Location) -> None:
@@ -47,7 +50,7 @@ def check_folders(source: Location, out: Location) -> None:
 
 @contextmanager
 def listed(source: Location, run: RunFolder) -> Iterator[Catalog]:
-    """The run's catalog, with the files that are under `source` now."""
+    """Open the run's catalog, and bring it up to date with the files that are under `source` now."""
     with open_catalog(run.private, run.pseudonym("k", address_of(source))) as catalog:
         catalog.take_listing(Store(source.absolute()).listing(run.path))
         yield catalog
@@ -59,11 +62,14 @@ def freeze_manifests(
     runs: Sequence[tuple[RunFolder, SelectStacks]],
     session: Session,
     progress: Progress,
-    limits: Resources = _LIMITS,
+    limits: Resources = _DEFAULT_LIMITS,
     retry_failed: bool = False,
     copies: Path | None = None,
 ) -> list[Scan]:
-    """Of a run and then its parts. Only the headers of new and changed files are read."""
+    """Make and store the manifest of each of `runs`: a run, and then the parts inside it.
+
+    Only the headers of new and changed files are read.
+    """
     main, reassembled, known = runs[0][0], list[int](), list[bool | None]()
     with in_stage(main.path, "scanning"):
         catalog.forget_doubtful(retry_failed)
@@ -94,18 +100,18 @@ def freeze_manifests(
 def take_manifest(
     source: Location, leave_out: Location | None, select: SelectStacks, session: Session, progress: Progress
 ) -> Manifest:
-    """What is under `source` now. This writes nothing."""
+    """Find the stacks that are under `source` now, reading headers on the workers. This writes nothing."""
     with temporary_catalog() as catalog:
         catalog.take_listing(Store(source.absolute()).listing(leave_out))
-        _examine(Survey(source.absolute()), catalog, session, progress, _LIMITS)
+        _examine(Survey(source.absolute()), catalog, session, progress, _DEFAULT_LIMITS)
         return assemble_manifest(catalog, source.absolute(), select)
 
 
 def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progress, limits: Resources) -> None:
-    """The files, and then the members of those that turned out to be zip or tar files."""
+    """Read the headers of the unexamined files, and then of the members of those that are zip or tar files."""
     save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
     session.use_scratch_folder()
-    if sample := catalog.sample(_FILES_TO_SEE):
+    if sample := catalog.sample(_SAMPLE_FILES):
         session.require("INPUT", partial(Store(survey.root).reads_any, sample))
     while total := catalog.count_unexamined():
         done, tasks = 0, _in_tasks(catalog.unexamined())
@@ -113,7 +119,7 @@ def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progr
             outcomes = on_this_machine(tasks, survey, limits)
         else:
             rounds = iter(partial(_next_round, tasks), [])
-            outcomes = chain.from_iterable(across_cpus(session, one, survey, limits) for one in rounds)
+            outcomes = chain.from_iterable(across_cpus(session, round_tasks, survey, limits) for round_tasks in rounds)
         try:
             for outcome in outcomes:
                 if isinstance(outcome, Failure):
@@ -124,7 +130,7 @@ def _examine(survey: Survey, catalog: Catalog, session: Session, progress: Progr
                 progress.count("Scanning files", done, total)
                 if (began := time.monotonic()) > save_at:
                     catalog.save()
-                    save_at = began + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (time.monotonic() - began))
+                    save_at = began + max(_SECONDS_BETWEEN_SAVES, (time.monotonic() - began) / _MOST_SAVING_SHARE)
         except CardiqcError:
             catalog.save()
             raise
@@ -147,7 +153,7 @@ def _next_round(tasks: Iterator[list[Source]]) -> list[list[Source]]:
 
 
 def _one_by_one(sources: Sequence[Source], catalog: Catalog, survey: Survey, limits: Resources) -> None:
-    """For a task that brought its process down, so that only the culprit fails."""
+    """Examine the files of a task that crashed its process one at a time, so that only the culprit fails."""
     for found in on_this_machine([[source] for source in sources], survey, limits):
         if isinstance(found, Failure):
             catalog.note({found.item[0]: Failure(Status.FAILED, f"reading its header {found.reason}")}, doubtful=True)

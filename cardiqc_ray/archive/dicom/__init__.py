@@ -1,1 +1,1 @@
-"""From a PACS dump to short-axis stacks, by geometry and timing alone."""
+"""Read DICOM headers, and assemble single images into slices, stacks and exams."""

@@ -1,10 +1,10 @@
-"""Which slices are one stack. Geometry decides, and the other attributes only part slices that compete for a plane.
+"""Decide which slices are one stack. Geometry decides; other attributes only split slices that compete for a plane.
 
-The steps are: blocks of evenly spaced slices; blocks joined where one fills or continues another; stacks parted where
-two acquisitions share the planes; and last, what is only a part or a copy of another stack is set aside.
+The steps are to find blocks of evenly spaced slices, to join blocks where one fills or continues another, to split
+stacks where two acquisitions share the planes, and to set aside what is only a part or a copy of another stack.
 
 Blocks are joined if they tilt by 10° at most, and no slice is over a fifth of the spacing off its place. Rest and
-stress are parted by heart rates over 30% apart, by a rise of 15% when three or more planes are acquired again, or by
+stress are separated by heart rates over 30% apart, by a rise of 15% when three or more planes are acquired again, or by
 their descriptions. Another whole acquisition is a second stack if its grid, sequence or format differs.
 """
 
@@ -30,7 +30,7 @@ from cardiqc_ray.core.types import Array
 
 # Planes that are further apart in direction than this are different views.
 SAME_VIEW_DEGREES = 20
-_PART = "an extra slice: a fuller stack covers the same heart"
+_EXTRA_SLICE = "an extra slice: a fuller stack covers the same heart"
 _COPY = "a derived or lossy copy of another stack"
 
 
@@ -47,11 +47,11 @@ class Group:
 
     @property
     def is_named_stress(self) -> bool:
-        return all(one.series.named_stress for one in self.slices)
+        return all(slice_.series.named_stress for slice_ in self.slices)
 
 
 def group_slices(slices: Sequence[Slice]) -> list[Group]:
-    """Every slice is in one group, or among one group's extras. A group of under MIN_PLANES planes is no stack."""
+    """Put every slice into one group, or among one group's extras. Under MIN_PLANES planes are no short-axis stack."""
     groups = sorted(map(Group, _stacks(list(slices))), key=lambda group: (-group.planes, _demerits(group.slices)))
     kept: list[Group] = []
     for group in groups:
@@ -70,72 +70,77 @@ def group_slices(slices: Sequence[Slice]) -> list[Group]:
     return kept
 
 
-def _is_same_view(one: Group, other: Group) -> bool:
-    return one.first.degrees_to(other.first) <= SAME_VIEW_DEGREES
+def _is_same_view(group: Group, other: Group) -> bool:
+    return group.first.degrees_to(other.first) <= SAME_VIEW_DEGREES
 
 
 def _demerits(slices: list[Slice]) -> tuple[bool, ...]:
-    return min(one.demerits for one in slices)
+    return min(slice_.demerits for slice_ in slices)
 
 
 def _why_spare(group: Group, fuller: Group) -> str | None:
+    """Return why `group` isn't needed beside a `fuller` one of the same view, or None if it is needed."""
     if group.planes < MIN_PLANES:
-        return _PART if group.first.degrees_to(fuller.first) <= MOST_TILT_DEGREES else None
+        return _EXTRA_SLICE if group.first.degrees_to(fuller.first) <= MOST_TILT_DEGREES else None
     if not (_steps_beyond(fuller.slices, group.slices) < 0.5).any():
         return None
     if _demerits(group.slices) > _demerits(fuller.slices):
         return _COPY
-    return None if _is_whole(group.slices, fuller.slices) else _PART
+    return None if _is_whole(group.slices, fuller.slices) else _EXTRA_SLICE
 
 
 def _is_whole(slices: list[Slice], stack: list[Slice]) -> bool:
-    """Whether `slices` cover the heart that `stack` does, and don't just sample it."""
-    theirs, ours = list(by_plane(slices)), list(by_plane(stack))
-    enough = len(theirs) >= max(MIN_PLANES, min(5, int(0.6 * len(ours)) + 1))
-    return enough and theirs[-1] - theirs[0] > 0.6 * (ours[-1] - ours[0])
+    """Say whether `slices` cover the heart that `stack` covers, and don't just sample it."""
+    heights, stack_heights = list(by_plane(slices)), list(by_plane(stack))
+    enough = len(heights) >= max(MIN_PLANES, min(5, int(0.6 * len(stack_heights)) + 1))
+    return enough and heights[-1] - heights[0] > 0.6 * (stack_heights[-1] - stack_heights[0])
 
 
 def _steps_beyond(stack: list[Slice], slices: list[Slice]) -> Array:
-    """How far each plane of `slices` lies beyond the stack's nearer end, in its spacing. Inside, it is negative."""
-    ours, theirs = list(by_plane(stack)), np.array(list(by_plane(slices, stack[0].normal)))
-    return np.maximum(ours[0] - theirs, theirs - ours[-1]) / usual_gap(ours)
+    """Return how many slice spacings each plane of `slices` lies beyond the stack's nearer end; negative inside it."""
+    stack_heights, heights = list(by_plane(stack)), np.array(list(by_plane(slices, stack[0].normal)))
+    return np.maximum(stack_heights[0] - heights, heights - stack_heights[-1]) / usual_gap(stack_heights)
 
 
 def _stacks(slices: list[Slice]) -> list[list[Slice]]:
-    blocks = [block for parallel in _alike(slices, Slice.parallel_to) for block in _even_blocks(parallel)]
+    blocks = [block for parallel in _partition(slices, Slice.parallel_to) for block in _even_blocks(parallel)]
     blocks.sort(key=lambda block: -len(by_plane(block)))
     joined = []
     while blocks and len(by_plane(blocks[0])) >= MIN_PLANES:
         stack = blocks.pop(0)
-        while block := next((one for fits in (_fills, _continues) for one in blocks if fits(stack, one)), None):
+        while block := next((other for fits in (_fills, _continues) for other in blocks if fits(stack, other)), None):
             blocks.remove(block)
             stack = stack + block
         joined.append(stack)
-    joined += _alike(list(chain(*blocks)), Slice.parallel_to)
-    return [own for stack in joined for own in _acquisitions(stack)]
+    joined += _partition(list(chain(*blocks)), Slice.parallel_to)
+    return [acquisition for stack in joined for acquisition in _acquisitions(stack)]
 
 
-def _alike(slices: list[Slice], alike: Callable[[Slice, Slice], bool]) -> list[list[Slice]]:
+def _partition(slices: list[Slice], alike: Callable[[Slice, Slice], bool]) -> list[list[Slice]]:
+    """Sort slices into lists, in each of which all are `alike` to the first."""
     kinds: list[list[Slice]] = []
-    for one in slices:
-        if not (kind := next((kind for kind in kinds if alike(kind[0], one)), [])):
+    for slice_ in slices:
+        if not (kind := next((kind for kind in kinds if alike(kind[0], slice_)), [])):
             kinds.append(kind)
-        kind.append(one)
+        kind.append(slice_)
     return kinds
 
 
-def _absent(slices: list[Slice]) -> list[int] | None:
-    """As `empty_places`. Several series that overlap each other, as two stacks half a gap apart do, are no grid."""
+def _missing_indices(slices: list[Slice]) -> list[int] | None:
+    """Return what `empty_places` does, but None for series that overlap, as two stacks half a gap apart do."""
     planes = by_plane(slices)
-    overlapping = usual_gap(list(planes)) < 0.7 * min(one.series.thickness for one in slices)
-    return None if overlapping and len({one.series.uid for one in slices}) > 1 else empty_places(planes)
+    overlapping = usual_gap(list(planes)) < 0.7 * min(slice_.series.thickness for slice_ in slices)
+    return None if overlapping and len({slice_.series.uid for slice_ in slices}) > 1 else empty_places(planes)
 
 
 def _even_blocks(parallel: list[Slice]) -> list[list[Slice]]:
-    """All as one block if they make a grid. Otherwise the likeliest even row is taken out, again and again."""
+    """Split parallel slices into evenly spaced blocks.
+
+    They are one block if they make a grid. Otherwise the likeliest even row is taken out, again and again.
+    """
     blocks: list[list[Slice]] = []
     while (count := len(by_plane(parallel))) >= MIN_PLANES:
-        absent = _absent(parallel)
+        absent = _missing_indices(parallel)
         # A lone plane beyond a gap may be another scan, which `_continues` decides.
         if absent is not None and len(absent) <= 1 and not {1, count - 1}.intersection(absent):
             return [*blocks, parallel]
@@ -145,13 +150,13 @@ def _even_blocks(parallel: list[Slice]) -> list[list[Slice]]:
         if len(row) < MIN_PLANES:
             break
         blocks.append([ordered[index] for index in row])
-        parallel = [one for one in parallel if one not in blocks[-1]]
-    return blocks + [[one] for one in parallel]
+        parallel = [slice_ for slice_ in parallel if slice_ not in blocks[-1]]
+    return blocks + [[slice_] for slice_ in parallel]
 
 
 def _even_rows(ordered: list[Slice]) -> Iterator[list[int]]:
-    """Rows of evenly spaced slices, as indices. Of a plane's repeats, a row takes the one acquired nearest."""
-    heights, rounding = np.array([one.centre @ ordered[0].normal for one in ordered]), rounding_mm(ordered)
+    """Yield rows of evenly spaced slices, as indices. Of a plane's repeats, a row takes the nearest in time."""
+    heights, rounding = np.array([slice_.centre @ ordered[0].normal for slice_ in ordered]), rounding_mm(ordered)
     upwards = np.argsort(heights, kind="stable").tolist()
     yield []
     for first in upwards:
@@ -169,17 +174,17 @@ def _even_rows(ordered: list[Slice]) -> Iterator[list[int]]:
 
 
 def _fills(stack: list[Slice], block: list[Slice]) -> bool:
-    """Whether the block lies on the stack's grid: on its planes, between them, or next to its ends."""
+    """Say whether the block lies on the stack's grid: on its planes, between them, or next to its ends."""
     if stack[0].degrees_to(block[0]) > MOST_TILT_DEGREES:
         return False
     if len(by_plane(stack + block)) == len(by_plane(stack)):
         return True
-    absent = _absent(stack + block)
-    return absent is not None and len(absent) <= len(_absent(stack) or ())
+    absent = _missing_indices(stack + block)
+    return absent is not None and len(absent) <= len(_missing_indices(stack) or ())
 
 
 def _continues(stack: list[Slice], block: list[Slice]) -> bool:
-    """Whether the block is more of the same ventricle, though it isn't next on the grid. Alone, neither is whole."""
+    """Say whether the block is more of the same ventricle, though it isn't next on the stack's grid."""
     tilt = stack[0].degrees_to(block[0])
     if tilt > SAME_VIEW_DEGREES:
         return False
@@ -192,37 +197,37 @@ def _continues(stack: list[Slice], block: list[Slice]) -> bool:
     if tilt > MOST_TILT_DEGREES or (nearest < 0.5 and len(heights) <= MIN_PLANES):
         return False
     on_grid = len(heights) == 1 and abs(nearest - round(nearest)) < 0.15
-    return nearest <= 1.5 or (on_grid and any(one.plane[2:] == block[0].plane[2:] for one in stack))
+    return nearest <= 1.5 or (on_grid and any(slice_.plane[2:] == block[0].plane[2:] for slice_ in stack))
 
 
 def _acquisitions(stack: list[Slice]) -> list[list[Slice]]:
-    """Rest and stress never share a stack. Another sequence or format makes its own only if it is whole."""
-    own, others = _without_competitors(by_heart_rate(stack), between_too=True)
+    """Split a stack into rest and stress, and split off a whole acquisition of another sequence or format."""
+    largest, others = _without_competitors(by_heart_rate(stack), between_too=True)
     if not others:
-        own, others = _without_competitors(_alike(in_order_acquired(stack), _is_same_scan), between_too=False)
-        if not (others and _is_whole(others, own)):
+        largest, others = _without_competitors(_partition(in_order_acquired(stack), _is_same_scan), between_too=False)
+        if not (others and _is_whole(others, largest)):
             return [stack]
-    return _acquisitions(own) + _stacks(others)
+    return _acquisitions(largest) + _stacks(others)
 
 
-def _is_same_scan(one: Slice, other: Slice) -> bool:
-    alike = one.series.sequence.like(other.series.sequence) and len(one.frames) == len(other.frames)
-    return alike and one.same_format(other)
+def _is_same_scan(slice_: Slice, other: Slice) -> bool:
+    alike = slice_.series.sequence.like(other.series.sequence) and len(slice_.frames) == len(other.frames)
+    return alike and slice_.same_format(other)
 
 
 def _without_competitors(kinds: list[list[Slice]], between_too: bool) -> tuple[list[Slice], list[Slice]]:
-    """The largest kind with those that add planes to it; and the kinds that mostly compete for its planes.
+    """Return the largest kind of slices with the kinds that add planes to it, and the kinds that compete with it.
 
     With `between_too`, a kind also competes if it lies between the planes of a stack that is even without it.
     """
-    own, *rest = sorted(kinds, key=lambda kind: -len(by_plane(kind)))
+    largest, *rest = sorted(kinds, key=lambda kind: -len(by_plane(kind)))
     others: list[Slice] = []
     for kind in rest:
-        heights = list(by_plane(own))
-        added = len(by_plane(own + kind)) - len(heights)
-        complete = between_too and len(heights) >= MIN_PLANES and is_even(heights, rounding_mm(own))
-        if 2 * added < len(by_plane(kind)) or (complete and (_steps_beyond(own, kind) < 0).mean() > 0.5):
+        heights = list(by_plane(largest))
+        added = len(by_plane(largest + kind)) - len(heights)
+        complete = between_too and len(heights) >= MIN_PLANES and is_even(heights, rounding_mm(largest))
+        if 2 * added < len(by_plane(kind)) or (complete and (_steps_beyond(largest, kind) < 0).mean() > 0.5):
             others += kind
         else:
-            own = own + kind
-    return own, others
+            largest = largest + kind
+    return largest, others

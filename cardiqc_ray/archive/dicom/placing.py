@@ -3,7 +3,7 @@
 import numpy as np
 
 from cardiqc_ray.archive.dicom.planes import rounding_mm
-from cardiqc_ray.archive.dicom.slices import SAME_DIRECTION, SAME_SIZE, Slice
+from cardiqc_ray.archive.dicom.slices import SAME_DIRECTION_RADIANS, SAME_SIZE_SHARE, Slice
 from cardiqc_ray.archive.volumes.nifti import LPS_TO_RAS, grid_from_affine
 from cardiqc_ray.core.manifest import Move
 from cardiqc_ray.core.types import Array, Grid, Spacing
@@ -52,10 +52,10 @@ def _in_plane(slice_: Slice, to_pixels: Array, pixel: Array) -> tuple[Array, Arr
     axes, sizes = np.reshape(orientation, (2, 3)).T, np.array(spacing[::-1])
     directions = pixel[:, None] * to_pixels @ axes
     directions /= np.linalg.norm(directions, axis=0)
-    if np.abs(directions - directions.round()).max() < SAME_DIRECTION:
+    if np.abs(directions - directions.round()).max() < SAME_DIRECTION_RADIANS:
         directions = directions.round()
     turn = directions * sizes / pixel[:, None]
-    if np.abs(turn - turn.round()).max() < SAME_SIZE:
+    if np.abs(turn - turn.round()).max() < SAME_SIZE_SHARE:
         turn = turn.round()
     middle = (np.array(shape[::-1]) - 1) / 2
     return turn, to_pixels @ (position + axes @ (sizes * middle)) - turn @ middle

@@ -1,4 +1,4 @@
-"""Slices by their height along the normal, and whether those heights make a grid."""
+"""Sort slices by their height along the normal, and check whether those heights make a grid."""
 
 from collections.abc import Sequence
 
@@ -7,42 +7,46 @@ import numpy as np
 from cardiqc_ray.archive.dicom.slices import Slice, in_order_acquired
 from cardiqc_ray.core.types import Array
 
+# A short-axis stack has at least this many.
 MIN_PLANES = 3
 # A cut through the ventricle at this angle is 1.5% too large.
 MOST_TILT_DEGREES = 10
 # The share of the spacing by which a slice may lie off its place. The volume is then off by about 1%.
-_MOST_OFF_GRID = 0.2
+_MOST_OFF_GRID_SHARE = 0.2
 # Two positions that are rounded to whole mm may each be off by half the diagonal of a 1 mm cube.
 _ROUNDING_MM = 1.75
 Planes = dict[float, list[Slice]]
 
 
 def by_plane(slices: Sequence[Slice], normal: Array | None = None, at_corner: bool = False) -> Planes:
-    """Slices in order of acquisition, under the height of the first one's centre, with the heights ascending.
+    """Map each plane's height, ascending, to its slices in order of acquisition.
 
-    Slices closer than a quarter of their thickness, or than 1 mm, are in one plane.
+    The height is that of the first slice's centre, or with `at_corner` of its corner. Slices that are closer than a
+    quarter of their thickness, or than 1 mm, are in one plane.
     """
     normal = slices[0].normal if normal is None else normal
-    tolerance = max(1, min(one.series.thickness for one in slices) / 4)
+    tolerance = max(1, min(slice_.series.thickness for slice_ in slices) / 4)
     planes: Planes = {}
-    for one in in_order_acquired(slices):
-        height = float((one.plane.position if at_corner else one.centre) @ normal)
-        planes.setdefault(next((known for known in planes if abs(known - height) < tolerance), height), []).append(one)
+    for slice_ in in_order_acquired(slices):
+        height = float((slice_.plane.position if at_corner else slice_.centre) @ normal)
+        planes.setdefault(next((known for known in planes if abs(known - height) < tolerance), height), []).append(
+            slice_
+        )
     return dict(sorted(planes.items()))
 
 
 def rounding_mm(slices: Sequence[Slice]) -> float:
-    """How far a distance between these slices may be off because their positions were rounded."""
-    return _ROUNDING_MM if all(mm.is_integer() for one in slices for mm in one.plane.position) else 0
+    """Return how far a distance between these slices may be off because their positions were rounded."""
+    return _ROUNDING_MM if all(mm.is_integer() for slice_ in slices for mm in slice_.plane.position) else 0
 
 
 def precision_mm(step: float, rounding: float) -> float:
-    """How far the gaps within one planned block of slices may differ."""
+    """Return how far the gaps within one planned block of slices may differ."""
     return max(0.15, 0.03 * step, rounding)
 
 
 def usual_gap(heights: Sequence[float]) -> float:
-    """The lower median, which a missing slice doesn't lengthen."""
+    """Return the lower median of the gaps between heights, which a missing slice doesn't lengthen."""
     return float(np.sort(np.diff(heights))[(len(heights) - 2) // 2])
 
 
@@ -52,12 +56,14 @@ def is_even(heights: Sequence[float], rounding: float = 0) -> bool:
 
 
 def empty_places(planes: Planes) -> list[int] | None:
-    """The indices that no plane takes on an even grid from the first to the last, or None where they fit no grid."""
+    """Return the indices without a plane on an even grid from the first to the last, or None if no grid fits."""
     heights = np.array(list(planes))
     steps = np.round(np.diff(heights) / usual_gap(list(planes))).astype(int)
     indices = np.concatenate([[0], steps.cumsum()])
     step = (heights[-1] - heights[0]) / indices[-1]
-    tolerance = max(_MOST_OFF_GRID * step, rounding_mm([one for members in planes.values() for one in members]))
+    tolerance = max(
+        _MOST_OFF_GRID_SHARE * step, rounding_mm([slice_ for members in planes.values() for slice_ in members])
+    )
     if not steps.all() or np.abs(heights - heights[0] - step * indices).max() > tolerance:
         return None
     return sorted(set(range(indices[-1])).difference(indices.tolist()))

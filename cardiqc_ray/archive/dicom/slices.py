@@ -1,4 +1,4 @@
-"""From loose images to slices: the frames of one plane, acquired at one go."""
+"""Gather single images into slices. A slice is the frames of one plane that were acquired together."""
 
 import math
 from collections import Counter, defaultdict
@@ -15,8 +15,11 @@ from cardiqc_ray.archive.dicom.kinds import SeriesKind
 from cardiqc_ray.core.types import Array
 
 Member = TypeVar("Member")
-SAME_DIRECTION = 0.025  # about 1.5°
-SAME_SIZE = 2e-3
+# About 1.5°.
+SAME_DIRECTION_RADIANS = 0.025
+# Pixel sizes that differ by less than this share are the same.
+SAME_SIZE_SHARE = 2e-3
+# The most times that one slice is taken to have been acquired.
 MOST_REPEATS = 4
 # The time after the R wave by which a cine must start, to show ED.
 ED_BY_MS = 100
@@ -26,7 +29,7 @@ JITTER_MS = 50
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """`frames` are in order of `clock`, an index into CLOCKS. It is None where no clock tells them apart."""
+    """The frames of one plane, in order of `clock`: an index into CLOCKS, or None if no clock tells them apart."""
 
     series: Series
     plane: Plane
@@ -51,13 +54,13 @@ class Slice:
 
     @cached_property
     def step(self) -> float:
-        """The usual time from one frame to the next, which a missing frame doesn't lengthen. 0 for a still."""
+        """The usual time from one frame to the next, which a missing frame doesn't lengthen. It is 0 for a still."""
         steps = sorted(np.diff(self.times))
         return float(steps[(len(steps) - 1) // 2]) if steps else 0
 
     @property
     def demerits(self) -> tuple[bool, bool, bool]:
-        """Of two slices in one plane, the one with fewer is used, whichever is later."""
+        """A sort key by which the best of several slices in one plane comes first, whichever was acquired later."""
         return (
             self.series.described_as == SeriesKind.LOCALISER,
             self.series.derived,
@@ -68,37 +71,41 @@ class Slice:
         return degrees(self.normal, other.normal)
 
     def parallel_to(self, other: "Slice") -> bool:
-        return bool(abs(self.normal @ other.normal) > 1 - SAME_DIRECTION**2 / 2)
+        return bool(abs(self.normal @ other.normal) > 1 - SAME_DIRECTION_RADIANS**2 / 2)
 
     def same_format(self, other: "Slice") -> bool:
-        """The same matrix, pixel size and rotation in the plane."""
-        mine, theirs = self.plane, other.plane
+        """Say whether two slices have the same matrix, pixel size and rotation in the plane."""
+        sizes = zip(self.plane.spacing, other.plane.spacing, strict=True)
+        directions = zip(self.plane.orientation, other.plane.orientation, strict=True)
         return (
-            mine.shape == theirs.shape
-            and all(abs(a / b - 1) < SAME_SIZE for a, b in zip(mine.spacing, theirs.spacing, strict=True))
-            and all(abs(a - b) < SAME_DIRECTION for a, b in zip(mine.orientation, theirs.orientation, strict=True))
+            self.plane.shape == other.plane.shape
+            and all(abs(a / b - 1) < SAME_SIZE_SHARE for a, b in sizes)
+            and all(abs(a - b) < SAME_DIRECTION_RADIANS for a, b in directions)
         )
 
 
-def degrees(one: Array, other: Array) -> float:
-    """The angle between two planes, from their normals."""
-    return math.degrees(math.acos(min(1.0, abs(float(one @ other)))))
+def degrees(normal: Array, other_normal: Array) -> float:
+    """Return the angle between two planes, from their normals."""
+    return math.degrees(math.acos(min(1.0, abs(float(normal @ other_normal)))))
 
 
 def in_order_acquired(slices: Sequence[Slice]) -> list[Slice]:
-    """By the clock where all give it in one form. Anonymisers erase it, so series, instance and frame follow."""
-    acquired = {one: max(image.acquired for image in one.frames) for one in slices}
+    """Sort slices by their acquisition times, if all give those in one form.
+
+    Anonymisers erase the times, so the numbers of series, instance and frame come next.
+    """
+    acquired = {slice_: max(image.acquired for image in slice_.frames) for slice_ in slices}
     comparable = len({len(text.partition(".")[0]) // 8 if text else -1 for text in acquired.values()}) == 1
 
-    def when(one: Slice) -> tuple[object, ...]:
-        last = max((image.instance, image.frame) for image in one.frames)
-        return acquired[one] if comparable else "", one.series.number, last, one.series.uid, one.plane
+    def when(slice_: Slice) -> tuple[object, ...]:
+        last = max((image.instance, image.frame) for image in slice_.frames)
+        return acquired[slice_] if comparable else "", slice_.series.number, last, slice_.series.uid, slice_.plane
 
     return sorted(slices, key=when)
 
 
 def gather_slices(images: Sequence[DicomImage]) -> tuple[list[Slice], list[DicomImage]]:
-    """The slices in an order that owes nothing to file names, and the images that are copies of others."""
+    """Return the slices, in an order that doesn't depend on file names, and the images that are copies of others."""
     # Some anonymisers give every file a series UID of its own. The series number then has to do.
     sizes = Counter(uid for uid, _, _ in {(image.series.uid, image.uid, image.frame) for image in images})
     exact = defaultdict[tuple[str, float, PulseSequence], dict[Plane, list[DicomImage]]](lambda: defaultdict(list))
@@ -111,7 +118,7 @@ def gather_slices(images: Sequence[DicomImage]) -> tuple[list[Slice], list[Dicom
     for (uid, _, _), planes in sorted(exact.items()):
         for plane, members in _merge_roundings(planes).items():
             members.sort(key=lambda image: (image.demerits, image.uid, image.frame, image.source))
-            clock = _telling_clock(members)
+            clock = _ordering_clock(members)
             runs = _runs(_without_copies(members, clock), clock)
             slices += [Slice(run[0].series._replace(uid=uid), plane, run, clock) for run in runs]
             used = {image for run in runs for image in run}
@@ -122,17 +129,17 @@ def gather_slices(images: Sequence[DicomImage]) -> tuple[list[Slice], list[Dicom
 def join_phases(slices: Sequence[Slice]) -> list[Slice]:
     """Join the parts of a cine that an archive has cut up in time, such as into a series for each phase."""
     scans = defaultdict[object, dict[Plane, list[Slice]]](lambda: defaultdict(list))
-    for one in slices:
-        series = one.series
+    for slice_ in slices:
+        series = slice_.series
         scan = series.sequence._replace(variant=""), series.beat_ms, series.frames_planned, series.derived
-        scans[scan, series.described_as][one.plane].append(one)
+        scans[scan, series.described_as][slice_.plane].append(slice_)
     places = (parts for planes in scans.values() for parts in _merge_roundings(planes).values())
-    return [one for parts in places for one in (_joined_in_time(parts) if len(parts) > 1 else parts)]
+    return [slice_ for parts in places for slice_ in (_joined_in_time(parts) if len(parts) > 1 else parts)]
 
 
 def _joined_in_time(parts: list[Slice]) -> Iterator[Slice]:
-    """Each part goes after one that ends before it starts: the one that was acquired nearest to it."""
-    clock = _telling_clock([image for part in parts for image in part.frames])
+    """Chain the parts of one plane. Each follows the part acquired nearest to it among those that end before it."""
+    clock = _ordering_clock([image for part in parts for image in part.frames])
     chains: list[list[Slice]] = []
     for part in sorted(in_order_acquired(parts), key=lambda part: _time(part.frames[0], clock)):
         start = part.frames[0]
@@ -157,30 +164,32 @@ def _joined_in_time(parts: list[Slice]) -> Iterator[Slice]:
 
 
 def _merge_roundings(planes: dict[Plane, list[Member]]) -> dict[Plane, list[Member]]:
-    """Frames of one slice may give its geometry with different last digits."""
+    """Merge planes that differ only in their last digits, as the frames of one slice may."""
     merged: dict[Plane, list[Member]] = {}
     for plane in sorted(planes):
-        known = next((other for other in merged if _close(plane, other)), plane)
+        known = next((other for other in merged if _is_same_plane(plane, other)), plane)
         merged.setdefault(known, []).extend(planes[plane])
     return merged
 
 
-def _close(one: Plane, other: Plane) -> bool:
+def _is_same_plane(plane: Plane, other: Plane) -> bool:
     return (
-        all(abs(a - b) < 0.1 for a, b in zip(one.position, other.position, strict=True))
-        and all(abs(a - b) < 1e-3 for a, b in zip(one[0] + one[2], other[0] + other[2], strict=True))
-        and one.shape == other.shape
+        all(abs(a - b) < 0.1 for a, b in zip(plane.position, other.position, strict=True))
+        and all(abs(a - b) < 1e-3 for a, b in zip(plane.orientation, other.orientation, strict=True))
+        and all(abs(a - b) < 1e-3 for a, b in zip(plane.spacing, other.spacing, strict=True))
+        and plane.shape == other.shape
     )
 
 
-def _telling_clock(images: Sequence[DicomImage]) -> int | None:
+def _ordering_clock(images: Sequence[DicomImage]) -> int | None:
+    """Return the index of the best clock that all images have and that differs among them."""
     readings = [{image.clocks[clock] for image in images} for clock in range(len(CLOCKS))]
-    telling = [clock for clock, values in enumerate(readings) if None not in values and len(values) > 1]
+    usable = [clock for clock, values in enumerate(readings) if None not in values and len(values) > 1]
 
     def only_jitters(clock: int) -> bool:
         return clock in CLOCKS_IN_MS and np.ptp([_time(image, clock) for image in images]) < JITTER_MS
 
-    return min(telling, key=only_jitters, default=None)
+    return min(usable, key=only_jitters, default=None)
 
 
 def _time(image: DicomImage, clock: int | None) -> float:
@@ -195,17 +204,19 @@ def _first_of_each(images: Iterable[DicomImage], keys: Iterable[object]) -> list
 
 
 def _without_copies(images: list[DicomImage], clock: int | None) -> list[DicomImage]:
-    """A re-encoded copy often has a new UID, so a copy is known by its time and its numbers.
+    """Drop copies of images. A re-encoded copy often has a new UID, so it is known by its time and its numbers.
 
     Many files with different UIDs and nothing else to tell them apart are frames that lost their times.
     """
     by_uid = clock is None and len({image.uid for image in images}) > 3
-    keys = ((_time(one, clock), one.instance, one.frame, one.acquired, by_uid and one.uid) for one in images)
+    keys = (
+        (_time(image, clock), image.instance, image.frame, image.acquired, by_uid and image.uid) for image in images
+    )
     return _first_of_each(images, keys)
 
 
 def _runs(images: Sequence[DicomImage], clock: int | None) -> list[tuple[DicomImage, ...]]:
-    """One run of frames, or several where the slice was acquired again within its series.
+    """Return one run of frames, or several if the slice was acquired again within its series.
 
     A repeat shows as times that start over, when the images are taken in the order of acquisition.
     """

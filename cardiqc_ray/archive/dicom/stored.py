@@ -1,4 +1,4 @@
-"""Uncompressed DICOM pixels: the scan notes where they lie, so that reading them needs no second look at the header."""
+"""Read uncompressed DICOM pixels directly. The scan notes where they lie, so the header needn't be parsed again."""
 
 import math
 import struct
@@ -13,11 +13,14 @@ from cardiqc_ray.core.types import Array
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
 # By BitsAllocated and PixelRepresentation.
 _DTYPES = {("8", "0"): "u1", ("8", "1"): "i1", ("16", "0"): "<u2", ("16", "1"): "<i2"}
-_LONGEST_LEAD = 12
+_LONGEST_ELEMENT_HEADER_BYTES = 12
 
 
 def locate_pixels(stream: IO[bytes], tags: Tags, shape: tuple[int, int, int]) -> StoredPixels | None:
-    """With the stream at the pixels of a little-endian file. None unless they are plain grey values of that shape."""
+    """Note where the pixels lie, or return None unless they are plain grey values of that shape.
+
+    The stream must be that of a little-endian file, and stand at its pixel data.
+    """
     dtype, bits = _DTYPES.get((tags["BitsAllocated"], tags.get("PixelRepresentation", ""))), tags.get("BitsStored", "")
     grey = tags.get("SamplesPerPixel") == "1" and tags.get("PhotometricInterpretation") in (
         "MONOCHROME1",
@@ -26,26 +29,26 @@ def locate_pixels(stream: IO[bytes], tags: Tags, shape: tuple[int, int, int]) ->
     if not (dtype and grey and bits.isdecimal() and 0 < int(bits) <= int(tags["BitsAllocated"])):
         return None
     stored = StoredPixels(stream.tell(), shape, dtype, int(tags["BitsAllocated"]) - int(bits))
-    return stored if _lead(stream.read(_LONGEST_LEAD), _size(stored)) else None
+    return stored if _element_header_bytes(stream.read(_LONGEST_ELEMENT_HEADER_BYTES), _size_bytes(stored)) else None
 
 
 def read_pixels(stream: IO[bytes], stored: StoredPixels) -> Array | None:
-    """As pydicom gives them. None if they aren't where the scan saw them."""
+    """Return the pixels as pydicom would, or None if they aren't where the scan saw them."""
     stream.seek(stored.offset)
-    content = stream.read(_LONGEST_LEAD + (size := _size(stored)))
-    if not (lead := _lead(content, size)) or len(content) < lead + size:
+    content = stream.read(_LONGEST_ELEMENT_HEADER_BYTES + (size := _size_bytes(stored)))
+    if not (header := _element_header_bytes(content, size)) or len(content) < header + size:
         return None
-    pixels = np.frombuffer(content, stored.dtype, math.prod(stored.shape), lead).reshape(stored.shape)
+    pixels = np.frombuffer(content, stored.dtype, math.prod(stored.shape), header).reshape(stored.shape)
     # The unused bits may hold anything, such as an overlay.
     return pixels << stored.unused_bits >> stored.unused_bits if stored.unused_bits else pixels
 
 
-def _size(stored: StoredPixels) -> int:
+def _size_bytes(stored: StoredPixels) -> int:
     return math.prod(stored.shape) * int(stored.dtype[-1])
 
 
-def _lead(content: bytes, size: int) -> int:
-    """How many bytes precede the values, if `content` starts a PixelData element of that size. Else 0."""
+def _element_header_bytes(content: bytes, size: int) -> int:
+    """Return how many bytes precede the values, or 0 unless `content` starts a PixelData element of that size."""
     length = struct.pack("<L", size + size % 2)
-    leads = (_PIXEL_DATA + vr + length for vr in (b"OW\0\0", b"OB\0\0", b""))
-    return next((len(lead) for lead in leads if content.startswith(lead)), 0)
+    headers = (_PIXEL_DATA + vr + length for vr in (b"OW\0\0", b"OB\0\0", b""))
+    return next((len(header) for header in headers if content.startswith(header)), 0)

@@ -1,4 +1,4 @@
-"""Which images are of one exam, and which exams are of one person."""
+"""Decide which images belong to one exam, and which exams to one person."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _PLACEHOLDER = re.compile(
 
 
 def unless_placeholder(text: str) -> str:
-    """Its letters and digits, or nothing if it only stands in for an ID or a name."""
+    """Return an ID's or a name's letters and digits, or "" if it is only an anonymiser's placeholder."""
     plain = "".join(filter(str.isalnum, text.casefold()))
     return "" if _PLACEHOLDER.fullmatch(plain) else plain
 
@@ -27,34 +27,37 @@ def _names(exam: Exam) -> set[str]:
 
 
 def _birth(exam: Exam) -> str:
-    """Anonymisers put people's birthdays on 1 January, so that date proves nothing."""
+    """Return the date of birth, or "" if it proves nothing. Anonymisers put people's birthdays on 1 January."""
     return exam.birth if re.fullmatch(r"(19|20)\d\d(?!0101)(0[1-9]|1[012])\d\d", exam.birth) else ""
 
 
 def _year_of_birth(exam: Exam) -> int | None:
-    """Anonymisers write an age of 0, and stop counting at 89 or 90."""
+    """Work out the year of birth from the age, unless that is an anonymiser's: 0, or capped at 89 or 90."""
     if re.fullmatch(r"0(?!00|89|9)\d\dY", exam.age) and re.match(r"(19|20)\d\d", exam.date):
         return int(exam.date[:4]) - int(exam.age[:3])
     return None
 
 
-def _differ(one: str, other: str) -> bool:
-    return bool(one and other and one != other)
+def _differ(text: str, other: str) -> bool:
+    return bool(text and other and text != other)
 
 
-def _conflict(one: Exam, other: Exam) -> bool:
-    years = _year_of_birth(one), _year_of_birth(other)
-    heights = [float(exam.height) for exam in (one, other) if re.fullmatch(r"[12]\.\d+", exam.height)]
-    grown = not any(re.fullmatch(r"0[01]\dY|\d+[DWM]", exam.age) for exam in (one, other))
-    ours, theirs = _names(one), _names(other)
+def _conflict(first: Exam, second: Exam) -> bool:
+    """Say whether two exams' headers show them to be of different people."""
+    years = _year_of_birth(first), _year_of_birth(second)
+    heights = [float(exam.height) for exam in (first, second) if re.fullmatch(r"[12]\.\d+", exam.height)]
+    grown = not any(re.fullmatch(r"0[01]\dY|\d+[DWM]", exam.age) for exam in (first, second))
+    first_names, second_names = _names(first), _names(second)
     # A name may gain a part. With the same birthday, it may also change one, as in marriage, and a height be mistyped.
-    same_birthday = bool(_birth(one)) and one.birth == other.birth
-    related = ours <= theirs or theirs <= ours or bool(ours & theirs and same_birthday)
+    same_birthday = bool(_birth(first)) and first.birth == second.birth
+    related = (
+        first_names <= second_names or second_names <= first_names or bool(first_names & second_names and same_birthday)
+    )
     return (
-        {one.sex, other.sex} == {"M", "F"}
-        or _differ(one.issuer, other.issuer)
-        or _differ(_birth(one), _birth(other))
-        or _differ(one.birth[:4].strip("0"), other.birth[:4].strip("0"))
+        {first.sex, second.sex} == {"M", "F"}
+        or _differ(first.issuer, second.issuer)
+        or _differ(_birth(first), _birth(second))
+        or _differ(first.birth[:4].strip("0"), second.birth[:4].strip("0"))
         or (years[0] is not None and years[1] is not None and abs(years[0] - years[1]) > 1)
         or (grown and not same_birthday and len(heights) == 2 and abs(heights[0] - heights[1]) > 0.15)
         or not related
@@ -62,10 +65,10 @@ def _conflict(one: Exam, other: Exam) -> bool:
 
 
 def by_exam(images: Sequence[DicomImage]) -> dict[Exam, list[DicomImage]]:
-    """The images of each exam, under one spelling of its header.
+    """Group images by exam, each under one spelling of its header.
 
-    An archive or an anonymiser may give parts of an exam, even single files, study UIDs of their own. So the studies
-    of one patient, date and time are one exam, unless they are different visits by their planes.
+    An archive or an anonymiser may give parts of an exam, even single files, separate study UIDs. So the studies of one
+    patient, date and time are one exam, unless their planes show them to be different visits.
     """
     spelling, studies = _unify({image.series.exam for image in images}), defaultdict[Exam, list[DicomImage]](list)
     for image in images:
@@ -73,7 +76,7 @@ def by_exam(images: Sequence[DicomImage]) -> dict[Exam, list[DicomImage]]:
     exams: dict[Exam, list[DicomImage]] = {}
     visits = defaultdict[object, list[Exam]](list)
     for study in sorted(studies, key=lambda study: (-len(studies[study]), study.count(""), study)):
-        known = visits[_visit(study)]
+        known = visits[_visit_key(study)]
         same = (exam for exam in known if not _conflict(exam, study) and _is_part(studies[study], exams[exam]))
         if (exam := next(same, study)) is study:
             known.append(study)
@@ -82,21 +85,24 @@ def by_exam(images: Sequence[DicomImage]) -> dict[Exam, list[DicomImage]]:
 
 
 def may_be_one_exam(spellings: Iterable[Exam]) -> list[list[Exam]]:
-    """In groups. `by_exam` gives the same for the images of each group alone as for all at once."""
+    """Group spellings so that `by_exam` gives the same for each group's images alone as for all images at once."""
     groups = defaultdict[object, list[Exam]](list)
     for spelling, study in _unify(spellings).items():
-        groups[_visit(study)].append(spelling)
+        groups[_visit_key(study)].append(spelling)
     return list(groups.values())
 
 
-def _visit(study: Exam) -> object:
-    """What studies share if they may be one exam."""
+def _visit_key(study: Exam) -> object:
+    """Return what studies have in common if they may be one exam."""
     whose = unless_placeholder(study.patient_id) or unless_placeholder(study.name)
     return (whose, study.date, study.time) if whose or study.time.strip("0.") else study
 
 
 def _is_part(study: list[DicomImage], exam: list[DicomImage]) -> bool:
-    """Whether it is too small to be a visit, or adds to what was planned in the exam: two visits never lie alike."""
+    """Say whether a study is part of an exam: too small to be a visit, or adding to what was planned in that exam.
+
+    The oblique planes of two visits never lie alike.
+    """
     planes = {image.plane for image in study if image.plane}
     if len(planes) < MIN_PLANES:
         return True
@@ -108,15 +114,17 @@ def _is_part(study: list[DicomImage], exam: list[DicomImage]) -> bool:
 
 
 def _unify(exams: Iterable[Exam]) -> dict[Exam, Exam]:
-    """One spelling for each exam. Series of one study may give its patient differently, or in part."""
+    """Map every spelling of an exam to one. The series of one study may give its patient differently, or in part."""
     studies, spelling = defaultdict[object, list[Exam]](list), {}
     for exam in sorted(exams, key=lambda exam: (exam.count(""), exam)):
         known = studies[exam.study, exam.date, unless_placeholder(exam.patient_id)]
         # With no patient ID, the study UID may be an anonymiser's constant too, and only the time is left.
         same = (
-            e
-            for e in known
-            if not (_conflict(e, exam) or (_differ(e.time, exam.time) and not unless_placeholder(e.patient_id)))
+            other
+            for other in known
+            if not (
+                _conflict(other, exam) or (_differ(other.time, exam.time) and not unless_placeholder(other.patient_id))
+            )
         )
         spelling[exam] = next(same, exam)
         if spelling[exam] is exam:
@@ -124,18 +132,18 @@ def _unify(exams: Iterable[Exam]) -> dict[Exam, Exam]:
     return spelling
 
 
-def _proven_same(one: Exam, other: Exam) -> bool:
-    name = unless_placeholder(one.name)
-    return bool(_birth(one) and _birth(one) == _birth(other)) or (
-        name not in ("", unless_placeholder(one.patient_id)) and name == unless_placeholder(other.name)
+def _proven_same(exam: Exam, other: Exam) -> bool:
+    name = unless_placeholder(exam.name)
+    return bool(_birth(exam) and _birth(exam) == _birth(other)) or (
+        name not in ("", unless_placeholder(exam.patient_id)) and name == unless_placeholder(other.name)
     )
 
 
 def identify(exams: Iterable[Exam]) -> dict[Exam, str]:
-    """A key for each exam's person.
+    """Give each exam a key that stands for its person.
 
-    A real patient ID joins exams unless something else contradicts it. Once it is seen on two people it
-    proves nothing, and exams then need a birthday or a name in common. Without an ID they need both.
+    A real patient ID joins exams unless something else contradicts it. Once it is seen on two people it proves nothing,
+    and exams then need a birthday or a name in common. Without an ID they need both.
     """
     keys, claims = {}, defaultdict[str, list[Exam]](list)
     for exam in sorted(set(exams)):
@@ -151,7 +159,11 @@ def identify(exams: Iterable[Exam]) -> dict[Exam, str]:
             continue
         people: list[list[Exam]] = []
         for exam in claimants:
-            known = (p for p in people if _proven_same(p[0], exam) and not any(_conflict(e, exam) for e in p))
+            known = (
+                candidate
+                for candidate in people
+                if _proven_same(candidate[0], exam) and not any(_conflict(other, exam) for other in candidate)
+            )
             if not (person := next(known, [])):
                 people.append(person)
             person.append(exam)

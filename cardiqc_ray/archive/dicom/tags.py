@@ -1,6 +1,6 @@
-"""The few DICOM attributes that assembly needs, as text.
+"""Read the few DICOM attributes that assembly needs, as text.
 
-pydicom's own conversion of a value takes most of a scan's time, and its warnings quote identifiers.
+pydicom's conversion of values would take most of a scan's time, and its warnings quote identifiers.
 """
 
 import functools
@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
@@ -61,25 +61,34 @@ _PHILIPS_ENHANCED = ("PHILIPS MR IMAGING DD 005", 0x2005140F)
 _FROM_PHILIPS_ENHANCED = ("Tagging", "AcquisitionContrast", "InversionRecovery", "InversionTimes")
 # A creator's block moves up when others come before it.
 _BLOCKS = range(0x10, 0x18)
-_SHARED, _PER_FRAME = int(Tag("SharedFunctionalGroupsSequence")), int(Tag("PerFrameFunctionalGroupsSequence"))
+_SHARED = int(Tag("SharedFunctionalGroupsSequence"))
+_PER_FRAME = int(Tag("PerFrameFunctionalGroupsSequence"))
 _GROUP_TAGS = [int(Tag(keyword)) for keyword in _GROUPS]
-_READ: dict[int, str | None] = {
-    **{tag: None if is_text else dictionary_VR(tag) for tag, (_, is_text) in _WANTED.items()},
-    **dict.fromkeys([_SHARED, _PER_FRAME, *_GROUP_TAGS], "SQ"),
-    **{
-        tag: kind
-        for usual, its_kind in [*((one[1], None) for one in _PRIVATE.values()), (_PHILIPS_ENHANCED[1], "private SQ")]
-        for block in _BLOCKS
-        for tag, kind in ((usual & 0xFFFF0000 | block, None), (usual & 0xFFFF00FF | block << 8, its_kind))
-    },
-}
-_STORED_CLASS, _SYNTAX, _AFTER_META = 0x00020002, 0x00020010, 0x00030000
-_USUAL_HEADER_BYTES, _MOST_HEADER_BYTES = 2**17, 2**26
+_STORED_CLASS = 0x00020002
+_SYNTAX = 0x00020010
+_AFTER_META = 0x00030000
 _PIXEL_DATA = 0x7FE00008
+_USUAL_HEADER_BYTES = 2**17
+_MOST_HEADER_BYTES = 2**26
+
+
+def _elements_to_read() -> dict[int, str | None]:
+    """Map each tag that is read to the VR as which to read it, in the form of `elements.Wanted`."""
+    wanted = {tag: None if is_text else dictionary_VR(tag) for tag, (_, is_text) in _WANTED.items()}
+    wanted |= dict.fromkeys([_SHARED, _PER_FRAME, *_GROUP_TAGS], "SQ")
+    private = [*((usual, None) for _, usual, _ in _PRIVATE.values()), (_PHILIPS_ENHANCED[1], "private SQ")]
+    for usual, vr in private:
+        for block in _BLOCKS:
+            creator, attribute = usual & 0xFFFF0000 | block, usual & 0xFFFF00FF | block << 8
+            wanted |= {creator: None, attribute: vr}
+    return wanted
+
+
+_READ = _elements_to_read()
 
 
 class Header(NamedTuple):
-    """The attributes before the pixels' place, and the tag that follows them, if any."""
+    """The attributes that come before the pixels, and the tag that follows them, if any."""
 
     attributes: Attributes
     following: int | None
@@ -89,6 +98,7 @@ class Header(NamedTuple):
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    """Silence pydicom's warnings and log, which quote identifiers."""
     disabled, config.logger.disabled = config.logger.disabled, True
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -98,7 +108,7 @@ def quietly() -> Iterator[None]:
 
 
 def number(text: str | None, default: float = 0) -> float:
-    """The first number of an attribute that no measure needs, or `default`. Some exporters write a decimal comma."""
+    """Parse the first number of an attribute that no measure needs. Some exporters write a decimal comma."""
     try:
         value = float((text or "").partition("\\")[0].replace(",", "."))
     except ValueError:
@@ -107,7 +117,7 @@ def number(text: str | None, default: float = 0) -> float:
 
 
 def read_header(stream: IO[bytes]) -> Header:
-    """The stream is left at the tag that follows the header."""
+    """Read a header, and leave the stream at the tag that follows it."""
     with suppress(Unusual, RecursionError):
         return _read_usual(stream)
     stream.seek(0)
@@ -122,6 +132,7 @@ def read_header(stream: IO[bytes]) -> Header:
 
 
 def _read_usual(stream: IO[bytes]) -> Header:
+    """Read a header with the quick reader, or raise `Unusual`."""
     data = stream.read(_USUAL_HEADER_BYTES)
     while data[128:132] == b"DICM":
         with suppress(struct.error):  # The header goes on beyond what was read.
@@ -145,12 +156,13 @@ def _read_usual(stream: IO[bytes]) -> Header:
 
 @functools.lru_cache(maxsize=64)
 def _is_little_endian(syntax: str) -> bool:
-    """And not deflated."""
+    """Say whether a transfer syntax has a little-endian header that isn't deflated."""
     uid = UID(syntax)
     return syntax in (ImplicitVRLittleEndian, ExplicitVRLittleEndian) or (uid.is_transfer_syntax and uid.is_compressed)
 
 
 def _read_any(stream: IO[bytes]) -> tuple[Dataset, int | None]:
+    """Read a header with pydicom. Also return the tag that follows it."""
     _check_deflated(stream)
     # pydicom asks where it is after every element, which on a file is a system call. Most headers fit in this copy.
     head = BytesIO(stream.read(_USUAL_HEADER_BYTES))
@@ -176,7 +188,7 @@ def _up_to_pixels(stream: IO[bytes]) -> tuple[Dataset, int | None]:
 
 
 def _check_deflated(stream: IO[bytes]) -> None:
-    """pydicom inflates such a file whole, so its size is checked first, without keeping what comes out."""
+    """Check a deflated file's unpacked size without keeping what comes out, since pydicom inflates it whole."""
     start = stream.read(1024)
     if DeflatedExplicitVRLittleEndian.encode() in start:
         stream.seek(144 + int.from_bytes(start[140:144], "little"))
@@ -188,6 +200,7 @@ def _check_deflated(stream: IO[bytes]) -> None:
 
 
 def standard_tags(dataset: Attributes) -> Tags:
+    """Return the wanted attributes of the DICOM standard, without looking into sequences."""
     tags = {}
     for tag, element in dataset.items():
         if (wanted := _WANTED.get(int(tag))) and element.value is not None:
@@ -202,7 +215,7 @@ def standard_tags(dataset: Attributes) -> Tags:
 
 
 def _converted(dataset: Attributes, tag: int) -> str:
-    """A damaged value counts as absent, so that it fails its file only if it is needed."""
+    """Return a value as text. A damaged value counts as absent, so that it fails its file only if it is needed."""
     try:
         value = dataset[tag].value
     except (BytesLengthException, ValueError, struct.error):
@@ -213,13 +226,13 @@ def _converted(dataset: Attributes, tag: int) -> str:
 
 
 def private_tags(dataset: Attributes) -> Tags:
-    """What vendors record of an image's contrast in their own attributes."""
+    """Return what vendors record of an image's contrast in their private attributes."""
     elements = {int(tag): element for tag, element in dataset.items() if tag & 0x10000}
     if not elements:
         return {}
 
     def find(creator: str, usual: int) -> int:
-        """The attribute's tag here, or 0. Anonymisers may remove a block's creator and leave its attributes."""
+        """Return the attribute's tag in this file, or 0. Anonymisers may remove a block's creator alone."""
         group = usual & 0xFFFF0000
         names = {block: _text(elements[group | block].value) for block in _BLOCKS if group | block in elements}
         block = next((block for block, name in names.items() if name.upper() == creator), None)
@@ -240,12 +253,12 @@ def private_tags(dataset: Attributes) -> Tags:
     return tags
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip(" \0")
 
 
 def frame_tags(dataset: Attributes, tags: Tags) -> list[Tags]:
-    """For each frame of an enhanced file, its own attributes over the shared ones. A classic file has one frame."""
+    """Return the attributes of each frame, laid over the shared ones. A classic file has one frame."""
     if _PER_FRAME not in dataset:
         return [tags]
     for shared in _items(dataset, _SHARED):

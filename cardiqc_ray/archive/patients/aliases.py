@@ -1,4 +1,4 @@
-"""Which row of a user's table is about which stack: by a path, a patient ID, or the name of a file or folder."""
+"""Match the rows of a user's table to stacks: by a path, a patient ID, or the name of a file or folder."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ _REMEDY = 'Name each patient by ID, or by the path under the input folder, such 
 
 
 class Known(Protocol):
-    """What a table may call a stack. Its `paths` are files or folders under INPUT."""
+    """The names by which a table may know a stack or an exam. `paths` are files or folders under INPUT."""
 
     @property
     def subject(self) -> str: ...
@@ -26,26 +26,28 @@ class Known(Protocol):
 
 
 class Aliases(NamedTuple):
+    """The names of something that is neither a `StackRef` nor an `ExamRef`, such as a labelled exam."""
+
     subject: str
     patient_id: str
     paths: tuple[str, ...]
 
 
 def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: bool = False) -> list[Value | None]:
-    """Each stack's value: from its longest path, else its patient ID, else a name along its path.
+    """Return each stack's value in the table: by its longest path, else its patient ID, else a name along its path.
 
-    A name could be anybody's, as a series' number may be another patient's, so a doubt about one is an error.
-    In a table that holds some exams' IDs, a number is an ID, and doesn't name the folder of an exam with another.
-    In a table `of_places`, a row that names one patient's file or folder isn't another's patient ID.
+    A name could be anybody's, as a series' number may be another patient's, so a doubt about one is an error. In a
+    table that holds some exams' IDs, a number is an ID, and doesn't name the folder of an exam with another ID. In a
+    table `of_places`, a row that names one patient's file or folder isn't another's patient ID.
     """
     if not table:
         return [None] * len(stacks)
     paths = {str(PurePosixPath(row)): row for row in table if "/" in row}
     names = [_names(stack) for stack in stacks]
     rows_of_id = _lookup(table, {stack.patient_id for stack in stacks})
-    rows_of_name = _lookup(table, {name for own in names for name in own})
+    rows_of_name = _lookup(table, {name for stack_names in names for name in stack_names})
     by_id = [dict.fromkeys(rows_of_id(stack.patient_id), f"the ID {stack.patient_id}") for stack in stacks]
-    by_name = [{row: place for name, place in own.items() for row in rows_of_name(name)} for own in names]
+    by_name = [{row: place for name, place in places.items() for row in rows_of_name(name)} for places in names]
     if of_places:
         owners = defaultdict[str, set[str]](set)
         for stack, places in zip(stacks, by_name, strict=True):
@@ -58,8 +60,8 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
     # What each row could mean, and whose that is.
     as_id, as_any = (defaultdict[str, dict[str, str]](dict) for _ in range(2))
     for stack, ids, places in zip(stacks, by_id, by_name, strict=True):
-        for meanings, own in ((as_id, ids), (as_any, ids | places)):
-            for row, place in own.items():
+        for meanings, matches in ((as_id, ids), (as_any, ids | places)):
+            for row, place in matches.items():
                 meanings[row].setdefault(place, stack.subject)
     values, holds_ids = list[Value | None](), not of_places and any(by_id)
     for stack, ids, places in zip(stacks, by_id, by_name, strict=True):
@@ -68,13 +70,15 @@ def match_rows(stacks: Sequence[Known], table: Mapping[str, Value], of_places: b
             continue
         rows, meanings = (ids, as_id) if ids else (places, as_any)
         for row in rows:
-            _check(row, meanings[row], rows, table)
+            _refuse_ambiguous(row, meanings[row], rows, table)
         another_id = holds_ids and not ids and unless_placeholder(stack.patient_id)
         values.append(next((table[row] for row in rows if not (another_id and plain_number(row).isdecimal())), None))
     return values
 
 
-def _check(row: str, meanings: Mapping[str, str], rows: Mapping[str, str], table: Mapping[str, Value]) -> None:
+def _refuse_ambiguous(
+    row: str, meanings: Mapping[str, str], rows: Mapping[str, str], table: Mapping[str, Value]
+) -> None:
     remedy = _REMEDY.format(min(rows.values(), key=len).removeprefix("the ID "))
     if other := next((other for other in rows if table[other] != table[row]), None):
         whose = max(rows[row], rows[other], key=len)
@@ -86,13 +90,13 @@ def _check(row: str, meanings: Mapping[str, str], rows: Mapping[str, str], table
 
 
 def _places(stack: Known) -> list[PurePosixPath]:
-    """Its files and the folders above them, the longest first."""
+    """Return the stack's files and the folders above them, the longest first."""
     paths = [PurePosixPath(text) for path in stack.paths for text in (path, nifti_stem(path) or path)]
     return sorted((place for path in paths for place in (path, *path.parents)), key=lambda place: -len(place.parts))
 
 
 def _names(stack: Known) -> dict[str, str]:
-    """Each name along its paths, with the first place that has it."""
+    """Map each name along the stack's paths to the first file or folder that has it."""
     names: dict[str, str] = {}
     for path in map(PurePosixPath, stack.paths):
         for place in (*reversed(path.parents), path):
@@ -102,7 +106,10 @@ def _names(stack: Known) -> dict[str, str]:
 
 
 def _lookup(rows: Iterable[str], names: Collection[str]) -> Callable[[str], list[str]]:
-    """A name's own row, or else the rows that are no other name's and are the same number."""
+    """Return a function from a name to its rows: the row of that very name, or else those of the same number.
+
+    A row that is exactly one of `names` is never taken for another.
+    """
     exact, numbers = set(rows), defaultdict[str, list[str]](list)
     for row in rows:
         if row not in names:
@@ -111,6 +118,6 @@ def _lookup(rows: Iterable[str], names: Collection[str]) -> Callable[[str], list
 
 
 def plain_number(name: str) -> str:
-    """Spreadsheets drop the zeros that a number begins with, and pandas may add a decimal."""
+    """Write a number without leading zeros, which spreadsheets drop, and without the ".0" that pandas may add."""
     number = re.fullmatch(r"0*(\d+)(?:\.0)?", name)
     return number[1] if number else name

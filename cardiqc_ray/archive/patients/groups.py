@@ -1,4 +1,4 @@
-"""The table that gives each patient a diagnostic group."""
+"""Read users' CSV files, such as the table that gives each patient a diagnostic group."""
 
 import csv
 from collections.abc import Sequence
@@ -12,16 +12,19 @@ GROUP_COLUMNS = ("group", "pathology", "disease")
 
 
 def read_groups(path: Location) -> dict[str, str]:
-    """{folder or patient ID: group}, from a CSV file with a column `group` and one of `patient`, `folder` or `id`."""
+    """Map folders or patient IDs to groups, from a CSV file with `group` and one of `patient`, `folder` or `id`."""
+    return read_columns(read_groups_file(path), str(path), KEY_COLUMNS, GROUP_COLUMNS)
+
+
+def read_groups_file(path: Location) -> bytes:
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"--groups {path}: {error.strerror}.") from error
-    return read_columns(content, str(path), KEY_COLUMNS, GROUP_COLUMNS)
 
 
 def read_columns(content: bytes, path: str, keys: Sequence[str], values: Sequence[str]) -> dict[str, str]:
-    """One column of a CSV file by another. Each is the first of these names that the header has."""
+    """Map one column of a CSV file to another. They are the first of `keys` and of `values` that the header has."""
     header, rows = read_cells(content, path, keys, values)
     key, value = (next(header.index(n) for n in map(letters, names) if n in header) for names in (keys, values))
     table: dict[str, str] = {}
@@ -37,7 +40,10 @@ def read_columns(content: bytes, path: str, keys: Sequence[str], values: Sequenc
 def read_cells(
     content: bytes, path: str, keys: Sequence[str], values: Sequence[str]
 ) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The `letters` of a header that has one of `keys` and one of `values`, and each row with its line's number."""
+    """Return a CSV file's headings, as `letters` gives them, and each row with its line's number.
+
+    The header is the first line that has one of `keys` and one of `values`.
+    """
     try:
         lines = content.decode("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError as error:
@@ -59,7 +65,7 @@ def read_cells(
 
 
 def _find_header(lines: list[str], path: str, keys: Sequence[str], values: Sequence[str]) -> tuple[int, str]:
-    """The header's line, which may lie below a title, and its delimiter."""
+    """Return the index of the header's line, which may lie below a title, and its delimiter."""
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
             names = list(map(letters, next(csv.reader([line], delimiter=delimiter), [])))
@@ -70,4 +76,5 @@ def _find_header(lines: list[str], path: str, keys: Sequence[str], values: Seque
 
 
 def letters(cell: str) -> str:
+    """Reduce a heading to its lower-case letters and "#", so that its spelling matters less."""
     return "".join(letter for letter in cell.lower() if letter.isalpha() or letter == "#")

@@ -18,7 +18,7 @@ INFO = "Info.cfg"
 
 @dataclass(frozen=True)
 class Info:
-    """Frames count from 0. A height or weight that isn't given is 0."""
+    """What an Info.cfg says. Frames count from 0. A height or weight that isn't given is 0."""
 
     ed_es: tuple[int, int]
     group: str | None
@@ -43,7 +43,7 @@ def read_info(store: Store, source: Source) -> Info:
 
 
 def frame_of(name: str) -> int | None:
-    """The frame, from 0, that a file such as `patient001_frame12.nii.gz` holds."""
+    """Return the frame, counted from 0, that a file such as `patient001_frame12.nii.gz` holds."""
     match = re.search(r"frame(\d+)$", nifti_stem(name) or "", re.IGNORECASE)
     return int(match[1]) - 1 if match else None
 
@@ -53,7 +53,7 @@ def is_cine(name: str) -> bool:
 
 
 def choose_images(info: Info, sources: Sequence[Source]) -> list[Source]:
-    """The files of ED and ES, or else the whole cine."""
+    """Return the files of ED and ES, or else the file of the whole cine."""
     frames = [[source for source in sources if frame_of(source.name) == frame] for frame in info.ed_es]
     if any(len(found) > 1 for found in frames):
         raise BadInput(f"several files claim a frame that {INFO} names: keep one patient to a folder")
@@ -66,7 +66,7 @@ def choose_images(info: Info, sources: Sequence[Source]) -> list[Source]:
 
 
 def read_patient(store: Store, images: Sequence[Source], ed_es: tuple[int, int]) -> Stack:
-    """ED and ES, from the files that `choose_images` chose."""
+    """Read ED and ES from the files that `choose_images` chose."""
     stacks = [read_nifti(store, source) for source in images]
     first, last = stacks[0], stacks[-1]
     if len(stacks) == 1:

@@ -1,4 +1,4 @@
-"""NIfTI files that are parts of one stack, as dcm2niix writes a cine: a file for each slice, block or trigger time.
+"""Assemble NIfTI files that are parts of one stack, as dcm2niix writes them: by slice, block or trigger time.
 
 Each of their images is given the header that DICOM would have, so that one set of rules assembles both.
 """
@@ -28,7 +28,9 @@ from cardiqc_ray.storage.walk import natural
 
 _TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?=[a-z]?$|_)")
 # A study's date and time, as dcm2niix writes them, or a numbered person or visit.
-_WHOSE = re.compile(r"(?<!\d)\d{14}(?!\d)|(?<![a-z])(?:patient|pat|subject|subj|sub|case|ses|visit)[ _-]?\d+", re.I)
+_EXAM_IN_NAME = re.compile(
+    r"(?<!\d)\d{14}(?!\d)|(?<![a-z])(?:patient|pat|subject|subj|sub|case|ses|visit)[ _-]?\d+", re.I
+)
 # Two files that together are longer than this are two hearts.
 _LONGEST_STACK_MM = 160
 _COMPONENTS = {"ph": "PHASE", "real": "REAL", "imaginary": "IMAGINARY"}
@@ -36,7 +38,7 @@ _COMPONENTS = {"ph": "PHASE", "real": "REAL", "imaginary": "IMAGINARY"}
 
 @dataclass(frozen=True, eq=False)
 class _File:
-    """`series` is its name without the trigger time. `affine` gives LPS mm."""
+    """A volume that states its position. `series` is its name without the trigger time, and `affine` gives LPS mm."""
 
     source: Source
     header: NiftiHeader
@@ -51,7 +53,7 @@ class _File:
         return normal / np.linalg.norm(normal)
 
     def extent(self, normal: Array) -> list[float]:
-        """The heights of the centres of its two end slices, ascending."""
+        """Return the heights of the centres of the file's two end slices along `normal`, ascending."""
         _, slices, rows, columns = self.header.shape
         return sorted((self.affine @ [columns / 2, rows / 2, k, 1])[:3] @ normal for k in (0, slices - 1))
 
@@ -59,22 +61,22 @@ class _File:
 def assemble_converted(
     headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar], manifest: Manifest, select: SelectStacks
 ) -> set[Source]:
-    """Add the stacks that several of one folder's files make to `manifest`, and give the files that are dealt with.
+    """Add to `manifest` the stacks that several of one folder's files make, and return the files that are dealt with.
 
-    `sidecars` are by their path without its extension.
+    The keys of `sidecars` are their paths without the extension.
     """
-    files, done = list(_placed(headers, sidecars)), set[Source]()
+    files, done = list(_files_with_position(headers, sidecars)), set[Source]()
     for file in files:
         if file.tags and (images := _images(file, 0, None))[0].series.foreign and _is_volume(file):
             chosen = select(images)
             if not chosen.stacks and file.trigger is None:
                 manifest.left_out[file.source] = Failure(Status.SKIPPED, chosen.why_left_out(images[0]))
                 done.add(file.source)
-    for whose, own in _by_exam([file for file in files if file.source not in done]).items():
-        images = list(_parts(own))
+    for exam, exam_files in _by_exam([file for file in files if file.source not in done]).items():
+        images = list(_parts(exam_files))
         if len({image.source for image in images}) < 2:
             continue
-        subject = f"{PurePosixPath(own[0].source.name).parent}/{whose}"
+        subject = f"{PurePosixPath(exam_files[0].source.name).parent}/{exam}"
         stacks, left_out = assemble_exam(images, images[0].series.exam, select)
         stacks_of_file = Counter[str]()
         for ref in stacks:
@@ -95,7 +97,7 @@ def assemble_converted(
     return done
 
 
-def _placed(headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar]) -> Iterator[_File]:
+def _files_with_position(headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar]) -> Iterator[_File]:
     for source, header in headers.items():
         if (affine := placement(header.grid)) is not None:
             path = nifti_stem(source.name) or source.name
@@ -110,7 +112,7 @@ def _is_volume(file: _File) -> bool:
 
 
 def _by_exam(files: list[_File]) -> dict[str, list[_File]]:
-    """One folder may hold many exams, which the names tell apart. A first word does, unless it numbers a series."""
+    """Split one folder's files into exams by their names. The first word counts too, unless it numbers a series."""
 
     def first_word(file: _File) -> str:
         words = [word for word in re.split(r"[\W_]+", file.series) if word != file.tags.get("SeriesNumber")]
@@ -120,12 +122,14 @@ def _by_exam(files: list[_File]) -> dict[str, list[_File]]:
     exams = defaultdict[str, list[_File]](list)
     for file in files:
         word = first_word(file) if shared[first_word(file)] >= MIN_PLANES or _is_volume(file) else ""
-        exams[" ".join([word, *_WHOSE.findall(file.series), file.tags.get("PatientID", "")]).strip()].append(file)
+        exams[" ".join([word, *_EXAM_IN_NAME.findall(file.series), file.tags.get("PatientID", "")]).strip()].append(
+            file
+        )
     return exams
 
 
 def _parts(files: list[_File]) -> Iterator[DicomImage]:
-    """The images of those files that are no stack on their own: too thin, one of many moments, or half a heart."""
+    """Yield the images of the files that are no stack alone: too thin, one of many moments, or half a heart."""
     series, delays = defaultdict[str, list[_File]](list), defaultdict[bytes, set[str]](set)
     for file in files:
         series[file.series].append(file)
@@ -147,7 +151,10 @@ def _parts(files: list[_File]) -> Iterator[DicomImage]:
 
 
 def _is_block(file: _File, files: list[_File]) -> bool:
-    """Whether another file of its size continues it, and none covers it. Upright axes are often made up."""
+    """Say whether another file of the same size continues this one, and none covers it.
+
+    A file whose axes are upright is never a block, since such axes are often made up.
+    """
     normal, spacing, continued = file.normal, file.header.grid.spacing, False
     assert spacing
     if np.abs(normal).max() > 0.999:
@@ -166,7 +173,10 @@ def _is_block(file: _File, files: list[_File]) -> bool:
 
 
 def _images(file: _File, order: int, clock: str | None) -> list[DicomImage]:
-    """`order` stands in for a series number. `clock` is the attribute that the trigger time in its name is."""
+    """Describe a file's images as DICOM would.
+
+    `order` stands in for a series number. `clock` names the attribute that takes the trigger time in the file's name.
+    """
     (frames, slices, rows, columns), axes = file.header.shape, file.affine[:3, :2].T
     sizes = np.linalg.norm(axes, axis=1)
     tags = {

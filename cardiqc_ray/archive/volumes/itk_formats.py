@@ -1,4 +1,4 @@
-"""NRRD, MetaImage and Analyze, which SimpleITK reads. They come out as the parts of a NIfTI image."""
+"""Read NRRD, MetaImage and Analyze files with SimpleITK, into the parts of a NIfTI image."""
 
 import gzip
 import math
@@ -35,7 +35,7 @@ _CORRUPT = "corrupt: the file is cut short, or isn't NRRD, MetaImage or Analyze"
 
 @dataclass(frozen=True)
 class Volume:
-    """`shape` and `voxels` are (x, y, z, ...), and `affine` gives LPS mm. `data` is the voxels' own file, if any."""
+    """An image's `shape` and `voxels` (x, y, z, ...), its `affine` to LPS mm, and any separate file of its `data`."""
 
     shape: tuple[int, ...]
     affine: Array
@@ -48,7 +48,10 @@ def format_of(name: str) -> Format | None:
 
 
 def read_volume(store: Store, source: Source, with_voxels: bool) -> Volume:
-    """SimpleITK opens only paths, so it gets copies. That also keeps it to the one data file that was checked."""
+    """Read a volume's header, and its voxels if asked.
+
+    SimpleITK opens only paths, so it gets copies. That also keeps it to the one data file that was checked.
+    """
     import SimpleITK  # It is large, and most archives don't need it.
 
     itk: Any = SimpleITK
@@ -86,7 +89,7 @@ def read_volume(store: Store, source: Source, with_voxels: bool) -> Volume:
 
 
 def _check_length(path: Path, bits: int) -> None:
-    """SimpleITK fills an Analyze file that is cut short with zeros."""
+    """Refuse an Analyze file that is cut short, which SimpleITK would fill with zeros."""
     with (
         gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream,
         suppress(EOFError, OSError, zlib.error),
@@ -106,6 +109,7 @@ def _affine(reader: Any) -> Array:
 
 
 def _data_file(store: Store, source: Source) -> Source | None:
+    """Return the file that holds a header's voxels, or None if they follow the header in the same file."""
     with store.open(source) as stream:
         start = stream.read(_HEADER_BYTES)
     path = PurePosixPath(whole := source.member or source.path)

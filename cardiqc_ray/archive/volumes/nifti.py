@@ -1,4 +1,4 @@
-"""NIfTI images in, and masks out on the same grid. NRRD, MetaImage and Analyze are read as if they were NIfTI."""
+"""Read NIfTI images, and write masks on the same grid. NRRD, MetaImage and Analyze are read as if they were NIfTI."""
 
 import gzip
 import zlib
@@ -23,24 +23,27 @@ from cardiqc_ray.storage.store import Store
 
 LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _SUFFIXES = (".nii", ".nii.gz", *itk_formats.FORMATS)
-_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
-_MS_PER_UNIT = {8: 1000.0, 16: 1.0}  # And for seconds and milliseconds
-_BEAT_MS = (350, 1800)
-_UNREADABLE = (OSError, EOFError, ValueError, OverflowError, KeyError, zlib.error, HeaderDataError, WrapStructError)
-_GEOMETRY = (
+# By NIfTI's codes for metres and microns.
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
+# By NIfTI's codes for seconds and milliseconds.
+_MS_PER_UNIT = {8: 1000.0, 16: 1.0}
+_SHORTEST_BEAT_MS = 350
+_LONGEST_BEAT_MS = 1800
+_NIFTI_ERRORS = (OSError, EOFError, ValueError, OverflowError, KeyError, zlib.error, HeaderDataError, WrapStructError)
+_GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
 
 
 def nifti_stem(name: str) -> str | None:
-    """The name without its extension, or None where it isn't that of a volume."""
+    """Return a volume's name without its extension, or None if the name isn't a volume's."""
     return next((name[: -len(end)] for end in _SUFFIXES if name.lower().endswith(end)), None)
 
 
 @dataclass(frozen=True)
 class NiftiHeader:
-    """`shape` is (frames, slices, rows, columns). `data` is the voxels' own file, where they have one."""
+    """What a volume's header says. `shape` is (frames, slices, rows, columns), and `data` any separate voxel file."""
 
     shape: tuple[int, ...]
     grid: Grid
@@ -71,14 +74,15 @@ def read_nifti(store: Store, source: Source) -> Stack:
             stream.read(1)  # gzip checks its CRC only on reaching the end.
     in_space = (*voxels.shape, 1)[:3]
     pixels = voxels.reshape(*in_space, -1, order="F").transpose(3, *_stack_order(header.grid.slice_axis))
-    return Stack(pixels, header.grid, tuple(range(len(pixels))), flags=header.flags, times_ms=_times(header))
+    return Stack(pixels, header.grid, tuple(range(len(pixels))), flags=header.flags, times_ms=_frame_times_ms(header))
 
 
-def _times(header: NiftiHeader) -> tuple[float, ...]:
-    """Of the frames, if the header's step makes one heartbeat of them. Many files hold a 1 there, or the TR."""
-    stored: Any = nibabel.Nifti1Header(header.grid.nifti_header, check=False)
+def _frame_times_ms(header: NiftiHeader) -> tuple[float, ...]:
+    """Return the frames' times, if the header's step makes one heartbeat of them. Many files hold 1 there, or TR."""
+    stored = header_of(header.grid)
     frames, step = header.shape[0], float(stored["pixdim"][4]) * _MS_PER_UNIT.get(int(stored["xyzt_units"]) & 56, 0)
-    return tuple(k * step for k in range(frames)) if frames > 1 and _BEAT_MS[0] <= frames * step <= _BEAT_MS[1] else ()
+    is_one_beat = frames > 1 and _SHORTEST_BEAT_MS <= frames * step <= _LONGEST_BEAT_MS
+    return tuple(k * step for k in range(frames)) if is_one_beat else ()
 
 
 @contextmanager
@@ -86,7 +90,7 @@ def _opened(store: Store, source: Source) -> Iterator[Any]:
     with store.open(source) as stream:
         try:
             yield gzip.GzipFile(fileobj=stream) if source.name.lower().endswith(".gz") else stream
-        except _UNREADABLE:
+        except _NIFTI_ERRORS:
             # Not chained: nibabel's messages hold the path.
             raise BadInput("corrupt: the file is cut short, or isn't NIfTI") from None
 
@@ -115,7 +119,7 @@ def _describe(header: Any, stored_shape: tuple[int, ...]) -> NiftiHeader:
     order = _stack_order(slice_axis)
     in_stack_order = (shape[3], *(shape[axis] for axis in order))
     check_size(*in_stack_order)
-    flags, geometry = flags + _disagreement(header), _geometry_only(header)
+    flags, geometry = flags + _transform_flags(header), _geometry_only(header)
     upright = _upright_sizes(header, slice_axis) if sizes is not None else None
     if upright is not None:
         sizes = upright * _mm_per_unit(header)
@@ -127,9 +131,9 @@ def _describe(header: Any, stored_shape: tuple[int, ...]) -> NiftiHeader:
 
 
 def _upright_sizes(header: Any, slice_axis: int) -> Array | None:
-    """For a sheared sform, the distances at right angles between slices, rows and columns, in the file's order.
+    """Return the distances at right angles between voxels, in the file's order of axes, if the sform is sheared.
 
-    The length of a leaning axis is more than that, and would make every volume too large.
+    The length of a leaning axis is more than that distance, and would make every volume too large.
     """
     order, axes = list(_stack_order(slice_axis))[::-1], header.get_sform()[:3, :3]
     lengths = np.linalg.norm(axes, axis=0)
@@ -146,8 +150,11 @@ def _mm_per_unit(header: Any) -> float:
     return _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1)
 
 
-def _disagreement(header: Any) -> tuple[Flag, ...]:
-    """A mask keeps both of its source's transforms, so it overlays it in any viewer. Other tools may be misled."""
+def _transform_flags(header: Any) -> tuple[Flag, ...]:
+    """Flag a header whose qform and sform disagree.
+
+    A mask keeps both of its source's transforms, so it overlays the source in any viewer. Other tools may be misled.
+    """
     if header["qform_code"] and header["sform_code"] and header["pixdim"][0] in (-1, 1):
         with suppress(ValueError, HeaderDataError):
             if not np.allclose(header.get_qform(), header.get_sform(), atol=0.05):
@@ -156,10 +163,10 @@ def _disagreement(header: Any) -> tuple[Flag, ...]:
 
 
 def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tuple[Flag, ...]]:
-    """Sizes in mm, or None, with the flags that say why.
+    """Return the voxels' sizes in mm, or None with the flags that say why.
 
-    They stand twice, in `pixdim` and in the sform, and converters often fill one with 1 × 1 × 1.
-    That counts as a size only for a volume deep enough to hold a heart at 1 mm a slice.
+    A header states them twice, in `pixdim` and in the sform, and converters often fill one with 1 × 1 × 1. That counts
+    as a size only for a volume deep enough to hold a heart at 1 mm a slice.
     """
     stated = [np.abs(header["pixdim"][1:4].astype(float))]
     if header["sform_code"]:
@@ -181,7 +188,7 @@ def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tup
 
 
 def _slice_axis(shape: tuple[int, ...], sizes: Array | None) -> int:
-    """The third axis, unless another is much shorter than the rest and no finer."""
+    """Return the axis of the slices: the third, unless another is much shorter than the rest and no finer."""
     shortest = int(np.argmin(shape))
     if 2 * shape[shortest] > sorted(shape)[1] or (sizes is not None and sizes[shortest] < sizes[2]):
         return 2
@@ -189,31 +196,36 @@ def _slice_axis(shape: tuple[int, ...], sizes: Array | None) -> int:
 
 
 def _stack_order(slice_axis: int) -> tuple[int, ...]:
-    """The file's axes that are a stack's slices, rows and columns."""
+    """Return the file's axes that are a stack's slices, rows and columns."""
     return slice_axis, *(axis for axis in (2, 1, 0) if axis != slice_axis)
 
 
 def _geometry_only(source: Any) -> Any:
-    """A header with nothing of the source but its geometry: the free-text fields may name the patient."""
+    """Copy nothing of a header but its geometry, since the free-text fields may name the patient."""
     header = nibabel.Nifti1Header()
-    for name in _GEOMETRY:
+    for name in _GEOMETRY_FIELDS:
         header[name] = source[name]
     return header
 
 
+def header_of(grid: Grid) -> Any:
+    """Return a grid's header as nibabel's object. It is unchecked, since the checks would mend what it states."""
+    return nibabel.Nifti1Header(grid.nifti_header, check=False)
+
+
 def grid_of_header(header: Any) -> Grid:
-    """As `read_header` gives it, from nibabel's header."""
+    """Return the grid that `read_header` would give for a file with this nibabel header."""
     return _describe(header, header.get_data_shape()).grid
 
 
 def affine_of(grid: Grid) -> Array:
-    """The matrix from the file's voxels to space that a viewer would use."""
-    return np.asarray(nibabel.Nifti1Header(grid.nifti_header, check=False).get_best_affine())
+    """Return the matrix from the file's voxels to space that a viewer would use."""
+    return np.asarray(header_of(grid).get_best_affine())
 
 
 def placement(grid: Grid) -> Array | None:
-    """`affine_of`, where the header states one that fits its spacing in mm, with the slices on the third axis."""
-    header: Any = nibabel.Nifti1Header(grid.nifti_header, check=False)
+    """Return `affine_of` only if the header states it, it fits the spacing in mm, and slices are the third axis."""
+    header = header_of(grid)
     if grid.spacing and grid.slice_axis == 2 and (header["sform_code"] or header["qform_code"]):
         with suppress(ValueError, HeaderDataError):
             across, down = (affine := affine_of(grid))[:3, :2].T
@@ -223,29 +235,29 @@ def placement(grid: Grid) -> Array | None:
     return None
 
 
-def is_same_place(one: Grid, other: Grid) -> bool:
+def is_same_place(grid: Grid, other: Grid) -> bool:
     return bool(
-        np.allclose(one.spacing or 0, other.spacing or 0, rtol=1e-3)
-        and np.allclose(affine_of(one), affine_of(other), atol=0.01)
+        np.allclose(grid.spacing or 0, other.spacing or 0, rtol=1e-3)
+        and np.allclose(affine_of(grid), affine_of(other), atol=0.01)
     )
 
 
 def is_same_geometry(stored: Any, grid: Grid) -> bool:
-    """Whether a mask's voxels have the size and place that `grid` gives. Editors rewrite the rest of a header.
+    """Say whether a mask's voxels have the size and place that `grid` gives. Editors rewrite the rest of a header.
 
-    Before 0.3.0 a leaning stack's `pixdim` had its axes' lengths.
+    A leaning stack's sizes aren't compared, since before 0.3.0 its `pixdim` had its axes' lengths.
     """
     content = gzip.decompress(encode_nifti(np.zeros((1, 1, 1), np.uint8), grid))
     expected = nibabel.Nifti1Header(content[: stored.sizeof_hdr], check=False)
-    (sizes, affine), (own_sizes, own_affine) = _in_mm(expected), _in_mm(stored)
+    (sizes, affine), (stored_sizes, stored_affine) = _in_mm(expected), _in_mm(stored)
     leans = _upright_sizes(expected, grid.slice_axis) is not None
-    return (leans or np.allclose(own_sizes, sizes, atol=1e-3, equal_nan=True)) and (
-        affine is None or own_affine is None or np.allclose(own_affine, affine, atol=1e-3, equal_nan=True)
+    return (leans or np.allclose(stored_sizes, sizes, atol=1e-3, equal_nan=True)) and (
+        affine is None or stored_affine is None or np.allclose(stored_affine, affine, atol=1e-3, equal_nan=True)
     )
 
 
 def _in_mm(header: Any) -> tuple[Array, Array | None]:
-    """The voxels' sizes, and the affine if the header states one. Axes of length 1 take the sizes, as in ITK."""
+    """Return the voxels' sizes, and the affine if the header states one. Axes of length 1 take the sizes, as in ITK."""
     sizes, unit = np.abs(header["pixdim"][1:4]), _mm_per_unit(header)
     if header["sform_code"] or header["qform_code"]:
         with suppress(ValueError, HeaderDataError):
@@ -257,9 +269,10 @@ def _in_mm(header: Any) -> tuple[Array, Array | None]:
 
 
 def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:
-    """For voxels (column, row, slice). A qform can't shear, so a sheared stack gets only an sform.
+    """Make a grid from the affine of voxels (column, row, slice).
 
-    Its `pixdim` has the distance between the slices, which is what other tools take volumes from.
+    A qform can't shear, so a sheared stack gets only an sform. Its `pixdim` has the distance between the slices, which
+    is what other tools take volumes from.
     """
     header: Any = nibabel.Nifti1Header()
     header.set_sform(affine, "scanner")
@@ -272,12 +285,12 @@ def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:
 
 
 def encode_nifti(voxels: Array, grid: Grid) -> bytes:
-    """A .nii.gz of (slice, row, column) or (frame, slice, row, column), in the axis order and geometry of `grid`."""
+    """Encode (slice, row, column) or (frame, slice, row, column) as .nii.gz, with the axes and geometry of `grid`."""
     if grid.nifti_header is None:
         grid = grid_from_affine(np.diag([*(grid.spacing or (1, 1, 1))[::-1], 1.0]), grid.spacing)
     in_space = (voxels.ndim - 3 + np.argsort(_stack_order(grid.slice_axis))).tolist()
     data = voxels.transpose(*in_space, *range(voxels.ndim - 3))
-    header: Any = nibabel.Nifti1Header(grid.nifti_header, check=False)
+    header = header_of(grid)
     pixdim = header["pixdim"].copy()
     header.set_data_shape(data.shape)
     header.set_data_dtype(data.dtype)

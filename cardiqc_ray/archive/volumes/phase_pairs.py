@@ -1,4 +1,4 @@
-"""ED and ES that lie in files or folders of their own, such as `001_ED.nii.gz` and `001_ES.nii.gz`, as one stack."""
+"""Make one stack of an ED and an ES that lie in separate files or folders, such as `001_ED.nii` and `001_ES.nii`."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from cardiqc_ray.core.types import Phase, Stack
 
 
 def pair_phases(stacks: Sequence[StackRef], headers: Mapping[Source, NiftiHeader]) -> list[StackRef]:
-    """The stacks, with one in place of each two whose names differ only in their phase. Volumes need one grid."""
+    """Replace each two stacks whose names differ only in their phase with one. Volumes must share a grid."""
     exams, paired = defaultdict[tuple[str, str], list[tuple[Phase, StackRef]]](list), []
     for ref in stacks:
         # Every kind of name is parsed as a volume's, in which no number is a slice's.
@@ -26,7 +26,7 @@ def pair_phases(stacks: Sequence[StackRef], headers: Mapping[Source, NiftiHeader
             paired.append(ref)
     for (_, exam), found in exams.items():
         phases = dict(found)
-        if len(found) == len(phases) == 2 and _fit(*(headers.get(ref.sources[0]) for ref in phases.values())):
+        if len(found) == len(phases) == 2 and _share_grid(*(headers.get(ref.sources[0]) for ref in phases.values())):
             ed, es = phases[Phase.ED], phases[Phase.ES]
             facts = ed.facts | HeaderFacts(n_frames=2, n_slices=max(ed.facts["n_slices"], es.facts["n_slices"]))
             both = replace(ed, name=f"{ed.name}+{es.name}", paths=(*ed.paths, *es.paths, exam), facts=facts)
@@ -36,12 +36,15 @@ def pair_phases(stacks: Sequence[StackRef], headers: Mapping[Source, NiftiHeader
     return paired
 
 
-def _fit(one: NiftiHeader | None, other: NiftiHeader | None) -> bool:
-    return not (one and other) or (one.shape == other.shape and is_same_place(one.grid, other.grid))
+def _share_grid(header: NiftiHeader | None, other: NiftiHeader | None) -> bool:
+    return not (header and other) or (header.shape == other.shape and is_same_place(header.grid, other.grid))
 
 
 def join_phases(ed: Stack, es: Stack) -> Stack:
-    """Folders often hold only the slices that show the ventricle, so the shorter phase gets blank ones at its end."""
+    """Join ED and ES into one stack.
+
+    Folders often hold only the slices that show the ventricle, so the shorter phase gets blank slices at its end.
+    """
     if ed.pixels.shape[2:] != es.pixels.shape[2:]:
         raise BadInput("the pictures of ED and ES differ in size")
     volumes = [ed.pixels[0], es.pixels[0]]
