@@ -1,4 +1,4 @@
-"""The stacks of a run that people accepted or corrected, as labelled data."""
+"""Reads the stacks of a run that people accepted or corrected, as labelled data for training."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,11 +29,11 @@ from cardiqc_ray.storage.locations import Location
 
 @dataclass(frozen=True)
 class ReviewedStack:
-    """A stack that a person vouched for. `row` is of the stacks table,
-     and `image` has the phases' frames alone. `masks` are the final ones.
+    """A stack that a person accepted or corrected, with its row of the stacks table and its final masks.
 
-    `labelled` has the structures that each mask marks: one from a file may lack some. By slice, `rejected` says that
-    it isn't kept, and `vouched` that a person accepted, kept or drew it.
+    `image` has only the phases' frames. `labelled` has the structures that each mask marks, since a mask from a file
+    may lack some. For each slice, `rejected` says that it isn't kept, and `vouched` that a person accepted, kept or
+    drew it.
     """
 
     row: StackRow
@@ -60,13 +60,15 @@ def reviewed_stacks(
         decisions = reviewed.decisions[row["stack_id"]]
         refuse_edits(run, row["stack_id"], CINE_REVIEW, decisions)
         masked, slices = reviewed.corrector.masks(row, decisions), reviewed.rows_under(row, decisions).rows.slices
-        slices_of = {phase: [found for found in slices if found["phase"] == phase] for phase in masked.phases}
+        slices_of = {
+            phase: [slice_row for slice_row in slices if slice_row["phase"] == phase] for phase in masked.phases
+        }
         yield ReviewedStack(
             row,
             images.stack(row).with_phases({phase: mask.frame for phase, mask in masked.phases.items()}),
             masked.masks,
             {phase: _structures(labels) for phase, labels in masked.masks.items()},
-            {phase: np.array([not found["keep"] for found in rows]) for phase, rows in slices_of.items()},
+            {phase: np.array([not slice_row["keep"] for slice_row in rows]) for phase, rows in slices_of.items()},
             {phase: np.array(list(map(_is_vouched, rows))) for phase, rows in slices_of.items()},
         )
 

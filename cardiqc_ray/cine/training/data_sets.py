@@ -15,7 +15,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.labelled.label_maps import read_label_mapping
-from cardiqc_ray.storage.folders import marker
+from cardiqc_ray.run.folder import is_run
 from cardiqc_ray.storage.locations import Location
 
 
@@ -83,10 +83,6 @@ def read_sets(
         sum((part.left_aside for part in parts), Counter[str]()),
         [line for part in parts for line in part.misfits],
     )
-
-
-def is_run(folder: Location) -> bool:
-    return marker(folder, "run").exists()
 
 
 def _read_run(run: Location, groups: Mapping[str, str] | None, read_run: RunReader) -> Dataset:
