@@ -20,7 +20,7 @@ def typescript_type(hint: type) -> str:
 
 
 def main() -> None:
-    pipelines = sorted(path.parent.name for path in Path(cardiqc_ray.__file__).parent.glob("*/records.py"))
+    pipelines = sorted(path.parent.name for path in Path(cardiqc_ray.__file__).parent.glob("*/report"))
     modules = [rows, *(import_module(f"cardiqc_ray.{name}.records") for name in pipelines)]
     for module in modules:
         for name, row in vars(module).items():

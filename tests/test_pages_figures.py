@@ -4,24 +4,27 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cardiqc_ray.archive import reading
 from cardiqc_ray.cine.prepare import prepare
-from cardiqc_ray.cine.report.cohort import write_cine_report
-from cardiqc_ray.cine.report.flow import flow
+from cardiqc_ray.cine.report.flow import slice_flow
 from cardiqc_ray.cine.report.rates import categories, rejection_rates
 from cardiqc_ray.cine.report.slider_samples import SliderSamples
+from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.learn.intervals import clustered_interval
 from cardiqc_ray.report.charts import histogram
+from cardiqc_ray.report.flow import stack_flow
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.storage.store import Store
+from cardiqc_ray.study.baseline import baseline_by_group, mean_and_spread
 from tests import browser
 from tests.support import inventory, noise, only_stack, save_nifti, table
 
@@ -73,7 +76,8 @@ def test_the_flow_adds_up_after_review():
         ],
         columns=["keep", "model_keep", "model_reason"],
     ).assign(segmented=True)
-    _, found, _, judged, by_model, kept = flow({}, stacks, slices)
+    _, found, _ = stack_flow({}, stacks, "curated")
+    judged, by_model, kept = slice_flow(slices)
     assert [(loss.count, loss.reasons) for loss in found.losses] == [(1, [("corrupt", 1)]), (1, [])]
     assert [(loss.count, loss.reasons) for loss in judged.losses] == [(3, [("small", 2), ("faint", 1)])]
     assert [(loss.title, loss.count) for loss in by_model.losses] == [
@@ -87,6 +91,18 @@ def test_the_flow_adds_up_after_review():
     ]
 
 
+def test_the_baseline_has_only_trusted_first_visits():
+    columns = ("visit", "trusted", "group", "ef_percent")
+    rows = [(1, True, "HCM", 50.0), (1, True, "HCM", 60.0), (1, True, None, 70.0), (1, True, "DCM", None)]
+    rows += [(2, True, "HCM", 10.0), (None, True, "HCM", 10.0), (1, False, "NOR", 10.0), (1, None, "NOR", 10.0)]
+    groups = baseline_by_group(pa.Table.from_pylist([dict(zip(columns, row, strict=True)) for row in rows]))
+    assert {name: mean_and_spread(exams, "ef_percent") for name, exams in groups.items()} == {
+        "All": (3, 60, 10),
+        "Group DCM": (0, None, None),
+        "Group HCM": (2, 55, pytest.approx(50**0.5)),
+    }
+
+
 @given(st.lists(st.floats(-1e4, 1e4, allow_subnormal=False), min_size=1, max_size=30))
 def test_a_histogram_shows_every_value(values):
     chart = histogram("x", "n", {"first": np.array(values)})
@@ -97,7 +113,7 @@ def test_a_histogram_shows_every_value(values):
 
 def test_a_second_report_rewrites_only_the_stack_that_changed(run):
     def views():
-        write_cine_report(run)
+        report(run)
         return {(path.name, path.stat().st_mtime_ns) for path in (run / "report/stacks").iterdir()}
 
     first, stack = views(), table(run, "stacks").set_index("format").loc["acdc"]

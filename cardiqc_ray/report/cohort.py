@@ -1,4 +1,4 @@
-"""What the first page of every report has: the counts, the measures' distributions and the flags."""
+"""Writes a run's report, whose first page has the counts, the flow chart, the measures' histograms and the flags."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,37 +6,64 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array, Json
+from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.report.charts import histogram
+from cardiqc_ray.report.flow import stack_flow
+from cardiqc_ray.report.layout import ReportLayout
+from cardiqc_ray.report.stack_views import write_stack_pages
 from cardiqc_ray.report.wording import Quantity
 from cardiqc_ray.run.tables import RunTables
+from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.locations import Location
 
 
-def cohort_context(run: RunTables, stacks: pd.DataFrame, meanings: Mapping[str, str]) -> Row:
-    """`meanings` are those of the flags."""
-    done = stacks[stacks["status"] == Status.OK]
-    flags = Counter(done["flags"].explode().dropna()).most_common()
-    return {
-        "bundle": run.description.get("bundle"),
-        "stacks": len(done),
-        "patients": done["subject_id"].nunique(),
-        "pending": int((stacks["status"] == Status.PENDING).sum()),
-        "flagged": sum(len(own) > 0 for own in done["flags"]),
-        "corrections": [(row["stack_id"], row["correction"]) for row in _corrected(done)],
-        "flags": [(name, count, meanings.get(name, "")) for name, count in flags],
-    }
+def write_report(run: RunTables, layout: ReportLayout, **context: object) -> Location:
+    """Write the stacks' pages and then the first page, and return that page's path. The caller holds the run's claim.
+
+    `context` is what the pipeline's cohort.html shows beyond the shared parts.
+    """
+    page = layout.render("cohort.html", **_shared_context(run, layout), **context)
+    write_stack_pages(run, layout)
+    write_bytes(path := run.path / "report/index.html", page)
+    return path
 
 
-def _corrected(stacks: pd.DataFrame) -> list[Row]:
-    return stacks.dropna(subset="correction").to_dict("records") if "correction" in stacks else []
+def done_stacks(run: RunTables) -> pd.DataFrame:
+    """Return the stacks that were measured, leaving out the skipped, failed and pending ones."""
+    stacks = run.stacks.to_pandas()
+    return stacks[stacks["status"] == Status.OK]
 
 
 def known_values(column: pd.Series) -> Array:
     return column.dropna().to_numpy(float)
 
 
-def distributions(stacks: pd.DataFrame, quantities: Mapping[str, Quantity]) -> list[Row]:
+def _shared_context(run: RunTables, layout: ReportLayout) -> Json:
+    stacks, done = run.stacks.to_pandas(), done_stacks(run)
+    not_rejected = done[done["review"] != Review.REJECT]
+    flag_counts = Counter(done["flags"].explode().dropna()).most_common()
+    return {
+        "data": layout.words,
+        "bundle": run.description.get("bundle"),
+        "done": layout.done,
+        "stacks": len(done),
+        "patients": done["subject_id"].nunique(),
+        "pending": int((stacks["status"] == Status.PENDING).sum()),
+        "trusted": int(done["trusted"].eq(True).sum()),
+        "flagged": sum(len(flags) > 0 for flags in done["flags"]),
+        "steps": stack_flow(run.description.get("counts", Counts()), stacks, layout.done),
+        "not_rejected": len(not_rejected),
+        "measures": _distributions(not_rejected, layout.plotted),
+        "corrections": done[["stack_id", "correction"]].dropna().to_numpy().tolist(),
+        "flags": [(name, count, layout.words["flags"].get(name, "")) for name, count in flag_counts],
+    }
+
+
+def _distributions(stacks: pd.DataFrame, quantities: Mapping[str, Quantity]) -> list[Json]:
+    """Make a histogram of each measure that any stack has."""
     return [
         {
             "quantity": quantity,

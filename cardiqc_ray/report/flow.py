@@ -1,17 +1,19 @@
-"""The flow chart: from the files that were found to the stacks that were done, with all that left on the way."""
+"""The report's flow chart, from the files that were found to the stacks that were done, with each loss on the way."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
 
+from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.report.pages import counted
 
 
 @dataclass(frozen=True)
 class FlowLoss:
+    """A box beside the chart, which counts what was lost in one way. `reasons` splits that count."""
+
     title: str
     count: int
     reasons: list[tuple[str, int]]
@@ -20,15 +22,18 @@ class FlowLoss:
 
 @dataclass(frozen=True)
 class FlowStep:
-    """`losses` lie between this step and the next."""
+    """A box of the chart. Its `losses` lie between this step and the next."""
 
     title: str
     detail: str
     losses: list[FlowLoss]
 
 
-def to_stacks(counts: Row, stacks: pd.DataFrame, done: str) -> list[FlowStep]:
-    """As far as the stacks that were `done`. `counts` is run.json's. Only it knows of the files, which are private."""
+def stack_flow(counts: Counts, stacks: pd.DataFrame, done: str) -> list[FlowStep]:
+    """Make the steps from files to stacks. `done` is the word for a finished stack, such as "curated".
+
+    The files are taken from the `counts` in run.json, because their table is private.
+    """
     files, reasons = counts.get("files", {}), counts.get("reasons", {})
     finished = stacks[stacks["status"] == Status.OK]
     lost_files = [
@@ -52,10 +57,12 @@ def to_stacks(counts: Row, stacks: pd.DataFrame, done: str) -> list[FlowStep]:
 
 
 def flow_step(title: str, detail: str, *losses: FlowLoss) -> FlowStep:
+    """Make a step, leaving out the losses that count nothing."""
     return FlowStep(title, detail, [loss for loss in losses if loss.count])
 
 
 def counted_loss(title: str, reasons: Counter[str]) -> FlowLoss:
+    """Make a loss from its reasons, the commonest first. An empty reason is counted but not listed."""
     return FlowLoss(title, reasons.total(), [(reason, count) for reason, count in reasons.most_common() if reason])
 
 

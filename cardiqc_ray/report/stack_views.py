@@ -1,14 +1,15 @@
-"""What the pages show of each stack, and the report's files that hold it.
+"""Writes the report's page of a stack, the list of stacks, and for each stack a file with its view: all that is shown.
 
-A page on disk may load a script but may not read JSON, so these files are scripts. A stack's file is named after
-its content: one listing of the folder tells which are up to date, wherever an earlier writing was stopped.
+A page on disk may load a script but may not read JSON, so the data files are scripts. A view's file is named after
+its content, so one listing of the folder tells which are up to date, wherever an earlier writing was stopped.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import pyarrow.compute as pc
@@ -16,98 +17,96 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from cardiqc_ray import __version__
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Row
-from cardiqc_ray.report.pages import Renderer
+from cardiqc_ray.core.rows import ExtraRow, ShownDecision, SliceRow, StackRow
+from cardiqc_ray.core.types import Json, Outlines
+from cardiqc_ray.report.layout import ReportLayout
+from cardiqc_ray.report.wording import for_scripts
 from cardiqc_ray.run.tables import RunTables, spans_of
 from cardiqc_ray.storage.atomic import write_bytes
-from cardiqc_ray.storage.locations import Location, names_in
+from cardiqc_ray.storage.locations import names_in
 
+_VIEWS_FOLDER = "report/stacks"
 # An object store answers slowly, but many requests at once.
 _THREADS = 8
 _STACKS_AT_ONCE = 256
-# A run of an earlier release may lack some.
-SET_BY_REVIEW = ("keep", "reason", "review", "comment", "corrected")
-_ALWAYS_LISTED = ("subject_id", "exam_id", "correction")
+_SHARED_LISTED_COLUMNS = (
+    "stack_id",
+    "subject_id",
+    "exam_id",
+    "group",
+    "vendor",
+    "trusted",
+    "doubt",
+    "flags",
+    "correction",
+)
+_SHARED_SLICE_COLUMNS = ("phase", "slice_index", "keep", "reason", "review", "comment", "corrected")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What the pages show of one kind of run. `counted` gives further columns of the list, from a stack's view.
+class _View:
+    """What the page shows of one stack, except its contours. `extra_rows` has its rows of each extra table."""
 
-    A view has the stack's rows of the `further` tables too.
-    """
+    stack: StackRow
+    slices: Sequence[SliceRow]
+    decisions: Sequence[ShownDecision]
+    extra_rows: Mapping[str, Sequence[ExtraRow]]
 
-    render: Renderer
-    template: str
-    scripts: tuple[str, ...]
-    words: Row
-    of_a_slice: tuple[str, ...]
-    listed: tuple[str, ...]
-    counted: Mapping[str, Callable[[Row], int]]
-    further: tuple[str, ...] = ()
+    def as_json(self) -> Json:
+        return {"stack": self.stack, "slices": self.slices, "decisions": self.decisions, **self.extra_rows}
 
 
-def outlines_of(run: RunTables, stack_id: str) -> Row | None:
-    """None where the preview is lost or damaged: the verdicts are still worth showing."""
-    try:
-        outlines = run.outlines(stack_id)
-    except (FileNotFoundError, ValueError, TypeError):
-        return None
+def write_stack_pages(run: RunTables, layout: ReportLayout) -> None:
+    """Write stack.html, the list stacks.js and the views that aren't there yet, and delete outdated views."""
+    existing = set(names_in(run.path / _VIEWS_FOLDER))
+    stack_columns = [*_SHARED_LISTED_COLUMNS, *layout.listed_columns, *(name for name, *_ in layout.words["measures"])]
+    views, current, rows = _views(run, layout), set[str](), list[list[object]]()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while batch := list(islice(views, _STACKS_AT_ONCE)):
+            for view, file in zip(batch, pool.map(partial(_write_view, run, existing), batch), strict=True):
+                counts = [count(view.slices) for count in layout.slice_counts.values()]
+                rows.append([file, *map(view.stack.get, stack_columns), len(view.decisions), *counts])
+                current.add(file)
+        columns = ["file", *stack_columns, "decisions", *layout.slice_counts]
+        write_bytes(run.path / "report/stacks.js", _data_script("STACKS", {"columns": columns, "rows": rows}))
+        data = {**layout.words, "further": for_scripts(layout.further_measures), "max_risk": run.max_risk}
+        page = layout.render("stack.html", data=data, bundle=run.description.get("bundle"))
+        write_bytes(run.path / "report/stack.html", page)
+        list(pool.map(lambda file: (run.path / _VIEWS_FOLDER / file).unlink(missing_ok=True), existing - current))
+
+
+def outlines_as_json(outlines: Outlines) -> Json:
     return vars(outlines) | {"phases": list(outlines.paths)}
 
 
-def write_pages(run: RunTables, layout: Layout, first: bytes) -> Location:
-    """The `first` page, stack.html, the list stacks.js, and those files under stacks/ that aren't there yet.
-
-    The caller holds the run's claim.
-    """
-    report, folder = run.path / "report", run.path / "report/stacks"
-    present = set(names_in(folder))
-
-    def written(view: Row) -> str:
-        stack_id = view["stack"]["stack_id"]
-        content = json.dumps([__version__, run.description.get("bundle"), view]).encode()
-        name = f"{stack_id}-{hashlib.sha256(content).hexdigest()[:12]}.js"
-        if name in present:
-            return name
-        outlines = outlines_of(run, stack_id)
-        # Under another name, so that a preview which comes back is taken up.
-        name = name if outlines else f"{stack_id}.js"
-        write_bytes(folder / name, _script("VIEW", view | {"outlines": outlines}))
-        return name
-
-    views, names, listed = _views(run, layout), list[str](), list[list[object]]()
-    with ThreadPoolExecutor(_THREADS) as pool:
-        while batch := list(islice(views, _STACKS_AT_ONCE)):
-            names += pool.map(written, batch)
-            listed += (_listed(view, layout) for view in batch)
-        rows = [[name, *row] for name, row in zip(names, listed, strict=True)]
-        columns = ["file", *_ALWAYS_LISTED, *layout.listed, *layout.counted]
-        write_bytes(report / "stacks.js", _script("STACKS", {"columns": columns, "rows": rows}))
-        scripts = ["dom.js", "selection.js", "tiles.js", *layout.scripts, "stack.js"]
-        page = layout.render(layout.template, scripts, data=layout.words, bundle=run.description.get("bundle"))
-        write_bytes(report / "stack.html", page)
-        list(pool.map(lambda name: (folder / name).unlink(missing_ok=True), present - set(names)))
-    write_bytes(report / "index.html", first)
-    return report / "index.html"
-
-
-def _views(run: RunTables, layout: Layout) -> Iterator[Row]:
-    tables = {name: (table, spans_of(table)) for name in layout.further if (table := run.extra_tables.get(name))}
+def _views(run: RunTables, layout: ReportLayout) -> Iterator[_View]:
+    extra_tables = {name: (table.drop_columns("stack_id"), spans_of(table)) for name, table in run.extra_tables.items()}
     for stack in run.stacks.filter(pc.field("status") == Status.OK.value).to_pylist():
-        slices = run.slices_of(stack["stack_id"], layout.of_a_slice)
-        view: Row = {"stack": stack, "slices": slices, "decisions": run.decisions_of(stack)}
-        view |= dict.fromkeys(layout.further, ())
-        for name, (table, spans) in tables.items():
+        # The page expects every extra table, although a run of an earlier release lacks some.
+        extra_rows = {table.name: list[ExtraRow]() for table in run.pipeline.tables.extra}
+        for name, (table, spans) in extra_tables.items():
             span = spans.get(stack["stack_id"], range(0))
-            view[name] = table.drop_columns("stack_id").slice(span.start, len(span)).to_pylist()
-        yield view
+            extra_rows[name] = table.slice(span.start, len(span)).to_pylist()
+        slices = run.slices_of(stack["stack_id"], (*_SHARED_SLICE_COLUMNS, *layout.slice_columns))
+        yield _View(stack, slices, run.decisions_of(stack), extra_rows)
 
 
-def _listed(view: Row, layout: Layout) -> list[object]:
-    stored = [*map(view["stack"].get, _ALWAYS_LISTED), *(view["stack"][name] for name in layout.listed)]
-    return [*stored, *(count(view) for count in layout.counted.values())]
+def _write_view(run: RunTables, existing: set[str], view: _View) -> str:
+    """Write a view's file, unless it is among the `existing` ones, and return its name."""
+    stack_id = view.stack["stack_id"]
+    content = json.dumps([__version__, run.description.get("bundle"), view.as_json()]).encode()
+    name = f"{stack_id}-{hashlib.sha256(content).hexdigest()[:12]}.js"
+    if name in existing:
+        return name
+    try:
+        outlines = outlines_as_json(run.outlines(stack_id))
+    except (FileNotFoundError, ValueError, TypeError):
+        # The preview is lost or damaged, but the verdicts are still worth showing. Without a hash in its name, the
+        # view is written again next time, so a preview that comes back is shown.
+        name, outlines = f"{stack_id}.js", None
+    write_bytes(run.path / _VIEWS_FOLDER / name, _data_script("VIEW", {**view.as_json(), "outlines": outlines}))
+    return name
 
 
-def _script(name: str, content: Row) -> bytes:
-    return f"window.{name} = {htmlsafe_json_dumps(content, separators=(',', ':'))};\n".encode()
+def _data_script(variable: str, content: Json) -> bytes:
+    return f"window.{variable} = {htmlsafe_json_dumps(content, separators=(',', ':'))};\n".encode()

@@ -1,79 +1,99 @@
-"""What a paper reports of a run: how many exams and patients were left out and why, and the baseline table."""
+"""The flow diagram of a paper: how many exams and patients were left out at each step, and why."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Container, Sequence
+from enum import StrEnum
+from typing import TypedDict
 
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.core.types import Action, Row
+from cardiqc_ray.core.rows import ExamRow
+from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.export.spreadsheet import encode_csv
-
-_FLOW = pa.schema(
-    [(name, pa.string()) for name in ("kind", "step", "reason")] + [("exams", pa.int32()), ("patients", pa.int32())]
-)
-# What a step is called, and why an exam leaves there, or None if it stays.
-_Exclusion = tuple[str, Callable[[Row], str | None]]
+from cardiqc_ray.storage.tables import table_of
 
 
-def _with_status(status: Status) -> Callable[[Row], str | None]:
-    return lambda exam: exam["reason"] or "" if exam["status"] == status else None
+class JudgedExam(ExamRow, total=False):
+    """A row of tables/exams, with the columns that say what the model and the reviewers made of its best stack."""
+
+    trusted: bool | None
+    doubt: str | None
+    review: str | None
+    correction: str | None
 
 
-def first_doubt(doubt: str) -> str:
-    """A stack may have several doubts. Counted under its first, the reasons add up to the total."""
-    return doubt.partition(". ")[0]
+class FlowKind(StrEnum):
+    INCLUDED = "included"
+    EXCLUDED = "excluded"
 
 
-def _doubt(exam: Row) -> str | None:
-    return None if exam["trusted"] else first_doubt(exam["doubt"] or "It was curated by an earlier release")
+class FlowRow(TypedDict):
+    """A row of flow.csv: those who reached a step, or those who were excluded after it for one reason."""
+
+    kind: FlowKind
+    step: str
+    reason: str | None
+    exams: int
+    patients: int
 
 
-_STEPS: dict[str, list[_Exclusion]] = {
-    "found": [
-        ("Nothing to measure", _with_status(Status.SKIPPED)),
-        ("Failed", _with_status(Status.FAILED)),
-        ("Not yet curated", _with_status(Status.PENDING)),
-    ],
-    "measured": [
-        ("Not chosen by --where", lambda exam: None if exam.get("chosen", True) else ""),
-        ("Rejected in review", lambda exam: "" if exam["review"] == Action.REJECT else None),
-        ("Not trusted", _doubt),
-    ],
-    "with trusted measures": [],
-}
+# Returns why an exam is excluded, "" if the exclusion's title says it all, or None if the exam stays.
+_Exclusion = Callable[[JudgedExam], str | None]
 
 
-def exam_flow(exams: Sequence[Row]) -> list[Row]:
-    """The rows of flow.csv. An exclusion counts the patients who lose their last exam by it, so both columns add up."""
-    rows, left = list[Row](), Counter(exam["subject_id"] for exam in exams)
-    for step, exclusions in _STEPS.items():
-        rows.append({"kind": "included", "step": step, "reason": None, "exams": len(exams), "patients": len(+left)})
-        for title, why in exclusions:
-            leaving = defaultdict[str | None, list[Row]](list)
+def exam_flow(exams: Sequence[JudgedExam], chosen_ids: Container[str] | None = None) -> list[FlowRow]:
+    """Make the rows of flow.csv. `chosen_ids` are those of the exams that `--where` chose, if it was given.
+
+    An exclusion counts the patients who lose their last exam by it, so the exams and the patients both add up.
+    """
+    rows, exams_left = list[FlowRow](), Counter(exam["subject_id"] for exam in exams)
+    for step, exclusions in _steps(chosen_ids).items():
+        patients = len({exam["subject_id"] for exam in exams})
+        rows.append(FlowRow(kind=FlowKind.INCLUDED, step=step, reason=None, exams=len(exams), patients=patients))
+        for title, exclusion in exclusions.items():
+            by_reason = defaultdict[str | None, list[JudgedExam]](list)
             for exam in exams:
-                leaving[why(exam)].append(exam)
-            exams = leaving.pop(None, [])
-            for reason, own in sorted(leaving.items(), key=lambda item: (-len(item[1]), item[0])):
-                left.subtract(exam["subject_id"] for exam in own)
-                gone = sum(not left[subject] for subject in {exam["subject_id"] for exam in own})
-                rows.append({"kind": "excluded", "step": title, "reason": reason, "exams": len(own), "patients": gone})
+                by_reason[exclusion(exam)].append(exam)
+            exams = by_reason.pop(None, [])
+            for reason, excluded in sorted(by_reason.items(), key=lambda item: (-len(item[1]), item[0])):
+                subjects = [exam["subject_id"] for exam in excluded]
+                exams_left.subtract(subjects)
+                lost = sum(not exams_left[subject] for subject in set(subjects))
+                rows.append(
+                    FlowRow(kind=FlowKind.EXCLUDED, step=title, reason=reason, exams=len(excluded), patients=lost)
+                )
     return rows
 
 
-def flow_csv(exams: Sequence[Row]) -> bytes:
-    return encode_csv(pa.Table.from_pylist(exam_flow(exams), _FLOW))
+def first_doubt(doubt: str) -> str:
+    """Return the first of a stack's doubts. With each stack counted only under that, the reasons add up."""
+    return doubt.partition(". ")[0]
 
 
-def baseline_by_group(exams: Iterable[Row]) -> dict[str, list[Row]]:
-    """The first visits that are trusted: all of them, and then each group's."""
-    first = [exam for exam in exams if exam["visit"] == 1 and exam["trusted"]]
-    groups = sorted({exam["group"] for exam in first} - {None})
-    return {"All": first} | {f"Group {name}": [exam for exam in first if exam["group"] == name] for name in groups}
+def _steps(chosen_ids: Container[str] | None) -> dict[str, dict[str, _Exclusion]]:
+    """List the steps in order, each with the exclusions that follow it, by their titles."""
+    return {
+        "found": {
+            "Nothing to measure": _with_status(Status.SKIPPED),
+            "Failed": _with_status(Status.FAILED),
+            "Not yet curated": _with_status(Status.PENDING),
+        },
+        "measured": {
+            "Not chosen by --where": lambda exam: None if chosen_ids is None or exam["exam_id"] in chosen_ids else "",
+            "Rejected in review": lambda exam: "" if exam["review"] == Review.REJECT else None,
+            "Not trusted": _doubt,
+        },
+        "with trusted measures": {},
+    }
 
 
-def mean_and_spread(exams: Iterable[Row], column: str) -> tuple[int, float | None, float | None]:
-    """How many are known, their mean, and their sample standard deviation."""
-    known = [exam[column] for exam in exams if exam.get(column) is not None]
-    return len(known), float(np.mean(known)) if known else None, float(np.std(known, ddof=1)) if known[1:] else None
+def _with_status(status: Status) -> _Exclusion:
+    return lambda exam: (exam["reason"] or "") if exam["status"] == status else None
+
+
+def _doubt(exam: JudgedExam) -> str | None:
+    return None if exam["trusted"] else first_doubt(exam["doubt"] or "It was curated by an earlier release")
+
+
+def flow_csv(exams: Sequence[JudgedExam]) -> bytes:
+    chosen_ids = {exam["exam_id"] for exam in exams if exam.get("chosen")}
+    return encode_csv(table_of(exam_flow(exams, chosen_ids), FlowRow))

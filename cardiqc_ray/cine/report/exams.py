@@ -1,16 +1,23 @@
-"""The report's page of exams: the flow of patients, the baseline table, and each exam's function beside its scar."""
+"""Writes the page of exams: the flow of patients, the baseline table, and each exam's function beside its scar."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import groupby
 
-from cardiqc_ray.cine.report.layout import INDEXED, MEASURES, RATES, REGIONAL, WORDS, render
-from cardiqc_ray.core.types import Row
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cardiqc_ray.cine.report.layout import FURTHER_MEASURES, MEASURES, WORDS, render
+from cardiqc_ray.core.types import Json
+from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.report.flow import FlowLoss, FlowStep
 from cardiqc_ray.report.pages import counted
-from cardiqc_ray.report.wording import Quantity
+from cardiqc_ray.report.wording import INFARCT_SIZES, Quantity, for_scripts
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.atomic import write_bytes
-from cardiqc_ray.study.flow import baseline_by_group, exam_flow, flow_csv, mean_and_spread
+from cardiqc_ray.storage.tables import table_of
+from cardiqc_ray.study.baseline import baseline_by_group, mean_and_spread
+from cardiqc_ray.study.flow import FlowKind, FlowRow, JudgedExam, exam_flow
 
 _BODY = {
     "age_years": Quantity("Age", "years", 0),
@@ -18,65 +25,74 @@ _BODY = {
     "weight_kg": Quantity("Weight", "kg", 0),
     "bsa_m2": Quantity("Body surface area", "m²", 2),
 }
-_SCAR = {
-    "infarct_percent": Quantity("Infarct", "% of myocardium", 1),
-    "infarct_ml": Quantity("Infarct volume", "mL", 1),
-    "no_reflow_percent": Quantity("No-reflow", "% of myocardium", 1),
-}
-_FUNCTION = MEASURES | INDEXED | REGIONAL | RATES
-_LISTED = (
+_FUNCTION = MEASURES | FURTHER_MEASURES
+# A run without late enhancement lacks the last of these.
+_LISTED_COLUMNS = (
     *("exam_id", "subject_id", "visit", "days_since_first", "age_years", "sex", "group", "stack_id", "reason"),
     *("vendor", "flags", "trusted", "doubt", "correction"),
     *("edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
-    *("infarct_stack_id", "infarct_reason", "infarct_trusted", "infarct_doubt", "abnormal", *_SCAR),
+    *("infarct_stack_id", "infarct_reason", "infarct_trusted", "infarct_doubt", "abnormal", *INFARCT_SIZES),
 )
 
 
 def write_exams_page(run: RunTables) -> None:
-    """With flow.csv beside it."""
-    exams = run.exams.to_pylist() if run.exams else []
-    listed = [name for name in _LISTED if exams and name in exams[0]]
-    groups = baseline_by_group(map(_without_doubtful_scar, exams))
-    summary = [
-        (quantity, cells)
-        for name, quantity in (_BODY | _FUNCTION | _SCAR).items()
-        if (cells := [mean_and_spread(own, name) for own in groups.values()])[0][0]
-    ]
-    data = WORDS | {
-        "exams": {"columns": listed, "rows": [[exam[name] for name in listed] for exam in exams]},
-        "function": [[name, *quantity] for name, quantity in _FUNCTION.items() if name in listed],
-        "scar": [[name, *quantity] for name, quantity in _SCAR.items() if name in listed],
-        "outlines": [*WORDS["outlines"], "infarct", "no-reflow"],
-    }
+    """Write exams.html, and flow.csv beside it. If the run has no table of exams, the page says how to get one."""
+    exams = table_of([], JudgedExam) if run.exams is None else run.exams
+    flow = exam_flow(exams.to_pylist())
     page = render(
         "exams.html",
-        ["dom.js", "tiles.js", "selection.js", "list.js", "exams.js"],
-        data=data,
+        data=_script_data(exams),
         bundle=run.description.get("bundle"),
-        known=run.exams is not None,
-        scars="infarct_stack_id" in listed,
-        steps=_diagram(exam_flow(exams)),
-        groups={name: len(own) for name, own in groups.items()},
-        sexes=[Counter(exam["sex"] for exam in own if exam["sex"]) for own in groups.values()],
-        corrected=[sum(bool(exam["correction"]) for exam in own) for own in groups.values()],
-        summary=summary,
+        has_exams=run.exams is not None,
+        has_scars="infarct_stack_id" in exams.column_names,
+        steps=_flow_chart(flow),
+        **_baseline(baseline_by_group(_without_untrusted_scars(exams))),
     )
     if run.exams is not None:
-        write_bytes(run.path / "report/flow.csv", flow_csv(exams))
+        write_bytes(run.path / "report/flow.csv", encode_csv(table_of(flow, FlowRow)))
     write_bytes(run.path / "report/exams.html", page)
 
 
-def _without_doubtful_scar(exam: Row) -> Row:
-    """A trusted cine doesn't vouch for the late enhancement."""
-    return exam if exam.get("infarct_trusted") else exam | dict.fromkeys(_SCAR)
+def _script_data(exams: pa.Table) -> Json:
+    columns = [name for name in _LISTED_COLUMNS if name in exams.column_names]
+    return {
+        **WORDS,
+        "exams": {"columns": columns, "rows": [list(exam.values()) for exam in exams.select(columns).to_pylist()]},
+        "function": for_scripts({name: quantity for name, quantity in _FUNCTION.items() if name in columns}),
+        "scar": for_scripts({name: quantity for name, quantity in INFARCT_SIZES.items() if name in columns}),
+        "outlines": [*WORDS["outlines"], "infarct", "no-reflow"],
+    }
 
 
-def _diagram(flow: list[Row]) -> list[FlowStep]:
+def _baseline(groups: Mapping[str, pa.Table]) -> Json:
+    """Work out the baseline table, which has a column for each group and a row for each measure that is known."""
+    measures = [
+        (quantity, [mean_and_spread(exams, name) for exams in groups.values()])
+        for name, quantity in (_BODY | _FUNCTION | INFARCT_SIZES).items()
+        if mean_and_spread(groups["All"], name).n
+    ]
+    return {
+        "groups": {name: len(exams) for name, exams in groups.items()},
+        "sexes": [Counter(filter(None, exams["sex"].to_pylist())) for exams in groups.values()],
+        "corrected": [sum(map(bool, exams["correction"].to_pylist())) for exams in groups.values()],
+        "measures": measures,
+    }
+
+
+def _without_untrusted_scars(exams: pa.Table) -> pa.Table:
+    """Blank the sizes of the scars that aren't trusted, since a trusted cine doesn't vouch for the late enhancement."""
+    for index, name in enumerate(exams.column_names):
+        if name in INFARCT_SIZES:
+            exams = exams.set_column(index, name, pc.if_else(exams["infarct_trusted"], exams[name], None))
+    return exams
+
+
+def _flow_chart(flow: list[FlowRow]) -> list[FlowStep]:
     steps = []
     for (kind, step), group in groupby(flow, lambda row: (row["kind"], row["step"])):
         rows = list(group)
-        exams, patients = (sum(row[name] for row in rows) for name in ("exams", "patients"))
-        if kind == "included":
+        exams, patients = sum(row["exams"] for row in rows), sum(row["patients"] for row in rows)
+        if kind == FlowKind.INCLUDED:
             steps.append(FlowStep(f"{counted(exams, 'exam')} {step}", f"Of {counted(patients, 'patient')}.", []))
         else:
             reasons = [(row["reason"], row["exams"]) for row in rows if row["reason"]]

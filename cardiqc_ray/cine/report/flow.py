@@ -4,13 +4,12 @@ from collections import Counter
 
 import pandas as pd
 
-from cardiqc_ray.core.types import Row
-from cardiqc_ray.report.flow import FlowLoss, FlowStep, counted_loss, flow_step, to_stacks
+from cardiqc_ray.report.flow import FlowLoss, FlowStep, counted_loss, flow_step
 from cardiqc_ray.report.pages import counted
 
 
-def flow(counts: Row, stacks: pd.DataFrame, slices: pd.DataFrame) -> list[FlowStep]:
-    """What the model did is told as it did it. What people changed is a step of its own."""
+def slice_flow(slices: pd.DataFrame) -> list[FlowStep]:
+    """Make the steps for slices. The model's verdicts are counted as it gave them, and review is a separate step."""
     by_model, kept = slices["model_keep"], slices["keep"]
     # A slice may have several faults. Counted under its first, the reasons add up to the total.
     faults = Counter(reason.partition("; ")[0] for reason in slices.loc[~by_model, "model_reason"])
@@ -25,6 +24,6 @@ def flow(counts: Row, stacks: pd.DataFrame, slices: pd.DataFrame) -> list[FlowSt
         FlowLoss("Rejected in review", int((by_model & ~kept).sum()), []),
         FlowLoss("Brought back in review", int((kept & ~by_model).sum()), []),
     )
-    full, empty = (int((kept & own).sum()) for own in (slices["segmented"], ~slices["segmented"]))
+    full, empty = int((kept & slices["segmented"]).sum()), int((kept & ~slices["segmented"]).sum())
     end = flow_step(f"{counted(full + empty, 'slice')} kept", f"{full:,} with a ventricle and {empty:,} without.")
-    return [*to_stacks(counts, stacks, "curated"), judged, *([overruled] if overruled.losses else []), end]
+    return [judged, overruled, end] if overruled.losses else [judged, end]

@@ -1,9 +1,11 @@
 """What the cine's pages show, and what they call it."""
 
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.cine.flags import CineFlag
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.wording import wordings
+from cardiqc_ray.report.layout import ReportLayout
 from cardiqc_ray.report.pages import Renderer
-from cardiqc_ray.report.stack_views import SET_BY_REVIEW, Layout
-from cardiqc_ray.report.wording import FLAGS, Quantity
+from cardiqc_ray.report.wording import PageWords, Quantity, for_scripts
 
 render = Renderer("cardiqc_ray.cine.report")
 
@@ -18,7 +20,7 @@ MEASURES = {
     "mass_g": Quantity("Mass", "g", 0),
     "tv_percent": Quantity("TV%", "", 1),
 }
-INDEXED = {
+_DERIVED = {
     "stroke_volume_ml": Quantity("Stroke volume", "mL", 0),
     "rv_stroke_volume_ml": Quantity("Right stroke volume", "mL", 0),
     "heart_rate_bpm": Quantity("Heart rate", "/min", 0),
@@ -27,12 +29,12 @@ INDEXED = {
     "esv_ml_m2": Quantity("ESV index", "mL/m²", 0),
     "mass_g_m2": Quantity("Mass index", "g/m²", 0),
 }
-REGIONAL = {
+_REGIONAL = {
     "max_wall_mm": Quantity("Thickest wall", "mm", 1),
     "fractal_dimension": Quantity("Fractal dimension, mean", "", 2),
     "fractal_dimension_apical_max": Quantity("Fractal dimension, apical maximum", "", 2),
 }
-RATES = {
+_RATES = {
     "peak_ejection_ml_s": Quantity("Peak ejection rate", "mL/s", 0),
     "peak_filling_ml_s": Quantity("Peak filling rate", "mL/s", 0),
 }
@@ -41,31 +43,22 @@ METRICS = {
     "rms_contrast": Quantity("RMS contrast", "grey levels", 1),
     "sharpness": Quantity("Sharpness", "mean Sobel magnitude", 1),
 }
-# For the pages' scripts.
-WORDS: Row = {
-    "measures": [[name, *quantity] for name, quantity in MEASURES.items()],
-    "further": [[name, *quantity] for name, quantity in (INDEXED | REGIONAL | RATES).items()],
-    "metrics": [[name, *quantity] for name, quantity in METRICS.items()],
-    "flags": FLAGS,
-    "order": "share",
-    "tiles": ["raw", "enhanced"],
-    "outlines": ["right_ventricle", "trabeculae", "epicardium", "endocardium"],
-}
-SHOWN_OF_A_SLICE = (
-    *("phase", "slice_index", "risk", "quality", "segmented", "model_keep", "model_reason"),
-    *("rv_keep", "fractal_dimension"),
+FURTHER_MEASURES = _DERIVED | _REGIONAL | _RATES
+WORDS = PageWords(
+    measures=for_scripts(MEASURES),
+    flags=wordings(Flag, CineFlag),
+    # The scripts work out this column: the share of a stack's slices that are rejected.
+    order="share",
+    tiles=("raw", "enhanced"),
+    outlines=["right_ventricle", "trabeculae", "epicardium", "endocardium"],
 )
-CINE_LAYOUT = Layout(
-    render,
-    "stack.html",
-    ("viewer.js", "bullseye.js", "player.js", "cine-stack.js"),
-    WORDS,
-    (*SHOWN_OF_A_SLICE, *SET_BY_REVIEW),
-    ("stack_id", "group", "vendor", *MEASURES, "ef_low", "ef_high", "trusted", "doubt", "coverage", "flags", "review"),
-    {
-        "slices": lambda view: len(view["slices"]),
-        "rejected": lambda view: sum(not row["keep"] for row in view["slices"]),
-        "decisions": lambda view: len(view["decisions"]),
-    },
-    ("segments", "curves"),
+CINE_LAYOUT = ReportLayout(
+    render=render,
+    words=WORDS,
+    done="curated",
+    plotted=MEASURES | _REGIONAL,
+    slice_columns=("risk", "quality", "segmented", "model_keep", "model_reason", "rv_keep", "fractal_dimension"),
+    listed_columns=("ef_low", "ef_high", "coverage", "review"),
+    slice_counts={"slices": len, "rejected": lambda slices: sum(not row["keep"] for row in slices)},
+    further_measures=FURTHER_MEASURES,
 )

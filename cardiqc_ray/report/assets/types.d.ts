@@ -41,25 +41,11 @@ type Outlines = {
 type SlicePlace = Pick<SliceRow, "phase" | "slice_index">;
 type ReviewedSlice = SlicePlace & Pick<SliceRow, "keep" | "reason" | "review" | "comment" | "corrected">;
 
-/** A reviewer's decision. `what` describes it in a sentence. */
-type Decision = {
-  id: string;
-  when: string;
-  who: string;
-  action: string;
-  what: string;
-  stack_id: string;
-  image_id: string;
-  phase: string | null;
-  slice_index: number | null;
-  comment: string | null;
-};
-
 /** All that a page shows of one stack. The page itself adds `sheet`, the address of the stack's pictures. */
 type View<Stack = StackRow, Slice = ReviewedSlice> = {
   stack: Stack;
   slices: Slice[];
-  decisions: Decision[];
+  decisions: ShownDecision[];
   outlines: Outlines | null;
   sheet: string;
 };

@@ -1,4 +1,4 @@
-// The data that the cine's pages are given, by layout.py, exams.py and sliders.py in cine/report/.
+// The data that the cine's pages are given, as layout.py, exams.py and sliders.py in cine/report/ say.
 
 type CineMeasure = NumericColumn<CineStack>;
 /** `further` are the measures of the small table. `max_risk` is null if the run's gate has no threshold on risk. */

@@ -17,7 +17,7 @@ const MAX_TILE_PX = 150;
 const frameOfPhase = ({ stack }, phase) => ({ ED: stack.ed_frame, ES: stack.es_frame })[phase] ?? null;
 /** @param {SliceInReview} slice */
 const hasLeftVentricle = (slice) => slice.segmented ?? Boolean(slice.cavity_voxels || slice.myocardium_voxels);
-/** @type {(slice: SlicePlace, other: Pick<Decision, "phase" | "slice_index">) => boolean} */
+/** @type {(slice: SlicePlace, other: Pick<ShownDecision, "phase" | "slice_index">) => boolean} */
 const isSameSlice = (slice, other) => slice.phase === other.phase && slice.slice_index === other.slice_index;
 /** @param {string} stackId */
 const shortId = (stackId) => stackId.slice(0, 7);
@@ -151,7 +151,7 @@ function drawQueue(view, mode, goToRank) {
 
 /**
  * @param {ReviewView} view
- * @param {(decision: Decision) => HTMLElement} undoButton
+ * @param {(decision: ShownDecision) => HTMLElement} undoButton
  */
 function drawHistory(view, undoButton) {
   const rows = view.decisions.map((decision) => {

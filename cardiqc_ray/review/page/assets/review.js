@@ -50,7 +50,7 @@ let lastTask = Promise.resolve();
 const setStatus = (text) => fill("status", text);
 /** @param {string} text */
 const addStatus = (text) => byId("status").append(` ${text}`);
-/** @param {StackRow | Decision} row */
+/** @param {StackRow | ShownDecision} row */
 const stackIds = ({ stack_id, image_id }) => ({ stack_id, image_id });
 /** @param {SlicePlace} slice */
 const slicePlace = ({ phase, slice_index }) => ({ phase, slice_index });
@@ -86,7 +86,7 @@ async function loadView(place) {
  * Load and show a place of the queue. The slice that is shown large is `wantedSlice`, or else the queue's slice, or
  * else the first that has a ventricle, since most goes wrong at the base.
  * @param {Place} place
- * @param {SlicePlace | Decision} [wantedSlice]
+ * @param {SlicePlace | ShownDecision} [wantedSlice]
  */
 async function goTo(place, wantedSlice) {
   const next = await loadView(place);
@@ -324,7 +324,7 @@ function closeTools() {
 /**
  * Withdraw a decision, and show what it was about. The queue goes back to that item, but never forward, which would
  * skip all that lies between.
- * @param {Decision | null} decision
+ * @param {ShownDecision | null} decision
  */
 function undo(decision) {
   if (!decision) return setStatus("You have no decision to undo.");

@@ -44,7 +44,7 @@ type ReviewView = View<StackRow & Measures, SliceInReview> & {
   /** How many decisions the stack has had. It is sent back, so that the server can refuse an outdated decision. */
   seen: number;
   /** This reviewer's latest decision that can be undone. */
-  last: Decision | null;
+  last: ShownDecision | null;
   /** The other reviewers who have this stack open. */
   beside: string[];
   news: News;
@@ -63,7 +63,7 @@ type Proposal = Pick<StackRow, "stack_id" | "image_id"> & Partial<SlicePlace> & 
   seen?: number | null;
 };
 /** A decision that is on disk, and the rank in each queue of what it was about. */
-type Saved = { decision: Decision; ranks: Record<Mode, number> };
+type Saved = { decision: ShownDecision; ranks: Record<Mode, number> };
 
 type SliceId = SlicePlace & { stack_id: string };
 /** A slice to paint on, on the source's grid. */

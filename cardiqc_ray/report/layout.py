@@ -1,0 +1,29 @@
+"""What a pipeline provides so that its runs get a report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cardiqc_ray.core.rows import SliceRow
+from cardiqc_ray.report.pages import Renderer
+from cardiqc_ray.report.wording import PageWords, Quantity
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportLayout:
+    """What the report shows of one pipeline's runs, beyond what it shows of all."""
+
+    # It must find the templates cohort.html and stack.html.
+    render: Renderer
+    words: PageWords
+    # The word for a stack that is done, such as "curated".
+    done: str
+    # The measures of which the first page has a histogram.
+    plotted: Mapping[str, Quantity]
+    # The columns of a slice that a stack's page shows.
+    slice_columns: tuple[str, ...]
+    # The columns of a stack that the list of stacks has, besides the measures in `words`.
+    listed_columns: tuple[str, ...]
+    # Further columns of that list, each counted from a stack's slices.
+    slice_counts: Mapping[str, Callable[[Sequence[SliceRow]], int]] = field(default_factory=dict)
+    # The measures that a stack's page has in a small table.
+    further_measures: Mapping[str, Quantity] = field(default_factory=dict)
