@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
-from cardiqc_ray.core.corrections import LEFT
 from selenium.webdriver.support.select import Select
 
 from cardiqc_ray.cine.report.exams import write_exams_page
@@ -18,6 +17,7 @@ from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.errors import UsageError
+from cardiqc_ray.core.masked_stack import LEFT
 from cardiqc_ray.core.types import Action, Decision, Phase
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.heart import Heart
