@@ -36,7 +36,6 @@ from cardiqc_ray.export.dicom_seg import seg_file
 from cardiqc_ray.export.folder import publish
 from cardiqc_ray.export.nnunet import case_files
 from cardiqc_ray.export.splits import assign_folds
-from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.export.where import select
 from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
 from cardiqc_ray.nets.detector import _ultralytics
@@ -44,6 +43,7 @@ from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.folder import mask_name, read_run
+from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.store import Store
 from cardiqc_ray.storage.tables import schema_of, write_table
 from tests.support import (

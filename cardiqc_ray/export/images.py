@@ -18,8 +18,8 @@ from cardiqc_ray.export.kind import ExportKind
 from cardiqc_ray.export.outcome import Outcome
 from cardiqc_ray.export.request import Request
 from cardiqc_ray.export.rereading import CaseReader
-from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.methods.enhancement import window
+from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.tables import table_of
 
 _IDENTIFIERS_NOTE = (

@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.cases import File
 from cardiqc_ray.export.outcome import Outcome
-from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.run.folder import private_of
 from cardiqc_ray.run.tables import RunTables
-from cardiqc_ray.storage.tables import read_table
+from cardiqc_ray.storage.spreadsheet import encode_csv
+from cardiqc_ray.storage.tables import read_table, table_of
 from cardiqc_ray.study.exams import IDENTIFIERS_FILE
-from cardiqc_ray.study.flow import flow_csv
+from cardiqc_ray.study.flow import FlowRow, exam_flow
 
 _NO_EXAMS = "This run has no table of exams yet. The command that made it adds one, and redoes no stack."
 _IDENTIFIED = "exams.csv has patient IDs, accession numbers, dates and paths. Guard this folder as you do INPUT."
@@ -42,9 +42,8 @@ def table_files(run: RunTables, slices: pa.Table, filtered: bool, identified: bo
     if identified:
         exams = _with_identifiers(run, exams)
         outcome.notes.append(_IDENTIFIED)
-    exported = set(exams["exam_id"].to_pylist())
-    flow = flow_csv([exam | {"chosen": exam["exam_id"] in exported} for exam in run.exams.to_pylist()])
-    return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", flow)]
+    flow = table_of(exam_flow(run.exams.to_pylist(), set(exams["exam_id"].to_pylist())), FlowRow)
+    return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", encode_csv(flow))]
 
 
 def _with_identifiers(run: RunTables, exams: pa.Table) -> pa.Table:

@@ -39,8 +39,8 @@ class Renderer:
         )
         self._templates.filters |= {"number": number, "counted": counted, "asset": self._read_asset}
 
-    def __call__(self, template: str, _scripts: object = (), origin: str = ON_DISK, /, **context: object) -> bytes:
-        """Render a page, whose template lists its scripts."""
+    def __call__(self, template: str, origin: str = ON_DISK, /, **context: object) -> bytes:
+        """Render a page, whose template lists its scripts. `origin` is `SERVED` for a page that a server sends."""
         written = datetime.now(UTC).strftime("%Y-%m-%d, %H:%M UTC") if origin == ON_DISK else None
         page = self._templates.get_template(template)
         return page.render(context, policy=partial(_policy, origin), version=__version__, written=written).encode()

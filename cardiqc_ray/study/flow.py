@@ -8,8 +8,6 @@ from typing import TypedDict
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.rows import ExamRow
 from cardiqc_ray.core.verdicts import Review
-from cardiqc_ray.export.spreadsheet import encode_csv
-from cardiqc_ray.storage.tables import table_of
 
 
 class JudgedExam(ExamRow, total=False):
@@ -92,8 +90,3 @@ def _with_status(status: Status) -> _Exclusion:
 
 def _doubt(exam: JudgedExam) -> str | None:
     return None if exam["trusted"] else first_doubt(exam["doubt"] or "It was curated by an earlier release")
-
-
-def flow_csv(exams: Sequence[JudgedExam]) -> bytes:
-    chosen_ids = {exam["exam_id"] for exam in exams if exam.get("chosen")}
-    return encode_csv(table_of(exam_flow(exams, chosen_ids), FlowRow))

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from cardiqc_ray.cine.report.layout import FURTHER_MEASURES, MEASURES, WORDS, render
 from cardiqc_ray.core.types import Json
-from cardiqc_ray.export.spreadsheet import encode_csv
 from cardiqc_ray.report.flow import FlowLoss, FlowStep
 from cardiqc_ray.report.pages import counted
 from cardiqc_ray.report.wording import INFARCT_SIZES, Quantity, for_scripts
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.atomic import write_bytes
+from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.tables import table_of
 from cardiqc_ray.study.baseline import baseline_by_group, mean_and_spread
 from cardiqc_ray.study.flow import FlowKind, FlowRow, JudgedExam, exam_flow

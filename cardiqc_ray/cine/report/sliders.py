@@ -49,7 +49,7 @@ def slider_routes(samples: SliderSamples, start: Enhancement, save: Callable[[En
     def page(_: Request) -> Reply:
         data = {"metrics": for_scripts(METRICS), "presets": presets, "saved": last_saved, "name": name}
         counts = {"slices": len(samples), "patients": samples.patients}
-        return Reply(render("sliders.html", (), SERVED, data=data, sliders=_SLIDERS, **counts))
+        return Reply(render("sliders.html", SERVED, data=data, sliders=_SLIDERS, **counts))
 
     def save_config(request: Request) -> Reply:
         nonlocal last_saved

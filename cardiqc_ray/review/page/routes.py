@@ -14,8 +14,6 @@ from cardiqc_ray.review.page.proposals import LONGEST_COMMENT, Proposal
 from cardiqc_ray.review.page.session import Place, ReviewSession
 from cardiqc_ray.run.folder import sheet_name
 
-_SCRIPTS = ["dom.js", "client.js", "tiles.js", "review-view.js", "review-brush.js", "review-frames.js", "review.js"]
-
 
 class _Threshold(BaseModel):
     max_risk: Share
@@ -36,7 +34,6 @@ def review_routes(session: ReviewSession, who: str, named: bool, warning: Callab
     run, first = session.run, dict[str, str]()
     page = Renderer("cardiqc_ray.review.page")(
         "review.html",
-        _SCRIPTS,
         SERVED,
         data={**run.kind.words, "headline": run.kind.headline}
         | {"max_risk": run.max_risk, "judged": "risk" in run.slices.column_names},

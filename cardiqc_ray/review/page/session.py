@@ -15,6 +15,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.types import Action, Decision, Json
+from cardiqc_ray.report.stack_views import outlines_as_json
 from cardiqc_ray.review.decisions import applying, new_decision, standing
 from cardiqc_ray.review.edited_files import edits_note, unlogged_edits
 from cardiqc_ray.review.log import append_decision, read_decisions
@@ -214,8 +215,7 @@ class ReviewSession:
         reviewed, stack_id, outlines = self.run.rows_under(stack, decisions), stack["stack_id"], None
         rows = reviewed.rows
         with suppress(FileNotFoundError, ValueError, TypeError):  # The verdicts are still worth showing.
-            found = self.run.outlines_under(stack_id, reviewed.corrected)
-            outlines = vars(found) | {"phases": list(found.paths)}
+            outlines = outlines_as_json(self.run.outlines_under(stack_id, reviewed.corrected))
         verdicts = [decision for decision in decisions if decision.action != Action.COMMENT]
         slices = [
             {name: row.get(name) for name in (*_SHOWN, *self.run.kind.slice_columns)}
