@@ -23,7 +23,6 @@ import pytest
 
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.phantom.dicom import encode
 from cardiqc_ray.storage.store import Store
 
@@ -82,7 +81,7 @@ def load_mask(content):
 
 
 def inventory(path):
-    return take_inventory(path, None, lambda sources: [Survey(path)(sources)])
+    return take_inventory(path)
 
 
 def only_ref(path):

@@ -242,7 +242,7 @@ LONG = noise(20, 3, 32, 32)
     ],
 )
 def test_frames_that_may_miss_ed_or_es_are_flagged(tmp_path, attributes, frames, partial):
-    slices = [[own[frame] for frame in frames] for own in exam(LONG, **attributes)]
+    slices = [[images[frame] for frame in frames] for images in exam(LONG, **attributes)]
     assert ("partial_cycle" in only_ref(save_dicom(tmp_path, images_of(slices))).flags) == partial
 
 
@@ -277,7 +277,9 @@ def dynamics(slices, jitter=0):
 def test_perfusion_and_tagging_are_no_cine(tmp_path, change, named):
     manifest = inventory(save_dicom(tmp_path, images_of(change(exam(LONG[:12])))))
     assert not manifest.stacks
-    assert {(one.status, named in one.reason) for one in manifest.left_out.values()} == {(Status.SKIPPED, True)}
+    assert {(failure.status, named in failure.reason) for failure in manifest.left_out.values()} == {
+        (Status.SKIPPED, True)
+    }
 
 
 @pytest.mark.parametrize("sop_class", ["1.3.12.2.1107.5.9.1", uid.MRImageStorage])
@@ -330,8 +332,8 @@ def harmless_changes(random, slices):
         lambda: to.raw(slices, "MagneticFieldStrength", "1,5"),
         lambda: [
             image.update({"InstanceNumber": 6 * -k + 50 + f})
-            for k, own in enumerate(slices)
-            for f, image in enumerate(own)
+            for k, images in enumerate(slices)
+            for f, image in enumerate(images)
         ],
     ):
         if random.random() < 0.5:

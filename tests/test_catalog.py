@@ -20,6 +20,7 @@ from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import StorageError, UsageError
+from cardiqc_ray.core.manifest import Cause
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
@@ -66,7 +67,7 @@ EXAMS = {
 }
 # Each writes into a folder of its own.
 PIECES = {
-    **{name: lambda folder, own=own: save_dicom(folder, own) for name, own in EXAMS.items()},
+    **{name: lambda folder, exam=exam: save_dicom(folder, exam) for name, exam in EXAMS.items()},
     "zip": lambda folder: packed(folder, "zip", images("Pat9")),
     "half in a tar": lambda folder: packed(folder, "tar", images("Pat8", slices=[3], SeriesNumber=None)),
     "volumes": lambda folder: [save_nifti(folder / f"caf\udce9_{n}.nii", noise(3, 32, 32)) for n in ("ED", "ES")],
@@ -101,7 +102,7 @@ def test_after_any_changes_a_scan_finds_what_a_first_one_does(changes):
             with listed(root, run) as catalog:
                 scans = freeze_manifests(root, catalog, selections, session, SILENT)
                 for found, (_, select) in zip(scans, selections, strict=True):
-                    fresh = take_inventory(root, select=select)
+                    fresh = take_inventory(root, select)
                     assert found.in_full() == fresh
                     assert [ref.signature for ref in found.stacks] == [run.signature(r, fresh) for r in fresh.stacks]
 
@@ -117,7 +118,7 @@ def test_only_new_and_changed_files_are_read_and_only_their_exams_assembled(tmp_
     toggle(root, ["first", "later", "zip", "volumes", "damage"])
     scan(root, run)
     read.clear()
-    monkeypatch.setattr(assembly, "assemble_visit", lambda *own: assembled.append(own[1].patient_id) or assemble(*own))
+    monkeypatch.setattr(assembly, "assemble_visit", lambda *a: assembled.append(a[1].patient_id) or assemble(*a))
     toggle(root, ["unnumbered"])
     os.utime(root / "later/IM0002")
     assert scan(root, run).counts.stacks == {"pending": 5, "failed": 1}
@@ -155,7 +156,7 @@ def test_a_header_is_private_and_is_forgotten_with_its_file(tmp_path):
         assert database.execute("SELECT count(*) FROM stacks").fetchall() == [(1,)]
 
 
-@pytest.mark.parametrize("damage", [lambda own: b"", lambda own: own[:20_000], lambda own: b"no database" * 999])
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda data: data[:20_000], lambda _: b"no database" * 999])
 def test_a_damaged_catalog_is_made_again(tmp_path, read, damage):
     toggle(tmp_path / "input", ["first"])
     first, stored = scan(tmp_path / "input", tmp_path / "run"), tmp_path / "run/private/headers.sqlite"
@@ -186,6 +187,24 @@ def test_a_file_that_couldnt_be_opened_is_tried_again(tmp_path, read, failing):
     assert (scan(tmp_path / "input", tmp_path / "run").counts.files, read[6:]) == ({"used": 6}, ["first/IM0003"])
 
 
+@pytest.mark.parametrize(("piece", "file"), [("first", "IM0003"), ("pictures", "slice2.png")])
+def test_a_file_that_couldnt_be_opened_has_that_as_its_cause(tmp_path, failing, piece, file):
+    toggle(tmp_path, [piece])
+    failing[file] = errno.EACCES
+    manifest = inventory(tmp_path)
+    failures = [*manifest.left_out.values(), *(ref.refusal for ref in manifest.stacks if ref.format == "pictures")]
+    assert [failure.cause for failure in failures if "Permission denied" in failure.reason] == [Cause.UNREADABLE]
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_a_run_isnt_finished_while_a_header_cant_be_read(tmp_path, read, failing):
+    save_dicom(tmp_path / "input", images(slices=[0]))
+    failing["IM0001"] = errno.EACCES
+    curate(tmp_path / "input", tmp_path / "run")
+    failing.clear()
+    assert curate(tmp_path / "input", tmp_path / "run").counts.files == {"skipped": 2}
+
+
 def test_an_outage_stops_the_scan_which_goes_on_from_there(tmp_path, read, failing):
     toggle(tmp_path / "input", ["first"])
     failing["IM0005"] = errno.EIO
@@ -211,7 +230,7 @@ def test_a_stack_that_couldnt_be_opened_is_tried_again(tmp_path, failing, withou
 @pytest.mark.usefixtures("without_ray")
 def test_input_is_listed_once_and_a_refused_one_changes_nothing(tmp_path, monkeypatch):
     listings, walk = [], store.walk
-    monkeypatch.setattr(store, "walk", lambda *own: listings.append(own) or walk(*own))
+    monkeypatch.setattr(store, "walk", lambda *args: listings.append(args) or walk(*args))
     toggle(tmp_path / "input", ["first"])
     toggle(tmp_path / "other", ["unnumbered"])
     curate(tmp_path / "input", tmp_path / "run")

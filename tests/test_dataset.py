@@ -12,6 +12,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from cardiqc_ray.archive.file_names import parse_name
 from cardiqc_ray.archive.patients.groups import read_groups
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED, read_cases, read_dataset
 from cardiqc_ray.cine.training.mask_fit import misfit
@@ -21,7 +22,6 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
-from cardiqc_ray.labelled.names import parse_name
 from cardiqc_ray.labelled.patients import identify
 from cardiqc_ray.phantom.heart import Heart
 from tests.support import AFFINE, ROOT, save_nifti, save_patient, save_pictures

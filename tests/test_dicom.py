@@ -262,7 +262,7 @@ TILTED = np.array([[1, 0, 0], [0, 0.9659, 0.2588], [0, -0.2588, 0.9659]]) @ SHOR
         (cine(range(4)) + one_slice(4, 8, place=6), "missing slices"),
         (cine(range(4)) + one_slice(4, place=4.4), "uneven spacing"),
         (cine()[:-3], "missing frames: slice 5 of 5 has 3 frames"),
-        (cine(range(3)) + [one for k in range(3) for one in one_slice(k, 8, place=3 + k, axes=TILTED)], "tilted"),
+        (cine(range(3)) + [im for k in range(3) for im in one_slice(k, 8, place=3 + k, axes=TILTED)], "tilted"),
         (cine(range(4)) + one_slice(4, 8, CardiacNumberOfImages=6)[:1], "missing slice"),
         ([image for n, image in enumerate(cine(CardiacNumberOfImages=6)) if n % 6 < 3], "too little of the heartbeat"),
         (cine(TriggerTime=None, InstanceNumber=None), "TriggerTime is missing"),
@@ -316,7 +316,7 @@ STILL = {"pixels": CINE[:1, 0]}
 def test_everything_else_is_skipped_by_name(tmp_path, others, named):
     assert_is_the_cine(save_dicom(tmp_path, cine() + others))
     left_out = inventory(tmp_path).left_out.values()
-    assert [(one.status, named in one.reason) for one in left_out] == [(Status.SKIPPED, True)] * len(others)
+    assert [(failure.status, named in failure.reason) for failure in left_out] == [(Status.SKIPPED, True)] * len(others)
 
 
 def test_an_image_past_the_limits_is_refused_from_its_header(tmp_path):
@@ -393,7 +393,7 @@ def test_a_real_siemens_exam(real_data):
     assert ref.facts["slice_spacing_mm"] == pytest.approx(17.7, abs=0.01)
     folders = [Path(ref.sources[place.source].path).parent.name for place in ref.layout[0]]
     assert folders == ["Se5", "Se4", "Se3", "Se2", "Se1", "Se11"]
-    assert [one.reason for one in manifest.left_out.values()] == ["a long-axis view"] * 125
+    assert [failure.reason for failure in manifest.left_out.values()] == ["a long-axis view"] * 125
 
 
 @pytest.mark.parametrize(("stated", "nominal"), [(1.494, 1.5), (15000, 1.5), (2.89362, 3), (0.55, 0.55)])

@@ -205,7 +205,7 @@ def test_usual_headings_are_taken_and_others_counted(visit, scanned):
 )
 def test_a_date_is_read_only_where_it_means_one_day(tmp_path, texts, days):
     (tmp_path / "t.csv").write_text("id,group,date\n" + "".join(f"p{k},A,{text}\n" for k, text in enumerate(texts)))
-    assert [row.get("study_date") for row in read_patients(tmp_path / "t.csv")] == days
+    assert [row.study_date for row in read_patients(tmp_path / "t.csv").rows] == days
 
 
 def test_a_table_that_says_nothing_of_anyone_is_refused(tmp_path):

@@ -1,10 +1,12 @@
 """Whose stack it is: which row of a table of groups is about which stack."""
 
+import json
+
 import pytest
 
 from cardiqc_ray.archive.patients.aliases import Aliases, match_rows
 from cardiqc_ray.archive.patients.groups import read_groups
-from cardiqc_ray.archive.patients.table import rows_of_exams
+from cardiqc_ray.archive.patients.table import entries_of_exams, read_patients
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import ExamRef
@@ -90,5 +92,16 @@ def test_the_groups_that_a_run_of_the_last_release_stored_go_by_id_first(tmp_pat
     (tmp_path / "private").mkdir()
     (tmp_path / "private/groups.json").write_text('{"1": "DCM", "2": "HCM"}')
     exams = [ExamRef("a", "a", ("1/cine",), "2", {}), ExamRef("b", "b", ("2/cine",), "1", {})]
-    stated = rows_of_exams(exams, RunFolder(tmp_path, b"").remembered_patients())
-    assert [stated[name]["group"] for name in "ab"] == ["HCM", "DCM"]
+    stated = entries_of_exams(exams, RunFolder(tmp_path, b"").remembered_patients())
+    assert [stated[name].group for name in "ab"] == ["HCM", "DCM"]
+
+
+def test_a_table_is_stored_as_release_0_3_0_stored_it(tmp_path):
+    (tmp_path / "t.csv").write_text("id,group,sex,height (in),ward\n7,HCM,x,70,A\n8,DCM,f,,B\n")
+    patients, run = read_patients(tmp_path / "t.csv"), RunFolder(tmp_path, b"")
+    run.remember_patients(patients)
+    assert json.loads((tmp_path / "private/groups.json").read_text()) == [
+        {"line": 2, "unread": ["sex"], "patient_id": "7", "group": "HCM", "height": 1.778, "unknown_columns": 1},
+        {"line": 3, "unread": [], "patient_id": "8", "group": "DCM", "sex": "F"},
+    ]
+    assert run.remembered_patients() == patients

@@ -60,7 +60,9 @@ NESTED = [nested(syntax, undefined) for syntax in SYNTAXES for undefined in (Fal
 
 def described(content):
     try:
-        return [astuple(replace(one, pixels=None)) for one in read_images(BytesIO(content), Source("a"), len(content))]
+        return [
+            astuple(replace(read, pixels=None)) for read in read_images(BytesIO(content), Source("a"), len(content))
+        ]
     except InputError as error:
         return str(error)
 

@@ -14,7 +14,6 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.archive.inventory import take_inventory
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.core.config import Transformer
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.types import Grid, Spacing, Stack
@@ -294,7 +293,7 @@ def test_a_frozen_backbone_needs_weights(tmp_path):
 
 
 def _late_inventory(path):
-    manifest = take_inventory(path, None, lambda sources: [Survey(path)(sources)], late_stacks)
+    manifest = take_inventory(path, late_stacks)
     return manifest.stacks, sorted({refusal.reason for refusal in manifest.left_out.values()})
 
 

@@ -34,9 +34,10 @@ def drawn():
 def images(drawn, tmp_path):
     """By slice and frame."""
     slices = enumerate(drawn[0].swapaxes(0, 1))
-    own = [list(PhantomExam("P7").slice(one, k, HEART.spacing, 1, AccessionNumber="", **HEADER)) for k, one in slices]
-    save_dicom(tmp_path / "dicom", [image for frames in own for image in frames])
-    return own
+    exam = PhantomExam("P7")
+    made = [list(exam.slice(frames, k, HEART.spacing, 1, AccessionNumber="", **HEADER)) for k, frames in slices]
+    save_dicom(tmp_path / "dicom", [image for frames in made for image in frames])
+    return made
 
 
 def segmentation(images, frame, values, kind="BINARY"):
@@ -46,7 +47,7 @@ def segmentation(images, frame, values, kind="BINARY"):
         for number, (name, code) in enumerate(kinds, 1)
     ]
     made = highdicom.UID(), 9, highdicom.UID(), 1, "a", "b", "c", "d"
-    return highdicom.seg.Segmentation([own[frame] for own in images], values, kind, segments, *made)
+    return highdicom.seg.Segmentation([frames[frame] for frames in images], values, kind, segments, *made)
 
 
 def only_case(folder, mapping=CONTOURS):
@@ -66,7 +67,7 @@ def test_two_segs_on_a_cine_are_an_exam(tmp_path, drawn, images, kind):
         segmentation(images, frame, drawn[1][phase], kind).save_as(tmp_path / f"seg{frame}")
     (case,) = read_dataset(tmp_path, CONTOURS, {"P7": "NOR"}).cases
     assert (case.stack.phases, case.stack.frame_numbers, case.group) == ({Phase.ED: 0, Phase.ES: 1}, (2, 1), "NOR")
-    assert np.array_equal([one.values for one in case.labels], drawn[1])
+    assert np.array_equal([labels.values for labels in case.labels], drawn[1])
     assert np.array_equal(case.stack.pixels, drawn[0][:2].astype(np.uint16))
     assert case.stack.grid.spacing == pytest.approx(HEART.spacing)
 
@@ -82,18 +83,18 @@ def test_a_cropped_and_flipped_seg_is_placed_by_its_geometry(tmp_path, drawn, im
         *-orientation[1],
     ]
     corner = np.array([8 * HEART.spacing.column, (seg.Rows - 1) * HEART.spacing.row]) @ orientation
-    for own in seg.PerFrameFunctionalGroupsSequence:
+    for item in seg.PerFrameFunctionalGroupsSequence:
         position = pydicom.Dataset()
-        position.ImagePositionPatient = (own.PlanePositionSequence[0].ImagePositionPatient + corner).round(4).tolist()
-        own.PlanePositionSequence = [position]
-        del own.DerivationImageSequence
+        position.ImagePositionPatient = (item.PlanePositionSequence[0].ImagePositionPatient + corner).round(4).tolist()
+        item.PlanePositionSequence = [position]
+        del item.DerivationImageSequence
     seg.Rows, seg.Columns, seg.PixelData = *pixels.shape[1:], pydicom.pixels.pack_bits(pixels.copy())
     seg.save_as(tmp_path / "seg.dcm", enforce_file_format=True)
     assert np.array_equal(only_case(tmp_path).labels[0].values, truth)
 
 
 def test_one_phase_may_be_on_another_frame_in_each_slice(tmp_path, drawn, images):
-    mixed = [own[::-1] if k == 2 else own for k, own in enumerate(images)]
+    mixed = [frames[::-1] if k == 2 else frames for k, frames in enumerate(images)]
     segmentation(mixed, 0, drawn[1][0]).save_as(tmp_path / "seg.dcm")
     assert np.array_equal(only_case(tmp_path).labels[0].values, drawn[1][0])
 
@@ -120,8 +121,8 @@ def test_a_seg_that_cant_be_placed_or_understood_is_named(tmp_path, drawn, image
     assert "b.dcm: segs/a.dcm is drawn on the same images" in fault(tmp_path)
     path.with_name("b.dcm").write_bytes(path.read_bytes()[:-999])
     assert "b.dcm: corrupt" in fault(tmp_path)
-    for own in seg.PerFrameFunctionalGroupsSequence:
-        del own.DerivationImageSequence
+    for item in seg.PerFrameFunctionalGroupsSequence:
+        del item.DerivationImageSequence
     seg.SourceImageSequence.extend(segmentation(images, 1, drawn[1][1]).SourceImageSequence)
     seg.save_as(path)
     assert "a.dcm: it doesn't say which frame" in fault(tmp_path)

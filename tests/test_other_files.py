@@ -108,7 +108,7 @@ def test_whole_volumes_on_one_grid_stay_stacks_of_their_own(tmp_path):
 def test_two_patients_of_two_slices_stay_apart(tmp_path):
     for name, depth in (("P01", 12), ("P02", 24)):
         save_nifti(tmp_path / f"{name}.nii", CINE[0, :2], np.diag([1.5, 1.5, depth, 1]))
-    found = take_inventory(tmp_path, select=late_stacks)
+    found = take_inventory(tmp_path, late_stacks)
     assert [len(ref.sources) for ref in found.stacks] == [1, 1]
 
 

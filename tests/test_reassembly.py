@@ -17,14 +17,15 @@ HEART = Heart(slices=5, shape=(128, 144))
 
 
 def curate_as_before(source, run, monkeypatch):
-    """Release 0.2.0 paired no phases, knew no shear, and noted no version of its rules."""
+    """Release 0.2.0 paired no phases, knew no shear, kept no headers, and noted no version of its rules."""
     with monkeypatch.context() as patch:
         patch.setattr(
-            "cardiqc_ray.archive.folders.pair_phases", lambda refs, _: [replace(one, revised=False) for one in refs]
+            "cardiqc_ray.archive.folders.pair_phases", lambda refs, _: [replace(ref, revised=False) for ref in refs]
         )
         patch.setattr("cardiqc_ray.archive.volumes.nifti._upright_sizes", lambda header, axis: None)
         patch.setattr("cardiqc_ray.run.execute.ASSEMBLY", None)
         curate(source, run)
+    (run / "private/headers.sqlite").unlink()
     description = json.loads((run / "run.json").read_text())
     del description["assembly"]
     (run / "run.json").write_text(json.dumps(description))

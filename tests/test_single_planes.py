@@ -35,7 +35,7 @@ def four_chamber():
 
 def test_a_map_is_a_stack_of_one_slice_whose_mask_lies_on_it(tmp_path):
     (image,) = t1_map()
-    manifest = take_inventory(save_dicom(tmp_path, [image, *four_chamber()]), select=t1_maps)
+    manifest = take_inventory(save_dicom(tmp_path, [image, *four_chamber()]), t1_maps)
     (ref,) = manifest.stacks
     stack = read_stack(Store(tmp_path), ref)[0]
     np.testing.assert_array_equal(stack.pixels, MAP[:, None])
@@ -51,7 +51,7 @@ def test_a_map_is_a_stack_of_one_slice_whose_mask_lies_on_it(tmp_path):
 
 
 def test_a_long_axis_cine_keeps_its_frames_and_has_no_flag(tmp_path):
-    (ref,) = take_inventory(save_dicom(tmp_path, t1_map() + four_chamber()), select=plain_cines).stacks
+    (ref,) = take_inventory(save_dicom(tmp_path, t1_map() + four_chamber()), plain_cines).stacks
     stack = read_stack(Store(tmp_path), ref)[0]
     np.testing.assert_array_equal(stack.pixels, CINE[:, None])
     assert (stack.times_ms, stack.flags) == ((0, 150, 300, 450, 600, 750), ())
@@ -59,13 +59,13 @@ def test_a_long_axis_cine_keeps_its_frames_and_has_no_flag(tmp_path):
 
 def test_each_plane_of_each_series_is_a_stack_with_a_name_of_its_own(tmp_path):
     save_dicom(tmp_path, t1_map(1) + t1_map(2) + t1_map(2, series=9))
-    stacks = take_inventory(tmp_path, select=t1_maps).stacks
+    stacks = take_inventory(tmp_path, t1_maps).stacks
     assert [ref.facts["n_slices"] for ref in stacks] == [1, 1, 1]
     assert len({ref.name for ref in stacks}) == 3
 
 
 def test_a_plane_without_a_thickness_has_no_spacing(tmp_path):
-    (ref,) = take_inventory(save_dicom(tmp_path, t1_map(SliceThickness=None)), select=t1_maps).stacks
+    (ref,) = take_inventory(save_dicom(tmp_path, t1_map(SliceThickness=None)), t1_maps).stacks
     grid = read_stack(Store(tmp_path), ref)[0].grid
     assert grid.spacing is None
     assert load_mask(encode_nifti(np.ones((1, 32, 40), np.uint8), grid)).shape == (40, 32, 1)
@@ -74,6 +74,6 @@ def test_a_plane_without_a_thickness_has_no_spacing(tmp_path):
 def test_the_cine_and_infarct_pipelines_take_no_single_plane(tmp_path):
     late = EXAM.slice(MAP, 0, SPACING, 7, ScanningSequence=["GR", "IR"], InversionTime=300)
     save_dicom(tmp_path, [*EXAM.slice(CINE, 0, SPACING, 4), *late])
-    for manifest in (take_inventory(tmp_path), take_inventory(tmp_path, select=late_stacks)):
+    for manifest in (take_inventory(tmp_path), take_inventory(tmp_path, late_stacks)):
         assert not manifest.stacks
         assert "too few parallel slices for a stack: fewer than 3" in {f.reason for f in manifest.left_out.values()}

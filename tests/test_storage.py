@@ -21,7 +21,7 @@ from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.run.copies import folder_for_copies
 from cardiqc_ray.storage import retries, s3
 from cardiqc_ray.storage.locations import locate
-from cardiqc_ray.storage.store import UNREADABLE, Store
+from cardiqc_ray.storage.store import Store
 from tests.strict_s3 import strict_s3
 from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
 from tests.test_toy_pipeline import run_toy
@@ -115,7 +115,7 @@ def test_a_server_that_stays_busy_stops_the_scan_and_the_reading(server, monkeyp
 def test_a_denied_object_fails_alone_unless_all_is_denied(server):
     ref = only_ref(server.root)
     server.refusal = lambda key: 403 if key.endswith("/5") else None
-    assert reasons(server.root)["secret/5"].startswith(UNREADABLE)
+    assert reasons(server.root)["secret/5"].startswith("the file can't be read")
     server.refusal = lambda key: 403
     with pytest.raises(StorageError, match="HTTP status 403"):
         read_stack(Store(server.root), ref)

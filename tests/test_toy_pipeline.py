@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cardiqc_ray.archive.dicom.selection import cine_stacks, late_stacks
+from cardiqc_ray.archive.dicom.kinds import SeriesKind
+from cardiqc_ray.archive.dicom.selection import late_stacks, single_planes
 from cardiqc_ray.commands.runs import apply_review
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.config import Choices, Resources, Section
@@ -16,15 +17,16 @@ from cardiqc_ray.core.masked_stack import ExtraTable, FrameMask, JudgedRows, Mas
 from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.rows import ExtraRow, SliceRow, StackRow
 from cardiqc_ray.core.steps import steps
-from cardiqc_ray.core.types import Outlines, Phase, Preview
+from cardiqc_ray.core.types import Outlines, Phase, Preview, Spacing
 from cardiqc_ray.core.verdicts import slice_verdict, stack_verdict
 from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle
+from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.run.execute import make_run, scan_run
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.pipeline import Pipeline, Tables
 from cardiqc_ray.run.steps import LoadedStack, stages
 from cardiqc_ray.storage.tables import table_of
-from tests.support import load_mask, noise, save_nifti, table
+from tests.support import load_mask, noise, save_dicom, save_nifti, table
 
 BRIGHT = LabelSchema({"bright": (1,)})
 
@@ -51,6 +53,10 @@ class ToyExam(ExtraRow, total=False):
 
 
 ROWS = ExtraTable("bright_rows", BrightRow)
+
+
+def t1_maps(images):
+    return single_planes(image for image in images if image.series.foreign == SeriesKind.MAP)
 
 
 def first_frame(job, read):
@@ -99,7 +105,7 @@ TOY = Pipeline(
     no_stack="it has no map",
     section="toy",
     tables=Tables(ToyStack, ToySlice, lambda row: "bright" if row["has_bright"] else "dark", extra=[ROWS]),
-    select=cine_stacks,
+    select=t1_maps,
     before_models=steps(first_frame),
     load_models=load_threshold,
     on_models=steps(mark_bright),
@@ -143,6 +149,21 @@ def test_a_third_pipeline_goes_through_scan_ray_resume_and_tables(tmp_path, monk
     assert (out / "total.txt").read_text() == str(sum(expected))
     with pytest.raises(UsageError, match=r"toy\.bright_from is 1"):
         run_toy(source, out, bright_from=1)
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_single_dicom_planes_get_masks_rows_and_a_column_of_their_exam(tmp_path):
+    exam, spacing, maps, out = PhantomExam("4711"), Spacing(10, 1.5, 1.5), noise(2, 1, 40, 40), tmp_path / "run"
+    for series, pixels in enumerate(maps, 1):
+        save_dicom(tmp_path / "input", exam.slice(pixels, 0, spacing, series, ImageType=["DERIVED", "T1MAP"]))
+    save_dicom(tmp_path / "input", exam.slice(noise(3, 40, 40), 0, spacing, 3))
+    assert run_toy(tmp_path / "input", out).counts.files == {"used": 2, "skipped": 3}
+    expected, stacks = sorted((maps >= 2000).sum((1, 2, 3))), table(out, "stacks")
+    assert (sorted(stacks["bright"]), list(stacks["slice_spacing_mm"])) == (expected, [8, 8])
+    masks = [load_mask(path.read_bytes()).get_fdata() for path in out.glob("masks/*_single.nii.gz")]
+    assert sorted((mask.shape, mask.sum()) for mask in masks) == [((40, 40, 1), count) for count in expected]
+    assert table(out, "bright_rows")["bright"].sum() == sum(expected)
+    assert list(table(out, "exams")["bright_in_exam"]) == [sum(expected)]
 
 
 @pytest.mark.usefixtures("without_ray")

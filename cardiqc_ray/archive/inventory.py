@@ -12,7 +12,7 @@ from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import Store
 
 
-def take_inventory(root: Location, _: None = None, __: object = None, select: SelectStacks = cine_stacks) -> Manifest:
+def take_inventory(root: Location, select: SelectStacks = cine_stacks) -> Manifest:
     """Find the stacks in a file or under a folder."""
     with examined_catalog(root) as catalog:
         return assemble_manifest(catalog, root, select)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -70,7 +70,7 @@ def _finding(store: Store, source: Source) -> Finding:
     try:
         return _examine(store, source)
     except InputError as error:
-        return replace(error.refusal, cause=Cause.of_stored_reason(str(error)))
+        return error.refusal
     except StorageError:
         raise
     except Exception as error:  # One odd file among a million mustn't end the scan.

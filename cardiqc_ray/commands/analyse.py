@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 from cardiqc_ray.archive.inventory import take_inventory
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
@@ -28,14 +27,13 @@ from cardiqc_ray.core.config import Curation, Resources
 from cardiqc_ray.core.errors import CardiqcError, InputError, ReferenceMask, UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.records import Result
-from cardiqc_ray.core.rows import ExamRow
 from cardiqc_ray.core.types import Array, Json
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.rebuild import measured_rows
 from cardiqc_ray.run.steps import CpuStage, LoadedStack, Measuring
 from cardiqc_ray.storage.settings import with_given_spacing
 from cardiqc_ray.storage.tables import table_of
-from cardiqc_ray.study.visits import describe_exams, exams_of
+from cardiqc_ray.study.visits import describe_visits, exams_of
 
 # More threads than this gain one stack little.
 _MOST_THREADS = 8
@@ -115,7 +113,7 @@ def _as_file(voxels: Array, spacing: Sequence[float] | None) -> Iterator[Path]:
 def _analyse(job: CineJob) -> ScanAnalysis:
     if not job.source.exists():
         raise UsageError(f"{job.source} doesn't exist.")
-    manifest = take_inventory(job.source, None, lambda sources: [Survey(job.source)(sources)], CINE.select)
+    manifest = take_inventory(job.source, CINE.select)
     found, reasons, exams = list[ScanAnalysis](), list[str](), set[str]()
     for ref in manifest.stacks:
         if ref.refusal:
@@ -149,9 +147,9 @@ def _through_models(job: CineJob, loaded: LoadedStack) -> Result:
 
 def _analysis(job: CineJob, manifest: Manifest, ref: StackRef, result: Result) -> ScanAnalysis:
     """Take a stack's record to its rows as a run's tables do, and decode its masks."""
-    exam = cast(ExamRow, describe_exams(lambda kind, name: "", exams_of(manifest, [ref]), {})[ref.exam_name])
+    visit = describe_visits(exams_of(manifest, [ref]), {}, lambda letter, name: "")[ref.exam_name]
     settings = CINE.read_settings(job.description(CINE.section))
-    rows = CINE.from_measures(settings, cast(CineRows, measured_rows(ref, result.record, exam)))
+    rows = CINE.from_measures(settings, cast(CineRows, measured_rows(ref, result.record, visit)))
     (measures,) = table_of([rows.stack], CineStack).to_pylist()
     images = {name: nibabel.Nifti1Image.from_bytes(gzip.decompress(file)) for name, file in result.masks.items()}
     return ScanAnalysis(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.manifest import Cause, Status
 from cardiqc_ray.core.masked_stack import ExtraRows
 from cardiqc_ray.core.rows import SliceRow, StackRow
 from cardiqc_ray.core.types import Preview
@@ -31,6 +31,10 @@ class Record:
     mask_hashes: dict[str, str] = field(default_factory=dict)
     # A copy in base64 of each phase's files, so that the model's mask outlasts an edit by hand.
     masks: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def cause(self) -> Cause | None:
+        return Cause.of_stored_reason(self.reason)
 
 
 @dataclass(frozen=True)

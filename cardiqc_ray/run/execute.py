@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from cardiqc_ray import __version__
-from cardiqc_ray.archive.patients.table import read_patients, rows_of_exams
+from cardiqc_ray.archive.assembly import Scan
+from cardiqc_ray.archive.patients.table import entries_of_exams, read_patients
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.errors import StorageError, UsageError
-from cardiqc_ray.core.manifest import Manifest, Status
+from cardiqc_ray.core.manifest import Cause, Status
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
@@ -33,7 +34,6 @@ from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.run.tally import in_stage
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
-from cardiqc_ray.storage.store import UNREADABLE
 from cardiqc_ray.study.visits import exams_of
 
 _STOPPED_AT = "errors/stopped-at.txt"
@@ -141,7 +141,7 @@ def make_run(
             work = list(zip(runs, scans, strict=True))
             # An ambiguous table is refused now, and not after hours of work.
             for scan in scans:
-                rows_of_exams(exams_of(scan, scan.stacks), patients)
+                entries_of_exams(exams_of(scan, scan.stacks), patients)
             try:
                 for run, scan in work:
                     job_with_copies = replace(run.job, copies=copies)
@@ -197,17 +197,18 @@ class _Run:
         return _summary(tables, finished["notes"] if finished else [])
 
     def finish(
-        self, manifest: Manifest, tables: RunTables, notes: list[str], inputs: list[object], progress: Progress
+        self, scan: Scan, tables: RunTables, notes: list[str], inputs: list[object], progress: Progress
     ) -> RunSummary:
         pipeline, run, counts = self.pipeline, self.folder, tables.description["counts"]
         with in_stage(run.path, "reporting"):
             if pipeline.finish:
-                notes += pipeline.finish(self.job, run, tables, manifest, progress)
+                notes += pipeline.finish(self.job, run, tables, scan, progress)
             pipeline.report(replace(tables, description=description_of(run.path)))
         if (note := tables.description["bundle"]["note"]) and counts["stacks"].get(Status.OK):
             notes.append(note)
         # A file that couldn't be read may be readable next time, with nothing else about it changed.
-        if not any(UNREADABLE in reason for reason in counts["reasons"].get(Status.FAILED, ())):
+        causes = map(Cause.of_stored_reason, tables.stacks["reason"].unique().to_pylist())
+        if not (scan.has_unreadable_files() or Cause.UNREADABLE in causes):
             run.describe(finished={"fingerprint": run.fingerprint(inputs), "notes": notes})
         return _summary(tables, notes)
 

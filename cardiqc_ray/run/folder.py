@@ -16,11 +16,12 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Unpack
 
+from cardiqc_ray.archive.patients.table import PatientTable
 from cardiqc_ray.core.description import RunDescription, pipeline_name
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.core.types import Json, Outlines, Phase, Row
+from cardiqc_ray.core.types import Json, Outlines, Phase
 from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.storage.atomic import json_bytes, write_bytes, write_json
 from cardiqc_ray.storage.folders import claim, marker, private_folder
@@ -282,16 +283,13 @@ class RunFolder:
         """Return where INPUT was when the run last scanned it."""
         return locate(os.fsdecode((self.private / "input").read_bytes()))
 
-    def remember_patients(self, table: list[Row]) -> None:
-        write_json(self.private / "groups.json", table)
+    def remember_patients(self, table: PatientTable) -> None:
+        write_json(self.private / "groups.json", table.to_json())
 
-    def remembered_patients(self) -> list[Row]:
-        """The rows of the table that --groups gave last. Release 0.2.0 kept only each name's group."""
+    def remembered_patients(self) -> PatientTable:
+        """Return the table that --groups gave last, which is empty if none was ever given."""
         path = self.private / "groups.json"
-        stored = json.loads(path.read_bytes()) if path.exists() else []
-        if isinstance(stored, list):
-            return stored
-        return [{"line": k, "unread": [], "name": name, "group": stored[name]} for k, name in enumerate(stored, 1)]
+        return PatientTable.from_json(json.loads(path.read_bytes())) if path.exists() else PatientTable()
 
     def describe(self, **entries: Unpack[RunDescription]) -> None:
         update_description(self.path, **entries)

@@ -8,14 +8,13 @@ from typing import cast
 import pyarrow as pa
 
 from cardiqc_ray.archive.assembly import Scan
-from cardiqc_ray.archive.patients.table import rows_of_exams, table_notes
+from cardiqc_ray.archive.patients.table import PatientTable, entries_of_exams, table_notes
 from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import ExamIdentifiers, ExamRow, StackRow
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.files_table import FilesTable
 from cardiqc_ray.run.folder import RunFolder
@@ -28,23 +27,22 @@ from cardiqc_ray.run.tally import Tally
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.tables import table_of, write_table
 from cardiqc_ray.study.exams import IDENTIFIERS_FILE
-from cardiqc_ray.study.visits import describe_exams, exam_notes, exams_of
+from cardiqc_ray.study.visits import Visit, describe_visits, distinct_visits, exams_of, visit_notes
 
 # Brings tables into line with their run's review log. Review lies above this layer, so the commands hand this in.
 ApplyReview = Callable[[RunTables, SourceImages], RunTables]
 
 
 def rebuild_tables(
-    run: RunFolder, pipeline: AnyPipeline, scan: Scan, patients: list[Row], apply_review: ApplyReview
+    run: RunFolder, pipeline: AnyPipeline, scan: Scan, patients: PatientTable, apply_review: ApplyReview
 ) -> tuple[RunTables, list[str]]:
     """Build and store every table, and return notes for the summary. `patients` holds until another table is given."""
-    stated = rows_of_exams(exams_of(scan, scan.stacks), patients)
-    if patients:
+    entries = entries_of_exams(exams_of(scan, scan.stacks), patients)
+    if patients.rows:
         run.remember_patients(patients)
-    exam_of = describe_exams(run.pseudonym, exams_of(scan, run.without_reference_masks(scan)), stated)
-    exams = list({exam["exam_id"]: exam for exam in exam_of.values()}.values())
-    visits = table_of([{**exam, "reason": exam["reason"] or pipeline.no_stack} for exam in exams], ExamRow)
-    tables = RunTables.empty(run.path, pipeline, visits)
+    visit_of = describe_visits(exams_of(scan, run.without_reference_masks(scan)), entries, run.pseudonym)
+    visits = distinct_visits(visit_of)
+    tables = RunTables.empty(run.path, pipeline, table_of([visit.row(pipeline.no_stack) for visit in visits], ExamRow))
     tally, files, hashes = Tally("ended"), FilesTable(scan), list[str]()
 
     def judged_stacks() -> Iterator[JudgedRows]:
@@ -53,40 +51,40 @@ def rebuild_tables(
             files.add(ref, record)
             hashes.extend(hash_lines(record))
             if record.is_stack:
-                yield tables.judge(measured_rows(ref, record, cast(ExamRow, exam_of[ref.exam_name])))
+                yield tables.judge(measured_rows(ref, record, visit_of[ref.exam_name]))
 
     tables = tables.with_rows(judged_stacks())
     write_bytes(run.path / HASHES_FILE, "".join(hashes).encode())
-    write_table(run.private / IDENTIFIERS_FILE, table_of(exams, ExamIdentifiers))
+    write_table(run.private / IDENTIFIERS_FILE, table_of([visit.identifiers() for visit in visits], ExamIdentifiers))
     description = tables.description | {"counts": _file_counts(files.write(run))}
     tables = replace(tables, stacks=_with_repeats_flagged(tables.stacks), description=description)
     tables = apply_review(tables, SourceImages(run, pipeline.section, manifest=scan)).save()
     tally.save(run.path)
 
-    notes = exam_notes(exams, tables.stacks.select(["exam_id", "n_frames"]).to_pylist()) + reassembly_notes(run)
+    notes = visit_notes(visits, tables.stacks.select(["exam_id", "n_frames"]).to_pylist()) + reassembly_notes(run)
     if gone := count_departed(run):
         notes.append(
             f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables and the report, "
             "and their masks and pictures are now in private/departed."
         )
-    if patients and (unmatched := sum(ref.exam_name not in stated for ref in scan.stacks)):
+    if patients.rows and (unmatched := sum(ref.exam_name not in entries for ref in scan.stacks)):
         notes.append(f"{unmatched:,} of {len(scan.stacks):,} stacks have no row in the table of groups.")
     return tables, notes + table_notes(patients)
 
 
-def measured_rows(ref: StackRef, record: Record, exam: ExamRow) -> StackRows:
+def measured_rows(ref: StackRef, record: Record, visit: Visit) -> StackRows:
     """Join a stack's measures to what the scan and its exam say about it. The rows then lack only their verdicts."""
     known = StackRow(
         stack_id=record.stack_id,
-        subject_id=exam["subject_id"],
-        exam_id=exam["exam_id"],
+        subject_id=visit.subject_id,
+        exam_id=visit.exam_id,
         image_id=record.digest,
         status=record.status,
         reason=record.reason,
         format=ref.format,
         flags=list(ref.flags),
     )
-    stack = known | cast(StackRow, ref.facts) | record.columns | {"group": exam["group"], "bsa_m2": exam["bsa_m2"]}
+    stack = known | cast(StackRow, ref.facts) | record.columns | {"group": visit.group, "bsa_m2": visit.bsa_m2}
     return StackRows(stack, record.slices, record.extra_rows)
 
 

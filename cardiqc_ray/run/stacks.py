@@ -9,7 +9,7 @@ from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.cluster.dataflow import through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.errors import CardiqcError
-from cardiqc_ray.core.manifest import Failure, Status
+from cardiqc_ray.core.manifest import Cause, Failure, Status
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.run.folder import RunFolder
@@ -19,7 +19,6 @@ from cardiqc_ray.run.steps import stages
 from cardiqc_ray.run.tally import Meter, Tally
 from cardiqc_ray.run.workers import Committing, Order, load
 from cardiqc_ray.storage.permits import permit
-from cardiqc_ray.storage.store import UNREADABLE
 
 _FAULTS_IN_A_ROW = 10
 
@@ -50,7 +49,7 @@ def _due(run: RunFolder, scan: Scan, retry_failed: bool) -> tuple[dict[str, Orde
     for ref, record in run.records(scan):
         # A file that couldn't be read may be readable now, with nothing else about it changed.
         again = (
-            record.status == Status.FAILED and not ref.refusal and (retry_failed or UNREADABLE in str(record.reason))
+            record.status == Status.FAILED and not ref.refusal and (retry_failed or record.cause == Cause.UNREADABLE)
         )
         if again:
             retried.add(record.stack_id)

@@ -22,13 +22,12 @@ from typing import IO
 
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, StorageError
 from cardiqc_ray.core.limits import MAX_FILE_BYTES, MAX_ZIP_BYTES, check_unpacked
-from cardiqc_ray.core.manifest import Failure, Source
+from cardiqc_ray.core.manifest import Cause, Failure, Source
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.retries import RangeReader, is_file_error, outage_error, with_retries
 from cardiqc_ray.storage.s3 import REQUESTS_AT_ONCE, S3Path
 from cardiqc_ray.storage.walk import Listed, natural, stat_file, walk
 
-UNREADABLE = "the file can't be read"
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 
@@ -196,7 +195,7 @@ class Store:
         except (OSError, StorageError) as error:
             _check_mount(self.root)
             if isinstance(error, OSError) and is_file_error(error):
-                raise BadInput(f"{UNREADABLE}: {error.strerror}") from None
+                raise BadInput(f"{Cause.UNREADABLE.wording}: {error.strerror}", Cause.UNREADABLE) from None
             _open_archive.cache_clear()  # A stale file handle never recovers.
             stop = outage_error(error) if isinstance(error, OSError) else error
             stop.source = source

@@ -1,148 +1,241 @@
-"""The exams of a run: whose they are, and in what order."""
+"""Describe the exams of a run as visits: whose they are, in what order, and the patient's age and size at each."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from datetime import date
+from typing import TypeVar
 
 from cardiqc_ray.archive.dicom.subjects import unless_placeholder
 from cardiqc_ray.archive.patients.aliases import plain_number
-from cardiqc_ray.archive.patients.table import OF_A_VISIT
-from cardiqc_ray.core.manifest import ExamRef, Manifest, StackRef, Status
-from cardiqc_ray.core.types import Row
+from cardiqc_ray.archive.patients.table import ExamEntry
+from cardiqc_ray.core.manifest import ExamDetails, ExamRef, Manifest, StackRef, Status
+from cardiqc_ray.core.rows import ExamIdentifiers, ExamRow, StackFacts
 from cardiqc_ray.methods.body import body_surface_area, height_and_weight
 
-# Few people are older, so a higher age could identify one.
-_OLDEST_YEARS = 90
+Value = TypeVar("Value")
+# Makes a public ID from the letter that it starts with and a private name.
+Pseudonym = Callable[[str, str], str]
+# Few people are older, so a higher age could identify somebody.
+_HIGHEST_PUBLISHED_AGE_YEARS = 90
+_NO_ENTRY = ExamEntry()
+
+
+@dataclass(kw_only=True)
+class Visit:
+    """One exam, as its headers and the table of --groups describe it together."""
+
+    exam_id: str = ""
+    subject_id: str = ""
+    # Counted from 1 among the patient's visits. Both are None where the dates don't give the order.
+    number: int | None = None
+    days_since_first: int | None = None
+    age_years: float | None
+    sex: str | None
+    height_m: float | None
+    weight_kg: float | None
+    bsa_m2: float | None
+    group: str | None
+    # What holds for an exam that gives no stack.
+    status: Status
+    reason: str | None
+    # These five are private.
+    patient_id: str | None
+    accession_number: str | None
+    study_uid: str | None
+    study_date: date | None
+    path: str
+    # It orders the visits of one day, and is private too.
+    study_time: str | None
+    # Whether the table has an age, height or weight for the patient, but none that is this visit's.
+    has_only_other_sizes: bool
+    # Whether several undated files or folders are this one exam because the table gives them one date.
+    is_merged: bool = False
+
+    def row(self, no_stack_reason: str) -> ExamRow:
+        """Return the exam's public columns. Its best stack, if it has one, replaces `status` and `reason` later."""
+        return ExamRow(
+            exam_id=self.exam_id,
+            subject_id=self.subject_id,
+            visit=self.number,
+            days_since_first=self.days_since_first,
+            age_years=self.age_years,
+            sex=self.sex,
+            height_m=self.height_m,
+            weight_kg=self.weight_kg,
+            bsa_m2=self.bsa_m2,
+            group=self.group,
+            status=self.status,
+            reason=self.reason or no_stack_reason,
+        )
+
+    def identifiers(self) -> ExamIdentifiers:
+        """Return the exam's row of private/exams."""
+        return ExamIdentifiers(
+            exam_id=self.exam_id,
+            patient_id=self.patient_id,
+            accession_number=self.accession_number,
+            study_uid=self.study_uid,
+            study_date=self.study_date,
+            path=self.path,
+        )
 
 
 def exams_of(manifest: Manifest, stacks: Iterable[StackRef]) -> list[ExamRef]:
-    """DICOM says what an exam is. Of other files, those of one subject are one."""
+    """Return the manifest's DICOM exams, and an exam for each subject of these stacks in other formats."""
     exams = {exam.name: exam for exam in manifest.exams}
     for ref in stacks:
-        exams.setdefault(ref.exam_name, ExamRef(ref.exam_name, ref.subject, ref.paths, ref.patient_id, ref.facts))
+        facts = ref.facts
+        details = ExamDetails(group=facts.get("group"), height=facts.get("height"), weight=facts.get("weight"))
+        exams.setdefault(ref.exam_name, ExamRef(ref.exam_name, ref.subject, ref.paths, ref.patient_id, details))
     return list(exams.values())
 
 
-def describe_exams(
-    pseudonym: Callable[[str, str], str], exams: Sequence[ExamRef], stated: Mapping[str, Row]
-) -> dict[str, Row]:
-    """Each exam's row by its name, with the private columns too. `stated` has its row in the table of patients.
+def describe_visits(
+    exams: Sequence[ExamRef], entries: Mapping[str, ExamEntry], pseudonym: Pseudonym
+) -> dict[str, Visit]:
+    """Map each exam's name to its visit. `entries` has what the table of --groups says of it, by the same name.
 
-    The table can say whose an exam is. Files with no date of their own are one exam if it gives them one date too.
+    The table can say whose an exam is. Undated files of one patient share a visit if it gives them one date too.
     """
-    sharing = defaultdict[int | None, list[ExamRef]](list)
+    by_line = defaultdict[int | None, list[ExamRef]](list)
     for exam in exams:
-        sharing[stated.get(exam.name, {}).get("line")].append(exam)
-    rows, subjects, visits = dict[str, Row](), dict[str, str](), dict[tuple[str, date], Row]()
-    for own in sharing.values():
-        alone, recent = len(own) == 1, _within_a_year(own)
-        for exam in own:
-            rows[exam.name] = _combined(exam, stated.get(exam.name, {}), alone, recent)
-    in_headers = _subjects_by_id(exams)
+        by_line[entries.get(exam.name, _NO_ENTRY).line].append(exam)
+    visits = dict[str, Visit]()
+    for sharing in by_line.values():
+        within_a_year = _are_within_a_year(sharing)
+        for exam in sharing:
+            entry = entries.get(exam.name, _NO_ENTRY)
+            visits[exam.name] = _combine(exam, entry if within_a_year else entry.of_patient(), len(sharing) == 1)
+
+    header_subjects = _subjects_by_id(exams)
+    table_subjects, dated_by_table = dict[str, str](), dict[tuple[str, date], Visit]()
     for exam in sorted(exams, key=lambda exam: exam.name):
-        row = rows[exam.name]
-        by_table = row["patient_id"] and row["patient_id"] != exam.patient_id
-        # A folder's name may stand in for the ID, and is then no patient's of the archive.
-        known = in_headers.get(plain_number(stated.get(exam.name, {}).get("patient_id", "")), exam.subject)
-        subject = subjects.setdefault(row["patient_id"], known) if by_table else exam.subject
-        row |= {"exam_id": pseudonym("x", exam.name), "subject_id": pseudonym("p", subject)}
-        if by_table and row["study_date"] and not exam.details.get("study_date"):
-            rows[exam.name] = first = visits.setdefault((subject, row["study_date"]), row)
-            first |= {name: value for name, value in row.items() if first[name] is None} | {"merged": first is not row}
-    by_subject = defaultdict[str, dict[str, Row]](dict)
-    for row in rows.values():
-        by_subject[row["subject_id"]][row["exam_id"]] = row
-    for own_rows in by_subject.values():
-        _number_visits(list(own_rows.values()))
-    return rows
+        visit, subject = visits[exam.name], exam.subject
+        table_id = visit.patient_id if visit.patient_id != exam.patient_id else None
+        if table_id:
+            # Only the table's column of IDs is looked up: a folder's name that stands in for an ID is no patient's.
+            stated_id = plain_number(entries.get(exam.name, _NO_ENTRY).patient_id or "")
+            subject = table_subjects.setdefault(table_id, header_subjects.get(stated_id, exam.subject))
+        visit.exam_id, visit.subject_id = pseudonym("x", exam.name), pseudonym("p", subject)
+        if table_id and visit.study_date and not exam.details.get("study_date"):
+            visits[exam.name] = first = dated_by_table.setdefault((subject, visit.study_date), visit)
+            if first is not visit:
+                _merge_into(first, visit)
+
+    by_subject = defaultdict[str, list[Visit]](list)
+    for visit in distinct_visits(visits):
+        by_subject[visit.subject_id].append(visit)
+    for subject_visits in by_subject.values():
+        _number_visits(subject_visits)
+    return visits
+
+
+def distinct_visits(visits: Mapping[str, Visit]) -> list[Visit]:
+    """List each visit once, though merged exams share one under several names."""
+    return list({visit.exam_id: visit for visit in visits.values()}.values())
 
 
 def _subjects_by_id(exams: Iterable[ExamRef]) -> dict[str, str]:
-    """Of the headers' IDs that are one person's."""
+    """Map each of the headers' patient IDs that belongs to only one person to that subject."""
     subjects = defaultdict[str, set[str]](set)
     for exam in exams:
         if unless_placeholder(exam.patient_id):
             subjects[plain_number(exam.patient_id)].add(exam.subject)
-    return {patient_id: min(own) for patient_id, own in subjects.items() if len(own) == 1}
+    return {patient_id: min(people) for patient_id, people in subjects.items() if len(people) == 1}
 
 
-def _within_a_year(exams: Sequence[ExamRef]) -> bool:
+def _are_within_a_year(exams: Sequence[ExamRef]) -> bool:
     dates = [date.fromisoformat(day) for exam in exams if (day := exam.details.get("study_date"))]
     return not dates or (max(dates) - min(dates)).days < 365
 
 
-def _combined(exam: ExamRef, stated: Row, alone: bool, recent: bool) -> Row:
-    """A row of the table that is this exam's `alone` overrules the header.
+def _first_known(*values: Value | None) -> Value | None:
+    return next((value for value in values if value not in (None, "")), None)
 
-    One that several exams share only fills gaps, and gives no age, height or weight to exams that are years apart.
+
+def _combine(exam: ExamRef, entry: ExamEntry, has_row_alone: bool) -> Visit:
+    """Combine an exam's headers with its entry in the table.
+
+    A row of the table that is about this exam alone overrules the headers. One that several exams share fills gaps.
     """
-    stated = {name: value for name, value in stated.items() if recent or name not in OF_A_VISIT}
-    sources = [stated, exam.details] if alone else [exam.details, stated]
 
-    def first(name: str, among: Iterable[Row] = sources) -> object:
-        return next((source[name] for source in among if source.get(name) not in (None, "")), None)
+    def preferred(in_table: Value | None, in_headers: Value | None) -> Value | None:
+        return _first_known(in_table, in_headers) if has_row_alone else _first_known(in_headers, in_table)
 
-    age, day = first("age_years"), first("study_date", [exam.details, stated])
-    assert isinstance(age, int | float | None)
-    # Mended apart first, so that a weight of 0 in one source doesn't hide the other's.
-    sizes = [height_and_weight(source.get("height"), source.get("weight"), age) for source in sources]
-    height, weight = height_and_weight(*(one or other for one, other in zip(*sizes, strict=True)))
-    named = stated.get("place") if alone else None
-    own_id = unless_placeholder(exam.patient_id) and exam.patient_id
-    return {
-        "patient_id": stated.get("hospital_id")
-        or own_id
-        or stated.get("patient_id")
-        or named
-        or exam.patient_id
-        or None,
-        "accession_number": first("accession_number", [exam.details, stated]),
-        "study_uid": first("study_uid"),
-        "study_date": date.fromisoformat(str(day)) if day else None,
-        "study_time": first("study_time"),
-        "path": exam.paths[0].encode(errors="backslashreplace").decode(),
-        "age_years": None if age is None else min(age, _OLDEST_YEARS),
-        "sex": first("sex"),
-        "height_m": height,
-        "weight_kg": weight,
-        "bsa_m2": body_surface_area(height, weight),
-        "group": first("group", [stated, exam.details]),
-        "sizes_of_another_visit": stated.get("has_sizes") and not {"age_years", "height", "weight"} & stated.keys(),
-        "status": exam.refusal.status if exam.refusal else Status.SKIPPED,
-        "reason": exam.refusal and exam.refusal.reason,
-    }
+    header = exam.details
+    age, day = preferred(entry.age_years, header.get("age_years")), header.get("study_date") or entry.study_date
+    # Each source is converted first, so that a weight of 0 in one doesn't hide the other's.
+    table_height, table_weight = height_and_weight(entry.height, entry.weight, age)
+    header_height, header_weight = height_and_weight(header.get("height"), header.get("weight"), age)
+    height, weight = height_and_weight(preferred(table_height, header_height), preferred(table_weight, header_weight))
+    real_header_id = exam.patient_id if unless_placeholder(exam.patient_id) else None
+    place = entry.place if has_row_alone else None
+    return Visit(
+        age_years=None if age is None else min(age, _HIGHEST_PUBLISHED_AGE_YEARS),
+        sex=preferred(entry.sex, header.get("sex")),
+        height_m=height,
+        weight_kg=weight,
+        bsa_m2=body_surface_area(height, weight),
+        group=_first_known(entry.group, header.get("group")),
+        status=exam.refusal.status if exam.refusal else Status.SKIPPED,
+        reason=exam.refusal.reason if exam.refusal else None,
+        patient_id=_first_known(entry.hospital_id, real_header_id, entry.patient_id, place, exam.patient_id),
+        accession_number=_first_known(header.get("accession_number"), entry.accession_number),
+        study_uid=header.get("study_uid") or None,
+        study_date=date.fromisoformat(day) if day else None,
+        path=exam.paths[0].encode(errors="backslashreplace").decode(),
+        study_time=header.get("study_time") or None,
+        has_only_other_sizes=entry.patient_has_sizes and (entry.age_years, entry.height, entry.weight) == (None,) * 3,
+    )
 
 
-def _number_visits(exams: list[Row]) -> None:
-    """One patient's. With a date missing, any exam may be the first, and a day's exams need their times."""
-    if len(exams) == 1:
-        exams[0] |= {"visit": 1, "days_since_first": 0}
-    elif all(exam["study_date"] for exam in exams):
-        exams.sort(key=lambda exam: (exam["study_date"], exam["study_time"] or ""))
-        for visit, exam in enumerate(exams, 1):
-            times = [other["study_time"] for other in exams if other["study_date"] == exam["study_date"]]
-            in_order = len(times) == 1 or (all(times) and times.count(exam["study_time"]) == 1)
-            exam["visit"] = visit if in_order else None
-            exam["days_since_first"] = (exam["study_date"] - exams[0]["study_date"]).days
+def _merge_into(first: Visit, other: Visit) -> None:
+    first.is_merged = True
+    for field in fields(Visit):
+        if getattr(first, field.name) is None:
+            setattr(first, field.name, getattr(other, field.name))
 
 
-def exam_notes(exams: Sequence[Row], stacks: Iterable[Row]) -> list[str]:
-    """What would otherwise go unnoticed in a table of first visits."""
-    people, merged = defaultdict[str, set[str]](set), Counter[str]()
-    for exam in exams:
-        if unless_placeholder(exam["patient_id"] or ""):
-            people[exam["patient_id"]].add(exam["subject_id"])
-    by_table = {exam["exam_id"] for exam in exams if exam.get("merged")}
-    merged.update(one["exam_id"] for one in stacks if one["exam_id"] in by_table and (one.get("n_frames") or 0) > 1)
-    counts = {
-        "exams have no visit number, so none of them counts as a first visit. Give each its date in --groups": sum(
-            exam.get("visit") is None for exam in exams
+def _number_visits(visits: list[Visit]) -> None:
+    """Number one patient's visits. If a date is missing, any may be the first, and a day's visits need their times."""
+    dated = [(visit.study_date, visit.study_time or "", visit) for visit in visits if visit.study_date]
+    if len(visits) == 1:
+        visits[0].number, visits[0].days_since_first = 1, 0
+    elif len(dated) == len(visits):
+        dated.sort(key=lambda entry: entry[:2])
+        for number, (day, time, visit) in enumerate(dated, 1):
+            times = [other_time for other_day, other_time, _ in dated if other_day == day]
+            is_ordered = len(times) == 1 or (all(times) and times.count(time) == 1)
+            visit.number, visit.days_since_first = number if is_ordered else None, (day - dated[0][0]).days
+
+
+def visit_notes(visits: Sequence[Visit], stacks: Iterable[StackFacts]) -> list[str]:
+    """Return notes on what would otherwise go unnoticed in a table of first visits."""
+    people = defaultdict[str, set[str]](set)
+    for visit in visits:
+        if visit.patient_id and unless_placeholder(visit.patient_id):
+            people[visit.patient_id].add(visit.subject_id)
+    cines = Counter(stack["exam_id"] for stack in stacks if (stack["n_frames"] or 0) > 1)
+    notes = [
+        (
+            sum(visit.number is None for visit in visits),
+            "exams have no visit number, so none of them counts as a first visit. Give each its date in --groups",
         ),
-        "patient IDs are on exams that disagree in sex, birthday, age, height or name, so each counts as several "
-        "people": sum(len(own) > 1 for own in people.values()),
-        "exams have several cines because the table of groups gives their files one date. If those are different "
-        "visits, give each file or folder a row": sum(count > 1 for count in merged.values()),
-        "exams take no age, height or weight from the table of groups, whose rows are of another day or of several "
-        "visits. Give each exam a row with its study date": sum(bool(one["sizes_of_another_visit"]) for one in exams),
-    }
-    return [f"{count:,} {text}." for text, count in counts.items() if count]
+        (
+            sum(len(subjects) > 1 for subjects in people.values()),
+            "patient IDs are on exams that disagree in sex, birthday, age, height or name, so each counts as several "
+            "people",
+        ),
+        (
+            sum(visit.is_merged and cines[visit.exam_id] > 1 for visit in visits),
+            "exams have several cines because the table of groups gives their files one date. If those are different "
+            "visits, give each file or folder a row",
+        ),
+        (
+            sum(visit.has_only_other_sizes for visit in visits),
+            "exams take no age, height or weight from the table of groups, whose rows are of another day or of several "
+            "visits. Give each exam a row with its study date",
+        ),
+    ]
+    return [f"{count:,} {text}." for count, text in notes if count]

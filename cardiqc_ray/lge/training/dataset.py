@@ -10,7 +10,6 @@ import numpy as np
 from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
-from cardiqc_ray.archive.survey import Survey
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotLate, NotOurs, ReferenceMask, UsageError
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.progress import Progress
@@ -50,7 +49,7 @@ def read_exams(root: Location, without_misfits: bool = False) -> LgeDataset:
     """
     if not root.is_dir():
         raise UsageError(f"{root} isn't a folder.")
-    manifest = take_inventory(root, None, lambda sources: [Survey(root)(sources)], late_stacks)
+    manifest = take_inventory(root, late_stacks)
     store, findings = Store(root), DataCheck()
     references = References(store, manifest)
     cases, left_out = list[LgeCase](), dict[str, str]()

@@ -1,5 +1,0 @@
-"""The parsing of names is in `archive.file_names`."""
-
-from cardiqc_ray.archive.file_names import parse_name
-
-__all__ = ["parse_name"]
