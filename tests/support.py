@@ -10,9 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from functools import lru_cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import cv2
 import nibabel
@@ -25,6 +23,7 @@ from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.phantom.dicom import encode
 from cardiqc_ray.storage.store import Store
+from tests.shared_networks import shared_networks
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -108,24 +107,10 @@ def noise(*shape, seed=0):
 
 
 def in_process(session, items, read, build, resources):
-    """Stand in for `through_models`, without Ray. Networks that an earlier test has loaded are used again."""
-    from cardiqc_ray.nets import weights
-
-    loaders = {name: partial(_load_once, getattr(weights, name)) for name in ("load_detector", "load_segmenter")}
-    with patch.multiple(weights, **loaders):
+    """Stand in for `through_models`, without Ray."""
+    with shared_networks():
         model = build(False, 1)
     return map(model, map(read, items))
-
-
-def _load_once(load, *arguments, **keywords):
-    return _load_pickled(load, pickle.dumps((arguments, keywords)))
-
-
-@lru_cache(maxsize=8)
-def _load_pickled(load, call):
-    """The pickle holds the weights and every setting, so only an identical call gets the same network."""
-    arguments, keywords = pickle.loads(call)
-    return load(*arguments, **keywords)
 
 
 def scan_in_process(tasks, survey, limits):
