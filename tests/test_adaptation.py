@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from cardiqc_ray.core.corrections import LEFT
 
 from cardiqc_ray.cine.bundle import GATE, open_bundle
 from cardiqc_ray.cine.cycle import segment_frames
@@ -33,6 +32,7 @@ from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.core.config import AdaptationSchedule, Config
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
+from cardiqc_ray.core.masked_stack import LEFT
 from cardiqc_ray.core.types import Action, Decision, Grid, Phase, Stack
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.nets.bundle import CARD

@@ -35,7 +35,7 @@ def cluster():
             return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **resources)
 
         try:
-            add("head", num_cpus=0)
+            add("head", num_cpus=0, include_log_monitor=False, no_monitor=True)
             add("cpu", num_cpus=2)
             ray.init(nodes.address, log_to_driver=False)
             yield add, nodes.remove_node
