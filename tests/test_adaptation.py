@@ -247,7 +247,7 @@ def test_es_may_have_a_basal_rule_of_its_own(monkeypatch):
     starter, rings = open_bundle(None), []
     recipe = protocol._with_rules_changed(starter.index.recipe, False, True)
     monkeypatch.setattr(
-        "cardiqc_ray.cine.predictor.without_strays", lambda means, schema, ring: rings.append(ring) or means
+        "cardiqc_ray.cine.cropping.without_strays", lambda segmentation, ring: rings.append(ring) or segmentation
     )
     stack = replace(Heart(slices=3).render()[0], phases={Phase.ED: 0, Phase.ES: 1})
     networks = replace(starter.networks, cleaner=None, segmenters=starter.networks.segmenters[:1])

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cardiqc_ray.cine.masks import native_mask
-from cardiqc_ray.cine.predictor import CinePredictor, cleaned
+from cardiqc_ray.cine.masks import CropSegmentation, native_mask
+from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
@@ -31,8 +31,8 @@ def segment_frames(models: CinePredictor, stack: Prepared, prediction: Predictio
         return masked(outputs)
 
     def masked(outputs: list[EnsembleOutput]) -> Array:
-        means = cleaned(models, outputs)
-        return native_mask(stack, prediction.crops, dict(zip(shown, means, strict=True)), models.schema).values
+        segmentation = models.cropping.clean(CropSegmentation.of_outputs(outputs, models.schema))
+        return native_mask(stack, prediction.crops, shown, segmentation).values
 
     frames = [known[index] if index in known else segmented(images) for index, images in enumerate(stack.images)]
     return LabelMap(np.stack(frames), models.schema)

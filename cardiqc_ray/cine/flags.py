@@ -8,8 +8,9 @@ from cardiqc_ray.cine.derived import stroke_volumes
 from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Array, Phase, Spacing, fullest
+from cardiqc_ray.core.types import Phase, Spacing, fullest
 from cardiqc_ray.core.wording import Worded
+from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import (
     APEX_SHARE,
     PLAUSIBLE_MASS_G,
@@ -103,7 +104,7 @@ def mask_flags(
     shown = np.array([index for index in slices if index not in blank_slices], int)
     shown = shown if base_comes_first(list(masks.values())) else shown[::-1]
     from_base = {phase: labels[shown] for phase, labels in masks.items()}
-    areas, (left, right) = _areas(from_base[fullest(masks)].cavity), stroke_volumes(measures)
+    areas, (left, right) = slice_areas(from_base[fullest(masks)].cavity), stroke_volumes(measures)
     return {
         Flag.TOO_FEW_SLICES: not whole,
         CineFlag.PHASE_NOT_SEGMENTED: not all(labels.cavity.any() for labels in masks.values()),
@@ -137,20 +138,16 @@ def _is_outside(value: float | None, limits: tuple[float, float]) -> bool:
     return value is not None and not limits[0] <= value <= limits[1]
 
 
-def _areas(region: Array) -> Array:
-    return np.count_nonzero(region, (1, 2))
-
-
 def _base_is_cut(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> bool:
     """Say whether the stack starts inside the ventricle. The masks' slices must run from the base."""
     full = masks[fullest(masks)]
-    areas, muscles = _areas(full.ventricle), _areas(full.region("trabeculae"))
+    areas, muscles = slice_areas(full.ventricle), slice_areas(full.region("trabeculae"))
     length = np.count_nonzero(areas) * spacing.slice / _width_mm(max(areas.max(), 1), spacing) if spacing else 1
     if length - (muscles[0] / muscles.max() if muscles.any() else 1) > _WHOLE_FROM_EXCESS:
         return False
-    if Phase.ES in masks and (right := _areas(masks[Phase.ES].right_ventricle)).any():
+    if Phase.ES in masks and (right := slice_areas(masks[Phase.ES].right_ventricle)).any():
         return bool(right[0] > _INSIDE_FROM_RV_SHARE * right.max() and masks[Phase.ES][0].cavity.any())
-    cavities = (_areas(labels.cavity) for labels in masks.values())
+    cavities = (slice_areas(labels.cavity) for labels in masks.values())
     return all(cavity[0] > _INSIDE_FROM_LV_SHARE * cavity.max() for cavity in cavities)
 
 

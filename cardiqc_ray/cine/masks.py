@@ -1,61 +1,99 @@
-"""From the networks' probabilities in crops to a phase's mask on the source's grid."""
+"""Turning the networks' probabilities in crops into a phase's mask on the source's grid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import ndimage
 
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.core.labels import Label, LabelMap, LabelSchema
-from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.types import Array, EnsembleOutput
 from cardiqc_ray.methods.crop import Crop
-from cardiqc_ray.methods.shapes import between, bounds, decode, ring_closure, stray_pieces
+from cardiqc_ray.methods.shapes import between, bounds, decode, ring_closure, slice_areas, stray_pieces
 from cardiqc_ray.methods.stack_shape import bulk_comes_first
 
 # Between pixels that are all this likely to be background, no resampling finds a ventricle.
-_SURELY_BACKGROUND = 0.51
+_SURE_BACKGROUND_PROBABILITY = 0.51
+# An end slice's ventricle is a speck if its area is below this share of its neighbour's.
 _SPECK_SHARE = 0.1
 
 
-def without_strays(probabilities: Array, schema: LabelSchema, basal_ring: float) -> Array:
-    """For (slice, row, column, label) under one crop: stray pieces, specks and an open base become background.
+@dataclass(frozen=True)
+class CropSegmentation:
+    """A frame's segmented crops: the `probabilities` (slice, row, column, label), and the `labels` that they give."""
 
-    The base is open if muscle surrounds less than `basal_ring` of its blood.
+    probabilities: Array
+    labels: LabelMap
+
+    @classmethod
+    def of_probabilities(cls, probabilities: Array, schema: LabelSchema) -> Self:
+        values = np.stack([decode(in_slice, schema).values for in_slice in probabilities])
+        return cls(probabilities, LabelMap(values, schema))
+
+    @classmethod
+    def of_outputs(cls, outputs: Sequence[EnsembleOutput], schema: LabelSchema) -> Self:
+        return cls.of_probabilities(np.stack([output.mean for output in outputs]), schema)
+
+    def cavity_areas(self) -> Array:
+        """Count each slice's pixels that are probably cavity, even in the small pieces that `labels` leaves out."""
+        return slice_areas(self.labels.schema.probability("cavity", self.probabilities, -1) > 0.5)
+
+    def without(self, region: Array) -> Self:
+        """Return a copy in which `region` is certainly background."""
+        schema, probabilities, values = self.labels.schema, self.probabilities.copy(), self.labels.values.copy()
+        probabilities[region] = np.eye(schema.classes)[Label.BACKGROUND]
+        for k in np.flatnonzero(region.any((1, 2))):
+            values[k] = decode(probabilities[k], schema).values
+        return type(self)(probabilities, LabelMap(values, schema))
+
+
+def without_strays(segmentation: CropSegmentation, basal_ring: float) -> CropSegmentation:
+    """Turn stray pieces, specks and an open base into background. All slices must be under the same crop.
+
+    The base is open if muscle surrounds less than the share `basal_ring` of its blood.
     """
-    labels = LabelMap(np.stack([decode(one, schema).values for one in probabilities]), schema)
+    labels = segmentation.labels
     stray = stray_pieces(labels.ventricle) | stray_pieces(labels.right_ventricle)
     # Where the networks can't tell whether a slice is still ventricle, they leave a speck.
-    areas = np.count_nonzero(labels.ventricle & ~stray, (1, 2))
+    areas = slice_areas(labels.ventricle & ~stray)
     if len(drawn := np.flatnonzero(areas)) > 1:
         ends = [end for end, beside in (drawn[:2], drawn[:-3:-1]) if areas[end] < _SPECK_SHARE * areas[beside]]
         base = labels[k := int(drawn[0 if bulk_comes_first(areas) else -1])]
         if labels.myocardium.any() and not (base.cavity.any() and ring_closure(base) >= basal_ring):
             ends.append(k)
-        for end in ends:  # With the slice's smaller pieces, which `decode` has hidden.
-            stray[end] |= schema.probability("left_ventricle", probabilities[end], -1) > 0.5
+        for end in ends:
+            # The probabilities also show the slice's smaller pieces, which `labels` leaves out.
+            stray[end] |= labels.schema.probability("left_ventricle", segmentation.probabilities[end], -1) > 0.5
     if not stray.any():
-        return probabilities
-    stray = ndimage.binary_dilation(stray, np.ones((1, 3, 3), bool)) & (stray | (labels.values == Label.BACKGROUND))
-    return np.where(stray[..., None], np.eye(schema.classes, dtype=probabilities.dtype)[0], probabilities)
+        return segmentation
+    widened = ndimage.binary_dilation(stray, np.ones((1, 3, 3), bool))
+    return segmentation.without(widened & (stray | (labels.values == Label.BACKGROUND)))
+
+
+def empty_mask(stack: Prepared, schema: LabelSchema) -> LabelMap:
+    """Return a mask on the source's grid for a frame in which nothing was segmented."""
+    return LabelMap(np.zeros(stack.source.shape[1:], np.uint8), schema)
 
 
 def native_mask(
-    stack: Prepared, crops: Sequence[Crop], probabilities: Mapping[int, Array], schema: LabelSchema
+    stack: Prepared, crops: Sequence[Crop], segmented: Sequence[int], segmentation: CropSegmentation
 ) -> LabelMap:
-    """`probabilities` has those of the slices that were segmented, each in its crop."""
+    """Resample a segmentation from its crops to the source's grid. `segmented` are the indices of its slices."""
     values = np.zeros((stack.images.shape[1], *stack.native_shape), np.uint8)
-    shapes = stack.images.shape[2:], stack.native_shape
-    for k, own in probabilities.items():
-        if likely := bounds(own[..., Label.BACKGROUND] < _SURELY_BACKGROUND):
+    shapes, schema = (stack.images.shape[2:], stack.native_shape), segmentation.labels.schema
+    for k, probabilities in zip(segmented, segmentation.probabilities, strict=True):
+        if likely := bounds(probabilities[..., Label.BACKGROUND] < _SURE_BACKGROUND_PROBABILITY):
             within = crops[k].footprint(likely, *shapes)
-            values[k][within] = decode(crops[k].paste(own, *shapes, within), schema).values
+            values[k][within] = decode(crops[k].paste(probabilities, *shapes, within), schema).values
     for k in stack.missing_slices:
         values[k] = _interpolated(LabelMap(values[k - 1], schema), LabelMap(values[k + 1], schema))
     return LabelMap(stack.on_source_grid(values), schema)
 
 
 def _interpolated(before: LabelMap, after: LabelMap) -> Array:
-    """The labels of a slice that is missing between these two. Its cavity is all blood."""
+    """Interpolate the labels of a slice that is missing between these two. Its cavity is all blood."""
     values = np.zeros_like(before.values)
     values[between(before.right_ventricle, after.right_ventricle)] = Label.RIGHT_VENTRICLE
     values[between(before.ventricle, after.ventricle)] = Label.COMPACT

@@ -1,4 +1,4 @@
-"""ED and ES of a cine, from the size of its cavity."""
+"""Finding a cine's ED and ES from the size of its cavity."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,19 +8,23 @@ from cardiqc_ray.core.types import Array, Phase
 
 # With fewer frames, a real beat changes too much from one to the next to tell a spike from it.
 _FRAMES_TO_DESPIKE = 12
-_SPIKE = 0.2
+# An area is a spike if it is further than this share of the slice's largest from the median with its neighbours.
+_SPIKE_SHARE = 0.2
 _COARSE_STEPS = 6
 
 
 def coarse_frames(count: int) -> list[int]:
-    """Where the search for ED and ES starts: evenly through the beat, and its last frame. A short cine's are all."""
+    """List the frames at which the search for ED and ES starts.
+
+    They are spread evenly through the beat, and include its last frame. In a short cine they are all the frames.
+    """
     if count < _FRAMES_TO_DESPIKE:
         return list(range(count))
     return [*(step * count // _COARSE_STEPS for step in range(_COARSE_STEPS)), count - 1]
 
 
 def search_curve(areas_in: Callable[[Sequence[int]], Array], count: int) -> Array:
-    """The `cavity_curve` of `count` frames, asking for the areas (frame, slice) of only some.
+    """Estimate the `cavity_curve` of `count` frames, asking `areas_in` for the areas (frame, slice) of only some.
 
     After the coarse frames it asks for those beside the fullest, the emptiest and the fullest before the steepest
     fall, until all have known neighbours. The other frames are interpolated.
@@ -41,7 +45,7 @@ def search_curve(areas_in: Callable[[Sequence[int]], Array], count: int) -> Arra
 
 
 def _before_the_fall(curve: Array) -> list[int]:
-    """The frames of the coarse step before the one in which the cavity shrinks most, with both its ends."""
+    """List the frames, both ends included, of the coarse step before the one in which the cavity shrinks most."""
     count = len(curve)
     starts = np.arange(_COARSE_STEPS) * count // _COARSE_STEPS
     steepest = (curve[starts] - curve[np.roll(starts, -1)]).argmax()
@@ -50,20 +54,20 @@ def _before_the_fall(curve: Array) -> list[int]:
 
 
 def cavity_curve(areas: Array) -> Array:
-    """The sum of `areas` (frame, slice) in each frame, over the largest.
+    """Sum `areas` (frame, slice) in each frame, as a share of the largest sum.
 
     A slice that fails in one frame would make that frame the emptiest, so an area that stands out
     from both of its neighbours in time is first brought back to them.
     """
     if len(areas) >= _FRAMES_TO_DESPIKE:
         median = np.median([np.roll(areas, shift, axis=0) for shift in (-1, 0, 1)], axis=0)
-        areas = np.where(np.abs(areas - median) > _SPIKE * median.max(0), median, areas)
+        areas = np.where(np.abs(areas - median) > _SPIKE_SHARE * median.max(0), median, areas)
     fullness = areas.sum(1)
     return fullness / (fullness.max() or 1)
 
 
 def find_phases(curve: Array) -> dict[Phase, int]:
-    """The fullest and the emptiest frame. Where nothing changes, there is one phase."""
+    """Return the fullest frame as ED and the emptiest as ES. Where nothing changes, there is a single phase."""
     if np.ptp(curve) <= 1e-3:
         return {Phase.SINGLE: 0}
     return {Phase.ED: int(curve.argmax()), Phase.ES: int(curve.argmin())}

@@ -1,4 +1,4 @@
-"""The cine's steps on CPUs, which need no model."""
+"""The cine's steps that need no model: skipping other sequences, and enhancing the images."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,12 +9,13 @@ import numpy as np
 from cardiqc_ray.archive.volumes.nifti import read_nifti
 from cardiqc_ray.cine.bundle import Bundle
 from cardiqc_ray.cine.phases import coarse_frames
+from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs
-from cardiqc_ray.core.types import Array, Grid, Phase, Row, Stack
+from cardiqc_ray.core.types import Array, Grid, Phase, Stack
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
-from cardiqc_ray.methods.image_metrics import METRICS
+from cardiqc_ray.methods.image_metrics import entropy, rms_contrast, sharpness
 from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_padding
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
@@ -26,7 +27,7 @@ CineJob = Job[Bundle, Curation]
 
 
 class Frames:
-    """8-bit images (frame, slice, row, column). A frame is made when first asked for, since a cine needs only some."""
+    """8-bit images (frame, slice, row, column), each frame made on first use, since a cine needs only some."""
 
     def __init__(self, make: Callable[[int], Array], shape: tuple[int, ...]) -> None:
         self._make, self._made, self.shape = make, dict[int, Array](), shape
@@ -45,16 +46,16 @@ class Frames:
 
 @dataclass(frozen=True)
 class Prepared:
-    """Enhanced images on the working grid, in the standard orientation.
+    """A stack as the networks see it. Its `images` are enhanced, on the working grid, in the standard orientation.
 
-    `plain` is the same before enhancement. Both leave out the `padding` of the `source`, the pixels as they were read.
-    `native_shape` is a source slice's shape without that, in the standard orientation.
-    `metrics` has a row for each image of the frames that are sure to be measured. A cine's ED and ES are found later.
+    `plain` are the same images before enhancement. `source` are the pixels as they were read, and both leave out its
+    `padding`. `native_shape` is the shape of a source slice without the padding, in the standard orientation. `metrics`
+    holds each slice's image metrics, for the frames that are already known to be phases.
     """
 
     images: Frames
     plain: Frames
-    metrics: dict[int, list[Row]]
+    metrics: dict[int, list[CineSlice]]
     orientation: Orientation
     native_shape: tuple[int, ...]
     grid: Grid
@@ -68,15 +69,16 @@ class Prepared:
     times_ms: tuple[float, ...]
 
     def on_source_grid(self, values: Array) -> Array:
-        """From (slice, row, column) of `native_shape`."""
+        """Put an array (slice, row, column) of `native_shape` back in the source's orientation, with its padding."""
         return with_padding(self.orientation.undo(values), self.padding)
 
-    def metrics_of(self, frame: int) -> list[Row]:
+    def metrics_of(self, frame: int) -> list[CineSlice]:
+        """Return the image metrics of each slice of a frame, before and after enhancement."""
         return self.metrics.get(frame) or list(map(_image_metrics, self.plain[frame], self.images[frame]))
 
 
 def skip_late_enhancement(job: CineJob, loaded: ReadStack) -> ReadStack:
-    """A DICOM header has said what it is. Any other still stack has only its pixels to go by."""
+    """Skip a still stack whose pixels show that it is no cine. A DICOM stack's header has already said what it is."""
     if loaded.format == "dicom" or len(loaded.stack.pixels) > 1:
         return loaded
     (volume,) = usable_pixels(loaded.stack).pixels
@@ -88,7 +90,7 @@ def skip_late_enhancement(job: CineJob, loaded: ReadStack) -> ReadStack:
 
 
 def read_other_frames(job: CineJob, loaded: ReadStack) -> ReadStack:
-    """For `all_frames`, an ACDC patient's ED and ES take their places in the whole cine, if that fits them."""
+    """For `all_frames`, read an ACDC patient's whole cine, and put its ED and ES in their places if they fit it."""
     if not (job.choices.all_frames and loaded.cine):
         return loaded
     stack, cine = loaded.stack, read_nifti(Store(job.source), loaded.cine)
@@ -103,12 +105,14 @@ def read_other_frames(job: CineJob, loaded: ReadStack) -> ReadStack:
 def enhance_stack(job: CineJob, loaded: ReadStack) -> Prepared:
     prepared = prepare(loaded.stack, job.bundle.index.recipe.enhancement)
     if not prepared.phases:
-        for frame in coarse_frames(len(prepared.images)):  # Here, to spare the process that holds the models.
+        # The search for ED and ES needs these frames. Making them now spares the process that holds the models.
+        for frame in coarse_frames(len(prepared.images)):
             prepared.images[frame]
     return prepared
 
 
 def prepare(stack: Stack, config: Enhancement) -> Prepared:
+    """Bring a stack to the standard field of view, orientation and size, and enhance it."""
     stack = usable_pixels(stack)
     framing = Framing.standard_for(stack, config)
     first = framing.apply(stack.pixels[0])
@@ -145,9 +149,12 @@ def _enhanced_frame(plain: Frames, config: Enhancement, frame: int) -> Array:
     return np.array([enhance(image, config) for image in plain[frame]])
 
 
-def _image_metrics(before: Array, after: Array) -> Row:
-    return {
-        f"{name}_{when}": metric(image)
-        for name, metric in METRICS.items()
-        for when, image in (("before", before), ("after", after))
-    }
+def _image_metrics(before: Array, after: Array) -> CineSlice:
+    return CineSlice(
+        entropy_before=entropy(before),
+        entropy_after=entropy(after),
+        rms_contrast_before=rms_contrast(before),
+        rms_contrast_after=rms_contrast(after),
+        sharpness_before=sharpness(before),
+        sharpness_after=sharpness(after),
+    )

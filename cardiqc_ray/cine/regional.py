@@ -9,6 +9,7 @@ from cardiqc_ray.core.types import Phase, Spacing, fullest
 from cardiqc_ray.core.verdicts import is_drawn
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max
 from cardiqc_ray.methods.segments import NAMES, find_landmarks, segment_means, segment_numbers
+from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse, lacks_wall
 from cardiqc_ray.methods.wall import Wall, find_wall, thickest_mm, thickness_mm
 
@@ -31,7 +32,7 @@ def measure_regions(stack: MaskedCine) -> Regions:
         for phase, labels in masks.items()
     }
     without_wall = {phase for phase, labels in masks.items() if stack.corrected and lacks_wall(labels)}
-    areas = masks[ed].ventricle.sum((1, 2))[:: 1 if base_first else -1]
+    areas = slice_areas(masks[ed].ventricle)[:: 1 if base_first else -1]
     # Without the apex, thirds of the slices aren't the ventricle's thirds.
     in_thirds, whole = has_apical_third(areas[areas > 0]), not is_sparse(len(masks[ed]), spacing)
     dimensions, all_known = _slice_dimensions(stack, walls[ed])

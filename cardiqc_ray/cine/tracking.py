@@ -10,16 +10,30 @@ from cardiqc_ray.core.types import Array, Box, Detection
 from cardiqc_ray.methods.crop import Crop
 from cardiqc_ray.methods.shapes import bounds, stray_pieces
 
-_PLAUSIBLE, SURE = 0.25, 0.6
-_MIDDLE_SHARE = 0.6
-# A box is in line with its neighbour if their centres are closer than this share of the ventricle's width.
-_IN_LINE = 0.45
-# In widths of the left ventricle. And the least share of that search which the final crop keeps.
-_SEARCH_WIDTHS, _LEAST_OF_SEARCH = 2.7, 0.5
+_PLAUSIBLE_CONFIDENCE = 0.25
+SURE_CONFIDENCE = 0.6
+# A box is in line with its neighbour if their centres are closer than this.
+_IN_LINE_LV_WIDTHS = 0.45
+# The side of the search crop around the left ventricle.
+_SEARCH_CROP_LV_WIDTHS = 2.7
+# The side of the search crop in the image's middle, as a share of the image's longer side.
+_MIDDLE_CROP_SHARE = 0.6
+# The final crop's side is at least this share of the search crop's.
+_MIN_HEART_CROP_SHARE = 0.5
+
+
+def ventricle_evidence(found: Detection) -> float:
+    """Return the area of a slice's ventricle box if the detector is sure of it, and else 0."""
+    return found.ventricle.area if found.ventricle and found.ventricle.confidence >= SURE_CONFIDENCE else 0.0
+
+
+def cavity_evidence(found: Detection) -> float:
+    """Return the area of a slice's cavity box, weighted by the detector's confidence."""
+    return found.cavity.area * found.cavity.confidence if found.cavity else 0.0
 
 
 def follow(candidates: Sequence[Sequence[Detection]]) -> list[Detection]:
-    """Choose among each slice's candidates, which come most confident first.
+    """Choose the left ventricle among each slice's candidates, which come most confident first.
 
     In one slice the stomach or an atrium can look the better ventricle. The true one is the column
     with the most confidence through the whole stack, and it is followed from slice to slice.
@@ -30,57 +44,64 @@ def follow(candidates: Sequence[Sequence[Detection]]) -> list[Detection]:
         for order in (range(start, len(candidates)), range(start, -1, -1)):
             last = anchor
             for k in order:
-                column[k] = next((one for one in candidates[k] if _near(one.ventricle, last, anchor.side)), Detection())
-                if (box := column[k].ventricle) and box.confidence >= _PLAUSIBLE:
+                in_line = (found for found in candidates[k] if _near(found.ventricle, last, anchor.side))
+                column[k] = next(in_line, Detection())
+                if (box := column[k].ventricle) and box.confidence >= _PLAUSIBLE_CONFIDENCE:
                     last = box
         return column
 
     def support(column: list[Detection]) -> float:
-        return sum(one.ventricle.confidence**2 for one in column if one.ventricle)
+        return sum(found.ventricle.confidence**2 for found in column if found.ventricle)
 
-    boxes = [(k, one.ventricle) for k, found in enumerate(candidates) for one in found if one.ventricle]
+    boxes = [(k, found.ventricle) for k, in_slice in enumerate(candidates) for found in in_slice if found.ventricle]
     if not boxes:
         return [Detection()] * len(candidates)
-    # The strongest column is drawn again from its own surest, largest box, in case a stray one led to it.
-    strongest = max((column_through(*one) for one in sorted(boxes, key=lambda one: -one[1].confidence)), key=support)
-    members = [(k, one.ventricle) for k, one in enumerate(strongest) if one.ventricle]
-    return column_through(*max(members, key=lambda one: one[1].confidence ** 2 * one[1].side))
+    boxes.sort(key=lambda placed: -placed[1].confidence)
+    strongest = max((column_through(k, box) for k, box in boxes), key=support)
+    # The strongest column is followed again from its surest, largest box, in case a stray box led to it.
+    members = [(k, found.ventricle) for k, found in enumerate(strongest) if found.ventricle]
+    return column_through(*max(members, key=lambda placed: placed[1].confidence ** 2 * placed[1].side))
 
 
 def _near(box: Box | None, other: Box, width: float) -> bool:
-    return box is not None and math.dist((box.x, box.y), (other.x, other.y)) < _IN_LINE * width
+    return box is not None and math.dist((box.x, box.y), (other.x, other.y)) < _IN_LINE_LV_WIDTHS * width
 
 
 def search_crops(detections: Sequence[Detection], shape: tuple[int, ...], size: int) -> list[Crop]:
-    """Where to look for both ventricles: about the left one, with room for the right on any side.
+    """Return the crops in which to look for both ventricles.
 
-    Where the detector isn't sure, as of some malformed hearts, the image's middle is a second place.
+    The first is around the left ventricle, with room for the right on any side. Where the detector isn't sure, as with
+    some malformed hearts, there is also one in the image's middle.
     """
-    boxes = [box for found in detections if (box := found.ventricle) and box.confidence >= _PLAUSIBLE]
+    boxes = [box for found in detections if (box := found.ventricle) and box.confidence >= _PLAUSIBLE_CONFIDENCE]
     crops = []
     if boxes:
         x, y = np.average([(box.x, box.y) for box in boxes], 0, [box.area * box.confidence for box in boxes]).tolist()
-        crops.append(Crop(x, y, _SEARCH_WIDTHS * max(box.side for box in boxes), size))
-    if sum(box.confidence >= SURE for box in boxes) < len(detections) / 3:
-        crops.append(Crop(shape[1] / 2, shape[0] / 2, _MIDDLE_SHARE * max(shape), size))
+        crops.append(Crop(x, y, _SEARCH_CROP_LV_WIDTHS * max(box.side for box in boxes), size))
+    if sum(box.confidence >= SURE_CONFIDENCE for box in boxes) < len(detections) / 3:
+        crops.append(Crop(shape[1] / 2, shape[0] / 2, _MIDDLE_CROP_SHARE * max(shape), size))
     return crops
 
 
 def heart_crop(search: Crop, hearts: Array, margin: float) -> Crop:
-    """The crop around both ventricles, given where they are (slice, row, column) in the `search` crop."""
+    """Return the crop around both ventricles, given their pixels (slice, row, column) in the `search` crop."""
     if not (box := bounds(np.max(hearts & ~stray_pieces(hearts), 0))):
         return search
     box = search.in_image(box)
-    return Crop(box.x, box.y, max(margin * box.side, _LEAST_OF_SEARCH * search.side), search.size)
+    return Crop(box.x, box.y, max(margin * box.side, _MIN_HEART_CROP_SHARE * search.side), search.size)
 
 
 def place_crops(detections: Sequence[Detection], config: Cropping) -> list[Crop] | None:
-    """A crop for every slice, or None where the detector found nothing plausible.
+    """Return a crop for every slice, or None where the detector found nothing plausible.
 
-    A slice without a box of its own borrows the nearest. So the segmenter looks at every slice,
-    and decides where the ventricle ends.
+    A slice that has no box borrows the nearest. So the segmenter looks at every slice, and decides where the ventricle
+    ends.
     """
-    boxes = {k: box for k, found in enumerate(detections) if (box := found.ventricle) and box.confidence >= _PLAUSIBLE}
+    boxes = {
+        k: box
+        for k, found in enumerate(detections)
+        if (box := found.ventricle) and box.confidence >= _PLAUSIBLE_CONFIDENCE
+    }
     if not boxes:
         return None
     largest = max(box.side for box in boxes.values())

@@ -31,13 +31,14 @@ class PhaseMask:
 class Prediction:
     """What the networks saw in a stack, before any verdict. `cavity_curve` is as in `Outlines`.
 
-    `crops` are those of the first phase's slices.
+    `crops` are those of the first phase's slices. `base_first` says that the masks run from the base to the apex.
     """
 
     phases: dict[Phase, PhaseMask]
     has_heart: bool
     cavity_curve: list[float] | None = None
     crops: Sequence[Crop] = ()
+    base_first: bool = True
 
     @property
     def stray_share(self) -> float:

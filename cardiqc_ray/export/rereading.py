@@ -31,12 +31,8 @@ class CaseReader:
     """Reads a chosen stack's phases as cases, if its images and masks are still those that were judged."""
 
     def __init__(self, run: ReviewedRun, request: Request, structures: list[Structure], scan: Scan) -> None:
-        self._folder, self._corrector, self._structures = (
-            read_run(run.path, request.key_file),
-            run.corrector,
-            structures,
-        )
-        self._decisions = run.decisions
+        self._folder = read_run(run.path, request.key_file)
+        self._corrector, self._decisions, self._structures = run.corrector, run.decisions, structures
         source = find_input(self._folder, request.source)
         _check_outside_input(request.out, source, outermost(run.path))
         manifest = saved_manifest(self._folder) or scan(source)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.methods.shapes import slice_areas
 
 # Larger images are subsampled to about this size.
 _SIDE_PIXELS = 128
@@ -71,7 +72,7 @@ def scar_level(volume: Array, cavity: Array, wall: Array) -> float:
 
 
 def _level(volume: Array, cavity: Array, wall: Array, region: Array, percentile: float) -> float:
-    areas, levels = cavity.sum((1, 2)), []
+    areas, levels = slice_areas(cavity), []
     for index in np.argsort(-areas)[:_LARGEST_SLICES]:
         if areas[index] < _FEWEST_CAVITY_PIXELS or not wall[index].any():
             continue

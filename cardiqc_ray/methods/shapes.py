@@ -12,6 +12,12 @@ _STRAY_SHARE = 0.2
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
+def slice_areas(region: Array) -> Array:
+    """Count a region's pixels (slice, row, column) in each slice."""
+    # A slice at a time, because NumPy counts along axes without vector instructions.
+    return np.array([np.count_nonzero(in_slice) for in_slice in region], int)
+
+
 def dice(first: Array, second: Array) -> float:
     """Return the Dice score, 2 |A ∩ B| / (|A| + |B|). Two empty regions agree, and score 1."""
     total = np.count_nonzero(first) + np.count_nonzero(second)

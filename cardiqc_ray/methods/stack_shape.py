@@ -6,6 +6,7 @@ import numpy as np
 
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Spacing
+from cardiqc_ray.methods.shapes import slice_areas
 
 # Fewer slices, or slices further apart, sample the ventricle too thinly to add up to it.
 MIN_SLICES = 3
@@ -35,10 +36,9 @@ def base_comes_first(phases: Sequence[LabelMap]) -> bool:
     ventricle's centroid alone would mislead wherever the stack stops short of the apex.
     """
     phases = sorted(phases, key=lambda labels: -np.count_nonzero(labels.cavity))
-    left, right = (
-        np.array([np.count_nonzero(getattr(labels, name), (1, 2)) for labels in (phases[0], phases[-1])])
-        for name in ("ventricle", "right_ventricle")
-    )
+    extremes = phases[0], phases[-1]
+    left = np.array([slice_areas(labels.ventricle) for labels in extremes])
+    right = np.array([slice_areas(labels.right_ventricle) for labels in extremes])
     if not len(drawn := np.flatnonzero(left.sum(0))):
         return True
     places = np.arange(left.shape[1]) - (drawn[0] + drawn[-1]) / 2
@@ -73,14 +73,14 @@ def lacks_wall(labels: LabelMap) -> bool:
 def has_gap(labels: LabelMap) -> bool:
     """Return whether a slice between the ventricle's ends is empty, or has much less cavity than both neighbours."""
     empty = (np.diff(np.flatnonzero(labels.ventricle.any((1, 2)))) > 1).any()
-    areas = labels.cavity.sum((1, 2))
+    areas = slice_areas(labels.cavity)
     shortfall = np.minimum(areas[:-2], areas[2:]) - areas[1:-1]
     return bool(empty or (shortfall > _GAP_SHARE * areas.max()).any())
 
 
 def has_shifted_slice(labels: LabelMap) -> bool:
     """Return whether a large slice's centre lies off the line through its neighbours' centres."""
-    areas = labels.ventricle.sum((1, 2))
+    areas = slice_areas(labels.ventricle)
     large = np.flatnonzero(areas > 0.3 * areas.max())
     centres = {int(k): np.argwhere(labels[int(k)].ventricle).mean(0) for k in large}
     return any(

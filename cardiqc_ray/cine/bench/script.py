@@ -20,8 +20,8 @@ import torch  # noqa: F401 (before the processes fork, so that it is imported on
 
 from cardiqc_ray.archive.volumes.nifti import encode_nifti
 from cardiqc_ray.cine.bundle import open_bundle
-from cardiqc_ray.cine.masks import native_mask
-from cardiqc_ray.cine.predictor import CinePredictor, cleaned, find_crops
+from cardiqc_ray.cine.masks import CropSegmentation, native_mask
+from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.tracking import follow
 from cardiqc_ray.core.config import Config, Resources
@@ -50,13 +50,14 @@ def measure_exam(bundle: str, gpu: bool, out: Path, exam: Path) -> float | None:
     models = _models(bundle, gpu)
     stack = prepare(_read(exam), models.recipe.enhancement)
     found = follow(models.detector.candidates(stack.images[0], models.recipe.detector))
-    if not (crops := find_crops(models, stack.images[0], found)[0]):
+    if not (crops := models.cropping.find_crops(stack.images[0], found)[0]):
         return None
     cine = [np.stack([crop.cut(image) for crop, image in zip(crops, frame, strict=True)]) for frame in stack.images]
     fullness, cavities = models.segmenter.glance(cine)[0] @ [crop.side**2 for crop in crops], []
     phases = models.segmenter.segment([cine[fullness.argmax()], cine[fullness.argmin()]])
     for phase, outputs in zip(("ED", "ES"), phases, strict=True):
-        labels = native_mask(stack, crops, dict(enumerate(cleaned(models, outputs))), models.schema)
+        segmentation = models.cropping.clean(CropSegmentation.of_outputs(outputs, models.schema))
+        labels = native_mask(stack, crops, range(len(crops)), segmentation)
         (out / f"{exam.name}_{phase}.nii.gz").write_bytes(encode_nifti(labels.values, stack.grid))
         cavities.append(int(labels.cavity.sum()))
     return 100 * (1 - cavities[1] / cavities[0]) if cavities[0] else None

@@ -12,7 +12,6 @@ from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Preview
 from cardiqc_ray.methods.pixels import without_padding
-from cardiqc_ray.methods.stack_shape import base_comes_first
 from cardiqc_ray.report.preview import framing, packed, traced
 
 # The side of the tiles where they show both ventricles.
@@ -47,8 +46,7 @@ def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = No
         )
     frames = [traced(_regions(unpadded(cycle[index])), to_native) for index in range(len(cycle))] if cycle else []
     rows += [tile_row(stack.plain[index]) for index in range(len(frames))]
-    base_first = bool(base_comes_first([predicted.labels for predicted in phases.values()]))
-    return packed(rows, paths, base_first, prediction.cavity_curve, frames)
+    return packed(rows, paths, prediction.base_first, prediction.cavity_curve, frames)
 
 
 def _regions(labels: LabelMap) -> dict[str, Array]:

@@ -1,0 +1,33 @@
+"""A cine on its way through the steps of predictor.py, from the choice of its phases to its crops."""
+
+from dataclasses import dataclass, field
+
+from cardiqc_ray.cine.prepare import Prepared
+from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.core.types import Array, Detection, Phase
+from cardiqc_ray.methods.crop import Crop
+
+
+@dataclass(frozen=True)
+class PhaseFrame:
+    """The frame of one phase. `index` is its place among the stack's frames.
+
+    `detect` adds each slice's `detections`. `crop` adds the rest: a crop and a row of features for each slice, and the
+    cropped `pixels` of the slices that are to be segmented, by their index.
+    """
+
+    index: int
+    detections: list[Detection] = field(default_factory=list)
+    crops: list[Crop] | None = None
+    rows: list[CineSlice] = field(default_factory=list)
+    pixels: dict[int, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PhasedStack:
+    """A stack with the frames that are to be measured. `base_first` is judged from the detector's boxes."""
+
+    prepared: Prepared
+    frames: dict[Phase, PhaseFrame]
+    cavity_curve: list[float] | None = None
+    base_first: bool = True
