@@ -79,14 +79,14 @@ def histogram(title: str, count_title: str, series: Mapping[str, Array], mark: f
     return Chart(x, y, paths | ({} if mark is None else {"guide": f"M{x.at(mark)} {y.start}V{y.end}"}))
 
 
-def against(x_title: str, xs: Array, y_title: str, ys: Array) -> Chart:
+def agreement_scatter(x_title: str, xs: Array, y_title: str, ys: Array) -> Chart:
     """Make a scatter plot with the same range on both axes, and the line on which they are equal."""
     both = np.concatenate([xs, ys])
     x, y = Axis.over(x_title, both, _LEFT_PX, _RIGHT_PX), Axis.over(y_title, both, _BOTTOM_PX, _TOP_PX)
     return Chart(x, y, {"guide": f"M{x.start} {y.start}L{x.end} {y.end}"}, _points(x, xs, y, ys))
 
 
-def levelled(x_title: str, xs: Array, y_title: str, ys: Array, levels: Mapping[str, list[float]]) -> Chart:
+def scatter_with_lines(x_title: str, xs: Array, y_title: str, ys: Array, levels: Mapping[str, list[float]]) -> Chart:
     """Make a scatter plot with horizontal lines. `levels` maps a CSS class to the values at which its lines lie."""
     x = Axis.over(x_title, xs, _LEFT_PX, _RIGHT_PX)
     y = Axis.over(y_title, np.concatenate([ys, *levels.values()]), _BOTTOM_PX, _TOP_PX)

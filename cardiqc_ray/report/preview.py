@@ -18,7 +18,7 @@ _TRACING_PX = 2 * _TILE_PX
 _JPEG_QUALITY = 85
 
 
-def framing(ventricle: Array, shape: tuple[int, ...], margin: float = 1.6) -> tuple[Crop, Array]:
+def tile_crop(ventricle: Array, shape: tuple[int, ...], margin: float = 1.6) -> tuple[Crop, Array]:
     """Choose the square that the tiles show, `margin` times as wide as the mask `ventricle`.
 
     Return it as a crop of slices that are resized to `shape`, with the matrix from contours to the native grid.
@@ -29,7 +29,7 @@ def framing(ventricle: Array, shape: tuple[int, ...], margin: float = 1.6) -> tu
     return crop, scaling(shape, ventricle.shape) @ Crop(crop.x, crop.y, crop.side, _TRACING_PX).to_image
 
 
-def traced(regions: dict[str, Array], to_native: Array) -> list[dict[str, str]]:
+def trace_contours(regions: dict[str, Array], to_native: Array) -> list[dict[str, str]]:
     """Trace each region's contour in each slice, as SVG path data by the region's name."""
     return [
         {name: _svg_path(mask, to_native) for name, mask in zip(regions, masks, strict=True)}
@@ -37,7 +37,7 @@ def traced(regions: dict[str, Array], to_native: Array) -> list[dict[str, str]]:
     ]
 
 
-def packed(
+def pack_preview(
     rows: list[Array],
     paths: dict[str, list[dict[str, str]]],
     base_first: bool,

@@ -46,11 +46,11 @@ class Request:
     query: dict[str, str]
     body: bytes
 
-    def asked(self, model: type[Model]) -> Model:
+    def parse_query(self, model: type[Model]) -> Model:
         """Parse the address's query."""
         return model.model_validate(self.query)
 
-    def sent(self, model: type[Model]) -> Model:
+    def parse_body(self, model: type[Model]) -> Model:
         """Parse the body, which is JSON."""
         return model.model_validate_json(self.body, strict=True)
 

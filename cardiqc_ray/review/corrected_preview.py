@@ -11,7 +11,7 @@ import numpy as np
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Outlines, Preview
 from cardiqc_ray.methods.crop import sample
-from cardiqc_ray.report.preview import packed, traced
+from cardiqc_ray.report.preview import pack_preview, trace_contours
 from cardiqc_ray.review.corrections import CorrectedStack
 
 
@@ -52,7 +52,7 @@ def redrawn(
         paths[name] = [
             old
             if np.array_equal(mask.labels[k].values, model.labels[k].values) and not mask.slices[k].get("drawn")
-            else traced(regions(mask.labels[np.array([k])]), matrix)[0]
+            else trace_contours(regions(mask.labels[np.array([k])]), matrix)[0]
             for k, old in enumerate(model_paths)
         ]
         if mask.frame != model.frame:
@@ -79,4 +79,4 @@ def _with_pictures(
                 [sample(image, to_image, (tile, tile), cv2.INTER_CUBIC) for image in row] for row in pictures(volume)
             ]
             rows[:] = np.block(tiles)
-    return f"data:image/jpeg;base64,{base64.b64encode(packed([sheet], {}, True).sheet).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(pack_preview([sheet], {}, True).sheet).decode()}"

@@ -12,7 +12,7 @@ from cardiqc_ray.cine.report.flow import slice_flow
 from cardiqc_ray.cine.report.layout import CINE_LAYOUT, METRICS
 from cardiqc_ray.cine.report.rates import rejection_rates, tv_shifts
 from cardiqc_ray.core.types import Action, Json
-from cardiqc_ray.report.charts import against, histogram
+from cardiqc_ray.report.charts import agreement_scatter, histogram
 from cardiqc_ray.report.cohort import done_stacks, known_values, write_report
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.locations import Location
@@ -66,7 +66,7 @@ def _trabeculation(stacks: pd.DataFrame) -> Json | None:
         return None
     whole, kept = known_values(with_both["tv_percent"]), known_values(with_both["tv_percent_kept"])
     return {
-        "chart": against("TV% over all slices", whole, "TV% over kept slices", kept),
+        "chart": agreement_scatter("TV% over all slices", whole, "TV% over kept slices", kept),
         "shifts": tv_shifts(with_both),
         "largest": np.abs(kept - whole).max(),
         "left_out": len(stacks) - len(with_both),

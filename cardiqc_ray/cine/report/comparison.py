@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cardiqc_ray.cine.published.arms import ARMS, ArmPair, ArmSlice, mean_myocardium_dice
 from cardiqc_ray.cine.report.layout import render
 from cardiqc_ray.learn.paired import finding
-from cardiqc_ray.report.charts import levelled
+from cardiqc_ray.report.charts import scatter_with_lines
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 
@@ -17,7 +17,9 @@ def write_comparison_page(folder: Location, basis: str, pairs: Sequence[ArmPair]
         arm, against = by_patient[pair["arm"]], by_patient[pair["against"]]
         title = f"{ARMS[pair['arm']].capitalize()} − {ARMS[pair['against']]}"
         levels = {"zero": [0.0], "level": [pair["difference"]]}
-        plots.append(levelled(f"Myocardium Dice, {ARMS[pair['against']]}", against, title, arm - against, levels))
+        plots.append(
+            scatter_with_lines(f"Myocardium Dice, {ARMS[pair['against']]}", against, title, arm - against, levels)
+        )
     groups = sorted({group for pair in pairs if (group := pair["group"])})
     page = render(
         "comparison.html",

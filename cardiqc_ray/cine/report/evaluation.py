@@ -13,7 +13,7 @@ from cardiqc_ray.cine.training.summary import headline_rows, ranking_columns, wi
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.learn.text_tables import figure_text
-from cardiqc_ray.report.charts import Chart, curves, histogram, levelled
+from cardiqc_ray.report.charts import Chart, curves, histogram, scatter_with_lines
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 
@@ -107,7 +107,7 @@ def _bland_altman(exams: pd.DataFrame, measure: str) -> Json | None:
     bias = float(metrics.mean_by_patient(differences, patients).mean())
     limits = [bias + z * differences.std(ddof=1) for z in (-1.96, 1.96) if len(known) >= _FEWEST_EXAMS_FOR_LIMITS]
     unit = quantity.unit if quantity.unit in ("mL", "g") else "points"
-    chart = levelled(
+    chart = scatter_with_lines(
         f"{quantity.label}, mean of the two",
         (predicted + reference) / 2,
         f"Model − reference ({unit})",

@@ -12,7 +12,7 @@ from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Preview
 from cardiqc_ray.methods.pixels import without_padding
-from cardiqc_ray.report.preview import framing, packed, traced
+from cardiqc_ray.report.preview import pack_preview, tile_crop, trace_contours
 
 # The side of the tiles where they show both ventricles.
 _BIVENTRICULAR_CROP_HEART_WIDTHS = 1.25
@@ -32,7 +32,9 @@ def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = No
     masks = {phase: unpadded(predicted.labels) for phase, predicted in phases.items()}
     heart = np.any([labels.values.any(0) for labels in masks.values()], axis=0)
     has_right = any(labels.right_ventricle.any() for labels in masks.values())
-    crop, to_native = framing(heart, shape, _BIVENTRICULAR_CROP_HEART_WIDTHS) if has_right else framing(heart, shape)
+    crop, to_native = (
+        tile_crop(heart, shape, _BIVENTRICULAR_CROP_HEART_WIDTHS) if has_right else tile_crop(heart, shape)
+    )
 
     def tile_row(images: Array) -> Array:
         return np.hstack(list(map(crop.cut, undo(images))))
@@ -41,12 +43,14 @@ def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = No
     for phase, predicted in phases.items():
         index = stack.frame_numbers.index(predicted.frame)
         rows += [tile_row(stack.plain[index]), tile_row(stack.images[index])]
-        paths[phase.value] = traced(
+        paths[phase.value] = trace_contours(
             _regions(masks[phase]) | {"trabeculae": masks[phase].region("trabeculae")}, to_native
         )
-    frames = [traced(_regions(unpadded(cycle[index])), to_native) for index in range(len(cycle))] if cycle else []
+    frames = (
+        [trace_contours(_regions(unpadded(cycle[index])), to_native) for index in range(len(cycle))] if cycle else []
+    )
     rows += [tile_row(stack.plain[index]) for index in range(len(frames))]
-    return packed(rows, paths, prediction.base_first, prediction.cavity_curve, frames)
+    return pack_preview(rows, paths, prediction.base_first, prediction.cavity_curve, frames)
 
 
 def _regions(labels: LabelMap) -> dict[str, Array]:

@@ -53,12 +53,12 @@ def slider_routes(samples: SliderSamples, start: Enhancement, save: Callable[[En
 
     def save_config(request: Request) -> Reply:
         nonlocal last_saved
-        save(settings := request.sent(Enhancement))
+        save(settings := request.parse_body(Enhancement))
         last_saved = settings.model_dump()
         return Reply.json({})
 
     def slices(request: Request) -> Reply:
-        return Reply.json([_sample_as_json(sample) for sample in samples.enhanced(request.asked(Enhancement))])
+        return Reply.json([_sample_as_json(sample) for sample in samples.enhanced(request.parse_query(Enhancement))])
 
     return {"GET /": page, "GET /slices": slices, "POST /config": save_config}
 

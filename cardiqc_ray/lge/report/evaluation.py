@@ -8,7 +8,7 @@ from cardiqc_ray.lge.bundle import InfarctIndex
 from cardiqc_ray.lge.report.pages import render
 from cardiqc_ray.lge.training.records import InfarctScores, ScoredPatient
 from cardiqc_ray.lge.training.score_text import all_tables
-from cardiqc_ray.report.charts import against
+from cardiqc_ray.report.charts import agreement_scatter
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 
@@ -27,6 +27,6 @@ def write_evaluation_page(
         "The bundle's own cross-validation, on its training data": all_tables(stored),
     }
     reference, predicted = column(patients, "reference_infarct_percent"), column(patients, "infarct_percent")
-    sizes = against("Reference (% of myocardium)", reference, "Model (% of myocardium)", predicted)
+    sizes = agreement_scatter("Reference (% of myocardium)", reference, "Model (% of myocardium)", predicted)
     page = render("infarct-evaluation.html", sections=sections, notes=[*notes, index.decision_rule], sizes=sizes)
     write_bytes(folder / "index.html", page)

@@ -53,7 +53,7 @@ def review_routes(session: ReviewSession, who: str, named: bool, warning: Callab
         return Reply.json({"name": who if offered else "", "given": offered and named})
 
     def view(request: Request) -> Reply:
-        found = session.view(request.asked(Place), reviewer(request), browser(request))
+        found = session.view(request.parse_query(Place), reviewer(request), browser(request))
         return Reply.json({**found, "warning": warning()})
 
     def sheet(request: Request) -> Reply:
@@ -61,11 +61,11 @@ def review_routes(session: ReviewSession, who: str, named: bool, warning: Callab
         return Reply((run.path / sheet_name(stack["stack_id"])).read_bytes(), "image/jpeg")
 
     def canvas(request: Request) -> Reply:
-        place = request.asked(_Slice)
+        place = request.parse_query(_Slice)
         return Reply.json(slice_to_paint(run, *session.stack(place.stack_id), place.phase, place.slice_index))
 
     def frames(request: Request) -> Reply:
-        place = request.asked(_Slice)
+        place = request.parse_query(_Slice)
         return Reply.json(frames_of_slice(run, *session.stack(place.stack_id), place.phase, place.slice_index))
 
     return {
@@ -76,6 +76,6 @@ def review_routes(session: ReviewSession, who: str, named: bool, warning: Callab
         "GET /sheet": sheet,
         "GET /canvas": canvas,
         "GET /frames": frames,
-        "GET /threshold": lambda request: Reply.json(session.kept_at(request.asked(_Threshold).max_risk)),
-        "POST /decisions": lambda request: Reply.json(session.decide(request.sent(Proposal), reviewer(request))),
+        "GET /threshold": lambda request: Reply.json(session.kept_at(request.parse_query(_Threshold).max_risk)),
+        "POST /decisions": lambda request: Reply.json(session.decide(request.parse_body(Proposal), reviewer(request))),
     }
