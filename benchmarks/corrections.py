@@ -16,7 +16,7 @@ import pandas as pd
 from benchmarks.exams import assessor
 from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.training.dataset import read_cases
-from cardiqc_ray.core.types import Array, Row
+from cardiqc_ray.core.types import Array
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.review.cine import urgency
 
@@ -32,7 +32,7 @@ def errors_left(errors: Array) -> Array:
 
 def main(data: Path, folds: list[int]) -> None:
     bundle, split = open_bundle(None), json.loads((STARTER / "split.json").read_text())
-    exams = list[Row]()
+    exams = []
     for fold in list[int | None](folds) or [None]:
         assess, patients = assessor(bundle, fold), split["test"] if fold is None else split["folds"][fold]
         for patient in (one for one in patients if one.startswith("acdc")):

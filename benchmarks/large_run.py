@@ -28,7 +28,8 @@ from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.run.folder import claim_run, outlines_name, sheet_name
+from cardiqc_ray.run.folder import claim_run
+from cardiqc_ray.run.stack_files import outlines_name, sheet_name
 
 _CARDIQC = Path(sys.executable).with_name("cardiqc")
 _FLAGS = (

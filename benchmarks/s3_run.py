@@ -19,7 +19,7 @@ import psutil
 import pydicom
 
 from benchmarks.s3_server import BUCKET, ENVIRONMENT, find_weed, s3_server, upload
-from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.run.description import description_of
 from cardiqc_ray.storage.locations import locate
 
 _DELAY_SECONDS = 0.02

@@ -24,8 +24,8 @@ from cardiqc_ray.cine.records import CineSlice, CineStack
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
-from cardiqc_ray.core.types import Array, Grid, Phase, Row, Spacing, Stack
-from cardiqc_ray.export.cine import right_in_doubt, teaching_anyway
+from cardiqc_ray.core.types import Array, Grid, Phase, Spacing, Stack
+from cardiqc_ray.export.cine import right_in_doubt, usable_if_rejected
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
 
@@ -48,11 +48,11 @@ def reference_of(frame: Path) -> LabelMap:
     return read_label_mapping("acdc").translate(voxels_of(frame.with_name(frame.name.replace(".nii", "_gt.nii"))).T)
 
 
-def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
+def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> dict[str, Any]:
     """How many slices of each kind a training export withholds. ACDC stores the base first."""
     table = pa.Table.from_pandas(slices.assign(stack_id=""))
     empty = ~slices["segmented"].to_numpy()
-    usable = (slices["keep"].to_numpy() | teaching_anyway(table)) & ~(empty & right_in_doubt(table))
+    usable = (slices["keep"].to_numpy() | usable_if_rejected(table)) & ~(empty & right_in_doubt(table))
     inside = [np.asarray(labels.ventricle.any((1, 2))) for labels in references.values()]
     past_the_apex = np.concatenate([np.arange(len(own)) - np.flatnonzero(own)[-1] for own in inside])
     ventricle = np.concatenate(inside)
@@ -62,7 +62,7 @@ def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> Row:
     return counts | {"wrongly": (usable & empty & ventricle).sum()}
 
 
-def measured(patient: Path, bundle: Path | None) -> Row:
+def measured(patient: Path, bundle: Path | None) -> dict[str, Any]:
     started = time.perf_counter(), time.process_time()
     ours = cardiqc_ray.analyse(patient, bundle=bundle)
     row: dict[str, Any] = {

@@ -33,11 +33,12 @@ from cardiqc_ray.core.config import AdaptationSchedule, Config
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import LEFT
-from cardiqc_ray.core.types import Action, Decision, Grid, Phase, Stack
+from cardiqc_ray.core.types import Grid, Phase, Stack
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.nets.weights import differs_at_es, pack
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.review.log import append_decision
 from tests.support import (

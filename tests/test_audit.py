@@ -17,7 +17,9 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
 from cardiqc_ray.labelled.references import References
 from cardiqc_ray.phantom.heart import Heart
-from cardiqc_ray.run.folder import description_of, mask_name, read_run
+from cardiqc_ray.run.description import description_of
+from cardiqc_ray.run.folder import read_run
+from cardiqc_ray.run.stack_files import mask_name
 from cardiqc_ray.storage.store import Store
 from tests.support import AFFINE, in_process, inventory, noise, save_nifti, save_pictures, table
 

@@ -25,7 +25,7 @@ from cardiqc_ray.core.progress import SILENT
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.run.folder import RunFolder
-from cardiqc_ray.run.scan import freeze_manifests, listed, take_manifest
+from cardiqc_ray.run.scan import listed, scan_for_runs, take_manifest
 from cardiqc_ray.storage import retries, store
 from tests.support import inventory, noise, save_dicom, save_nifti, save_pictures, table
 
@@ -100,7 +100,7 @@ def test_after_any_changes_a_scan_finds_what_a_first_one_does(changes):
             toggle(root, names)
             selections = [(run, cine_stacks), (RunFolder(run.path / "part", b"key"), late_stacks)]
             with listed(root, run) as catalog:
-                scans = freeze_manifests(root, catalog, selections, session, SILENT)
+                scans = scan_for_runs(root, catalog, selections, session, SILENT)
                 for found, (_, select) in zip(scans, selections, strict=True):
                     fresh = take_inventory(root, select)
                     assert found.in_full() == fresh

@@ -29,7 +29,7 @@ from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.types import Action, Decision, Spacing
+from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.export.cases import ExportCase, structures_of
 from cardiqc_ray.export.cine import agreed_apex, surely_outside
 from cardiqc_ray.export.dicom_seg import seg_file
@@ -41,8 +41,10 @@ from cardiqc_ray.labelled.label_maps import LabelMapping, read_label_mapping
 from cardiqc_ray.nets.detector import _ultralytics
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
-from cardiqc_ray.run.folder import mask_name, read_run
+from cardiqc_ray.run.folder import read_run
+from cardiqc_ray.run.stack_files import mask_name
 from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.store import Store
 from cardiqc_ray.storage.tables import schema_of, write_table

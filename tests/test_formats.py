@@ -12,7 +12,7 @@ from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.run import folder as run_folder
+from cardiqc_ray.run import description
 from tests.support import ROOT, table
 
 FORMATS = ROOT / "tests/formats"
@@ -28,7 +28,7 @@ def stored(request, tmp_path):
 
 
 def test_the_current_versions_have_a_fixture():
-    assert (FORMATS / f"{run_folder.FORMAT_VERSION}/run").is_dir()
+    assert (FORMATS / f"{description.FORMAT_VERSION}/run").is_dir()
     assert (FORMATS / f"{bundle.FORMAT_VERSION}/bundle").is_dir()
 
 

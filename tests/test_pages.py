@@ -21,7 +21,8 @@ from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
-from cardiqc_ray.core.types import Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import STACKS_FILE
 from cardiqc_ray.storage.settings import read_config

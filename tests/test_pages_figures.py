@@ -18,10 +18,10 @@ from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.learn.intervals import clustered_interval
 from cardiqc_ray.report.charts import histogram
 from cardiqc_ray.report.flow import stack_flow
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.storage.store import Store
 from cardiqc_ray.study.baseline import baseline_by_group, mean_and_spread

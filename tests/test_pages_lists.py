@@ -18,9 +18,10 @@ from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.masked_stack import LEFT
-from cardiqc_ray.core.types import Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.tables import SLICES_FILE, STACKS_FILE
 from cardiqc_ray.storage.tables import read_table, write_table

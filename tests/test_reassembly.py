@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cardiqc_ray.commands.curate import curate
-from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.run.folder import REVIEW_LOG
 from tests.support import AFFINE, save_nifti, table

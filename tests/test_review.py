@@ -19,7 +19,7 @@ from cardiqc_ray.commands.review import review
 from cardiqc_ray.commands.runs import open_tables
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import Action, Decision
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision, read_decisions
 from cardiqc_ray.run.folder import REVIEW_LOG
 from tests import browser

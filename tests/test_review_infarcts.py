@@ -15,8 +15,8 @@ from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.review import review
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from tests import test_pages
 from tests.browser import texts

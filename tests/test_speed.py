@@ -24,7 +24,7 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.records import Record, Result
 from cardiqc_ray.methods.crop import Crop, z_score
-from cardiqc_ray.methods.enhancement import enhance, enhance_plainly, window
+from cardiqc_ray.methods.enhancement import enhance, enhance_with_opencv, window
 from cardiqc_ray.methods.kernels import can_compile
 from cardiqc_ray.methods.kernels.bilateral import bilateral
 from cardiqc_ray.methods.kernels.clahe import clahe
@@ -193,7 +193,7 @@ def test_the_libraries_take_over_where_llvm_cant_serve(monkeypatch, request):
     can_compile.cache_clear()
     request.addfinalizer(can_compile.cache_clear)
     image, config = picture((40, 40)), Enhancement(bilateral_diameter=7)
-    np.testing.assert_array_equal(enhance(image, config), enhance_plainly(image, config))
+    np.testing.assert_array_equal(enhance(image, config), enhance_with_opencv(image, config))
 
 
 def opinionated(config, size):

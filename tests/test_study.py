@@ -20,10 +20,11 @@ from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.infarct.predict import predict
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.core.errors import CardiqcError, UsageError
-from cardiqc_ray.core.types import Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam
 from cardiqc_ray.phantom.heart import Heart
+from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.log import append_decision
 from tests.browser import chromium, texts, wait
 from tests.late import PSIR

@@ -33,7 +33,7 @@ def cases():
 
 @pytest.fixture(scope="module")
 def pool(cases):
-    return SlicePool([cases[0].teaching(LEFT_LABELS)], Recipe().enhancement, {}, evenly=False)
+    return SlicePool([cases[0].for_structures(LEFT_LABELS)], Recipe().enhancement, {}, evenly=False)
 
 
 @given(st.lists(st.sampled_from(["DCM", "NOR", None]), min_size=7, max_size=60), st.integers(0, 99))

@@ -19,8 +19,8 @@ from cardiqc_ray.archive.dicom.exams import assemble_visit
 from cardiqc_ray.archive.dicom.header import Exam
 from cardiqc_ray.archive.dicom.selection import SelectStacks
 from cardiqc_ray.archive.dicom.subjects import by_exam, identify, may_be_one_exam
-from cardiqc_ray.archive.encoding import from_json, pack_stack, stack_json, to_json
 from cardiqc_ray.archive.folders import assemble_folders, folder_of
+from cardiqc_ray.archive.serialisation import from_json, pack_stack, stack_json, to_json
 from cardiqc_ray.archive.survey import is_picture
 from cardiqc_ray.core.manifest import Cause, ExamRef, Failure, Manifest, Source, StackRef, Status
 from cardiqc_ray.storage.locations import Location

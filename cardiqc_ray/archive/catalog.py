@@ -22,8 +22,8 @@ import cv2
 
 import cardiqc_ray
 from cardiqc_ray.archive.dicom.header import DicomImage, Series
-from cardiqc_ray.archive.encoding import from_json, image_from_json, image_json, series_from_json, to_json
 from cardiqc_ray.archive.folders import Findings, is_needed_by_folder
+from cardiqc_ray.archive.serialisation import from_json, image_from_json, image_json, series_from_json, to_json
 from cardiqc_ray.archive.survey import Archive, Finding, Picture
 from cardiqc_ray.archive.volumes import acdc
 from cardiqc_ray.archive.volumes.itk_formats import format_of

@@ -20,7 +20,7 @@ from cardiqc_ray.core.limits import MAX_SLICES
 from cardiqc_ray.core.manifest import Failure, HeaderFacts, Manifest, Source, StackRef, Status
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.storage.locations import Location
-from cardiqc_ray.storage.walk import natural
+from cardiqc_ray.storage.walk import natural_sort_key
 
 Findings = dict[Source, Finding]
 # Fewer pictures than this, beside other images, are no stack.
@@ -142,7 +142,7 @@ def _picture_stacks(folder: PurePosixPath, found: Findings, with_dicom: bool, ma
         if len(sources) < _MIN_PICTURES and has_images:
             _skip(manifest, sources, found, "a stray picture beside other images")
             continue
-        sources.sort(key=lambda source: natural(PurePosixPath(source.name).stem))
+        sources.sort(key=lambda source: natural_sort_key(PurePosixPath(source.name).stem))
         for name, slices in _by_phase(folder, sources).items():
             facts, refusal = HeaderFacts(n_frames=1, n_slices=len(slices)), _picture_refusal(slices, found)
             ref = StackRef("pictures", f"{name}/*{suffix}", subject, slices, (name,), facts=facts, refusal=refusal)

@@ -50,7 +50,9 @@ class StackCropping:
         Both come from a quick pass of one network, which can tell an atrium from a ventricle as the detector can't.
         """
         searches = search_crops(detections, images.shape[1:], self.recipe.crop.size)
-        cavities, hearts = self.segmenter.glance([np.stack(list(map(search.cut, images))) for search in searches])
+        cavities, hearts = self.segmenter.segment_roughly(
+            [np.stack(list(map(search.cut, images))) for search in searches]
+        )
         best = max(range(len(searches)), key=lambda index: searches[index].side ** 2 * hearts[index].sum())
         return [heart_crop(searches[best], hearts[best], self.recipe.crop.heart_margin)] * len(images), cavities[best]
 

@@ -151,7 +151,7 @@ def _curve_of_masks(models: CinePredictor, stack: Prepared) -> tuple[Array, dict
 
     def areas_in(frames: Sequence[int]) -> Array:
         pixels = [np.stack([crops[k].cut(cine[frame][k]) for k in largest]) for frame in frames]
-        return models.segmenter.glance(pixels)[0] * [crops[k].side ** 2 for k in largest]
+        return models.segmenter.segment_roughly(pixels)[0] * [crops[k].side ** 2 for k in largest]
 
     return search_curve(areas_in, len(cine)), known
 

@@ -57,10 +57,11 @@ def judge_slices(models: CineModels, segmented: tuple[Prepared, Prediction]) -> 
     prepared, prediction = segmented
     if not prediction.has_heart:
         raise NotOurs("no left ventricle in short axis was found")
-    phases = {
-        phase: FrameMask(mask.frame, mask.labels, models.gates.with_verdicts(mask.features, models.gate))
-        for phase, mask in prediction.phases.items()
-    }
+    right = iter(models.gates.judge_right([row for mask in prediction.phases.values() for row in mask.features]))
+    phases = dict[Phase, FrameMask[CineSlice]]()
+    for phase, mask in prediction.phases.items():
+        rows = [row | next(right) for row in models.gates.with_verdicts(mask.features, models.gate)]
+        phases[phase] = FrameMask(mask.frame, mask.labels, rows)
     return JudgedSlices(prepared, prediction, phases)
 
 

@@ -7,14 +7,15 @@ from cardiqc_ray.commands.runs import catch_up, on_disk, open_reviewed
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.masked_stack import RIGHT
 from cardiqc_ray.core.rows import StackRow
-from cardiqc_ray.core.types import Action, Phase
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.review.corrected_stacks import corrected_mask_name
-from cardiqc_ray.review.decisions import new_decision, reviewer_name
+from cardiqc_ray.review.decisions import Action, new_decision, reviewer_name
 from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.kind import Headline
 from cardiqc_ray.review.log import append_decision
 from cardiqc_ray.review.replacement import check_origin, doubts_about, replacement
-from cardiqc_ray.run.folder import claim_run, file_hash
+from cardiqc_ray.run.folder import claim_run
+from cardiqc_ray.run.stack_files import file_hash
 from cardiqc_ray.run.tables import check_tabled
 from cardiqc_ray.storage.locations import Location
 

@@ -14,8 +14,8 @@ from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.pipeline import LGE
 from cardiqc_ray.run.bundles import bundle_of_run
+from cardiqc_ray.run.description import description_of
 from cardiqc_ray.run.execute import RunSummary, make_run
-from cardiqc_ray.run.folder import description_of
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config, with_given_spacing

@@ -16,7 +16,7 @@ from cardiqc_ray.export.outcome import Outcome
 from cardiqc_ray.export.request import Request, parse_choice
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import description_of, outermost
+from cardiqc_ray.run.description import description_of, outermost
 from cardiqc_ray.run.scan import take_manifest
 from cardiqc_ray.storage.locations import Location, locate
 

@@ -6,7 +6,8 @@ from cardiqc_ray.commands.pipelines import PIPELINES, registration_of
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import claim_run, description_of, outermost
+from cardiqc_ray.run.description import description_of, outermost
+from cardiqc_ray.run.folder import claim_run
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.tables import STACKS_FILE, RunTables
 from cardiqc_ray.storage.folders import is_claimed

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from cardiqc_ray.core.manifest import Status
-from cardiqc_ray.run.folder import check_run
+from cardiqc_ray.run.description import check_run
 from cardiqc_ray.run.tally import Tally, read_tally
 from cardiqc_ray.storage.folders import is_claimed
 from cardiqc_ray.storage.locations import Location, locate

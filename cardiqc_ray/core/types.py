@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Row = dict[str, Any]
 # What a page, a message or a JSON file is given to show. Code reads nothing back from it.
 Json = Mapping[str, object]
 
@@ -161,50 +160,7 @@ class Outlines:
 
 @dataclass(frozen=True)
 class Preview:
-    """`sheet` is a JPEG."""
+    """A stack's pictures for the pages: a `sheet` of tiles as a JPEG, and the contours that go over it."""
 
     sheet: bytes
     outlines: Outlines
-
-
-class Action(StrEnum):
-    KEEP = "keep"
-    REJECT = "reject"
-    COMMENT = "comment"
-    UNDO = "undo"
-    ACCEPT = "accept"
-    EXCLUDE = "exclude"
-    INCLUDE = "include"
-    PAINT = "paint"
-    MOVE = "move"
-    REPLACE = "replace"
-
-
-# The actions that change a mask.
-CORRECTIONS = (Action.EXCLUDE, Action.INCLUDE, Action.PAINT, Action.MOVE, Action.REPLACE)
-
-
-@dataclass(frozen=True)
-class Decision:
-    """One act of review: on a slice, on a phase, or with neither on a whole stack. An undo names the `id` it withdraws.
-
-    `frame` is the one that the phase was at, or is moved to. A correction is of one `region`, or with None of both
-    ventricles, and has the `labels` that it sets. A move has the model's rows for the `slices` of its frame, and a mask
-    from elsewhere the hashes of its `files`.
-    """
-
-    id: str
-    when: str
-    who: str
-    action: Action
-    stack_id: str
-    image_id: str
-    phase: Phase | None = None
-    slice_index: int | None = None
-    comment: str | None = None
-    undoes: str | None = None
-    frame: int | None = None
-    region: str | None = None
-    labels: str | None = None
-    slices: list[dict[str, Any]] | None = None
-    files: list[str] | None = None

@@ -3,7 +3,8 @@
 import pyarrow as pa
 
 from cardiqc_ray.core.labels import Label
-from cardiqc_ray.core.types import Action, Array
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.export.cases import Structure, structures_of
 from cardiqc_ray.export.kind import ExportKind
 from cardiqc_ray.labelled.label_maps import LabelMapping
@@ -43,7 +44,7 @@ def agreed_apex(slices: pa.Table) -> Array:
     return (last & sound & rows["review"].isna()).to_numpy(bool)
 
 
-def teaching_anyway(slices: pa.Table) -> Array:
+def usable_if_rejected(slices: pa.Table) -> Array:
     """Mark the slices that are exported even if the gate rejected them."""
     return surely_outside(slices) | agreed_apex(slices)
 
@@ -54,7 +55,7 @@ def right_in_doubt(slices: pa.Table) -> Array:
     surely_none = (
         rows["rv_voxels"].eq(0) & rows["rv_interior"].eq(False) & rows["rv_peak_probability"].lt(_TRACE_PROBABILITY)
     )
-    return (rows["rv_keep"].eq(False) & rows["review"].ne(Action.KEEP) & ~surely_none).to_numpy(bool)
+    return (rows["rv_keep"].eq(False) & rows["review"].ne(Review.KEEP) & ~surely_none).to_numpy(bool)
 
 
 def _without_wall(slices: pa.Table) -> Array:
@@ -81,6 +82,6 @@ CINE_EXPORT = ExportKind(
     has_label_map=True,
     structures=_structures,
     clip_percentile=lambda run: run.description["config"]["enhancement"]["clip_percentile"],
-    usable_if_rejected=teaching_anyway,
+    usable_if_rejected=usable_if_rejected,
     left_ventricle_only=lambda slices: right_in_doubt(slices) | _without_wall(slices),
 )

@@ -10,7 +10,8 @@ from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.rows import StackRow
-from cardiqc_ray.core.types import Action, Array
+from cardiqc_ray.core.types import Array
+from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.export.formats import Format
 from cardiqc_ray.export.kind import ExportKind
 from cardiqc_ray.export.outcome import Outcome
@@ -134,7 +135,7 @@ def _why_left_out(stack: StackRow, usable: Array, audit: AuditedPhase | None, fi
         return "not from DICOM, so a SEG has no images to name"
     if audit and audit.status != Status.OK:
         return audit.reason
-    if not usable.any() and stack["review"] == Action.REJECT:
+    if not usable.any() and stack["review"] == Review.REJECT:
         return "its stack was rejected in review"
     return "it has no kept slice" if not usable.any() and file_format.is_pictures else None
 

@@ -25,7 +25,7 @@ from pydicom.valuerep import DA, TM, format_number_as_ds
 
 from cardiqc_ray import __version__
 from cardiqc_ray.archive.dicom.header import DicomImage, open_dicom, read_images
-from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.archive.dicom.tags import without_pydicom_warnings
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.manifest import Place, Source, StackRef
@@ -72,7 +72,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
     """
     assert case.grid.spacing
     # pydicom's warnings quote identifiers, and a UID must be repeated as it is even where it breaks the rules.
-    with quietly(), pydicom.config.disable_value_validation():
+    with without_pydicom_warnings(), pydicom.config.disable_value_validation():
         origins = _origins(store, ref, case.frame)
         present = np.array([place is not None for place in ref.layout[case.frame]])
         masks = zip(case.labelled(len(structures) + 1)[present], origins, strict=True)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.formats import Format, Masks
-from cardiqc_ray.run.folder import is_run
+from cardiqc_ray.run.description import is_run
 from cardiqc_ray.storage.locations import Location
 
 Choice = TypeVar("Choice", bound=StrEnum)

@@ -16,7 +16,8 @@ from cardiqc_ray.export.request import Request
 from cardiqc_ray.labelled.references import References
 from cardiqc_ray.review.edited_files import refuse_edits
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import outermost, read_run
+from cardiqc_ray.run.description import outermost
+from cardiqc_ray.run.folder import read_run
 from cardiqc_ray.run.images import find_input, read_as_curated
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.masks import read_mask

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.export.cases import File
 from cardiqc_ray.export.outcome import Outcome
-from cardiqc_ray.run.folder import private_of
+from cardiqc_ray.run.description import private_of
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.tables import read_table, table_of

@@ -20,7 +20,7 @@ from cardiqc_ray.core.types import Phase
 from cardiqc_ray.labelled.patients import identify, without_visit
 from cardiqc_ray.labelled.references import Pairing
 from cardiqc_ray.storage.store import Store
-from cardiqc_ray.storage.walk import natural
+from cardiqc_ray.storage.walk import natural_sort_key
 
 ACDC = "ACDC"
 INDEX = "index.csv"
@@ -95,7 +95,7 @@ def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[La
     files = list(visible_files(store, findings))
     subjects, pairing = _read_subjects(store, files, findings), Pairing(files)
     folders = defaultdict[str, list[Source]](list)
-    for image in sorted(pairing.images, key=lambda image: natural(image.path)):
+    for image in sorted(pairing.images, key=lambda image: natural_sort_key(image.path)):
         folders[_folder(image)].append(image)
     exams = []
     for info in filter(is_info, files):
@@ -111,7 +111,7 @@ def find_exams(store: Store, findings: DataCheck, pattern: str = "*") -> list[La
         ignore, value = (next((stated[path] for path in above if path in stated), None) for stated in (ignored, right))
         exams.append(replace(exam, ignore=ignore, right_ventricle=value))
     exams = [exam for exam in exams if any(fnmatch(volume.pairs[0].image.path, pattern) for volume in exam.volumes)]
-    return sorted(exams, key=lambda exam: natural(exam.name))
+    return sorted(exams, key=lambda exam: natural_sort_key(exam.name))
 
 
 def visible_files(store: Store, findings: DataCheck) -> Iterator[Source]:
@@ -244,7 +244,7 @@ def _volumes(pairs: list[tuple[Name, Pair]]) -> list[Volume]:
     for name, pair in sorted(pairs, key=lambda entry: entry[1].slice or 0):
         grouped[pair.image.path if is_nifti(pair.image) else name.volume].append((name, pair))
     volumes = []
-    for key in sorted(grouped, key=natural):
+    for key in sorted(grouped, key=natural_sort_key):
         name = grouped[key][0][0]
         volumes.append(Volume(name.volume, tuple(pair for _, pair in grouped[key]), name.phase, name.frame))
     return volumes

@@ -21,7 +21,7 @@ from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.layouts import DataCheck, LabelledExam, Pair, Volume, visible_files
 from cardiqc_ray.labelled.seg_file import SegFile, SegFrame, Segment, is_seg, read_seg, to_patient
 from cardiqc_ray.storage.store import Store
-from cardiqc_ray.storage.walk import natural
+from cardiqc_ray.storage.walk import natural_sort_key
 
 SEG = "DICOM SEG"
 # Segments may overlap, as where the outer contour is filled. A later one lies on top.
@@ -94,7 +94,7 @@ def find_seg_exams(store: Store, findings: DataCheck, pattern: str = "*") -> lis
         return []
     archive = _Archive(store)
     volumes, exported = defaultdict[int, dict[int, SegVolume]](dict), set[int]()
-    for source in sorted(segs, key=lambda file: natural(file.path)):
+    for source in sorted(segs, key=lambda file: natural_sort_key(file.path)):
         with findings.about(source.path):
             seg = read_seg(store, source)
             for stack, frame, volume in archive.volumes(seg, source):

@@ -7,7 +7,7 @@ import numpy as np
 import pydicom
 
 from cardiqc_ray.archive.dicom.header import DICOM_ERRORS, Plane, open_dicom
-from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.archive.dicom.tags import without_pydicom_warnings
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.limits import MAX_VOXELS
@@ -57,7 +57,11 @@ def is_seg(store: Store, source: Source) -> bool:
 
 
 def read_seg(store: Store, source: Source) -> SegFile:
-    with open_dicom(store, source) as (stream, _), quietly(), pydicom.config.disable_value_validation():
+    with (
+        open_dicom(store, source) as (stream, _),
+        without_pydicom_warnings(),
+        pydicom.config.disable_value_validation(),
+    ):
         try:
             return _parse(pydicom.dcmread(stream))
         except (*DICOM_ERRORS, RuntimeError, IndexError, StopIteration):

@@ -3,7 +3,7 @@
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.labelled.layouts import DataCheck
-from cardiqc_ray.methods.orientation import MOVES
+from cardiqc_ray.methods.orientation import MISORIENTATIONS
 
 # More misfits than this share of the masks point to a wrong label map or a wrong conversion.
 _MAX_MISFIT_SHARE = 0.2
@@ -40,5 +40,5 @@ def raise_for_faults(
 
 def moved_masks(values: Array) -> dict[str, Array]:
     """Undo each common mistake in storing a mask, where its shape allows. The keys say what was done, for a message."""
-    moved = {wording: move(values) for wording, move in MOVES.items()}
+    moved = {wording: move(values) for wording, move in MISORIENTATIONS.items()}
     return {wording: mask for wording, mask in moved.items() if mask.shape == values.shape}

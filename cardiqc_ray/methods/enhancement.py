@@ -56,7 +56,7 @@ def to_bytes(image: Array, shape: tuple[int, int]) -> Array:
 def enhance(image: Array, config: Enhancement) -> Array:
     """Apply the bilateral filter and then CLAHE to an 8-bit slice, with compiled kernels where they can run."""
     if not (config.filters and can_compile()):
-        return enhance_plainly(image, config)
+        return enhance_with_opencv(image, config)
     from cardiqc_ray.methods.kernels.bilateral import bilateral
     from cardiqc_ray.methods.kernels.clahe import clahe
 
@@ -65,7 +65,7 @@ def enhance(image: Array, config: Enhancement) -> Array:
     return clahe(smoothed, config.clahe_clip, config.clahe_tiles)
 
 
-def enhance_plainly(image: Array, config: Enhancement) -> Array:
+def enhance_with_opencv(image: Array, config: Enhancement) -> Array:
     """Do what `enhance` does with OpenCV alone. It is the fallback without LLVM, and the reference in tests."""
     if not config.filters:
         return image

@@ -58,7 +58,7 @@ VIEWS = tuple(
 
 
 # The ways in which a mask (slice, row, column) is often stored wrongly.
-MOVES: dict[str, Callable[[Array], Array]] = {
+MISORIENTATIONS: dict[str, Callable[[Array], Array]] = {
     "with its slices in reverse order": lambda values: values[::-1],
     "flipped top to bottom": lambda values: values[:, ::-1],
     "flipped left to right": lambda values: values[:, :, ::-1],

@@ -43,7 +43,7 @@ def _ultralytics() -> ModuleType:
         del os.environ[name]
     os.environ.update(environment)
     torch.set_num_threads(threads)
-    Image.open = open_picture  # Its own goes looking for a plug-in whenever a picture is corrupt.
+    Image.open = open_picture  # Ultralytics' version looks for a plug-in whenever a picture is corrupt.
     return ultralytics
 
 

@@ -91,7 +91,7 @@ class Ensemble:
         outputs = map(EnsembleOutput, means, dice[:, :2].min(1).tolist(), dice[:, 2:].min(1, initial=1).tolist())
         return [list(islice(outputs, len(stack))) for stack in stacks]
 
-    def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
+    def segment_roughly(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
         areas, hearts = self._poll_first(np.concatenate(stacks), list(map(len, stacks)))
         return areas.reshape(len(stacks), -1), hearts.reshape(len(stacks), -1, *hearts.shape[1:])
 

@@ -15,7 +15,7 @@ class Segmenter(Protocol):
     def segment(self, stacks: Sequence[Array]) -> list[list[EnsembleOutput]]:
         """Return a list for each stack, with an output for each of its slices."""
 
-    def glance(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
+    def segment_roughly(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
         """Segment stacks of equal length roughly, with one network in one view.
 
         Return each cavity's area in pixels (stack, slice), and a mask of the heart (stack, slice, row, column).

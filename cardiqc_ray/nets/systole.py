@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cardiqc_ray.nets.vitunet import ViTUNeT
 
-AT_ES = "_at_es"
+ES_BIAS_SUFFIX = "_at_es"
 # How much faster than other weights the biases learn.
 # They start from zero, and must take up the difference before the shared weights learn to guess the phase.
 _NORM_RATE_FACTOR = 10
@@ -20,8 +20,12 @@ _HEAD_RATE_FACTOR = 30
 
 def in_phase(weights: Mapping[str, Tensor], systolic: bool) -> dict[str, Tensor]:
     """Return the weights of a plain network: with the extra biases added if `systolic`, and else without them."""
-    plain = {name: value for name, value in weights.items() if not name.endswith(AT_ES)}
-    return plain | {name: plain[name] + weights[name + AT_ES] for name in plain if systolic and name + AT_ES in weights}
+    plain = {name: value for name, value in weights.items() if not name.endswith(ES_BIAS_SUFFIX)}
+    return plain | {
+        name: plain[name] + weights[name + ES_BIAS_SUFFIX]
+        for name in plain
+        if systolic and name + ES_BIAS_SUFFIX in weights
+    }
 
 
 class SystolicBiases:
@@ -32,11 +36,11 @@ class SystolicBiases:
         for name, module in network.named_modules():
             norm = isinstance(module, nn.BatchNorm2d | nn.InstanceNorm2d) and name.startswith(("bridge", "decoder"))
             if norm or module is network.head:
-                bias = nn.Parameter(weights.get(f"{name}.bias{AT_ES}", 0 * weights[f"{name}.bias"]).clone())
+                bias = nn.Parameter(weights.get(f"{name}.bias{ES_BIAS_SUFFIX}", 0 * weights[f"{name}.bias"]).clone())
                 vars(bias)["rate_factor"] = _NORM_RATE_FACTOR if norm else _HEAD_RATE_FACTOR
-                module.register_parameter(f"bias{AT_ES}", bias)
+                module.register_parameter(f"bias{ES_BIAS_SUFFIX}", bias)
                 module.register_forward_hook(self._add)
 
     def _add(self, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        added = self.systolic[:, None] * module.get_parameter(f"bias{AT_ES}")
+        added = self.systolic[:, None] * module.get_parameter(f"bias{ES_BIAS_SUFFIX}")
         return output + added.to(output)[..., None, None]

@@ -14,7 +14,7 @@ from cardiqc_ray.nets.detector import Detector, build_detector
 from cardiqc_ray.nets.ensemble import Ensemble
 from cardiqc_ray.nets.runtime import Module, Runtime
 from cardiqc_ray.nets.segmenter import Segmenter
-from cardiqc_ray.nets.systole import AT_ES, in_phase
+from cardiqc_ray.nets.systole import ES_BIAS_SUFFIX, in_phase
 from cardiqc_ray.nets.vitunet import ViTUNeT
 
 # A pretrained detector's head is for other classes, but the rest must fit.
@@ -36,7 +36,7 @@ def filled(network: Module, content: bytes, systolic: bool = False) -> Module:
 
 def differs_at_es(content: bytes) -> bool:
     """Say whether a segmenter was adapted to draw ES by another rule than the other frames."""
-    return any(name.endswith(AT_ES) for name in safetensors.torch.load(content))
+    return any(name.endswith(ES_BIAS_SUFFIX) for name in safetensors.torch.load(content))
 
 
 def load_detector(config: Yolo, content: bytes, runtime: Runtime) -> Detector:

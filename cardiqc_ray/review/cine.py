@@ -17,7 +17,7 @@ from cardiqc_ray.core.description import RunDescription
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import RIGHT, FrameMask
 from cardiqc_ray.core.types import Array, Outlines, Phase, Preview
-from cardiqc_ray.methods.enhancement import enhance_plainly, to_bytes, window
+from cardiqc_ray.methods.enhancement import enhance_with_opencv, to_bytes, window
 from cardiqc_ray.review.corrected_preview import redrawn
 from cardiqc_ray.review.corrections import CorrectedStack
 from cardiqc_ray.review.kind import Brush, Headline, ReviewKind
@@ -49,7 +49,7 @@ def redraw(stack: CorrectedStack, preview: Preview, description: RunDescription)
 
     def pictures(volume: Array) -> list[list[Array]]:
         plain = [to_bytes(image, image.shape) for image in window(volume, config.clip_percentile)]
-        return [plain, [enhance_plainly(image, config) for image in plain]]
+        return [plain, [enhance_with_opencv(image, config) for image in plain]]
 
     outlines = redrawn(stack, preview, outlined, pictures)
     if not outlines.frames:

@@ -16,13 +16,15 @@ from cardiqc_ray.core.labels import LabelMap, LabelSchema
 from cardiqc_ray.core.masked_stack import RIGHT, ExtraRows, FrameMask
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import SliceRow, StackRow, frame_of
-from cardiqc_ray.core.types import Action, Decision, Grid, Outlines, Phase, Preview, Stack
+from cardiqc_ray.core.types import Grid, Outlines, Phase, Preview, Stack
 from cardiqc_ray.review.corrections import CorrectedStack, corrections_among, replay
-from cardiqc_ray.review.decisions import applying
+from cardiqc_ray.review.decisions import Action, Decision, applying
 from cardiqc_ray.review.edited_masks import edited_masks, has_counts
 from cardiqc_ray.review.kind import AnyReviewKind
 from cardiqc_ray.review.wording import summary
-from cardiqc_ray.run.folder import (
+from cardiqc_ray.run.images import SourceImages
+from cardiqc_ray.run.masks import grid_of_mask, joined, mask_files, model_file, read_mask
+from cardiqc_ray.run.stack_files import (
     file_hash,
     mask_name,
     phase_mask_names,
@@ -33,8 +35,6 @@ from cardiqc_ray.run.folder import (
     set_aside,
     sheet_name,
 )
-from cardiqc_ray.run.images import SourceImages
-from cardiqc_ray.run.masks import grid_of_mask, joined, mask_files, model_file, read_mask
 from cardiqc_ray.run.steps import with_spacing
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.atomic import write_bytes

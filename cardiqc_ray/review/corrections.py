@@ -15,7 +15,8 @@ from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask, MaskedStack
 from cardiqc_ray.core.rows import SliceRow
-from cardiqc_ray.core.types import CORRECTIONS, Action, Array, Decision, Phase
+from cardiqc_ray.core.types import Array, Phase
+from cardiqc_ray.review.decisions import CORRECTIONS, Action, Decision
 
 # In a correction's labels, a pixel that it leaves as it is.
 UNTOUCHED = 255

@@ -1,17 +1,62 @@
-"""Making a decision, and which of those in a review log still hold."""
+"""A reviewer's decisions: what they hold, how they are made, and which of those in a review log still hold."""
 
 import getpass
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any, Required, TypedDict, Unpack
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.rows import StackRow
-from cardiqc_ray.core.types import CORRECTIONS, Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
 
 LONGEST_NAME = 100
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    REJECT = "reject"
+    COMMENT = "comment"
+    UNDO = "undo"
+    ACCEPT = "accept"
+    EXCLUDE = "exclude"
+    INCLUDE = "include"
+    PAINT = "paint"
+    MOVE = "move"
+    REPLACE = "replace"
+
+
+# The actions that change a mask.
+CORRECTIONS = (Action.EXCLUDE, Action.INCLUDE, Action.PAINT, Action.MOVE, Action.REPLACE)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One act of review: on a slice, on a phase, or with neither on a whole stack. An undo names the `id` it withdraws.
+
+    `frame` is the one that the phase was at, or is moved to. A correction is of one `region`, or with None of both
+    ventricles, and has the `labels` that it sets. A move has the model's rows for the `slices` of its frame, and a mask
+    from elsewhere the hashes of its `files`.
+    """
+
+    id: str
+    when: str
+    who: str
+    action: Action
+    stack_id: str
+    image_id: str
+    phase: Phase | None = None
+    slice_index: int | None = None
+    comment: str | None = None
+    undoes: str | None = None
+    frame: int | None = None
+    region: str | None = None
+    labels: str | None = None
+    slices: list[dict[str, Any]] | None = None
+    files: list[str] | None = None
 
 
 def reviewer_name(who: str | None, given_by: str = "--who") -> str:

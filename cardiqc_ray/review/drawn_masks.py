@@ -34,7 +34,7 @@ _UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, ImageFil
 
 @dataclass(frozen=True)
 class _Drawn:
-    """`voxels` are (x, y, z, layer), and `affine` gives RAS. `fields` are the header's own, as Slicer's segments."""
+    """A file's `voxels` (x, y, z, layer), its `affine` to RAS, and its header's `fields`, such as Slicer's segments."""
 
     voxels: Array
     affine: Array
@@ -42,7 +42,7 @@ class _Drawn:
 
 
 def read_drawn_mask(path: Path, grid: Grid, shape: tuple[int, ...], names: Mapping[str, int]) -> Array:
-    """Whole numbers in the stack's `shape`, (slice, row, column). A segment with one of the `names` gets that value."""
+    """Read labels in the stack's `shape` (slice, row, column). A segment with one of the `names` gets that value."""
     if not path.is_file():
         raise UsageError(f"{path} isn't a file.")
     try:
@@ -106,7 +106,7 @@ def _read_with_itk(path: Path, kind: str, most_voxels: float = math.inf) -> _Dra
 
 
 def _affines_of(mask: Path) -> Iterator[Array]:
-    """Where nibabel puts the run's mask, and where ITK does. They differ for a header that contradicts itself."""
+    """List where nibabel and ITK each put the run's mask. They differ for a header that contradicts itself."""
     image: Any = nibabel.load(mask)
     if np.isfinite(image.affine).all() and np.linalg.det(image.affine):
         yield image.affine
@@ -115,7 +115,7 @@ def _affines_of(mask: Path) -> Iterator[Array]:
 
 
 def _labels(path: Path, drawn: _Drawn, names: Mapping[str, int]) -> Array:
-    """One map of all segments. Several layers repeat their values, so a name such as Segment_2 then says which."""
+    """Merge all segments into one map. Layers repeat their values, so a name such as Segment_2 then says which."""
     layers, fields = drawn.voxels.astype(np.uint16), drawn.fields
     segments = [key.removesuffix("ID") for key in fields if re.fullmatch(r"Segment\d+_ID", key)]
     if not segments:
@@ -145,7 +145,7 @@ def _plain(name: str) -> str:
 
 
 def _placed(values: Array, to_grid: Array, size: tuple[int, ...], grid: Grid, segmentation: bool) -> Array | str:
-    """The values in a volume of `size`, or why they don't fit. `to_grid` takes their indices to the volume's."""
+    """Place values in a volume of `size`, or say why they don't fit. `to_grid` takes their indices to the volume's."""
     if not np.isfinite(to_grid).all():
         return "its header doesn't place it"
     whole, last = np.round(to_grid).astype(int), np.array(values.shape) - 1
@@ -161,7 +161,7 @@ def _placed(values: Array, to_grid: Array, size: tuple[int, ...], grid: Grid, se
     # Only a file that was cut around its labels may be smaller. One that merely lacks slices would erase them.
     cut = segmentation or np.delete(start, grid.slice_axis).any()
     if (start < 0).any() or (stop > size).any() or not (cut or values.shape == size):
-        sizes = (" × ".join(map(str, own)) for own in (values.shape, size))
+        sizes = (" × ".join(map(str, shape)) for shape in (values.shape, size))
         return "it is shifted" if values.shape == size else "it has {} voxels, and the stack {}".format(*sizes)
     placed = np.zeros(size, values.dtype)
     placed[tuple(map(slice, start, stop))] = values

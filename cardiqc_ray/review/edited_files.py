@@ -5,14 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from cardiqc_ray.core.errors import CardiqcError, InputError
-from cardiqc_ray.core.types import Decision
 from cardiqc_ray.review.corrected_stacks import corrected_mask_name, corrected_stacks, read_corrected
-from cardiqc_ray.review.decisions import standing
+from cardiqc_ray.review.decisions import Decision, standing
 from cardiqc_ray.review.edited_masks import edited_masks, stacks_maybe_edited
 from cardiqc_ray.review.kind import AnyReviewKind
 from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.run.folder import SET_ASIDE, file_hash, read_record
 from cardiqc_ray.run.masks import grid_of_mask
+from cardiqc_ray.run.stack_files import SET_ASIDE, file_hash, read_record
 from cardiqc_ray.storage.locations import Location, names_in
 
 _NAMES_SHOWN = 10

@@ -8,8 +8,8 @@ from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import SliceRow
 from cardiqc_ray.review.kind import AnyReviewKind
-from cardiqc_ray.run.folder import file_hash, mask_name, mask_names
 from cardiqc_ray.run.masks import HASHES_FILE, grid_of_mask, read_mask
+from cardiqc_ray.run.stack_files import file_hash, mask_name, mask_names
 from cardiqc_ray.storage.locations import Location, names_in
 
 

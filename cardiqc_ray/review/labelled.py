@@ -21,7 +21,7 @@ from cardiqc_ray.methods.stack_shape import lacks_wall
 from cardiqc_ray.review.cine import CINE_REVIEW
 from cardiqc_ray.review.edited_files import refuse_edits
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import description_of
+from cardiqc_ray.run.description import description_of
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.tables import RunTables, check_tabled
 from cardiqc_ray.storage.locations import Location
@@ -132,7 +132,7 @@ def _cases(reviewed: ReviewedStack, expert_trabeculae: bool, left_aside: Counter
         )
         masks = tuple(reviewed.masks[phase][slices] for phase in phases)
         case = Case(name, reviewed.row["subject_id"], reviewed.row["group"], stack, masks, reviewed=True)
-        case = replace(case.teaching(structures), labelled=structures)
+        case = replace(case.for_structures(structures), labelled=structures)
         if all(labels.cavity.any() for labels in case.labels):
             named = None if Phase.SINGLE in phases else phases[0]
             yield case if together else replace(case, name=f"{name}/{phases[0]}", named=named)

@@ -17,7 +17,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from cardiqc_ray.core.errors import UsageError
-from cardiqc_ray.core.types import Decision
+from cardiqc_ray.review.decisions import Decision
 from cardiqc_ray.run.folder import REVIEW_LOG
 from cardiqc_ray.storage.locations import Location
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from cardiqc_ray.core.masked_stack import LEFT, StackRows
 from cardiqc_ray.core.rows import SliceRow, StackRow, frame_of
-from cardiqc_ray.core.types import Action, Decision
 from cardiqc_ray.core.verdicts import Review, is_drawn
-from cardiqc_ray.review.decisions import applying
+from cardiqc_ray.review.decisions import Action, Decision, applying
 
 
 def with_marks(rows: StackRows, decisions: Iterable[Decision]) -> StackRows:

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
 from cardiqc_ray.core.rows import ShownDecision, StackRow
-from cardiqc_ray.core.types import Decision, Outlines
+from cardiqc_ray.core.types import Outlines
 from cardiqc_ray.review.corrected_stacks import CorrectedRecord, Corrector, corrected_stacks
 from cardiqc_ray.review.corrections import corrections_among
-from cardiqc_ray.review.decisions import applying, standing
+from cardiqc_ray.review.decisions import Decision, applying, standing
 from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.kind import AnyReviewKind
 from cardiqc_ray.review.log import read_decisions

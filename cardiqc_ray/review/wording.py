@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from cardiqc_ray.core.masked_stack import RIGHT
 from cardiqc_ray.core.rows import ShownDecision
-from cardiqc_ray.core.types import Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
+from cardiqc_ray.review.decisions import Action, Decision
 
 _SENTENCES = {
     Action.KEEP: "Kept {place}",

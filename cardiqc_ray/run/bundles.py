@@ -6,7 +6,7 @@ from pathlib import Path
 from cardiqc_ray.core.description import pipeline_name
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.nets.bundle import INDEX, bundle_hash
-from cardiqc_ray.run.folder import description_of, private_of
+from cardiqc_ray.run.description import description_of, private_of
 from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.storage.locations import Location, names_in
 

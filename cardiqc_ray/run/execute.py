@@ -21,14 +21,15 @@ from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.nets.bundle import copy_bundle, setting_differences
 from cardiqc_ray.run.bundles import KEPT_BUNDLE
 from cardiqc_ray.run.copies import folder_for_copies
-from cardiqc_ray.run.departed import count_departed
-from cardiqc_ray.run.folder import RunFolder, description_of, open_run
+from cardiqc_ray.run.description import description_of
+from cardiqc_ray.run.folder import RunFolder, open_run
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.job import AnyJob
 from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.run.reassembly import ASSEMBLY
 from cardiqc_ray.run.rebuild import ApplyReview, rebuild_tables
-from cardiqc_ray.run.scan import check_folders, freeze_manifests, listed
+from cardiqc_ray.run.removed_stacks import count_removed_stacks
+from cardiqc_ray.run.scan import check_folders, listed, scan_for_runs
 from cardiqc_ray.run.stacks import process_stacks
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.run.tally import in_stage
@@ -92,7 +93,7 @@ def scan_run(
         _naming_the_file(run),
         listed(source, run) as catalog,
     ):
-        (scan,) = freeze_manifests(source, catalog, [(run, pipeline.select)], session, progress)
+        (scan,) = scan_for_runs(source, catalog, [(run, pipeline.select)], session, progress)
         tables, notes = rebuild_tables(run, pipeline, scan, patients or run.remembered_patients(), apply_review)
         pipeline.report(tables)
     return replace(_summary(tables, notes), seconds=time.monotonic() - started)
@@ -135,9 +136,7 @@ def make_run(
             summaries = [run.report_again(apply_review) for run in reversed(runs)]
         else:
             selections = [(run.folder, run.pipeline.select) for run in runs]
-            scans = freeze_manifests(
-                source, catalog, selections, session, progress, job.resources, retry_failed, copies
-            )
+            scans = scan_for_runs(source, catalog, selections, session, progress, job.resources, retry_failed, copies)
             work = list(zip(runs, scans, strict=True))
             # An ambiguous table is refused now, and not after hours of work.
             for scan in scans:
@@ -165,7 +164,7 @@ class _Run:
     def describe(self) -> None:
         """Note in run.json how the run is made. Once it holds results, refuse to mix them with any made otherwise."""
         job, section, earlier = self.job, self.pipeline.section, description_of(self.folder.path)
-        if self.folder.recorded_ids() or count_departed(self.folder):
+        if self.folder.recorded_ids() or count_removed_stacks(self.folder):
             before = type(job.choices)(**earlier.get("config", {}).get(section, {}))
             differences = setting_differences(
                 {"bundle": job.bundle.hash[:12], section: job.choices.model_dump(mode="json")},

@@ -1,7 +1,6 @@
-"""A run's folder: its key, its records and masks, and run.json."""
+"""A run's folder with its key: the IDs that the key gives, and storing each stack's result."""
 
 import base64
-import hashlib
 import hmac
 import json
 import os
@@ -10,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import compress
 from operator import methodcaller
 from pathlib import Path
@@ -21,91 +20,34 @@ from cardiqc_ray.core.description import RunDescription, pipeline_name
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef, Status
 from cardiqc_ray.core.records import Record, Result
-from cardiqc_ray.core.types import Json, Outlines, Phase
+from cardiqc_ray.run.description import (
+    description_of,
+    outermost,
+    private_of,
+    update_description,
+)
 from cardiqc_ray.run.pipeline import AnyPipeline
+from cardiqc_ray.run.stack_files import (
+    file_hash,
+    files_of_record,
+    files_of_result,
+    mask_name,
+    outlines_name,
+    phase_mask_names,
+    read_record,
+    record_json,
+    record_name_of,
+    set_aside,
+    sheet_name,
+)
 from cardiqc_ray.storage.atomic import json_bytes, write_bytes, write_json
-from cardiqc_ray.storage.folders import claim, marker, private_folder
+from cardiqc_ray.storage.folders import claim, private_folder
 from cardiqc_ray.storage.locations import Location, address_of, locate, names_in
 from cardiqc_ray.storage.permits import Permit
 
-FORMAT_VERSION = 1
 REVIEW_LOG = "review/decisions.jsonl"
-# Where a mask goes that is in the way of a new one, and may be somebody's work.
-SET_ASIDE = "review/set-aside"
 _MIN_KEY_BYTES = 16
 _RECORDS_IN_MEMORY = 256
-
-
-def mask_name(stack_id: str, phase: str) -> str:
-    return f"masks/{stack_id}_{phase}.nii.gz"
-
-
-def right_ventricle_of(phase: str) -> str:
-    """Name the mask of a phase's right ventricle."""
-    return f"{phase}_rv"
-
-
-def sheet_name(stack_id: str) -> str:
-    return f"previews/{stack_id}.jpg"
-
-
-def outlines_name(stack_id: str) -> str:
-    return f"previews/{stack_id}.json"
-
-
-def file_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def set_aside(run: Location, name: str, content: bytes) -> None:
-    write_bytes(run / SET_ASIDE / name.replace(".", f"-{file_hash(content)[:8]}.", 1), content)
-
-
-def read_record(run: Location, stack_id: str) -> Record | None:
-    """Read a stack's record. One that is missing or damaged is None, so that the stack is done again."""
-    try:
-        stored = json.loads((run / _record_name(stack_id)).read_bytes())
-        return Record(extra_rows=stored.pop("further", {}), **stored | {"status": Status(stored["status"])})
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-
-
-def read_outlines(run: Location, stack_id: str) -> Outlines:
-    """Read the model's contours, which the pages draw over a stack's preview."""
-    return Outlines(**json.loads((run / outlines_name(stack_id)).read_bytes()))
-
-
-def record_json(record: Record) -> Json:
-    """Give a record the form of its file, in which the extra rows are called `further`."""
-    return {"further" if name == "extra_rows" else name: value for name, value in vars(record).items()}
-
-
-def _record_name(stack_id: str) -> str:
-    return f"records/{stack_id}.json"
-
-
-def phase_mask_names() -> list[str]:
-    """List the names that the masks of single phases can have. Any other mask is a pipeline's extra one."""
-    return [name for phase in map(str, Phase) for name in (phase, right_ventricle_of(phase))]
-
-
-def _files_to_write(result: Result) -> dict[str, bytes]:
-    stack_id, preview = result.record.stack_id, result.preview
-    files = {mask_name(stack_id, name): content for name, content in result.masks.items()}
-    if preview:
-        files[sheet_name(stack_id)] = preview.sheet
-        files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode()
-    return {name: content for name, content in files.items() if content}
-
-
-def mask_names(record: Record) -> list[str]:
-    """List the names of a stack's masks. A record from before 0.3.0 doesn't, and has one for each phase."""
-    return list(record.mask_hashes or dict.fromkeys(row["phase"] for row in record.slices))
-
-
-def _files_of(record: Record) -> set[str]:
-    masks = {mask_name(record.stack_id, name) for name in mask_names(record)}
-    return masks and masks | {sheet_name(record.stack_id), outlines_name(record.stack_id)}
 
 
 class RunFolder:
@@ -149,11 +91,11 @@ class RunFolder:
 
         `earlier` are the stack's files from before this job, if known. A worker writes under the job's `permit`.
         """
-        stack_id, record_name = result.record.stack_id, _record_name(result.record.stack_id)
+        stack_id, record_name = result.record.stack_id, record_name_of(result.record.stack_id)
         write, remove = (permit.write, permit.remove) if permit else (write_bytes, methodcaller("unlink", True))
         if permit:
             permit.check()
-        files, record = _files_to_write(result), json_bytes(record_json(self._as_stored(result, signature)))
+        files, record = files_of_result(result), json_bytes(record_json(self._as_stored(result, signature)))
         stored = self._read(record_name)
         # A worker that dies after its last write is taken to have done nothing, and its stack comes again.
         if stored is not None and earlier is not None and record_name not in earlier:
@@ -240,8 +182,8 @@ class RunFolder:
         def read(ref: StackRef) -> tuple[StackRef, Record]:
             stack_id = self.stack_id(ref)
             present = files.get(stack_id, set())
-            record = self.record(ref, manifest) if ref.refusal or _record_name(stack_id) in present else None
-            if record and present >= _files_of(record):
+            record = self.record(ref, manifest) if ref.refusal or record_name_of(stack_id) in present else None
+            if record and present >= files_of_record(record):
                 return ref, record
             return ref, Record(stack_id, Status.PENDING, None)
 
@@ -309,40 +251,6 @@ class RunFolder:
             yield part
 
 
-def description_of(run: Location) -> RunDescription:
-    """Read run.json, which is empty for a new run."""
-    path = run / "run.json"
-    try:
-        stored: RunDescription = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}.") from error
-    if stored.get("format_version") != FORMAT_VERSION:
-        raise UsageError(f"{run} is a run of format {stored.get('format_version')}. Upgrade cardiqc.")
-    return stored
-
-
-def update_description(run: Location, **entries: Unpack[RunDescription]) -> RunDescription:
-    """Set these entries of run.json, and return all of it."""
-    description = description_of(run) | {"format_version": FORMAT_VERSION} | entries
-    write_json(run / "run.json", description)
-    return description
-
-
-def is_run(folder: Location) -> bool:
-    """Say whether a folder is a run. A copy of one may have lost the hidden marker."""
-    has_content = (folder / "run.json").is_file() and bool({"private", "tables"} & set(names_in(folder)))
-    return has_content or marker(folder, "run").exists()
-
-
-def check_run(path: Location) -> RunDescription:
-    """Read run.json, and refuse a folder that isn't a run."""
-    if not (description := description_of(path)):
-        raise UsageError(f"{path} isn't a run: it has no run.json. Give the folder that was curate's --out.")
-    return description
-
-
 def claim_run(path: Location) -> AbstractContextManager[None]:
     return claim(path, "run", known_by="run.json")
 
@@ -368,15 +276,6 @@ def open_run(path: Location, key_file: Path | None, pipeline: AnyPipeline) -> It
 def read_run(path: Location, key_file: Path | None = None) -> RunFolder:
     """Open a run with its key, for a command that changes nothing in it. A part has the key of the run around it."""
     return RunFolder(path, _keyed(outermost(path), _read_key(key_file))._key, private_of(path))
-
-
-def outermost(run: Location) -> Location:
-    """Return the run that this one is a part of, or else itself."""
-    return run.resolve().parent if description_of(run).get("part") else run
-
-
-def private_of(run: Location) -> Location:
-    return run / "private" if (whole := outermost(run)) == run else whole / "private" / run.resolve().name
 
 
 def _keyed(path: Location, supplied: bytes | None) -> RunFolder:

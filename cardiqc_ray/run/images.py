@@ -10,7 +10,8 @@ from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.types import Stack
 from cardiqc_ray.methods.pixels import usable_pixels
-from cardiqc_ray.run.folder import RunFolder, description_of, read_run
+from cardiqc_ray.run.description import description_of
+from cardiqc_ray.run.folder import RunFolder, read_run
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.steps import with_spacing
 from cardiqc_ray.storage.locations import Location, locate

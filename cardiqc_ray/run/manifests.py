@@ -7,7 +7,7 @@ from itertools import islice
 
 from cardiqc_ray import __version__
 from cardiqc_ray.archive.assembly import Scan
-from cardiqc_ray.archive.encoding import from_json, stack_json, to_json
+from cardiqc_ray.archive.serialisation import from_json, stack_json, to_json
 from cardiqc_ray.core.manifest import Manifest, Source, StackRef
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.storage.atomic import replacing

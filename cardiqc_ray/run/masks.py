@@ -16,7 +16,7 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import RIGHT, MaskedStack
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.types import Array, Grid
-from cardiqc_ray.run.folder import file_hash, mask_name, read_record, right_ventricle_of
+from cardiqc_ray.run.stack_files import file_hash, mask_name, read_record, right_ventricle_of
 from cardiqc_ray.storage.locations import Location
 
 # The hash of each file in masks/ as the model wrote it, for `sha256sum -c`. It spares reading every record.

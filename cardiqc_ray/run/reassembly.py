@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from cardiqc_ray.core.manifest import Manifest, Source, Status
-from cardiqc_ray.run.folder import RunFolder, description_of
+from cardiqc_ray.run.description import description_of
+from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.storage.tables import read_table
 
 # The version of the rules of assembly, which run.json keeps. Runs from before 0.3.0 have none.

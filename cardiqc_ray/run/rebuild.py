@@ -15,13 +15,13 @@ from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import ExamIdentifiers, ExamRow, StackRow
-from cardiqc_ray.run.departed import count_departed
 from cardiqc_ray.run.files_table import FilesTable
 from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.masks import HASHES_FILE, hash_lines
 from cardiqc_ray.run.pipeline import AnyPipeline
 from cardiqc_ray.run.reassembly import reassembly_notes
+from cardiqc_ray.run.removed_stacks import count_removed_stacks
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.run.tally import Tally
 from cardiqc_ray.storage.atomic import write_bytes
@@ -62,7 +62,7 @@ def rebuild_tables(
     tally.save(run.path)
 
     notes = visit_notes(visits, tables.stacks.select(["exam_id", "n_frames"]).to_pylist()) + reassembly_notes(run)
-    if gone := count_departed(run):
+    if gone := count_removed_stacks(run):
         notes.append(
             f"{gone:,} earlier stacks are no longer under INPUT as they were. They left the tables and the report, "
             "and their masks and pictures are now in private/departed."

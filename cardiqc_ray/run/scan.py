@@ -17,10 +17,11 @@ from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.run.departed import set_departed_aside
-from cardiqc_ray.run.folder import RunFolder, description_of
+from cardiqc_ray.run.description import description_of
+from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.run.manifests import save_manifest
 from cardiqc_ray.run.reassembly import ASSEMBLY, count_reassembled
+from cardiqc_ray.run.removed_stacks import set_removed_stacks_aside
 from cardiqc_ray.run.tally import in_stage
 from cardiqc_ray.storage.locations import Location, address_of, is_inside
 from cardiqc_ray.storage.store import TAR_SUFFIXES, Store
@@ -56,7 +57,7 @@ def listed(source: Location, run: RunFolder) -> Iterator[Catalog]:
         yield catalog
 
 
-def freeze_manifests(
+def scan_for_runs(
     source: Location,
     catalog: Catalog,
     runs: Sequence[tuple[RunFolder, SelectStacks]],
@@ -93,7 +94,7 @@ def freeze_manifests(
         if count:
             run.describe(reassembled=count)
         save_manifest(run, scan)
-        set_departed_aside(run, scan)
+        set_removed_stacks_aside(run, scan)
     return scans
 
 

@@ -15,8 +15,9 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
 from cardiqc_ray.core.rows import ShownDecision, SliceRow, StackRow
 from cardiqc_ray.core.types import Json, Outlines
-from cardiqc_ray.run.folder import check_run, read_outlines, update_description
+from cardiqc_ray.run.description import check_run, update_description
 from cardiqc_ray.run.pipeline import AnyPipeline
+from cardiqc_ray.run.stack_files import read_outlines
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import read_table, schema_of, with_columns, write_table
 from cardiqc_ray.study.exams import EXAMS_FILE, exam_table

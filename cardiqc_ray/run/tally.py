@@ -21,7 +21,7 @@ _STACKS_FOR_THE_RATE = 500
 
 @dataclass
 class Tally:
-    """Stacks by status, and by status and reason. `stage` is `scanning`, `curating`, `reporting` or `ended`."""
+    """Counts of stacks by status and by reason. `stage` is `scanning`, `curating`, `reporting` or `ended`."""
 
     stage: str = "scanning"
     stacks: Counter[str] = field(default_factory=Counter)
@@ -51,7 +51,7 @@ def read_tally(run: Location) -> Tally:
 
 @contextmanager
 def in_stage(run: Location, stage: str) -> Iterator[None]:
-    """Stopped in this stage, the run is unfinished. A refusal leaves it as it was."""
+    """Note the stage that a run is in. Stopped there, it stays unfinished, but a refusal leaves it as it was."""
     tally = read_tally(run)
     replace(tally, stage=stage).save(run)
     try:

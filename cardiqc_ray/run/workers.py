@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-from cardiqc_ray.archive.encoding import from_json, stack_json
+from cardiqc_ray.archive.serialisation import from_json, stack_json
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.records import Record, Result

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
-SECONDS_OF_PATIENCE = 30.0
+RETRY_SECONDS = 30.0
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 # A library's complaint about a file's content has the errno None.
@@ -39,8 +39,8 @@ def outage_error(error: OSError) -> StorageError:
 
 
 def with_retries(call: Callable[Arguments, Answer], *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
-    """Call a function, and retry it while the storage fails. After `SECONDS_OF_PATIENCE`, raise `StorageError`."""
-    deadline, pause = time.monotonic() + SECONDS_OF_PATIENCE, _FIRST_PAUSE_SECONDS
+    """Call a function, and retry it while the storage fails. After `RETRY_SECONDS`, raise `StorageError`."""
+    deadline, pause = time.monotonic() + RETRY_SECONDS, _FIRST_PAUSE_SECONDS
     while True:
         try:
             return call(*arguments, **keywords)

@@ -26,7 +26,7 @@ from cardiqc_ray.core.manifest import Cause, Failure, Source
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.retries import RangeReader, is_file_error, outage_error, with_retries
 from cardiqc_ray.storage.s3 import REQUESTS_AT_ONCE, S3Path
-from cardiqc_ray.storage.walk import Listed, natural, stat_file, walk
+from cardiqc_ray.storage.walk import Listed, natural_sort_key, stat_file, walk
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
@@ -101,7 +101,7 @@ class Store:
     def files(self, leave_out: Location | None = None) -> Iterator[tuple[Source, str | Failure]]:
         """Yield each file with its stamp (see `Listed`). The files of a folder come in natural order."""
         for _, folder_files in groupby(self.listing(leave_out), lambda listed: listed.path.rpartition("/")[0]):
-            for path, stamp, _ in sorted(folder_files, key=lambda listed: (natural(listed.path), listed.path)):
+            for path, stamp, _ in sorted(folder_files, key=lambda listed: (natural_sort_key(listed.path), listed.path)):
                 yield Source(path), stamp
 
     def members(self, source: Source) -> dict[Source, str]:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cardiqc_ray.core.rows import NOT_A_COLUMN
-from cardiqc_ray.core.types import Row
 from cardiqc_ray.storage.atomic import replacing
 from cardiqc_ray.storage.locations import Location
 
@@ -36,9 +35,9 @@ def table_of(rows: Sequence[Mapping[str, object]], row_type: type) -> pa.Table:
     return pa.Table.from_pylist(rows, schema_of(row_type))
 
 
-def write_table(path: Location, rows: list[Row] | pa.Table, schema: pa.Schema | None = None) -> None:
+def write_table(path: Location, table: pa.Table) -> None:
     with replacing(path) as draft:
-        pq.write_table(pa.Table.from_pylist(rows, schema) if isinstance(rows, list) else rows, draft)
+        pq.write_table(table, draft)
 
 
 def read_table(path: Location) -> pa.Table:

@@ -23,7 +23,7 @@ class Listed(NamedTuple):
     touched: int = 0
 
 
-def natural(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """Return a sort key that puts `slice2` before `slice10`."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
@@ -48,7 +48,7 @@ def walk(root: Path, leave_out: Path | None = None) -> Iterator[Listed]:
                 continue
             if not (yield from _list(root, start + below, subfolders)):
                 covered[real / below] = False
-            subfolders.sort(key=lambda subfolder: (natural(subfolder[0]), subfolder[0]))
+            subfolders.sort(key=lambda subfolder: (natural_sort_key(subfolder[0]), subfolder[0]))
             starts += [f"{start}{below}{name}/" for name, is_link in subfolders if is_link]
             waiting += [f"{below}{name}/" for name, is_link in reversed(subfolders) if not is_link]
 

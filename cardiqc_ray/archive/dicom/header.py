@@ -17,7 +17,15 @@ from pydicom.uid import JPEG2000, UID, JPEGBaseline8Bit, JPEGExtended12Bit, JPEG
 
 from cardiqc_ray.archive.dicom import kinds
 from cardiqc_ray.archive.dicom.stored import locate_pixels
-from cardiqc_ray.archive.dicom.tags import Tags, frame_tags, number, private_tags, quietly, read_header, standard_tags
+from cardiqc_ray.archive.dicom.tags import (
+    Tags,
+    frame_tags,
+    number,
+    private_tags,
+    read_header,
+    standard_tags,
+    without_pydicom_warnings,
+)
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.limits import MAX_VOXELS, check_size, check_unpacked
 from cardiqc_ray.core.manifest import Source, StoredPixels
@@ -171,7 +179,7 @@ def open_dicom(store: Store, source: Source) -> Iterator[tuple[IO[bytes], int]]:
 def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
     """Describe every image of a DICOM file of `size` bytes."""
     try:
-        with quietly():
+        with without_pydicom_warnings():
             return _read_images(stream, source, size)
     except DICOM_ERRORS:
         raise BadInput("corrupt: the DICOM header is damaged or cut short") from None

@@ -9,7 +9,7 @@ import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from cardiqc_ray.archive.dicom.header import DICOM_ERRORS, open_dicom
-from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.archive.dicom.tags import without_pydicom_warnings
 from cardiqc_ray.core.errors import BadInput
 from cardiqc_ray.core.manifest import Place, Source, StackRef
 from cardiqc_ray.core.types import Array, Grid, Stack
@@ -18,7 +18,7 @@ from cardiqc_ray.storage.store import Store
 
 def decode(store: Store, source: Source) -> Array:
     """Return a DICOM file's stored values (frame, row, column)."""
-    with open_dicom(store, source) as (stream, _), quietly():
+    with open_dicom(store, source) as (stream, _), without_pydicom_warnings():
         try:
             dataset = pydicom.dcmread(stream, force=True)
             if "TransferSyntaxUID" not in dataset.file_meta:

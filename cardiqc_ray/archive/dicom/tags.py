@@ -97,7 +97,7 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def without_pydicom_warnings() -> Iterator[None]:
     """Silence pydicom's warnings and log, which quote identifiers."""
     disabled, config.logger.disabled = config.logger.disabled, True
     try:

@@ -24,7 +24,7 @@ from cardiqc_ray.archive.volumes.sidecars import Sidecar
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
 from cardiqc_ray.core.types import Array, Phase
-from cardiqc_ray.storage.walk import natural
+from cardiqc_ray.storage.walk import natural_sort_key
 
 _TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?=[a-z]?$|_)")
 # A study's date and time, as dcm2niix writes them, or a numbered person or visit.
@@ -80,7 +80,7 @@ def assemble_converted(
         stacks, left_out = assemble_exam(images, images[0].series.exam, select)
         stacks_of_file = Counter[str]()
         for ref in stacks:
-            first = min((source.name for source in ref.sources), key=natural)
+            first = min((source.name for source in ref.sources), key=natural_sort_key)
             # A pipeline that selects single planes may make several stacks of one file, and each needs a name.
             name = f"{first}/*{stacks_of_file[first] or ''}"
             stacks_of_file[first] += 1
@@ -135,7 +135,7 @@ def _parts(files: list[_File]) -> Iterator[DicomImage]:
         series[file.series].append(file)
         if file.header.shape[0] == 1:
             delays[file.affine.tobytes()].add(file.tags.get("TriggerDelayTime", ""))
-    for order, name in enumerate(sorted(series, key=natural), 1):
+    for order, name in enumerate(sorted(series, key=natural_sort_key), 1):
         times = {file.trigger or 0 for file in series[name]}
         # A few low numbers, as in `_t1` and `_t2`, name contrasts or visits.
         in_ms = max(times) > 2 * ED_BY_MS

@@ -12,7 +12,8 @@ from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.references import References
-from cardiqc_ray.run.folder import RunFolder, read_record
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.stack_files import read_record
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import Store

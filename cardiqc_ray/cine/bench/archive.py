@@ -10,7 +10,7 @@ import pydicom
 from pydicom.datadict import dictionary_VR, keyword_for_tag
 
 from cardiqc_ray.archive.dicom.header import open_dicom
-from cardiqc_ray.archive.dicom.tags import quietly
+from cardiqc_ray.archive.dicom.tags import without_pydicom_warnings
 from cardiqc_ray.core.manifest import StackRef
 from cardiqc_ray.core.types import Spacing, Stack
 from cardiqc_ray.phantom.dicom import PhantomExam, encode
@@ -49,7 +49,7 @@ def original_files(store: Store, ref: StackRef) -> list[bytes] | None:
     if ref.format != "dicom" or len(places) != len(ref.sources) or any(not place or place.move for place in places):
         return None
     images = []
-    with quietly():
+    with without_pydicom_warnings():
         for source in ref.sources:
             with open_dicom(store, source) as (stream, _):
                 images.append(pydicom.dcmread(stream, force=True))

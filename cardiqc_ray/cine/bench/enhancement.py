@@ -10,14 +10,14 @@ import numpy as np
 from cardiqc_ray.cine.bench.figures import EnhancementTimes
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.enhancement import enhance, enhance_plainly, to_bytes
+from cardiqc_ray.methods.enhancement import enhance, enhance_with_opencv, to_bytes
 from cardiqc_ray.methods.kernels.bilateral import bilateral
 
 
 def in_plain_opencv(image: Array, config: Enhancement) -> Array:
     resized = cv2.resize(image, (config.size, config.size), interpolation=cv2.INTER_CUBIC)
     rescaled = cv2.normalize(resized, np.empty(resized.shape, np.uint8), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    return enhance_plainly(rescaled, config)
+    return enhance_with_opencv(rescaled, config)
 
 
 def _with_kernels(image: Array, config: Enhancement) -> Array:

@@ -53,7 +53,7 @@ def measure_exam(bundle: str, gpu: bool, out: Path, exam: Path) -> float | None:
     if not (crops := models.cropping.find_crops(stack.images[0], found)[0]):
         return None
     cine = [np.stack([crop.cut(image) for crop, image in zip(crops, frame, strict=True)]) for frame in stack.images]
-    fullness, cavities = models.segmenter.glance(cine)[0] @ [crop.side**2 for crop in crops], []
+    fullness, cavities = models.segmenter.segment_roughly(cine)[0] @ [crop.side**2 for crop in crops], []
     phases = models.segmenter.segment([cine[fullness.argmax()], cine[fullness.argmin()]])
     for phase, outputs in zip(("ED", "ES"), phases, strict=True):
         segmentation = models.cropping.clean(CropSegmentation.of_outputs(outputs, models.schema))

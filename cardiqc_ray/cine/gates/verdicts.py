@@ -23,12 +23,10 @@ class Gates:
     right: RightGate | None = None
 
     def with_verdicts(self, rows: Sequence[CineSlice], kind: GateKind) -> list[CineSlice]:
-        """Add the model's verdicts on both ventricles to the slices' features."""
+        """Add the model's verdict on the left ventricle to each slice's features."""
         return [
-            row
-            | right
-            | CineSlice(quality=left.quality, risk=left.risk, model_keep=left.keep, model_reason=left.reason)
-            for row, left, right in zip(rows, self.judge(rows, kind), self.judge_right(rows), strict=True)
+            row | CineSlice(quality=found.quality, risk=found.risk, model_keep=found.keep, model_reason=found.reason)
+            for row, found in zip(rows, self.judge(rows, kind), strict=True)
         ]
 
     def judge_right(self, rows: Sequence[CineSlice]) -> list[CineSlice]:

@@ -43,7 +43,7 @@ def label_test_slices(
     cases: Sequence[Case], segmenters: Sequence[Sequence[NetworkTrial]], scale: QualityScale, workers: Workers
 ) -> dict[str, Array]:
     """Label the cases in the bundle's convention, by the mean over the folds of each kind of segmenter."""
-    cases = [case for case in cases if case.sets_the_standard]
+    cases = [case for case in cases if case.has_bundle_convention]
     trials = [DiceTrial.plan(f"test-{k}", kind, cases) for k, kind in enumerate(zip(*segmenters, strict=True))]
     workers.run("Labelling the test slices", trials, cases)
     return label_slices(cases, [read_dice([trial]) for trial in trials], scale)

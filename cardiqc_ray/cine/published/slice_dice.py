@@ -8,7 +8,7 @@ import numpy as np
 
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.networks import NetworkTrial
-from cardiqc_ray.cine.training.samples import as_it_is
+from cardiqc_ray.cine.training.samples import without_augmentation
 from cardiqc_ray.cine.training.slices import TrainingSlice, slices_of
 from cardiqc_ray.cine.training.stack_samples import TrainingStack
 from cardiqc_ray.core.labels import Label, LabelMap
@@ -69,7 +69,9 @@ class DiceTrial:
         for frame in range(len(case.labels)):
             items = list(slices_of(case, frame, recipe.enhancement))
             crops = [stack_crop or Crop.around(item.box, item.largest_side, recipe.crop) for item in items]
-            pixels = np.stack([crop.cut(as_it_is(item, recipe)) for crop, item in zip(crops, items, strict=True)])
+            pixels = np.stack(
+                [crop.cut(without_augmentation(item, recipe)) for crop, item in zip(crops, items, strict=True)]
+            )
             frames.append(
                 [
                     _overlaps(decode(crop.paste(output.mean, item.shape, item.image.shape)), item)

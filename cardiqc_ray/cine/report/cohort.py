@@ -11,7 +11,7 @@ from cardiqc_ray.cine.report.exams import write_exams_page
 from cardiqc_ray.cine.report.flow import slice_flow
 from cardiqc_ray.cine.report.layout import CINE_LAYOUT, METRICS
 from cardiqc_ray.cine.report.rates import rejection_rates, tv_shifts
-from cardiqc_ray.core.types import Action, Json
+from cardiqc_ray.core.types import Json
 from cardiqc_ray.report.charts import agreement_scatter, histogram
 from cardiqc_ray.report.cohort import done_stacks, known_values, write_report
 from cardiqc_ray.run.tables import RunTables
@@ -82,7 +82,7 @@ def _review(run: RunTables, slices: pd.DataFrame) -> Json | None:
     decided = slices[slices["review"].notna()]
     return {
         "reviewers": Counter(decision["who"] for decision in decisions).most_common(),
-        "comments": sum(decision["action"] == Action.COMMENT for decision in decisions),
+        "comments": sum(decision["comment"] is not None for decision in decisions),
         "lapsed": lapsed,
         "slices": len(decided),
         "outcomes": Counter(zip(decided["model_keep"], decided["keep"], strict=True)),

@@ -43,7 +43,7 @@ class Case:
     reviewed: bool = False
 
     @property
-    def sets_the_standard(self) -> bool:
+    def has_bundle_convention(self) -> bool:
         """Say whether the left ventricle is drawn as the bundle should draw it, and so can show a mask to be wrong."""
         return Label.CAVITY in self.labelled and not self.other_convention
 
@@ -118,7 +118,7 @@ class Case:
         labels = without_padding(self.labels[frame].values, framing.padding)
         return framing.apply(self.stack.pixels[frame]), LabelMap(labels)
 
-    def teaching(self, learnt: frozenset[Label]) -> "Case":
+    def for_structures(self, learnt: frozenset[Label]) -> "Case":
         """Return the case for networks that learn only these structures. All others count as known background."""
         labelled = self.labelled | (frozenset(Label) - {Label.BACKGROUND} - learnt)
         merged = [LabelMap(np.where(mask.cavity, Label.CAVITY.value, mask.values)) for mask in self.labels]

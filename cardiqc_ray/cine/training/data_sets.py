@@ -15,7 +15,7 @@ from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.labelled.label_maps import read_label_mapping
-from cardiqc_ray.run.folder import is_run
+from cardiqc_ray.run.description import is_run
 from cardiqc_ray.storage.locations import Location
 
 

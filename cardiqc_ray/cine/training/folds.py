@@ -58,7 +58,7 @@ def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: 
     learnt, schema = what_is_learnt(cases, recipe)
     cases, phantoms = (teachable(part, learnt) for part in (cases, phantom_cases(recipe.data.phantoms, recipe.seed)))
     folds, kinds = range(len(split.folds)), range(len(recipe.segmenter.networks))
-    judged = [case for case in cases if case.sets_the_standard]
+    judged = [case for case in cases if case.has_bundle_convention]
 
     def plan(name: str, role: Role, without: Sequence[int], selection: Selection | None = None) -> NetworkTrial:
         patients = set(split.without(*without))

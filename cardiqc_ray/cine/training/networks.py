@@ -169,7 +169,7 @@ def what_is_learnt(cases: Sequence[Case], recipe: Recipe) -> tuple[frozenset[Lab
 
 def teachable(cases: Sequence[Case], learnt: frozenset[Label]) -> list[Case]:
     """Return the cases that mark any of the `learnt` structures, with every other structure as background."""
-    return [case.teaching(learnt) for case in cases if case.labelled & learnt]
+    return [case.for_structures(learnt) for case in cases if case.labelled & learnt]
 
 
 def plan_trial(

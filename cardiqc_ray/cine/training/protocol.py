@@ -44,7 +44,7 @@ def split_cases(cases: Sequence[Case], recipe: Recipe, expert_trabeculae: bool) 
     split = split_sets(sets, data.folds, recipe.seed, _non_compaction_strata(cases) if expert_trabeculae else None)
     has_wall = any(Label.COMPACT in case.labelled for case in cases)
     needed = {Label.COMPACT} if has_wall else set()
-    standard = {case.patient for case in cases if case.sets_the_standard and needed <= case.labelled}
+    standard = {case.patient for case in cases if case.has_bundle_convention and needed <= case.labelled}
     if any(standard.isdisjoint(part) for part in (split.test, *split.folds)):
         raise UsageError(
             "The test set and every fold each need a patient whose left ventricle is drawn in the bundle's own "
@@ -72,7 +72,9 @@ def predict_out_of_fold(
     Beside the comparison with the references, return the rows of damaged copies of some slices.
     """
     fold_of = {patient: fold for fold, patients in enumerate(split.folds) for patient in patients}
-    copies = damaged_copies([case for case in cases if case.sets_the_standard], recipe.gate.damaged_copies, recipe.seed)
+    copies = damaged_copies(
+        [case for case in cases if case.has_bundle_convention], recipe.gate.damaged_copies, recipe.seed
+    )
     models = [(recipe, trained.blind_to(fold)) for fold in range(len(split.folds))]
     shown = [(fold_of[corrupted.case.patient], corrupted) for corrupted in (*map(CorruptedCase, cases), *copies)]
     predictions = predict_under_recipes(workers, "Segmenting out of fold", models, shown)

@@ -56,7 +56,10 @@ def for_segmenter(pool: SlicePool, recipe: Recipe, count: int, rng: np.random.Ge
         if turn_chance is None:
             to_image, image, turns = _crop_view(item, recipe, size, rng), _as_another_scanner(item, recipe, rng), 0
         else:
-            to_image, image = Crop.around(item.box, item.largest_side, recipe.crop).to_image, as_it_is(item, recipe)
+            to_image, image = (
+                Crop.around(item.box, item.largest_side, recipe.crop).to_image,
+                without_augmentation(item, recipe),
+            )
             turns = int(rng.integers(1, 4)) if rng.random() < turn_chance else 0
         crops.append(np.rot90(z_score(sample(image, to_image, (size, size), cv2.INTER_CUBIC)), turns))
         to_native = scaling(item.shape, item.image.shape) @ to_image
@@ -99,7 +102,7 @@ def for_cleaner(
     return _batch(examples)
 
 
-def as_it_is(item: TrainingSlice, recipe: Recipe) -> Array:
+def without_augmentation(item: TrainingSlice, recipe: Recipe) -> Array:
     """Return the slice enhanced as for a prediction, with no augmentation."""
     return enhance(to_bytes(item.image.astype(np.float32), item.shape), recipe.enhancement)
 
@@ -157,7 +160,7 @@ def _mosaic(
     for item, anchor in zip(pool.draw(len(anchors), rng), anchors, strict=True):
         to_image = np.diag([*(step * flips), 1])
         to_image[:2, 2] = np.multiply(anchor, item.shape[::-1]) - step * flips * place
-        tiles.append(_resampled_with_boxes(as_it_is(item, recipe), item.outlines, to_image, side))
+        tiles.append(_resampled_with_boxes(without_augmentation(item, recipe), item.outlines, to_image, side))
     gain = 1 + rng.uniform(-config.brightness, config.brightness)
     canvas = np.max([image for image, _ in tiles], axis=0)
     return cv2.convertScaleAbs(canvas, alpha=gain), [row for _, boxes in tiles for row in boxes]

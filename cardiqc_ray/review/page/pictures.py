@@ -8,13 +8,14 @@ import numpy as np
 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.rows import StackRow
-from cardiqc_ray.core.types import Array, Decision, Json, Phase
+from cardiqc_ray.core.types import Array, Json, Phase
 from cardiqc_ray.methods.crop import sample
 from cardiqc_ray.review.corrected_preview import to_native
 from cardiqc_ray.review.corrections import CorrectedStack
+from cardiqc_ray.review.decisions import Decision
 from cardiqc_ray.review.page.proposals import brushes_of
 from cardiqc_ray.review.reviewed_run import ReviewedRun
-from cardiqc_ray.run.folder import read_outlines
+from cardiqc_ray.run.stack_files import read_outlines
 
 _FRAME_PIXELS = 256
 

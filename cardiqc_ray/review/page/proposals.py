@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask
 from cardiqc_ray.core.rows import StackRow, frame_of
-from cardiqc_ray.core.types import Action, Decision, Phase
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.review.corrections import UNTOUCHED, pack, proposed_outline
-from cardiqc_ray.review.decisions import DecisionFields
+from cardiqc_ray.review.decisions import Action, Decision, DecisionFields
 from cardiqc_ray.review.kind import Brush
 from cardiqc_ray.review.reviewed_run import ReviewedRun
 

@@ -14,7 +14,9 @@ _SECONDS_HELD = 90
 
 
 class Queue:
-    """Of stacks or of slices. An item's rank is its place in `order`, which stays as it was when the review began.
+    """A queue of stacks or of slices.
+
+    An item's rank is its place in `order`, which stays as it was when the review began.
 
     `stack_of` and `decided` have each item's stack, by its number, and whether a person has decided on the item.
     """
@@ -27,7 +29,7 @@ class Queue:
         return len(self.order)
 
     def undecided_from(self, rank: int, stacks_held: list[int], ranks_held: list[int]) -> int | None:
-        """The next item that waits, going round after the last. One of a stack that others hold comes last."""
+        """Find the next item that waits, going round after the last. Stacks that others are viewing come last."""
         waiting = ~self.decided[self.order]
         waiting[ranks_held] = False
         for free in (waiting & ~np.isin(self.stack_of[self.order], stacks_held), waiting):
@@ -47,16 +49,16 @@ class Visit:
 
 
 class Visitors:
-    """By the ID that each browser draws for itself."""
+    """The browsers that are open, by the ID that each draws for itself."""
 
     def __init__(self) -> None:
         self._visits: dict[str, tuple[Visit, float]] = {}
 
     def note(self, browser: str, visit: Visit | None = None) -> None:
-        """With no `visit`, that the browser is still where it was."""
+        """Note where a browser is, or with no `visit` that it is still where it was."""
         if visit or browser in self._visits:
             self._visits[browser] = visit or self._visits[browser][0], time.monotonic()
 
     def others(self, browser: str) -> list[Visit]:
         since = time.monotonic() - _SECONDS_HELD
-        return [visit for own, (visit, when) in self._visits.items() if own != browser and when > since]
+        return [visit for other, (visit, when) in self._visits.items() if other != browser and when > since]

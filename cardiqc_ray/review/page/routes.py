@@ -12,7 +12,7 @@ from cardiqc_ray.review.decisions import LONGEST_NAME, reviewer_name
 from cardiqc_ray.review.page.pictures import frames_of_slice, slice_to_paint
 from cardiqc_ray.review.page.proposals import LONGEST_COMMENT, Proposal
 from cardiqc_ray.review.page.session import Place, ReviewSession
-from cardiqc_ray.run.folder import sheet_name
+from cardiqc_ray.run.stack_files import sheet_name
 
 
 class _Threshold(BaseModel):

@@ -14,9 +14,9 @@ from cardiqc_ray.core.config import Share
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.rows import StackRow
-from cardiqc_ray.core.types import Action, Decision, Json
+from cardiqc_ray.core.types import Json
 from cardiqc_ray.report.stack_views import outlines_as_json
-from cardiqc_ray.review.decisions import applying, new_decision, standing
+from cardiqc_ray.review.decisions import Action, Decision, applying, new_decision, standing
 from cardiqc_ray.review.edited_files import edits_note, unlogged_edits
 from cardiqc_ray.review.log import append_decision, read_decisions
 from cardiqc_ray.review.marks import is_meant

@@ -62,7 +62,9 @@ def teachable_to_parent(cases: Sequence[Case], parent: Bundle, expert_trabeculae
     known = frozenset(list(Label)[1 : parent.index.label_schema.classes])
     if parent.index.trabeculae == "labelled" and not expert_trabeculae:
         known -= {Label.TRABECULAE}
-    usable = [replace(case.teaching(known), labelled=case.labelled & known) for case in cases if case.labelled & known]
+    usable = [
+        replace(case.for_structures(known), labelled=case.labelled & known) for case in cases if case.labelled & known
+    ]
     if not usable:
         raise UsageError("The masks show only the right ventricle, which that bundle doesn't know. Adapt the starter.")
     return usable
@@ -162,7 +164,7 @@ def _wrong_slices(cases: Sequence[Case], predictions: Sequence[Prediction], syst
     return sum(
         int((prediction.phases[phase].labels.cavity.any((1, 2)) != case.labels[frame].cavity.any((1, 2))).sum())
         for case, prediction in zip(cases, predictions, strict=True)
-        if case.sets_the_standard and any(map(goes_beyond_ventricle, case.labels))
+        if case.has_bundle_convention and any(map(goes_beyond_ventricle, case.labels))
         for phase, frame in case.stack.phases.items()
         if case.systolic[frame] == systolic
     )

@@ -17,7 +17,7 @@ from cardiqc_ray.learn.loop import Report
 from cardiqc_ray.learn.trials import Plan, digest
 from cardiqc_ray.nets.bundle import sha256
 from cardiqc_ray.nets.runtime import Runtime
-from cardiqc_ray.nets.systole import AT_ES, SystolicBiases
+from cardiqc_ray.nets.systole import ES_BIAS_SUFFIX, SystolicBiases
 from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import filled, pack
 from cardiqc_ray.storage.locations import Location
@@ -32,7 +32,9 @@ class FineTuning(NetworkTrial):
     def weights(self) -> bytes:
         """Return the trained weights, leaving out the biases for ES if no frame of ES was shown."""
         weights = safetensors.torch.load(super().weights())
-        return pack({name: value for name, value in weights.items() if value.any() or not name.endswith(AT_ES)})
+        return pack(
+            {name: value for name, value in weights.items() if value.any() or not name.endswith(ES_BIAS_SUFFIX)}
+        )
 
     def _new_segmenter(self, runtime: Runtime) -> tuple[ViTUNeT, Targets]:
         assert self.start

@@ -8,25 +8,26 @@ import re
 from collections.abc import Callable, Iterable
 
 from cardiqc_ray.core.manifest import Manifest
-from cardiqc_ray.run.folder import SET_ASIDE, RunFolder
+from cardiqc_ray.run.folder import RunFolder
+from cardiqc_ray.run.stack_files import SET_ASIDE
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location, names_in
 
-DEPARTED = "departed"
-# Those whose files are named after a stack. A record leaves first and returns last, so it never lacks its masks.
+_KEPT_IN = "departed"
+# The folders whose files are named after a stack. A record leaves first and returns last, so it never lacks its masks.
 _FOLDERS = ("records", "masks", "previews", "review/records", "review/masks", SET_ASIDE)
 _STACK_ID = re.compile("s[0-9a-f]{16}")
 
 
-def set_departed_aside(run: RunFolder, manifest: Manifest) -> None:
-    """A stack that is refused, as when most of its files have gone, has departed too."""
-    present, aside = {run.stack_id(ref) for ref in manifest.stacks if not ref.refusal}, run.private / DEPARTED
+def set_removed_stacks_aside(run: RunFolder, manifest: Manifest) -> None:
+    """Move away the files of stacks that have gone or are now refused, and bring back those that have returned."""
+    present, aside = {run.stack_id(ref) for ref in manifest.stacks if not ref.refusal}, run.private / _KEPT_IN
     _move(run.path, aside, _FOLDERS, lambda stack_id: stack_id not in present)
     _move(aside, run.path, reversed(_FOLDERS), lambda stack_id: stack_id in present)
 
 
-def count_departed(run: RunFolder) -> int:
-    return len(names_in(run.private / DEPARTED / "records"))
+def count_removed_stacks(run: RunFolder) -> int:
+    return len(names_in(run.private / _KEPT_IN / "records"))
 
 
 def _move(source: Location, target: Location, folders: Iterable[str], moves: Callable[[str], bool]) -> None:
@@ -37,6 +38,6 @@ def _move(source: Location, target: Location, folders: Iterable[str], moves: Cal
 
 
 def _move_file(source: Location, target: Location) -> None:
-    """By copy, since an object store can't rename, and private/ may be a link to another disk."""
+    """Move a file by copying it, since an object store can't rename, and private/ may be a link to another disk."""
     write_bytes(target, source.read_bytes())
     source.unlink()
