@@ -35,10 +35,14 @@ def main(data: Path, folds: list[int]) -> None:
     exams = []
     for fold in list[int | None](folds) or [None]:
         assess, patients = assessor(bundle, fold), split["test"] if fold is None else split["folds"][fold]
-        for patient in (one for one in patients if one.startswith("acdc")):
+        for patient in (name for name in patients if name.startswith("acdc")):
             exams.append(assess(read_cases(data / patient, read_label_mapping("acdc"))[0])[0])
-    queue = sorted(exams, key=urgency, reverse=True)
-    errors = np.array([abs((row["ef_percent"] or 0) - row["reference_ef_percent"]) for row in queue])
+    queue = sorted(
+        exams,
+        key=lambda row: urgency({"trusted": row["trusted"], "ef_low": row["ef_low"], "ef_high": row["ef_high"]}),
+        reverse=True,
+    )
+    errors = np.array([abs((row["ef_percent"] or 0) - (row["reference_ef_percent"] or 0)) for row in queue])
     shuffled = errors_left(np.random.default_rng(0).permuted(np.tile(errors, (_SHUFFLES, 1)), axis=1))
     curves = {
         "the queue's order": errors_left(errors),
