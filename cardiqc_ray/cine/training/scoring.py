@@ -141,12 +141,8 @@ def compare_slices(case: Case, prediction: Prediction, unreliable_dice: float) -
         labelled = case.labelled_in[frame]
         has_wall = Label.COMPACT in labelled
         for k, third in enumerate(thirds(case.labels[frame], base_first)):
-            predicted, reference, features, boxes = (
-                mask.labels[k],
-                case.labels[frame][k],
-                mask.features[k],
-                mask.boxes[k],
-            )
+            predicted, reference = mask.labels[k], case.labels[frame][k]
+            features, boxes = mask.features[k], mask.boxes[k]
             scores = _dice_scores(predicted, reference, labelled)
             rv_unreliable = None if scores["rv_dice"] is None else scores["rv_dice"] < unreliable_dice
             for name in ("trabeculae_dice", "rv_dice"):
@@ -154,22 +150,16 @@ def compare_slices(case: Case, prediction: Prediction, unreliable_dice: float) -
                     scores[name] = None
             ventricle, cavity = bounds(reference.ventricle) if has_wall else None, bounds(reference.cavity)
             drawn = reference.ventricle.any() or (features["segmented"] if has_wall else predicted.cavity.any())
-            rows.append(
-                {
-                    "phase": phase,
-                    "slice_index": k,
-                    **scores,
-                    "third": third,
-                    "both_empty": not (drawn and Label.CAVITY in case.labelled),
-                    "unreliable": lower_dice(scores) < unreliable_dice,
-                    "rv_unreliable": rv_unreliable,
-                    "open_ring": has_wall and is_open(reference),
-                    "lv_iou": box_iou(boxes.ventricle, ventricle) if ventricle else None,
-                    "cavity_iou": box_iou(boxes.cavity, cavity) if cavity else None,
-                    **count_voxels(predicted),
-                    **features,
-                }
+            outcome = ScoredSlice(
+                third=third,
+                both_empty=not (drawn and Label.CAVITY in case.labelled),
+                unreliable=lower_dice(scores) < unreliable_dice,
+                rv_unreliable=rv_unreliable,
+                open_ring=has_wall and is_open(reference),
+                lv_iou=box_iou(boxes.ventricle, ventricle) if ventricle else None,
+                cavity_iou=box_iou(boxes.cavity, cavity) if cavity else None,
             )
+            rows.append({"phase": phase, "slice_index": k, **scores, **outcome, **count_voxels(predicted), **features})
     return rows
 
 

@@ -70,18 +70,18 @@ class PatientScores:
         found, reference = has_ventricle(self.prediction), self.reference
         tissues = TissueMap(decided.values * found)
         predicted, true = (self.judge(mask, None, InfarctSettings()) for mask in (tissues, reference))
-        patient: ScoredPatient = {
-            **_compare_masks(tissues, reference),
-            "found": found,
-            "agreement": self.prediction.agreement,
-            "infarct_percent": predicted["infarct_percent"] or 0,
-            "no_reflow_percent": predicted["no_reflow_percent"] or 0,
-            "infarct_percent_fwhm": predicted["infarct_percent_fwhm"] or 0,
-            "infarct_percent_5sd": predicted["infarct_percent_5sd"] or 0,
-            "reference_infarct_percent": true["infarct_percent"],
-            "reference_no_reflow_percent": true["no_reflow_percent"],
-            "unsure_percent": self.prediction.unsure_percent,
-        }
+        sizes = ScoredPatient(
+            found=found,
+            agreement=self.prediction.agreement,
+            infarct_percent=predicted["infarct_percent"] or 0,
+            no_reflow_percent=predicted["no_reflow_percent"] or 0,
+            infarct_percent_fwhm=predicted["infarct_percent_fwhm"] or 0,
+            infarct_percent_5sd=predicted["infarct_percent_5sd"] or 0,
+            reference_infarct_percent=true["infarct_percent"],
+            reference_no_reflow_percent=true["no_reflow_percent"],
+            unsure_percent=self.prediction.unsure_percent,
+        )
+        patient: ScoredPatient = {**_compare_masks(tissues, reference), **sizes}
         if not found:
             patient |= {"cavity_dice": 0.0, "myocardium_dice": 0.0, "infarct_dice": 0.0, "no_reflow_dice": 0.0}
         slices: list[ScoredInfarctSlice] = [

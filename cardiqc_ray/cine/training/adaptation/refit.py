@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
+from sklearn.pipeline import Pipeline
 
 from cardiqc_ray.cine.bundle import GATE, Bundle
 from cardiqc_ray.cine.gates import right_ventricle, risk
@@ -60,7 +61,7 @@ def _refit_left(parent: Gate, slices: Sequence[ScoredSlice], catch: float) -> Ga
     unreliable = column(rows, "unreliable")
     if not with_wall and unreliable.mean() <= parent.risks(rows).mean():
         return parent  # A wall that isn't labelled never fails, so such masks can show more failures but not fewer.
-    classifier = deepcopy(parent.classifier)
+    classifier: Pipeline = deepcopy(parent.classifier)
     weights, intercept = _fit_near(*coefficients(classifier), risk.terms(rows, parent.terms), unreliable)
     scaler, regression = classifier
     regression.coef_[0], regression.intercept_[0] = weights * scaler.scale_, intercept + weights @ scaler.mean_
