@@ -162,8 +162,8 @@ def test_one_phase_of_a_patient_that_was_learnt_from_isnt_scored(watched, data, 
 
 def test_evaluate_gives_an_exam_the_measures_and_the_verdict_that_curate_does(tmp_path, monkeypatch, without_ray):
     """One heart is whole, and the other lacks its base and has slices too far apart."""
-    stack, labels = Heart().render()
-    save_patient(tmp_path / "data/whole", stack, labels)
+    save_patient(tmp_path / "data/whole", *Heart().render())
+    stack, labels = Heart.random(3).render()
     sparse = replace(stack, pixels=stack.pixels[:, 3:], grid=Grid(stack.grid.spacing._replace(slice=14)))
     save_patient(tmp_path / "data/cut", sparse, LabelMap(labels.values[:, 3:]))
     leave_ray_out(monkeypatch)
@@ -214,17 +214,17 @@ def test_no_scaler_of_the_grid_sees_a_patient_that_it_scores(tmp_path, monkeypat
 
 
 def test_compare_trains_each_arm_on_its_own_slices(watched, data, tmp_path, monkeypatch):
-    bundle, pools, pool = shutil.copytree(watched[0] / "bundle", tmp_path / "bundle"), [], networks.StackPool
+    bundle, pools, pool = shutil.copytree(watched[0] / "bundle", tmp_path / "bundle"), [], networks.StackPool.__init__
     for name in (train_command.OUT_OF_FOLD, train_command.TEST):
         rows = pd.read_parquet(bundle / name)
         rows.assign(risk_keep=rows["slice_index"] < 3).to_parquet(bundle / name)
 
-    def noting_pool(cases, recipe, selection):
+    def noting_pool(self, cases, recipe, selection):
         pools.append(({case.patient for case in cases}, recipe.enhancement.filters, np.array(list(selection.values()))))
-        return pool(cases, recipe, selection)
+        pool(self, cases, recipe, selection)
 
     leave_ray_out(monkeypatch)
-    monkeypatch.setattr(networks, "StackPool", noting_pool)
+    monkeypatch.setattr(networks.StackPool, "__init__", noting_pool)
     result = compare(data, "lvnc", tmp_path / "out", bundle=bundle, config=SMOKE)
     patients, filters, (raw, enhanced, filtered, random, *_) = zip(*pools, strict=True)
     assert set().union(*patients) == set(PATIENTS) - set(split_of(bundle)["test"])
