@@ -31,8 +31,9 @@ from cardiqc_ray.storage.locations import Location
 
 # The detector, the cleaning detector, or a segmenter by its place in the recipe.
 Role = Literal["detector", "cleaner"] | int
+_Pool = SlicePool | StackPool
 # Gives the loss on a pool's batches, which so many other processes draw.
-_LossOnPool = Callable[[SlicePool | StackPool, int], BatchLoss]
+_LossOnPool = Callable[[_Pool, int], BatchLoss]
 # Called before the network sees a batch: what its crops should give, and the `merging` under which each is compared.
 Targets = Callable[[samples.SegmenterBatch], tuple[Tensor, Tensor]]
 # A vector that the segmenter is given with slices of another convention, and never when it predicts.
@@ -110,7 +111,7 @@ class NetworkTrial(TrainingTrial):
                 output = network(runtime.images(images))
             return criterion(output, torch.from_numpy(boxes))
 
-        def loss_on_pool(pool: SlicePool | StackPool, samplers: int) -> BatchLoss:
+        def loss_on_pool(pool: _Pool, samplers: int) -> BatchLoss:
             assert isinstance(pool, SlicePool)
             return SampledLoss(partial(draw, pool, recipe, batch), loss_of, min(samplers, _DETECTOR_SAMPLERS))
 
@@ -131,7 +132,7 @@ class NetworkTrial(TrainingTrial):
             inputs = runtime.images(batch.crops), neighbours, other, *targets(batch)
             return step(*inputs) if network.training else loss(*inputs)
 
-        def loss_on_pool(pool: SlicePool | StackPool, samplers: int) -> BatchLoss:
+        def loss_on_pool(pool: _Pool, samplers: int) -> BatchLoss:
             def draw(rng: np.random.Generator, progress: float) -> samples.SegmenterBatch:
                 if isinstance(pool, SlicePool):
                     return samples.for_segmenter(pool, recipe, count, rng)
