@@ -121,8 +121,8 @@ def test_the_interval_holds_nine_in_ten_new_patients_and_is_wider_for_the_unsure
     rng = np.random.default_rng(0)
     unsure = rng.uniform(0, 10, 2400)
     rows = [
-        {"found": True, "infarct_percent": 40.0, "unsure_percent": own, "reference_infarct_percent": 40 + error}
-        for own, error in zip(unsure, rng.normal(0, 0.5 + unsure / 2), strict=True)
+        {"found": True, "infarct_percent": 40.0, "unsure_percent": percent, "reference_infarct_percent": 40 + error}
+        for percent, error in zip(unsure, rng.normal(0, 0.5 + unsure / 2), strict=True)
     ]
     interval = fit_interval(rows[:400])
     low, high = np.array([[*interval.around(row).values()] for row in rows]).T
@@ -144,7 +144,7 @@ def test_trust_needs_an_interval_and_a_whole_ventricle():
     assert trust(sound) == {"trusted": True, "doubt": None, "corrected": False}
     assert "no interval" in trust(sound | {"infarct_low": None})["doubt"]
     assert "only part" in trust(sound | {"flags": ["partial_ventricle"], "review": "keep"})["doubt"]
-    assert [trust(sound | {"flags": ["borderline"], "review": own})["trusted"] for own in (None, "keep")] == [
+    assert [trust(sound | {"flags": ["borderline"], "review": review})["trusted"] for review in (None, "keep")] == [
         False,
         True,
     ]
@@ -196,3 +196,10 @@ def test_no_network_of_a_fold_learns_from_that_fold(tmp_path):
     assert learnt == {
         f"{kind}-{fold}": {*split.folds[1 - fold], cine.key} for kind in ("segmenter", "locator") for fold in (0, 1)
     }
+
+
+def test_the_apical_septum_and_lateral_wall_need_no_anterior_side():
+    tissues = heart(180, 1, slices=range(9), reach=60)[1]
+    rows = segment_rows(tissues, SPACING, {"septum_degrees": 180, "anterior_side": None})
+    measured = {row["segment"]: row["infarct_percent"] for row in rows if row["infarct_percent"] is not None}
+    assert measured == pytest.approx({14: 100, 16: 0}, abs=1)

@@ -49,7 +49,7 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: InfarctStac
         {"segment": n, "name": name, "infarct_percent": None, "transmurality": None} for n, name in NAMES.items()
     ]
     septum, anterior = stack.get("septum_degrees"), stack.get("anterior_side")
-    if septum is None or anterior is None or not tissues.cavity.any():
+    if septum is None or not tissues.cavity.any():
         return rows
     long = spacing and tissues.ventricle.any((1, 2)).sum() * spacing.slice >= _NEARLY_WHOLE_MM
     if stops_short(tissues, spacing) and not long:
