@@ -13,11 +13,11 @@ from selenium.webdriver.support.wait import WebDriverWait
 from cardiqc_ray.cine.audit.compare import AUDIT_FILE, AuditedSlice
 from cardiqc_ray.cine.bundle import DERIVED_NOTE
 from cardiqc_ray.cine.prepare import prepare
-from cardiqc_ray.cine.report.cohort import write_cine_report
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.report.layout import MEASURES
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.commands.tune_enhancement import tune_enhancement
 from cardiqc_ray.core.config import Enhancement
@@ -55,7 +55,7 @@ def stack_of(run, kind):
 
 
 def open_stack(page, run, stack):
-    page.get(f"{(write_cine_report(run).parent / 'stack.html').as_uri()}#{stack['stack_id']}")
+    page.get(f"{(report(run).parent / 'stack.html').as_uri()}#{stack['stack_id']}")
     wait(page, "document.querySelector('.slice')")
 
 
@@ -75,7 +75,7 @@ def shows_markup_as_text(page, selector):
 
 def test_the_cohort_page_agrees_with_the_tables(page, run):
     stacks, slices = table(run, "stacks"), table(run, "slices")
-    page.get(write_cine_report(run).as_uri())
+    page.get(report(run).as_uri())
     assert texts(page, ".step strong") == [
         "11 files found",
         "4 stacks found",
@@ -152,7 +152,7 @@ def test_the_report_shows_decisions_and_users_text_stays_text(page, run):
     rows = [audit | dict(zip(("slice_index", "suspicion", "finding"), one, strict=True)) for one in suspects]
     write_table(run / AUDIT_FILE, table_of(rows, AuditedSlice))
 
-    page.get(write_cine_report(run).as_uri())
+    page.get(report(run).as_uri())
     for selector in ("#rates", "#list", "#review", "#audit"):
         assert shows_markup_as_text(page, selector), selector
     assert f"=1+1{MARKUP}" in texts(page, "#rates td")
@@ -170,13 +170,13 @@ def test_the_report_shows_decisions_and_users_text_stays_text(page, run):
 
 def test_reports_of_runs_with_little_to_show(page, run, tmp_path):
     scan(tmp_path / "input", tmp_path / "scanned")
-    page.get(write_cine_report(tmp_path / "scanned").as_uri())
+    page.get(report(tmp_path / "scanned").as_uri())
     assert "3 stacks still to be curated" in texts(page, ".note")[0]
     assert texts(page, ".step strong")[2:] == ["0 stacks curated", "0 slices judged", "0 slices kept"]
 
     (tmp_path / "nothing").mkdir()
     scan(tmp_path / "nothing", tmp_path / "empty")
-    page.get(write_cine_report(tmp_path / "empty").as_uri())
+    page.get(report(tmp_path / "empty").as_uri())
     assert "No stack could be curated" in texts(page, ".note")[0]
 
     for name in ("previews", "report"):
