@@ -15,6 +15,8 @@ from cardiqc_ray.core.config import Recipe, SegmenterSchedule
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.learn import loop
 from cardiqc_ray.learn.optimisers import orthogonal, orthogonal_together
+from cardiqc_ray.nets.batches import Batches
+from cardiqc_ray.nets.runtime import Runtime
 
 GIB = 2**30
 
@@ -94,3 +96,16 @@ def test_a_bend_of_nothing_leaves_crops_and_labels_where_they_were(monkeypatch, 
     assert expected[..., 1:].sum() > 0.05 * side_pixels**2
     assert np.abs(shares - expected).mean() < 0.002
     assert np.abs(image.astype(int) - crop.cut(stack.images[place])).mean() < 0.5
+
+
+def test_a_batch_that_overflows_half_precision_is_run_again_in_fp32():
+    def forward(images):
+        return [torch.nn.functional.linear(images.flatten(1), torch.full((1, 1), 1000.0)).float()]
+
+    (products,) = Batches(forward, Runtime(fp16=True))(np.array([1, 255], np.uint8).reshape(2, 1, 1))
+    assert products.ravel().tolist() == [1000, 255_000]
+
+
+def test_a_nan_in_fp32_fails_and_never_becomes_an_empty_mask():
+    with pytest.raises(FloatingPointError):
+        Batches(lambda images: [images / images], Runtime())(np.zeros((2, 1, 1), np.uint8))

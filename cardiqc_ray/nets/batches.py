@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +26,8 @@ class Batches:
 
     A GPU isn't waited for until the last batch is queued, so its copies overlap its work. When it runs out of memory,
     the batch size is halved from then on.
+
+    Half precision can overflow, and a NaN would pass for an empty mask. So such results are made again in fp32.
     """
 
     def __init__(self, forward: Callable[..., Sequence[Tensor]], runtime: Runtime, sees_stacks: bool = False) -> None:
@@ -34,6 +38,13 @@ class Batches:
     @torch.inference_mode()
     def __call__(self, images: Array, lengths: Sequence[int] | None = None) -> list[Array]:
         """Take images (n, row, column) or (n, channel, row, column), which may be stacks of the given `lengths`."""
+        for runtime in dict.fromkeys([self._runtime, replace(self._runtime, bf16=False, fp16=False)]):
+            results = self._in_batches(images, lengths, runtime)
+            if all(np.isfinite(result).all() for result in results):
+                return results
+        raise FloatingPointError("a network gave a value that isn't a number")
+
+    def _in_batches(self, images: Array, lengths: Sequence[int] | None, runtime: Runtime) -> list[Array]:
         stacks_apart = bool(lengths) and self._runtime.int8
         # A group is never divided between batches. It is a stack, or a single image.
         groups = deque(lengths if lengths and (self._sees_stacks or stacks_apart) else [1] * len(images))
@@ -44,7 +55,7 @@ class Batches:
             while groups and not stacks_apart and sum(taken) + groups[0] <= batch_size:
                 taken.append(groups.popleft())
             try:
-                outputs.append(self._run(images[done : done + sum(taken)], taken))
+                outputs.append(self._run(images[done : done + sum(taken)], taken, runtime))
                 done += sum(taken)
             except torch.OutOfMemoryError:
                 if len(taken) == 1:
@@ -56,11 +67,11 @@ class Batches:
             torch.cuda.synchronize()
         return [(torch.cat(parts) if parts[1:] else parts[0]).numpy() for parts in zip(*outputs, strict=True)]
 
-    def _run(self, images: Array, lengths: list[int]) -> list[Tensor]:
+    def _run(self, images: Array, lengths: list[int], runtime: Runtime) -> list[Tensor]:
         batch = self._upload(images).float()
         if batch.ndim == 3:
             batch = batch.unsqueeze(-1).permute(0, 3, 1, 2)
-        with self._runtime.autocast():
+        with runtime.autocast():
             parts = self._forward(batch, lengths) if self._sees_stacks else self._forward(batch)
         return [part.to("cpu", non_blocking=True) for part in parts]
 
