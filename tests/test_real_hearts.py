@@ -14,10 +14,10 @@ from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
-from cardiqc_ray.cine.training.baselines import with_baselines
+from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.dataset import read_cases
-from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
-from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.cine.training.scoring import compare
+from cardiqc_ray.cine.training.summary import judge_and_score
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.labelled.label_maps import read_label_mapping
@@ -40,9 +40,9 @@ def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, held_out
     assert set(bundle.index.seen).isdisjoint(mark for case in cases for mark in case.fingerprints)
     predict = CinePredictor(recipe, bundle.networks, Config(), False, 1)
     predictions = [predict(prepare(case.stack, recipe.enhancement)) for case in cases]
-    exams, slices = compare(cases, predictions, recipe.gate.unreliable_dice)
-    slices = with_baselines(judged(slices, load_gates(bundle), "risk"), bundle.index.gate.baselines)
-    scores = summarise(with_trust(exams, slices, bundle.index.gate.ef_interval, recipe.gate.widest_ef), slices)
+    compared = compare(cases, predictions, recipe.gate.unreliable_dice)
+    settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
+    scores = judge_and_score(compared, load_gates(bundle), "risk", bundle.index.gate.baselines, settings).scores
     figures = {name: figure["value"] for name, figure in scores["figures"].items()}
     assert scores["patients_without_ef"] == 0
     assert figures["cavity_dice"] >= 0.945
