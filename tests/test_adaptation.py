@@ -74,7 +74,7 @@ def adapted(tmp_path_factory):
     (folder / "labels.yaml").write_text("1: myocardium\n2: cavity\n")
     (folder / "config.yaml").write_text("data: {licence: Ours alone}\nadapt: {schedule: {steps: 2, batch: 4}}\n")
     learn, pool, seen = networks.NetworkTrial.__call__, networks.NetworkTrial._pool, set()
-    predict = protocol.predict_under_recipes
+    predict = protocol.predict_cases
 
     def noting_pool(trial, cases, selection):
         seen.update(case.patient for case in cases)
@@ -93,7 +93,7 @@ def adapted(tmp_path_factory):
         leave_ray_out(monkeypatch)
         monkeypatch.setattr(networks.NetworkTrial, "_pool", noting_pool)
         monkeypatch.setattr(networks.NetworkTrial, "__call__", noting_trial)
-        monkeypatch.setattr(protocol, "predict_under_recipes", noting_predictions)
+        monkeypatch.setattr(protocol, "predict_cases", noting_predictions)
         adapt_from(folder, folder / "bundle")
     return folder, given, run_on
 
@@ -232,7 +232,7 @@ def test_the_basal_rule_gives_way_only_to_masks_that_show_where_the_ventricle_en
 
     # The two exams of fold 0 are evidence for fold 1, whose one exam is too little for them.
     cases, these, those = arms([0, 2, 2], [0, 0, 2], [0, 2, 2], 3)
-    chosen = protocol.chosen_without_own_fold(cases, [0, 0, 1], these, those)
+    chosen = protocol.chosen_by_other_folds(cases, [0, 0, 1], these, those)
     assert [one.phases[Phase.SINGLE] is these[0].phases[Phase.SINGLE] for one in chosen] == [False, False, True]
     assert changed([0, 2, 2], [0, 0, 2], [0, 2, 2])
     assert not changed([0, 2, 2], [0, 0, 2], [0, 2, 2], exams=1)

@@ -8,7 +8,7 @@ from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import read_labelled
-from cardiqc_ray.cine.training.predictions import predict_under_recipes
+from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
 from cardiqc_ray.cine.training.scoring import compare, exam_names, gate_settings
@@ -56,7 +56,7 @@ def evaluate(
         check_any_unseen(cases, data)
         workers = Workers(session, settings.resources, out, progress)
         shown = [(0, CorruptedCase(case)) for case in cases]
-        predictions = predict_under_recipes(
+        predictions = predict_cases(
             workers, "Scoring patients", [(index.recipe, models.networks)], shown, settings.curate
         )
         compared = compare(cases, predictions, index.recipe.gate.unreliable_dice)

@@ -13,7 +13,7 @@ from cardiqc_ray.core.config import Config, Curation, Recipe
 from cardiqc_ray.learn.workers import Workers
 
 
-def predict_under_recipes(
+def predict_cases(
     workers: Workers,
     task: str,
     models: Sequence[tuple[Recipe, Networks]],

@@ -11,7 +11,7 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase, damaged_copies
 from cardiqc_ray.cine.training.fitting import Fitted
 from cardiqc_ray.cine.training.folds import Trained
-from cardiqc_ray.cine.training.predictions import predict_under_recipes
+from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.records import Scored, ScoredSlice
 from cardiqc_ray.cine.training.scoring import Compared, compare, compare_slices
 from cardiqc_ray.cine.training.summary import judge_and_score
@@ -77,7 +77,7 @@ def predict_out_of_fold(
     )
     models = [(recipe, trained.blind_to(fold)) for fold in range(len(split.folds))]
     shown = [(fold_of[corrupted.case.patient], corrupted) for corrupted in (*map(CorruptedCase, cases), *copies)]
-    predictions = predict_under_recipes(workers, "Segmenting out of fold", models, shown)
+    predictions = predict_cases(workers, "Segmenting out of fold", models, shown)
     compared = compare(cases, predictions[: len(cases)], recipe.gate.unreliable_dice)
     compared = compared._replace(slices=with_quality_labels(compared.slices, cases, trained.qualities))
     compared = compared.in_folds([fold_of[case.patient] for case in cases])
@@ -102,7 +102,7 @@ def damaged_slices(corrupted: CorruptedCase, prediction: Prediction, unreliable_
 def final_test(cases: Sequence[Case], trained: Trained, fitted: Fitted, recipe: Recipe, workers: Workers) -> Scored:
     """Score the finished bundle on the test patients. Nothing is chosen or fitted after this."""
     shown = [(0, CorruptedCase(case)) for case in cases]
-    predictions = predict_under_recipes(workers, "Final test", [(recipe, trained.whole())], shown)
+    predictions = predict_cases(workers, "Final test", [(recipe, trained.whole())], shown)
     compared = compare(cases, predictions, recipe.gate.unreliable_dice)
     labels = label_test_slices(cases, trained.segmenters, trained.scale, workers)
     compared = compared._replace(slices=with_quality_labels(compared.slices, cases, labels))

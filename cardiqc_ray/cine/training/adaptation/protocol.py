@@ -25,7 +25,7 @@ from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase
-from cardiqc_ray.cine.training.predictions import predict_under_recipes
+from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import Compared, RowT, compare, in_convention, judged, with_trust
 from cardiqc_ray.cine.training.summary import summarise
@@ -106,11 +106,11 @@ def adapt(
         for arm in range(len(arms))
         for fold, case in zip(folds, cases, strict=True)
     ]
-    predictions = predict_under_recipes(workers, "Segmenting before and after", models, shown)
+    predictions = predict_cases(workers, "Segmenting before and after", models, shown)
     before, after, opposite = (predictions[arm * len(cases) : (arm + 1) * len(cases)] for arm in range(3))
     if opposite:
         recipe = _with_rules_changed(recipe, *(ends_better(cases, opposite, after, at_es) for at_es in (False, True)))
-        after = chosen_without_own_fold(cases, folds, opposite, after)
+        after = chosen_by_other_folds(cases, folds, opposite, after)
 
     compared = compare(cases, after, recipe.gate.unreliable_dice).in_folds(folds)
     gates, interval, scored = _refit(parent, gates, recipe, compared, any(case.reviewed for case in cases))
@@ -138,7 +138,7 @@ def ends_better(
     return _wrong_slices(cases, current, systolic) - _wrong_slices(cases, candidate, systolic) >= _SLICES_TO_CHANGE_RULE
 
 
-def chosen_without_own_fold(
+def chosen_by_other_folds(
     cases: Sequence[Case], folds: Sequence[int], candidate: Sequence[Prediction], current: Sequence[Prediction]
 ) -> list[Prediction]:
     """Take each phase of each case from `candidate` if that ends better in the other folds, and else from `current`.
