@@ -14,7 +14,7 @@ from cardiqc_ray.archive.pictures import read_pictures
 from cardiqc_ray.archive.volumes.acdc import read_patient
 from cardiqc_ray.archive.volumes.nifti import read_nifti
 from cardiqc_ray.archive.volumes.phase_pairs import join_phases
-from cardiqc_ray.core.errors import ReferenceMask
+from cardiqc_ray.core.errors import InputError, ReferenceMask
 from cardiqc_ray.core.manifest import Format, Source, StackRef, StoredPixels
 from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.storage.store import Store
@@ -26,6 +26,22 @@ def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
     """Read a stack. Also return the indices of its sources that turned out to be masks."""
     with store.fetching(ref.sources, _PREFETCH_BYTES):
         return _read_stack(store, ref)
+
+
+def with_whole_cine(store: Store, phases: Stack, cine_file: Source | None) -> Stack:
+    """Put an ACDC patient's ED and ES in their places in the whole cine. One that doesn't fit them is passed over."""
+    if not cine_file:
+        return phases
+    try:
+        cine = read_nifti(store, cine_file)
+    except InputError:  # ED and ES can be measured all the same.
+        return phases
+    if cine.pixels.shape[1:] != phases.pixels.shape[1:] or max(phases.frame_numbers) >= len(cine.pixels):
+        return phases
+    pixels = cine.pixels.astype(np.result_type(cine.pixels, phases.pixels))
+    pixels[list(phases.frame_numbers)] = phases.pixels
+    places = {phase: phases.frame_numbers[index] for phase, index in phases.phases.items()}
+    return replace(cine, pixels=pixels, grid=phases.grid, flags=phases.flags, phases=places)
 
 
 def _read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:

@@ -3,37 +3,57 @@
 import numpy as np
 
 from cardiqc_ray.cine.records import ALL_FRAMES, CURVES, CineStack, CurvePoint, MaskedCine
-from cardiqc_ray.core.types import Array, Phase
-from cardiqc_ray.methods.curves import peak_rates, volume_curve
+from cardiqc_ray.core.labels import LabelMap
+from cardiqc_ray.core.types import Array, Phase, shift_slices
+from cardiqc_ray.methods.curves import filling_peaks, peak_rates, volume_curve
 
 
-def measure_curves(stack: MaskedCine, volumes: CineStack) -> tuple[CineStack, list[CurvePoint]]:
-    """Return the peak rates and the rows of tables/curves, which only a stack with a mask of every frame has.
+def measure_curves(
+    stack: MaskedCine, volumes: CineStack, tracked_areas: Array | None
+) -> tuple[CineStack, list[CurvePoint]]:
+    """Return the peak rates, and the rows of tables/curves, which only a stack with a mask of every frame has.
 
     That mask gives each curve its shape. The `volumes` at ED and ES, which a reviewer may have corrected, scale it.
+    Without one, the `tracked_areas` (frame, slice) of the cavity still give the early and the atrial filling.
     """
-    points, labels = CURVES.rows_in(stack.extra_rows), stack.extra_masks.get(ALL_FRAMES)
-    frames = [point["frame"] for point in points]
+    points, source = CURVES.rows_in(stack.extra_rows), stack.source
+    frames = [point["frame"] for point in points] or list(source.frame_numbers if source else ())
     times = np.array([point["time_ms"] for point in points if point["time_ms"] is not None])
+    times = np.array(source.times_ms) if source and not points else times
 
-    def curve(region: Array | None, edv: float | None, esv: float | None) -> Array | None:
-        if region is None or not (edv and esv):
+    def place_of(phase: Phase) -> int:
+        return frames.index(stack.phases[phase].frame)
+
+    def curve(areas: Array | None, edv: float | None, esv: float | None) -> Array | None:
+        if areas is None or not (edv and esv):
             return None
-        ed, es = (frames.index(stack.phases[phase].frame) for phase in (Phase.ED, Phase.ES))
-        return volume_curve(np.count_nonzero(region, (2, 3)), ed, es, edv, esv)
+        return volume_curve(areas, place_of(Phase.ED), place_of(Phase.ES), edv, esv)
 
     def peaks(curve_ml: Array | None) -> tuple[float | None, float | None]:
         return peak_rates(times, curve_ml) if curve_ml is not None and len(times) else (None, None)
 
-    left = curve(labels.cavity if labels else None, volumes["edv_ml"], volumes["esv_ml"])
-    right = curve(labels.right_ventricle if labels else None, volumes["rv_edv_ml"], volumes["rv_esv_ml"])
-    rates = CineStack()
+    left_areas, right_areas = _areas(stack.extra_masks.get(ALL_FRAMES), stack.columns.get("frame_shifts", []))
+    left = curve(left_areas, volumes["edv_ml"], volumes["esv_ml"])
+    right = curve(right_areas, volumes["rv_edv_ml"], volumes["rv_esv_ml"])
+    filling = curve(tracked_areas, volumes["edv_ml"], volumes["esv_ml"]) if left is None else left
+    rates = CineStack(early_filling_ml_s=None, atrial_filling_ml_s=None)
     rates["peak_ejection_ml_s"], rates["peak_filling_ml_s"] = peaks(left)
     rates["rv_peak_ejection_ml_s"], rates["rv_peak_filling_ml_s"] = peaks(right)
+    if filling is not None and len(times):
+        early_and_atrial = filling_peaks(times, filling, place_of(Phase.ED), place_of(Phase.ES))
+        rates["early_filling_ml_s"], rates["atrial_filling_ml_s"] = early_and_atrial
     return rates, [
         point | {"lv_ml": _volume_at(left, index), "rv_ml": _volume_at(right, index)}
         for index, point in enumerate(points)
     ]
+
+
+def _areas(all_frames: LabelMap | None, shifts: list[int]) -> tuple[Array | None, Array | None]:
+    """Count the voxels (frame, slice) of both cavities, in time. The mask has each slice's frames as recorded."""
+    if not all_frames:
+        return None, None
+    left, right = (np.count_nonzero(region, (2, 3)) for region in (all_frames.cavity, all_frames.right_ventricle))
+    return shift_slices(left, shifts), shift_slices(right, shifts)
 
 
 def _volume_at(curve_ml: Array | None, index: int) -> float | None:

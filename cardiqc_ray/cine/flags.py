@@ -38,6 +38,8 @@ class CineFlag(Worded):
         "The published gate rejected slices before they were segmented, so there are no volumes",
     )
     PHASE_NOT_SEGMENTED = "phase_not_segmented", "One phase has no cavity at all"
+    RETIMED_SLICES = "retimed_slices", "A slice was recorded out of time with the others, so it has its own ED and ES"
+    OUT_OF_TIME = "out_of_time", "A slice doesn't beat with the others"
     UNEVEN_PHASES = "uneven_phases", "One phase has far fewer segmented slices than the other, so EF is doubtful"
     LOW_COVERAGE = "low_coverage", "Much of the segmented ventricle lies in rejected slices"
     IMPLAUSIBLE_EF = "implausible_ef", "EF is outside the plausible range"
@@ -63,8 +65,10 @@ _WHOLE_FROM_EXCESS = 0.65
 _SHORTEST_PHASE_SHARE = 0.65
 # Cavity that was left out of the mask may have been ventricle, beyond a slice that failed.
 _MOST_STRAY_SHARE = 0.03
-# A whole beat ends near where it began: within this share of the range of the cavity's curve.
+# A whole beat ends near where it began: within this share of the change from ED to ES.
 _OPEN_CYCLE_SHARE = 0.6
+# Sound slices agree in timing with the others by 0.25 to 0.6, and those that are frozen or not gated by under 0.15.
+_IN_TIME_FROM_AGREEMENT = 0.15
 # Stroke volumes differ when they are this far apart, and a third of the larger. Contours alone often part them by less.
 _STROKES_APART_ML = 30
 
@@ -121,11 +125,20 @@ def mask_flags(
     }
 
 
-def is_partial_cycle(cavity_curve: Sequence[float]) -> bool:
-    """Say whether the frames end far from where they began. Just two frames are an ED and an ES that somebody chose."""
+def is_partial_cycle(cavity_curve: Sequence[float], beat_gap: float | None = None) -> bool:
+    """Say whether the frames end far from where they began, in the cavity's size or in the whole picture.
+
+    Just two frames are an ED and an ES that somebody chose.
+    """
     if len(cavity_curve) <= 2:
         return False
-    return 0 < _OPEN_CYCLE_SHARE * (max(cavity_curve) - min(cavity_curve)) < abs(cavity_curve[-1] - cavity_curve[0])
+    jump, reach = abs(cavity_curve[-1] - cavity_curve[0]), max(cavity_curve) - min(cavity_curve)
+    return 0 < _OPEN_CYCLE_SHARE * reach < jump or (beat_gap or 0) > _OPEN_CYCLE_SHARE
+
+
+def is_in_time(timing_agreement: float | None) -> bool:
+    """Say whether a slice beats with the others. One that has too few frames to tell is taken to."""
+    return timing_agreement is None or timing_agreement >= _IN_TIME_FROM_AGREEMENT
 
 
 def _differ(left_ml: float | None, right_ml: float | None) -> bool:

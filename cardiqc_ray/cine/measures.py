@@ -10,11 +10,12 @@ import numpy as np
 
 from cardiqc_ray.cine.curves import measure_curves
 from cardiqc_ray.cine.flags import stack_flags
-from cardiqc_ray.cine.records import CURVES, SEGMENTS, CineRows, CineSlice, CineStack, MaskedCine
-from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.cine.records import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack, MaskedCine, WallSegment
+from cardiqc_ray.cine.regional import Regions, measure_regions
 from cardiqc_ray.cine.settings import CineSettings
+from cardiqc_ray.cine.strain import Motion, measure_motion
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.masked_stack import RIGHT, FrameMask, StackRows
+from cardiqc_ray.core.masked_stack import RIGHT, StackRows
 from cardiqc_ray.core.rows import all_null
 from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Phase, Spacing, fullest
 from cardiqc_ray.core.verdicts import is_drawn
@@ -26,28 +27,28 @@ _NO_DOUBT = CineSlice(risk=0.0, expected_cavity_dice=1.0, stray_share=0.0, scree
 
 
 def measure_stack(settings: CineSettings, stack: MaskedCine) -> CineRows:
-    """Measure a stack: its volumes, EF with its interval, mass, wall and curves, and the flags that those raise."""
-    regions, full = measure_regions(stack), fullest(stack.phases)
-    slices = [
-        row | {"fractal_dimension": regions.fractal_dimensions[row["slice_index"]] if phase == full else None}
-        for phase, mask in stack.phases.items()
-        for row in _slice_rows(phase, mask)
-    ]
+    """Measure a stack: its volumes, EF with its interval, mass, wall, strain and curves, and the flags they raise."""
+    regions = measure_regions(stack)
+    motion = measure_motion(stack, regions)
+    slices = [row for phase in stack.phases for row in _slice_rows(stack, phase, regions, motion)]
     unsure_slices = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
-    measures, segments = measure_volumes(stack.masks, stack.grid.spacing) | regions.columns, regions.segments
-    if stack.corrected and not stack.masks[full].count(Label.TRABECULAE):
+    full = stack.masks[fullest(stack.phases)]
+    measures = measure_volumes(stack.masks, stack.grid.spacing) | regions.columns | motion.columns
+    segments = [row | motion.segments.get(row["segment"], WallSegment()) for row in regions.segments]
+    if stack.corrected and not full.count(Label.TRABECULAE):
         measures["tv_percent"] = None  # The mask comes from an editor in which nobody marked them.
-    if stack.corrected and lacks_wall(stack.masks[full]):
+    if stack.corrected and lacks_wall(full):
         measures |= {"mass_g": None, "tv_percent": None}
     if any(row.get("screened_out") for row in unsure_slices):
         # The published gate left some slices unsegmented, and a sum over the rest would pass for a small heart.
-        measures, segments = all_null(measures), []
+        measures, segments, motion = all_null(measures), [], Motion()
     columns = stack.columns | measures | _frame_numbers(stack)
     columns |= _ef_interval(settings, columns["ef_percent"], unsure_slices)
     columns["lvnc"] = _is_lvnc(columns["tv_percent"]) if settings.has_expert_trabeculae else None
     columns["flags"] = stack_flags(stack, columns, unsure_slices, settings.widest_ef)
-    rates, curves = measure_curves(stack, columns)
-    return StackRows(columns | rates, slices, SEGMENTS.holding(segments) | (CURVES.holding(curves) if curves else {}))
+    rates, curves = measure_curves(stack, columns, motion.cavity_areas)
+    extra_rows = SEGMENTS.holding(segments) | STRAIN.holding(motion.points) | CURVES.holding(curves)
+    return StackRows(columns | rates, slices, extra_rows, motion.animation)
 
 
 def measure_volumes(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> CineStack:
@@ -102,18 +103,25 @@ def count_voxels(labels: LabelMap) -> CineSlice:
     return counts | {"rv_voxels": labels.count(Label.RIGHT_VENTRICLE)} if RIGHT in labels.schema else counts
 
 
-def _slice_rows(phase: Phase, mask: FrameMask[CineSlice]) -> list[CineSlice]:
+def _slice_rows(stack: MaskedCine, phase: Phase, regions: Regions, motion: Motion) -> list[CineSlice]:
     """Complete the rows of a phase's slices with what its mask shows. The model's verdicts stay as they were."""
-    segmented, rows = np.count_nonzero(mask.labels.ventricle, (1, 2)) > 0, []
+    mask, rows = stack.phases[phase], []
+    segmented = np.count_nonzero(mask.labels.ventricle, (1, 2)) > 0
+    shifts, agreements = stack.columns.get("frame_shifts"), stack.columns.get("timing_agreements")
     for index, row in enumerate(mask.slices):
-        place = CineSlice(
+        measured = CineSlice(
             phase=phase,
             slice_index=index,
+            frame=(mask.frame + shifts[index]) % (stack.columns["n_frames"] or 1) if shifts else mask.frame,
             segmented=bool(segmented[index]),
             interior=bool(segmented[:index].any() and segmented[index + 1 :].any()),
             segmented_neighbours=int(np.pad(segmented, 1)[[index, index + 2]].sum()),
+            fractal_dimension=None if phase == Phase.ES else regions.fractal_dimensions[index],
+            timing_agreement=agreements[index] if agreements else None,
+            circumferential_percent=None,
+            size_agreement=None,
         )
-        rows.append(row | place | count_voxels(mask.labels[index]))
+        rows.append(row | measured | motion.slices.get(index, CineSlice()) | count_voxels(mask.labels[index]))
         if is_drawn(row, RIGHT):
             rows[-1]["rv_keep"] = True
     return rows

@@ -1,4 +1,4 @@
-"""The cine's steps that need no model: skipping other sequences, and enhancing the images."""
+"""The cine's steps that need no model: skipping other sequences, aligning slices in time, and enhancing the images."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from cardiqc_ray.archive.volumes.nifti import read_nifti
+from cardiqc_ray.archive.reading import with_whole_cine
 from cardiqc_ray.cine.bundle import Bundle
 from cardiqc_ray.cine.phases import coarse_frames
 from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.timing import TimedStack, align_in_time
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.types import Array, Grid, Phase, Stack
@@ -19,6 +20,7 @@ from cardiqc_ray.methods.image_metrics import entropy, rms_contrast, sharpness
 from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_padding
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
+from cardiqc_ray.methods.timing import Timing
 from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.pipeline import ReadStack
 from cardiqc_ray.storage.store import Store
@@ -67,6 +69,7 @@ class Prepared:
     missing_images: tuple[tuple[int, int], ...]
     source: Array
     times_ms: tuple[float, ...]
+    timing: Timing | None = None
 
     def on_source_grid(self, values: Array) -> Array:
         """Put an array (slice, row, column) of `native_shape` back in the source's orientation, with its padding."""
@@ -90,20 +93,17 @@ def skip_late_enhancement(job: CineJob, loaded: ReadStack) -> ReadStack:
 
 
 def read_other_frames(job: CineJob, loaded: ReadStack) -> ReadStack:
-    """For `all_frames`, read an ACDC patient's whole cine, and put its ED and ES in their places if they fit it."""
-    if not (job.choices.all_frames and loaded.cine):
-        return loaded
-    stack, cine = loaded.stack, read_nifti(Store(job.source), loaded.cine)
-    if cine.pixels.shape[1:] != stack.pixels.shape[1:] or max(stack.frame_numbers) >= len(cine.pixels):
-        return loaded
-    pixels = cine.pixels.astype(np.result_type(cine.pixels, stack.pixels))
-    pixels[list(stack.frame_numbers)] = stack.pixels
-    phases = {phase: stack.frame_numbers[index] for phase, index in stack.phases.items()}
-    return replace(loaded, stack=replace(cine, pixels=pixels, grid=stack.grid, flags=stack.flags, phases=phases))
+    """Read the whole cine that lies beside an ACDC patient's ED and ES, if there is one."""
+    return replace(loaded, stack=with_whole_cine(Store(job.source), loaded.stack, loaded.cine))
 
 
-def enhance_stack(job: CineJob, loaded: ReadStack) -> Prepared:
-    prepared = prepare(loaded.stack, job.bundle.index.recipe.enhancement)
+def align_slices(job: CineJob, loaded: ReadStack) -> TimedStack:
+    """Compare the slices' timing, and shift any that was recorded out of time with the others."""
+    return align_in_time(loaded.stack)
+
+
+def enhance_stack(job: CineJob, timed: TimedStack) -> Prepared:
+    prepared = replace(prepare(timed.stack, job.bundle.index.recipe.enhancement), timing=timed.timing)
     if not prepared.phases:
         # The search for ED and ES needs these frames. Making them now spares the process that holds the models.
         for frame in coarse_frames(len(prepared.images)):

@@ -1,7 +1,9 @@
 """The rows of a cine run's tables. docs/outputs.md says what each column means."""
 
+from typing import Annotated
+
 from cardiqc_ray.core.masked_stack import ExtraTable, MaskedStack, StackRows
-from cardiqc_ray.core.rows import ExtraRow, SliceKey, StackFacts
+from cardiqc_ray.core.rows import NOT_A_COLUMN, ExtraRow, SliceKey, StackFacts
 
 
 class CineStack(StackFacts, total=False):
@@ -41,6 +43,13 @@ class CineStack(StackFacts, total=False):
     peak_filling_ml_s: float | None
     rv_peak_ejection_ml_s: float | None
     rv_peak_filling_ml_s: float | None
+    early_filling_ml_s: float | None
+    atrial_filling_ml_s: float | None
+    gcs_percent: float | None
+    grs_percent: float | None
+    beat_gap: float | None
+    # Each slice's `timing_agreement`, which stays the same when a reviewer moves ED or ES.
+    timing_agreements: Annotated[list[float], NOT_A_COLUMN]
     lvnc: bool | None
     calibrated: bool | None
     trusted: bool | None
@@ -56,6 +65,7 @@ class CineStack(StackFacts, total=False):
 class CineSlice(SliceKey, total=False):
     """A row of tables/slices: one slice in one phase. The `rv_` columns need a bundle that knows that ventricle."""
 
+    frame: int
     # The verdicts.
     quality: str
     risk: float
@@ -80,6 +90,10 @@ class CineSlice(SliceKey, total=False):
     towards_apex: bool
     segmented_neighbours: int
     fractal_dimension: float | None
+    # Its motion through the beat.
+    circumferential_percent: float | None
+    timing_agreement: float | None
+    size_agreement: float | None
     # The features by which the gates judge it.
     position: float
     lv_confidence: float
@@ -133,6 +147,9 @@ class WallSegment(ExtraRow, total=False):
     name: str
     wall_ed_mm: float | None
     wall_es_mm: float | None
+    circumferential_percent: float | None
+    radial_percent: float | None
+    time_to_peak_ms: float | None
 
 
 class CurvePoint(ExtraRow, total=False):
@@ -144,8 +161,18 @@ class CurvePoint(ExtraRow, total=False):
     rv_ml: float | None
 
 
+class StrainPoint(ExtraRow, total=False):
+    """A row of tables/strain: the whole ventricle's strain in one frame."""
+
+    frame: int
+    time_ms: float | None
+    gcs_percent: float
+    grs_percent: float | None
+
+
 SEGMENTS = ExtraTable("segments", WallSegment)
 CURVES = ExtraTable("curves", CurvePoint)
+STRAIN = ExtraTable("strain", StrainPoint)
 # The name of the extra mask that holds every frame, with `all_frames`.
 ALL_FRAMES = "4d"
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from cardiqc_ray.archive.volumes.nifti import placement
 from cardiqc_ray.cine.records import CineStack, MaskedCine, WallSegment
-from cardiqc_ray.core.types import Phase, Spacing, fullest
+from cardiqc_ray.core.types import Array, Phase, Spacing, fullest
 from cardiqc_ray.core.verdicts import is_drawn
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max
-from cardiqc_ray.methods.segments import NAMES, find_landmarks, segment_means, segment_numbers
+from cardiqc_ray.methods.segments import NAMES, Landmarks, find_landmarks, segment_means, segment_numbers
 from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third, is_sparse, lacks_wall
 from cardiqc_ray.methods.wall import Wall, find_wall, thickest_mm, thickness_mm
@@ -16,11 +16,16 @@ from cardiqc_ray.methods.wall import Wall, find_wall, thickest_mm, thickness_mm
 
 @dataclass(frozen=True)
 class Regions:
-    """A stack's regional `columns`, its rows of tables/segments, and the fractal dimension of each slice at ED."""
+    """A stack's regional `columns`, its rows of tables/segments, and the fractal dimension of each slice at ED.
+
+    `segment_numbers` (slice, ray) places the rays of the wall at ED, and is 0 where their segment isn't known.
+    """
 
     columns: CineStack
     segments: list[WallSegment]
     fractal_dimensions: list[float | None]
+    walls: Mapping[Phase, Wall]
+    segment_numbers: Array
 
 
 def measure_regions(stack: MaskedCine) -> Regions:
@@ -44,7 +49,15 @@ def measure_regions(stack: MaskedCine) -> Regions:
         if spacing:
             columns["max_wall_mm"] = thickest_mm(thickness_mm(walls[ed]))
     measurable = [phase for phase in masks if spacing and whole and in_thirds and phase not in without_wall]
-    return Regions(columns, _segment_rows(stack, walls, measurable), dimensions)
+    landmarks = _landmarks(stack, walls[ed]) if measurable else None
+    numbers = {phase: segment_numbers(wall, landmarks) for phase, wall in walls.items()}
+    means = {phase: segment_means(thickness_mm(walls[phase]), numbers[phase]) for phase in measurable}
+    at_ed, at_es = means.get(ed, {}), means.get(Phase.ES, {})
+    segments = [
+        WallSegment(segment=number, name=name, wall_ed_mm=at_ed.get(number), wall_es_mm=at_es.get(number))
+        for number, name in NAMES.items()
+    ]
+    return Regions(columns, segments, dimensions, walls, numbers[ed])
 
 
 def _slice_dimensions(stack: MaskedCine, wall: Wall) -> tuple[list[float | None], bool]:
@@ -64,22 +77,8 @@ def _slice_dimensions(stack: MaskedCine, wall: Wall) -> tuple[list[float | None]
     return [value if index in real else None for index, value in enumerate(found)], not labels.cavity[lost].any()
 
 
-def _segment_rows(stack: MaskedCine, walls: Mapping[Phase, Wall], phases: list[Phase]) -> list[WallSegment]:
-    """List all 16 segments, with the wall's mean thickness in these `phases`."""
-    ed, means = fullest(stack.phases), dict[Phase, Mapping[int, float | None]]()
-    if phases:
-        to_patient = placement(stack.grid) if stack.grid.nifti_header else None
-        # The right ventricle shows the septum best when it is full, so ES takes ED's landmarks.
-        landmarks = find_landmarks(
-            walls[ed],
-            stack.masks[ed].right_ventricle,
-            stack.image(ed),
-            None if to_patient is None else to_patient[:3, 2::-1],
-        )
-        for phase in phases:
-            means[phase] = segment_means(thickness_mm(walls[phase]), segment_numbers(walls[phase], landmarks))
-    at_ed, at_es = means.get(ed, {}), means.get(Phase.ES, {})
-    return [
-        WallSegment(segment=number, name=name, wall_ed_mm=at_ed.get(number), wall_es_mm=at_es.get(number))
-        for number, name in NAMES.items()
-    ]
+def _landmarks(stack: MaskedCine, at_ed: Wall) -> Landmarks | None:
+    """Find the septum and the anterior wall. The right ventricle shows them best when it is full, so ES takes ED's."""
+    ed, to_patient = fullest(stack.phases), placement(stack.grid) if stack.grid.nifti_header else None
+    right_ventricle, image = stack.masks[ed].right_ventricle, stack.image(ed)
+    return find_landmarks(at_ed, right_ventricle, image, None if to_patient is None else to_patient[:3, 2::-1])

@@ -19,7 +19,7 @@ from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, ModelOutput
-from cardiqc_ray.core.types import Phase, Stack
+from cardiqc_ray.core.types import Phase, Stack, shift_slices
 from cardiqc_ray.methods.contrast import is_unlike_cine
 
 
@@ -74,8 +74,11 @@ def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack,
     """Gather the masks, the facts that only the images can tell, and the pictures for the pages."""
     (prepared, prediction, phases), all_frames = beat
     frames, spacing = prepared.frame_numbers, prepared.grid.spacing
+    timing = prepared.timing
+    shifts, beat_gap = (timing.shifts.tolist(), timing.beat_gap) if timing else ([], None)
     flags = {
-        Flag.PARTIAL_CYCLE: is_partial_cycle(prediction.cavity_curve or ()),
+        Flag.PARTIAL_CYCLE: not prepared.phases and is_partial_cycle(prediction.cavity_curve or (), beat_gap),
+        CineFlag.RETIMED_SLICES: any(shifts),
         CineFlag.NOT_CINE_CONTRAST: _may_be_another_sequence(prepared, next(iter(phases.values())).labels),
     }
     columns = CineStack(
@@ -83,14 +86,21 @@ def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack,
         n_frames=len(prepared.images),
         slice_spacing_mm=spacing.slice if spacing else None,
         runtime=str(models.runtime),
+        beat_gap=beat_gap,
+        frame_shifts=shifts if any(shifts) else [],
+        timing_agreements=timing.agreement.tolist() if timing else [],
         flags=[*prepared.flags, *(flag for flag, raised in flags.items() if raised)],
     )
-    source = Stack(prepared.source, prepared.grid, frames, missing_images=prepared.missing_images)
+    source = Stack(
+        prepared.source, prepared.grid, frames, missing_images=prepared.missing_images, times_ms=prepared.times_ms
+    )
     stack = MaskedStack(phases, prepared.grid, columns, source)
     if all_frames:
         times = prepared.times_ms or [None] * len(frames)
         points = [CurvePoint(frame=frame, time_ms=time) for frame, time in zip(frames, times, strict=True)]
-        stack = replace(stack, extra_masks={ALL_FRAMES: all_frames}, extra_rows=CURVES.holding(points))
+        # Its file overlays the source, in which each slice has its frames as they were recorded.
+        as_recorded = replace(all_frames, values=shift_slices(all_frames.values, [-shift for shift in shifts]))
+        stack = replace(stack, extra_masks={ALL_FRAMES: as_recorded}, extra_rows=CURVES.holding(points))
     return ModelOutput(stack, preview(prepared, prediction, all_frames))
 
 

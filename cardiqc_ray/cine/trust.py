@@ -1,14 +1,15 @@
 """The verdict on a cine: which of its slices are kept, and whether its measures can be used unseen."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from cardiqc_ray.cine.flags import CineFlag
+from cardiqc_ray.cine.flags import CineFlag, is_in_time
 from cardiqc_ray.cine.records import CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.core.verdicts import Review, is_drawn, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.verdicts import Doubt, Review, is_drawn, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 
 # No look at the masks can clear these: the scan doesn't hold a whole, resting heart, or its size isn't known.
@@ -46,6 +47,8 @@ FAR_APART_MM = 13
 _LOW_COVERAGE = 0.7
 # An interval for EF has weighed the rejected slices already, so with one the flag raises no doubt down to this share.
 _LEAST_COVERAGE_WITH_INTERVAL = 0.5
+# The tip of the apex may show too little motion to tell its timing, and holds too little for that to matter.
+_NEGLIGIBLE_EDV_SHARE = 0.03
 
 
 class CineDoubt(Worded):
@@ -53,6 +56,17 @@ class CineDoubt(Worded):
 
     STILL = "still", "It shows one moment of the heartbeat, which may not be ED"
     NO_INTERVAL = "no_interval", "Its bundle has no interval for EF, so nothing says how far off it may be"
+
+
+class NamedSlices(NamedTuple):
+    """The slices that the doubt before this one is about."""
+
+    indices: list[int]
+
+    @property
+    def wording(self) -> str:
+        *others, last = map(str, self.indices)
+        return f"Those are slices {', '.join(others)} and {last}" if others else f"That is slice {last}"
 
 
 def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack, CineSlice]:
@@ -64,23 +78,38 @@ def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack,
         {**row, **slice_verdict(row, row["model_keep"], row["model_reason"])} for row in rows.slices
     ]
     stack = stack | measure_kept(stack, slices)
-    stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack)))
+    stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack, slices)))
     return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
 
 
-def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Worded]:
+def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
     """List the reasons not to trust a measured stack, with the gravest first."""
     accepted, flags = stack.get("review") == Review.KEEP, set(stack["flags"])
     if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE_WITH_INTERVAL:
         flags.discard(CineFlag.LOW_COVERAGE)
     doubts = review_doubts(stack, slices)
     doubts += [flag for flag in ACQUISITION_FLAGS if flag in flags]
+    if CineFlag.OUT_OF_TIME in flags and not accepted:
+        doubts += [CineFlag.OUT_OF_TIME, NamedSlices(slices_out_of_time(slices))]
     doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags and not accepted]
     if any(row.get("phase") == Phase.SINGLE for row in slices):
         doubts.append(CineDoubt.STILL)
     if not (stack.get("calibrated") or accepted or (slices and all(map(is_drawn, slices)))):
         doubts.append(CineDoubt.NO_INTERVAL)
     return doubts
+
+
+def slices_out_of_time(slices: Sequence[CineSlice]) -> list[int]:
+    """List the slices that don't beat with the others, and hold enough of the cavity to move EF."""
+    cavities = [row["blood_voxels"] + row["trabeculae_voxels"] for row in slices]
+    at_ed = sum(voxels for row, voxels in zip(slices, cavities, strict=True) if row["phase"] != Phase.ES)
+    return sorted(
+        {
+            row["slice_index"]
+            for row, voxels in zip(slices, cavities, strict=True)
+            if not is_in_time(row.get("timing_agreement")) and voxels > _NEGLIGIBLE_EDV_SHARE * at_ed
+        }
+    )
 
 
 def measure_kept(stack: CineStack, slices: Sequence[CineSlice]) -> CineStack:
@@ -103,11 +132,12 @@ def measure_kept(stack: CineStack, slices: Sequence[CineSlice]) -> CineStack:
     )
 
 
-def _flags_from_rows(stack: CineStack) -> dict[str, bool]:
+def _flags_from_rows(stack: CineStack, slices: Sequence[CineSlice]) -> dict[str, bool]:
     """Say whether each of the flags that need no mask is raised."""
     flags, spacing_mm = stack["flags"], stack.get("slice_spacing_mm") or 0
     all_segmented = CineFlag.SLICES_NOT_SEGMENTED not in flags
     return {
+        CineFlag.OUT_OF_TIME: bool(slices_out_of_time(slices)),
         CineFlag.LOW_COVERAGE: all_segmented and (stack["coverage"] or 0) < _LOW_COVERAGE,
         CineFlag.SLICES_FAR_APART: spacing_mm > FAR_APART_MM and Flag.TOO_FEW_SLICES not in flags,
     }

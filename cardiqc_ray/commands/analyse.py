@@ -20,7 +20,7 @@ from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.prepare import CineJob, Prepared
-from cardiqc_ray.cine.records import CURVES, SEGMENTS, CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.records import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.steps import CineModels
 from cardiqc_ray.cluster.local import count_cores
 from cardiqc_ray.core.config import Curation, Resources
@@ -55,6 +55,7 @@ class ScanAnalysis:
     slices: pd.DataFrame
     segments: pd.DataFrame
     curves: pd.DataFrame
+    strain: pd.DataFrame
 
     def __repr__(self) -> str:
         known = {name: value for name, value in self.measures.items() if value is not None}
@@ -159,6 +160,7 @@ def _analysis(job: CineJob, manifest: Manifest, ref: StackRef, result: Result) -
         _frame(rows.slices, CineSlice),
         _frame(SEGMENTS.rows_in(rows.extra_rows), SEGMENTS.row_type),
         _frame(CURVES.rows_in(rows.extra_rows), CURVES.row_type),
+        _frame(STRAIN.rows_in(rows.extra_rows), STRAIN.row_type),
     )
 
 

@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.rows import ExtraRow, SliceRow, StackRow
-from cardiqc_ray.core.types import Array, Grid, Phase, Preview, Stack
+from cardiqc_ray.core.types import Animation, Array, Grid, Phase, Preview, Stack
 
 # The names of the two ventricles' regions in a `LabelSchema`.
 LEFT, RIGHT = "left_ventricle", "right_ventricle"
@@ -82,11 +82,12 @@ class ModelOutput(Generic[AnyStackRow, AnySliceRow]):
 
 @dataclass(frozen=True)
 class StackRows(Generic[AnyStackRow, AnySliceRow]):
-    """One stack's rows of all tables."""
+    """One stack's rows of all tables, and the `animation` for its page that measuring it may have made."""
 
     stack: AnyStackRow
     slices: Sequence[AnySliceRow]
     extra_rows: ExtraRows = field(default_factory=dict)
+    animation: Animation | None = None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class StackFacts(TypedDict, total=False):
     n_frames: int | None
     slice_spacing_mm: float | None
     bsa_m2: float | None
+    # How many frames each slice was recorded behind the others. Whoever reads its images again must undo that too.
+    frame_shifts: Annotated[list[int], NOT_A_COLUMN]
 
 
 class StackRow(StackFacts, total=False):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,13 @@ class Phase(StrEnum):
 def fullest(phases: Collection[Phase]) -> Phase:
     """Choose the phase at which mass, the wall and TV% are measured."""
     return Phase.ED if Phase.ED in phases else Phase.SINGLE
+
+
+def shift_slices(values: Array, shifts: Sequence[int]) -> Array:
+    """Shift an array (frame, slice, ...) in time: frame t of slice k becomes what was its frame t + `shifts[k]`."""
+    if not any(shifts):
+        return values
+    return np.stack([np.roll(values[:, index], -shift, 0) for index, shift in enumerate(shifts)], 1)
 
 
 class Spacing(NamedTuple):
@@ -84,6 +91,13 @@ class Stack:
             digest.update(np.ascontiguousarray(frame, np.float32).data)
         return digest.hexdigest()[:16]
 
+    def shifted(self, shifts: Sequence[int]) -> Self:
+        """Bring slices into time that run so many frames behind the others, as `shift_slices` does."""
+        if not any(shifts):
+            return self
+        missing = tuple(((frame - shifts[k]) % len(self.pixels), k) for frame, k in self.missing_images)
+        return replace(self, pixels=shift_slices(self.pixels, shifts), missing_images=missing)
+
     def with_phases(self, frames: Mapping[Phase, int]) -> Self:
         """Keep only the frames of these numbers, and name them as phases."""
         places = [self.frame_numbers.index(frame) for frame in frames.values()]
@@ -137,6 +151,20 @@ class EnsembleOutput:
     rv_agreement: float = 1.0
 
 
+class Animation(TypedDict):
+    """Some slices through the heartbeat, with points that move on them.
+
+    `sheet` is a JPEG as a data URL, with square tiles of `tile` pixels: a column for each of the `slices`, and a row
+    for each frame. `points` has, by frame, column and ring, each point's x and y in units of which `view` span a tile.
+    """
+
+    sheet: str
+    tile: int
+    view: int
+    slices: list[int]
+    points: list[list[list[list[int]]]]
+
+
 @dataclass(frozen=True)
 class Outlines:
     """What goes with a stack's sheet of pictures.
@@ -156,6 +184,7 @@ class Outlines:
     frames: Sequence[list[dict[str, str]]] = ()
     # A data URL that takes the place of the model's sheet, where a reviewer moved a phase to another frame.
     sheet: str | None = None
+    animation: Animation | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import TypedDict
+from typing import Protocol, TypedDict
 
 from cardiqc_ray.core.masked_stack import LEFT
 from cardiqc_ray.core.rows import SliceRow, StackRow
@@ -16,6 +16,13 @@ class Review(StrEnum):
 
     KEEP = "keep"
     REJECT = "reject"
+
+
+class Doubt(Protocol):
+    """A reason not to trust a stack. Most are members of a `Worded` enum."""
+
+    @property
+    def wording(self) -> str: ...
 
 
 class ReviewDoubt(Worded):
@@ -48,14 +55,14 @@ def slice_verdict(row: SliceRow, model_keep: bool = True, model_reason: str | No
     return {"keep": keep, "reason": reason, "corrected": bool(row.get("drawn"))}
 
 
-def review_doubts(stack: StackRow, slices: Sequence[SliceRow]) -> list[Worded]:
+def review_doubts(stack: StackRow, slices: Sequence[SliceRow]) -> list[Doubt]:
     """List the doubt that a reviewer's rejection raises, if there is one."""
     if stack.get("review") == Review.REJECT:
         return [ReviewDoubt.STACK_REJECTED]
     return [ReviewDoubt.SLICE_REJECTED] if any(row.get("review") == Review.REJECT for row in slices) else []
 
 
-def stack_verdict(stack: StackRow, doubts: Sequence[Worded]) -> StackVerdict:
+def stack_verdict(stack: StackRow, doubts: Sequence[Doubt]) -> StackVerdict:
     """Trust a stack if nothing is in doubt. Otherwise `doubt` has a sentence for each cause."""
     wording = ". ".join(doubt.wording for doubt in doubts)
     return {"trusted": not doubts, "doubt": wording or None, "corrected": bool(stack.get("corrected"))}

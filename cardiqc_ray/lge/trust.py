@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.masked_stack import JudgedRows
-from cardiqc_ray.core.verdicts import Review, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.verdicts import Doubt, Review, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 from cardiqc_ray.lge.flags import InfarctFlag
 from cardiqc_ray.lge.records import InfarctRows, InfarctSlice, InfarctStack
@@ -46,7 +46,7 @@ def judge_stack(settings: InfarctSettings, rows: InfarctRows) -> JudgedRows[Infa
     return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
 
 
-def find_doubts(stack: InfarctStack, slices: Sequence[InfarctSlice] = ()) -> list[Worded]:
+def find_doubts(stack: InfarctStack, slices: Sequence[InfarctSlice] = ()) -> list[Doubt]:
     """List the reasons not to trust a measured stack. One that a person accepted or wholly drew needs no interval."""
     accepted, flags = stack.get("review") == Review.KEEP, stack["flags"]
     doubts = review_doubts(stack, slices)

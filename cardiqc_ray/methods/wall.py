@@ -18,6 +18,8 @@ _RAYS_PER_DEGREE = len(ANGLES) / 360
 _THICKEST_OVER_DEGREES = 21
 # Where the wall leans further from the long axis than this, a slice grazes it, and says little of its thickness.
 _STEEPEST_DEGREES = 45
+# A ring is whole if this share of its rays meet wall. The mask of a thin scar may have a small gap.
+_CLOSED_FROM_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class Wall:
     outer: Array
     present: Array
     spacing: Spacing
+
+    @property
+    def closed(self) -> Array:
+        """Which of the slices have a whole ring."""
+        return self.present.mean(1) >= _CLOSED_FROM_SHARE
+
+    def places_of(self, slices: list[int]) -> list[int]:
+        """Find where slices of the stack stand in this wall's arrays."""
+        return list(map(self.slices.tolist().index, slices))
 
 
 def find_wall(cavity: Array, myocardium: Array, spacing: Spacing, base_first: bool) -> Wall:

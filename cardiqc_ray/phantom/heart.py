@@ -51,7 +51,7 @@ class Heart:
 
     @property
     def edv_ml(self) -> float:
-        return self._ml(sum(self._cavity_radius(k, 0) ** 2 for k in self._ventricular))
+        return self._ml(sum(self.cavity_radius(k, 0) ** 2 for k in self._ventricular))
 
     @property
     def esv_ml(self) -> float:
@@ -59,7 +59,7 @@ class Heart:
 
     @property
     def compact_ml(self) -> float:
-        return self._ml(sum((self._cavity_radius(k, 0) + self.wall) ** 2 for k in self._ventricular)) - self.edv_ml
+        return self._ml(sum((self.cavity_radius(k, 0) + self.wall) ** 2 for k in self._ventricular)) - self.edv_ml
 
     @property
     def trabeculae_ml(self) -> float:
@@ -89,7 +89,7 @@ class Heart:
             for frame in range(self.frames):
                 image = chest.copy()
                 if k in self._ventricular:
-                    reach = self._cavity_radius(k, frame) + self.wall
+                    reach = self.cavity_radius(k, frame) + self.wall
                     right = np.hypot((x + 0.95 * reach) / 0.95, y / 1.2)
                     image[right < reach + 3] = muscle
                     image[right < reach] = 0.92 * blood
@@ -109,7 +109,7 @@ class Heart:
     def _ml(self, squared_radii: float) -> float:
         return math.pi * squared_radii * self.spacing.slice / 1000
 
-    def _cavity_radius(self, k: int, frame: int) -> float:
+    def cavity_radius(self, k: int, frame: int) -> float:
         depth = (k - 1) / (self.slices - 2)
         emptied = math.sin(math.pi / 2 * frame / max(1, self.frames // 2)) ** 2
         return self.radius * math.sqrt((1 - depth**2) * (1 - self.ejection_fraction * emptied))
@@ -117,11 +117,11 @@ class Heart:
     def _trabecula_radius(self, k: int) -> float:
         """Return a radius so small that the discs neither touch each other nor leave the cavity at ES."""
         sine = math.sin(math.pi / max(self.trabeculae, 2))
-        room = self._cavity_radius(k, 0) * math.sqrt(1 - self.ejection_fraction) * sine / (1 + sine)
-        return min(0.16 * self._cavity_radius(k, 0), 0.95 * room)
+        room = self.cavity_radius(k, 0) * math.sqrt(1 - self.ejection_fraction) * sine / (1 + sine)
+        return min(0.16 * self.cavity_radius(k, 0), 0.95 * room)
 
     def _ventricle(self, x: Array, y: Array, k: int, frame: int, turn: float) -> Array:
-        inner, full = self._cavity_radius(k, frame), self._cavity_radius(k, 0)
+        inner, full = self.cavity_radius(k, frame), self.cavity_radius(k, 0)
         distance, small = np.hypot(x, y), self._trabecula_radius(k)
         labels = np.zeros(x.shape, np.uint8)
         labels[distance**2 < inner**2 + (full + self.wall) ** 2 - full**2] = Label.COMPACT

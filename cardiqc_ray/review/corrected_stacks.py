@@ -175,14 +175,14 @@ class Corrector:
         known = {*record.columns, *self.kind.optional_columns}
         columns = cast(StackRow, {name: value for name, value in rows.stack.items() if name in known})
         files = mask_files({phase.value: labels for phase, labels in masked.masks.items()}, masked.grid)
-        what = summary(corrections, frames)
+        what, outlines = summary(corrections, frames), self._outlines(record.stack_id, masked)
         return CorrectedRecord(
             key,
             source is not None,
             columns | {"corrected": bool(what), "correction": what or None},
             rows.slices,
             {name: rows.extra_rows.get(name, earlier) for name, earlier in record.extra_rows.items()},
-            self._outlines(record.stack_id, masked),
+            outlines and replace(outlines, animation=rows.animation),
             {name: file_hash(content) for name, content in files.items()},
             files,
         )

@@ -4,7 +4,7 @@ import threading
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from cardiqc_ray.archive.reading import read_stack
+from cardiqc_ray.archive.reading import read_stack, with_whole_cine
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.manifest import Manifest, StackRef
 from cardiqc_ray.core.rows import StackRow
@@ -13,6 +13,7 @@ from cardiqc_ray.methods.pixels import usable_pixels
 from cardiqc_ray.run.description import description_of
 from cardiqc_ray.run.folder import RunFolder, read_run
 from cardiqc_ray.run.manifests import saved_manifest
+from cardiqc_ray.run.stack_files import read_record
 from cardiqc_ray.run.steps import with_spacing
 from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.store import Store
@@ -98,13 +99,23 @@ class SourceImages:
             raise CardiqcError(f"Stack {stack_id} isn't as it was curated: {error}.") from error
 
 
+def frame_shifts(run: RunFolder, ref: StackRef) -> list[int]:
+    """Return how many frames each slice of a stack was recorded behind the others, or nothing if none was."""
+    record = read_record(run.path, run.stack_id(ref))
+    return record.columns.get("frame_shifts", []) if record else []
+
+
 def read_as_curated(
     run: RunFolder, store: Store, ref: StackRef, image_id: str | None, spacing: list[float] | None
 ) -> tuple[Stack, tuple[int, ...]]:
-    """Read a stack again, and refuse it if its pixels have changed. With it come its files that are reference masks."""
+    """Read a stack again, with its slices in time as when it was curated, and refuse it if its pixels have changed.
+
+    With it come the positions of its files that are reference masks.
+    """
     if ref.refusal:
         raise BadInput(ref.refusal.reason)
     stack, masks_among_sources = read_stack(store, ref)
     if run.image_id(stack.digest) != image_id:
         raise BadInput("its pixels have changed")
-    return usable_pixels(with_spacing(stack, spacing)), masks_among_sources
+    stack = usable_pixels(with_spacing(with_whole_cine(store, stack, ref.cine), spacing))
+    return stack.shifted(frame_shifts(run, ref)), masks_among_sources

@@ -86,7 +86,8 @@ class Measuring:
             loaded.digest,
             extra_rows=rows.extra_rows,
         )
-        return Result(record, stack_mask_files(output.stack), output.preview)
+        outlines = replace(output.preview.outlines, animation=rows.animation)
+        return Result(record, stack_mask_files(output.stack), replace(output.preview, outlines=outlines))
 
 
 class ModelStage(Generic[Models]):

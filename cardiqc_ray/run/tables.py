@@ -61,8 +61,11 @@ class RunTables:
         description, declared = check_tabled(path), pipeline.tables
         stacks = _with_todays_columns(read_table(path / STACKS_FILE), declared.stacks)
         slices = _with_todays_columns(read_table(path / SLICES_FILE), declared.slices).sort_by(_SLICE_ORDER)
-        files = {table.name: path / table_file(table.name) for table in declared.extra}
-        extra_tables = {name: read_table(file) for name, file in files.items() if file.exists()}
+        extra_tables = {
+            table.name: with_columns(read_table(file), schema_of(table.row_type))
+            for table in declared.extra
+            if (file := path / table_file(table.name)).exists()
+        }
         visits = read_table(path / EXAMS_FILE) if (path / EXAMS_FILE).exists() else None
         return RunTables(path, pipeline, description, stacks, slices, extra_tables, visits)
 
