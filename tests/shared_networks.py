@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from unittest.mock import patch
 
-_NETWORKS_KEPT = 8
+_NETWORKS_KEPT = 32
 # For each method of a network. The longest run in the tests has 150 stacks.
 _ANSWERS_KEPT = 200
 

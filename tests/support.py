@@ -108,9 +108,8 @@ def noise(*shape, seed=0):
 
 def in_process(session, items, read, build, resources):
     """Stand in for `through_models`, without Ray."""
-    with shared_networks():
-        model = build(False, 1)
-    return map(model, map(read, items))
+    model = shared_networks()(build)(False, 1)
+    return map(shared_networks()(model), map(read, items))  # In training, a stage loads networks as it goes.
 
 
 def scan_in_process(tasks, survey, limits):
@@ -127,6 +126,18 @@ def trials_in_process(session, trials, data, *rest):
     """Stands in for `run_trials`, without Ray."""
     for trial in trials:
         trial(data, False, 1, lambda metrics: None)
+
+
+def use_few_resamples(monkeypatch):
+    """Shorten the bootstrap, for a test that reads the scores' values and not their intervals."""
+    monkeypatch.setattr("cardiqc_ray.learn.intervals.RESAMPLES", 5)
+
+
+def leave_ray_out(monkeypatch):
+    """Let training and evaluation run in this process, with a short bootstrap."""
+    monkeypatch.setattr("cardiqc_ray.learn.workers.run_trials", trials_in_process)
+    monkeypatch.setattr("cardiqc_ray.learn.workers.through_models", in_process)
+    use_few_resamples(monkeypatch)
 
 
 def lacking(what):

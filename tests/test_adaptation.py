@@ -44,10 +44,8 @@ from cardiqc_ray.review.log import append_decision
 from tests.support import (
     EARLIER_STARTER,
     ROOT,
-    in_process,
     save_patient,
     table,
-    trials_in_process,
 )
 
 PATIENTS = [f"secret{number}" for number in range(3)]
@@ -57,12 +55,6 @@ CONTOURS = {1: "myocardium", 2: "cavity"}
 def save(root, name, seed, change=lambda values: values, slices=4):
     stack, labels = replace(Heart.random(seed), slices=slices).render()
     save_patient(root / name, stack, LabelMap(change(np.minimum(labels.values, 2))))
-
-
-def leave_ray_out(monkeypatch):
-    monkeypatch.setattr("cardiqc_ray.learn.workers.run_trials", trials_in_process)
-    monkeypatch.setattr("cardiqc_ray.learn.workers.through_models", in_process)
-    monkeypatch.setattr("cardiqc_ray.learn.intervals.RESAMPLES", 5)
 
 
 @pytest.fixture(scope="module")

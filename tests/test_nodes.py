@@ -7,6 +7,7 @@ import pytest
 
 from cardiqc_ray.cluster import dataflow
 from cardiqc_ray.cluster.dataflow import through_models
+from cardiqc_ray.cluster.nodes import free_nodes
 from cardiqc_ray.cluster.ray_private import free_resources_by_node
 from cardiqc_ray.cluster.session import Session, offline_environment
 from cardiqc_ray.commands.curate import curate
@@ -53,7 +54,9 @@ def test_an_input_that_kills_its_actor_fails_alone(cluster):
 
 
 def test_rays_private_table_of_free_resources_has_each_node(cluster):
+    free_nodes()  # It waits for an earlier test's actors to let go.
     assert sum(node.get("CPU", 0) for node in free_resources_by_node().values()) <= 2
+    assert max(node.get("CPU", 0) for node in free_resources_by_node().values()) >= 1
     assert sum("memory" in node for node in free_resources_by_node().values()) >= 2
 
 
@@ -64,7 +67,8 @@ def test_a_scan_on_ray_finds_the_same(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("cardiqc_ray.run.scan._FILES_WORTH_RAY", 60)
     monkeypatch.setattr("cardiqc_ray.run.scan._FILES_PER_TASK", 30)
     assert alone.files.total() > 60
-    assert scan(tmp_path / "input", tmp_path / "run").counts == alone
+    monkeypatch.delattr("cardiqc_ray.run.scan.on_this_machine")
+    assert scan(tmp_path / "input", tmp_path / "on ray").counts == alone
 
 
 def test_a_path_that_the_workers_cant_see_is_refused(cluster, tmp_path, monkeypatch):

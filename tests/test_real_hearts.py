@@ -18,12 +18,13 @@ from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.cine.training.scoring import compare
 from cardiqc_ray.cine.training.summary import judge_and_score
+from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.methods.shapes import dice
 from cardiqc_ray.storage.store import Store
-from tests.support import load_mask, only_stack, save_nifti
+from tests.support import load_mask, only_stack, save_nifti, table, use_few_resamples
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,8 @@ def held_out():
     return [name for name in json.loads((STARTER / "split.json").read_text())["test"] if name.startswith("acdc")]
 
 
-def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, held_out):
+def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, held_out, monkeypatch):
+    use_few_resamples(monkeypatch)
     bundle = open_bundle(None)
     recipe = bundle.index.recipe
     cases = [read_cases(real_data / name, read_label_mapping("acdc"))[0] for name in held_out]
@@ -135,14 +137,15 @@ def test_ge_cines_against_their_expert_contours(real_data, curate_directly, stud
     assert np.mean(list(scores.values())) >= 0.9
 
 
-def test_a_siemens_cine_beats_as_a_heart_does(real_data, curate_directly):
-    (result,) = curate_directly(real_data / "siemens-study")
-    columns = result.record.columns
+@pytest.mark.usefixtures("without_ray")
+def test_a_siemens_cine_beats_as_a_heart_does(real_data, tmp_path):
+    curate(real_data / "siemens-study", tmp_path)
+    (columns,) = table(tmp_path, "stacks").to_dict("records")
     assert columns["ed_frame"] in (23, 24, 0, 1)
     assert 7 <= columns["es_frame"] <= 13
     assert 45 < columns["ef_percent"] < 75
     # Its last slice at ED, and its last two at ES, show the atria.
-    assert [result.record.slices[k]["blood_voxels"] for k in (5, 10, 11)] == [0, 0, 0]
+    assert table(tmp_path, "slices")["blood_voxels"][[5, 10, 11]].tolist() == [0, 0, 0]
     assert "slices_far_apart" in columns["flags"]
 
 
