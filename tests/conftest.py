@@ -25,6 +25,22 @@ settings.load_profile("quick")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 # The processes of pytest-xdist inherit these. Each has one core, and runs the networks as a worker does.
 os.environ.update(WORKER_ENVIRONMENT, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+# Two processes end together only if the long files go first. Those on Ray keep both cores busy, so each is followed by
+# files that mostly wait, which the other process then takes.
+_FIRST_FILES = [
+    *("protocol", "s3", "isolation", "review_page", "pages_lists"),
+    *("nodes", "pages", "infarct_commands", "resume", "real_hearts", "speed_local", "adaptation"),
+    *("cluster", "data_sets", "curate", "models", "study", "corrections", "formats", "trust", "speed_bench"),
+]
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # pytest-xdist would start with the files that have the most tests.
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}.py": place for place, name in enumerate(_FIRST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 @pytest.hookimpl(wrapper=True)

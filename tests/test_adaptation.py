@@ -41,12 +41,7 @@ from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.decisions import Action, Decision
 from cardiqc_ray.review.labelled import ReviewedRunReader
 from cardiqc_ray.review.log import append_decision
-from tests.support import (
-    EARLIER_STARTER,
-    ROOT,
-    save_patient,
-    table,
-)
+from tests.support import EARLIER_STARTER, ROOT, leave_ray_out, save_patient, table
 
 PATIENTS = [f"secret{number}" for number in range(3)]
 CONTOURS = {1: "myocardium", 2: "cavity"}

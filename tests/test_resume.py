@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.kills import Run, check_equal, check_gone, strike
 from benchmarks.small_stacks import write_small_stacks
+from cardiqc_ray.cluster.local import count_cores
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.status import status
 from cardiqc_ray.core.errors import CardiqcError, StorageError
@@ -20,7 +21,8 @@ from tests.support import in_process, table
 
 
 def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
-    write_small_stacks(tmp_path / "input", 150)
+    count = 100 if count_cores() <= 2 else 150  # Some must still be waiting after the last kill.
+    write_small_stacks(tmp_path / "input", count)
     run, rng = Run(tmp_path, "killed"), random.Random(1)
     try:
         for victim in ("stage", "actor", "driver"):
@@ -47,7 +49,7 @@ def test_kills_and_ctrl_c_change_nothing(tmp_path, monkeypatch, cardiqc):
 
     monkeypatch.setattr("cardiqc_ray.run.stacks.through_models", in_process)
     for out in (run.path, tmp_path / "undisturbed"):
-        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": 150}
+        assert curate(tmp_path / "input", out, key_file=tmp_path / "key").counts.stacks == {"ok": count}
     run.check_whole()
     check_equal(run.path, tmp_path / "undisturbed")
     assert not list(run.path.rglob("*draft"))
@@ -79,7 +81,7 @@ def test_a_finished_run_isnt_scanned_again_until_something_changes(tmp_path, mon
     written = {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
     assert run / "tables/stacks/part-0.parquet" in written
     with monkeypatch.context() as patch:
-        patch.delattr("cardiqc_ray.run.execute.freeze_manifests")
+        patch.delattr("cardiqc_ray.run.execute.scan_for_runs")
         again = curate(tmp_path / "input", run)
     assert (again.counts, again.notes) == (first.counts, first.notes)
     assert written == {path: path.stat().st_mtime_ns for path in run.rglob("*.parquet")}
