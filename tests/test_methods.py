@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardiqc_ray.cine.boxes import follow, place_crops
 from cardiqc_ray.cine.features import nothing_segmented, stack_features
 from cardiqc_ray.cine.phases import cavity_curve, find_phases
-from cardiqc_ray.cine.tracking import follow, place_crops
 from cardiqc_ray.cine.training.trabeculae import derive_trabeculae
 from cardiqc_ray.core.config import Cropping, Enhancement
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, Label, LabelMap

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from cardiqc_ray.cine.boxes import cavity_evidence, heart_crop, place_crops, search_crops
 from cardiqc_ray.cine.masks import CropSegmentation, without_strays
-from cardiqc_ray.cine.tracking import cavity_evidence, heart_crop, place_crops, search_crops
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.types import Array, Detection
 from cardiqc_ray.methods.crop import Crop

@@ -25,9 +25,20 @@ class PhaseFrame:
 
 @dataclass(frozen=True)
 class PhasedStack:
-    """A stack with the frames that are to be measured. `base_first` is judged from the detector's boxes."""
+    """A stack with the frames that are to be measured."""
 
     prepared: Prepared
     frames: dict[Phase, PhaseFrame]
-    cavity_curve: list[float] | None = None
-    base_first: bool = True
+    cavity_curve: list[float] | None
+
+
+@dataclass(frozen=True)
+class DetectedStack(PhasedStack):
+    """A stack whose frames have their detections."""
+
+
+@dataclass(frozen=True)
+class CroppedStack(DetectedStack):
+    """A stack whose frames have their crops. `base_first` is judged from the detector's boxes."""
+
+    base_first: bool

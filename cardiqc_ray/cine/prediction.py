@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cardiqc_ray.cine import features
+from cardiqc_ray.cine.boxes import SURE_CONFIDENCE
 from cardiqc_ray.cine.masks import CropSegmentation, native_mask
-from cardiqc_ray.cine.phased_stack import PhasedStack, PhaseFrame
+from cardiqc_ray.cine.phased_stack import CroppedStack, PhaseFrame
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.records import CineSlice
-from cardiqc_ray.cine.tracking import SURE_CONFIDENCE
 from cardiqc_ray.cine.types import PhaseMask, Prediction
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Box, Detection, EnsembleOutput, Phase
@@ -47,7 +47,7 @@ def label_frame(
 
 
 def assemble_prediction(
-    phased: PhasedStack, labelled: Mapping[Phase, LabelledFrame], screened: bool, trusts_rings: bool
+    phased: CroppedStack, labelled: Mapping[Phase, LabelledFrame], screened: bool, trusts_rings: bool
 ) -> Prediction:
     """Add the features that compare a slice with its stack, and decide whether the stack shows a heart at all.
 

@@ -7,15 +7,15 @@ from itertools import islice
 import numpy as np
 
 from cardiqc_ray.cine import features
+from cardiqc_ray.cine.boxes import cavity_evidence, follow, place_crops, ventricle_evidence
 from cardiqc_ray.cine.bundle import Networks
 from cardiqc_ray.cine.cropping import SliceCropping, StackCropping
 from cardiqc_ray.cine.masks import CropSegmentation, empty_mask
-from cardiqc_ray.cine.phased_stack import PhasedStack, PhaseFrame
+from cardiqc_ray.cine.phased_stack import CroppedStack, DetectedStack, PhasedStack, PhaseFrame
 from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.prediction import LabelledFrame, assemble_prediction, label_frame
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.records import CineSlice
-from cardiqc_ray.cine.tracking import cavity_evidence, follow, place_crops, ventricle_evidence
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.steps import Batched, steps
@@ -70,7 +70,7 @@ def find_ed_and_es(models: CinePredictor, stack: Prepared) -> PhasedStack:
     return PhasedStack(stack, {phase: known.get(index, PhaseFrame(index)) for phase, index in phases.items()}, curve)
 
 
-def detect(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[PhasedStack]:
+def detect(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[DetectedStack]:
     """Find the boxes of the ventricle and its cavity in each slice, unless the search for ED and ES already has."""
     volumes = [
         stack.prepared.images[frame.index]
@@ -80,15 +80,13 @@ def detect(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[PhasedS
     ]
     found = iter(_detect_frames(models, volumes))
 
-    def detected(frame: PhaseFrame) -> PhaseFrame:
-        return frame if frame.detections else replace(frame, detections=next(found))
+    def detected(frames: dict[Phase, PhaseFrame]) -> dict[Phase, PhaseFrame]:
+        return {phase: replace(frame, detections=frame.detections or next(found)) for phase, frame in frames.items()}
 
-    return [
-        replace(stack, frames={phase: detected(frame) for phase, frame in stack.frames.items()}) for stack in stacks
-    ]
+    return [DetectedStack(stack.prepared, detected(stack.frames), stack.cavity_curve) for stack in stacks]
 
 
-def crop(models: CinePredictor, stack: PhasedStack) -> PhasedStack:
+def crop(models: CinePredictor, stack: DetectedStack) -> CroppedStack:
     """Cut out the squares that the segmenter sees, and give each slice the detector's features."""
     crops, first_crops = dict[Phase, list[Crop] | None](), None
     for phase, frame in stack.frames.items():
@@ -103,10 +101,10 @@ def crop(models: CinePredictor, stack: PhasedStack) -> PhasedStack:
         phase: _crop_frame(models, stack.prepared, frame, crops.get(phase) or first_crops, base_first)
         for phase, frame in stack.frames.items()
     }
-    return replace(stack, frames=frames, base_first=base_first)
+    return CroppedStack(stack.prepared, frames, stack.cavity_curve, base_first)
 
 
-def segment(models: CinePredictor, stacks: Sequence[PhasedStack]) -> list[tuple[Prepared, Prediction]]:
+def segment(models: CinePredictor, stacks: Sequence[CroppedStack]) -> list[tuple[Prepared, Prediction]]:
     """Segment the crops, to get masks on the source's grid and the features by which each slice will be judged."""
     outputs, segmented = _run_segmenters(models, stacks), []
     for number, stack in enumerate(stacks):
@@ -178,7 +176,7 @@ def _crop_frame(
 
 
 def _run_segmenters(
-    models: CinePredictor, stacks: Sequence[PhasedStack]
+    models: CinePredictor, stacks: Sequence[CroppedStack]
 ) -> dict[tuple[int, Phase], list[EnsembleOutput]]:
     """Segment all the stacks' crops in shared batches. The result is keyed by a stack's number and a phase."""
     volumes = {

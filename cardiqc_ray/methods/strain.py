@@ -86,6 +86,11 @@ def mid_wall_arcs(wall: TrackedWall) -> Array | None:
     return arcs * whole / arcs.sum(-1, keepdims=True)
 
 
+def mid_wall_lengths(wall: Wall, slices: list[int]) -> Array:
+    """Return the length in mm of the mid-wall contour in each of these slices of a mask."""
+    return _arcs(_rings(wall, slices)).sum(-1)
+
+
 def cavity_areas(wall: TrackedWall) -> Array:
     """Return the area in mm² (frame, slice) that the tracked endocardium encloses."""
     x, y = np.moveaxis(wall.points[:, :, ENDOCARDIUM], -1, 0)

@@ -19,11 +19,11 @@ import pydicom
 import torch  # noqa: F401 (before the processes fork, so that it is imported once)
 
 from cardiqc_ray.archive.volumes.nifti import encode_nifti
+from cardiqc_ray.cine.boxes import follow
 from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.masks import CropSegmentation, native_mask
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
-from cardiqc_ray.cine.tracking import follow
 from cardiqc_ray.core.config import Config, Resources
 from cardiqc_ray.core.types import Grid, Spacing, Stack
 
