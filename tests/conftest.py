@@ -25,11 +25,12 @@ settings.load_profile("quick")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 # The processes of pytest-xdist inherit these. Each has one core, and runs the networks as a worker does.
 os.environ.update(WORKER_ENVIRONMENT, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")]))
 # Two processes end together only if the long files go first. Those on Ray keep both cores busy, so each is followed by
 # files that mostly wait, which the other process then takes.
 _FIRST_FILES = [
     *("protocol", "s3", "isolation", "review_page", "pages_lists"),
-    *("nodes", "pages", "infarct_commands", "resume", "real_hearts", "speed_local", "adaptation"),
+    *("nodes", "pages", "infarct_commands", "resume", "real_hearts", "demo", "adaptation"),
     *("cluster", "data_sets", "curate", "models", "study", "corrections", "formats", "trust", "speed_bench"),
 ]
 

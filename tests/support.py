@@ -102,6 +102,18 @@ def table(run, name):
     return pd.read_parquet(run / ("private" if name in ("files", "members") else "tables") / name)
 
 
+def assert_nothing_private_is_public(run, secrets):
+    assert list(run.glob("tables/*/*.parquet"))
+    for path in run.rglob("*"):
+        if path.is_file() and "private" not in path.relative_to(run).parts:
+            content = path.read_bytes()
+            if path.suffix == ".parquet":
+                content = pd.read_parquet(path).select_dtypes(exclude="number").to_csv().encode()
+            content = (gzip.decompress(content) if path.suffix == ".gz" else content) + path.name.encode()
+            assert not [secret for secret in secrets if secret in content], path
+    assert (run / "private").stat().st_mode & 0o077 == 0
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 4000, shape).astype(np.uint16)
 

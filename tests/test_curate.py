@@ -1,11 +1,8 @@
 """The command around the stages: tables, privacy, resuming and mistakes."""
 
-import gzip
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
@@ -25,7 +22,16 @@ from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.folders import claim
 from cardiqc_ray.storage.tables import schema_of
-from tests.support import ROOT, noise, run_watched, save_dicom, save_nifti, save_patient, save_pictures, table
+from tests.support import (
+    ROOT,
+    assert_nothing_private_is_public,
+    noise,
+    save_dicom,
+    save_nifti,
+    save_patient,
+    save_pictures,
+    table,
+)
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 
@@ -111,18 +117,6 @@ def test_a_mixed_archive(source, run, heart, rendered):
     assert "intensity rule" in json.loads((run / "run.json").read_text())["bundle"]["note"]
     assert "intensity rule" in summary.notes[-1]
     assert_nothing_private_is_public(run, [b"secret", b"20200101", b"2.25.1", str(source).encode()])
-
-
-def assert_nothing_private_is_public(run, secrets):
-    assert list(run.glob("tables/*/*.parquet"))
-    for path in run.rglob("*"):
-        if path.is_file() and "private" not in path.relative_to(run).parts:
-            content = path.read_bytes()
-            if path.suffix == ".parquet":
-                content = pd.read_parquet(path).select_dtypes(exclude="number").to_csv().encode()
-            content = (gzip.decompress(content) if path.suffix == ".gz" else content) + path.name.encode()
-            assert not [secret for secret in secrets if secret in content], path
-    assert (run / "private").stat().st_mode & 0o077 == 0
 
 
 def test_every_feature_reaches_the_table(source, curate_directly):
@@ -263,41 +257,3 @@ def test_exit_status_and_message(source, monkeypatch, cardiqc, arguments, status
     code, shown = cardiqc(*arguments.split())
     assert code == status
     assert message in shown
-
-
-def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(tmp_path, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", "local")  # Or so small a job would do without Ray.
-    project, site = tmp_path / "project", tmp_path / "site"
-    shutil.copytree(ROOT / "cardiqc_ray", project / "cardiqc_ray", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, project)
-    install = [
-        "pip",
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        site,
-        project,
-    ]
-    subprocess.run([sys.executable, "-m", *install], check=True)
-    check = "import cardiqc_ray.cli.app as app; assert '/site/' in app.__file__; app.main()"
-
-    output = run_watched([sys.executable, "-c", check, "demo", "--out", "demo", "--patients", 3], tmp_path, [site])
-
-    assert "Curating stacks: 3 of 3" in output
-    assert "Stacks:  3 ok" in output
-    assert "Warning" not in output
-    assert ".cc:" not in output
-    run = tmp_path / "demo/run"
-    assert set(table(run, "files")["path"]) == {
-        str(path.relative_to(tmp_path / "demo/input"))
-        for path in (tmp_path / "demo/input").rglob("*")
-        if path.is_file()
-    }
-    assert table(run, "members")["status"].value_counts()["used"] > 50
-    middle = table(run, "slices").query("slice_index == 4").groupby("stack_id")["keep"].all()
-    assert sorted(middle) == [False, False, True]
-    assert_nothing_private_is_public(run, [b"PHANTOM", b"export"])

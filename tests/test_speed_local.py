@@ -10,14 +10,12 @@ import time
 import psutil
 import pytest
 
-from benchmarks.kills import check_equal
 from cardiqc_ray.cluster import local
 from cardiqc_ray.cluster.dataflow import through_models
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import Failure
-from cardiqc_ray.phantom.archive import write_archive
 from tests import stages
 from tests.support import ROOT
 
@@ -87,18 +85,3 @@ def test_a_scan_that_is_terminated_leaves_no_temporary_file(tmp_path, temporary)
             pass
         scan.terminate()
     assert (scan.returncode, list(temporary.iterdir())) == (128 + signal.SIGTERM, [])
-
-
-def test_curate_gives_the_same_with_and_without_ray_and_leaves_no_temporary_file(tmp_path, temporary):
-    write_archive(tmp_path / "input", 2)
-    (tmp_path / "key").write_text("the same pseudonyms in both runs")
-    (tmp_path / "cpu.yaml").write_text("resources: {gpus: 0}")
-    script = "import atexit, sys, cardiqc_ray.cli.app as app; atexit.register(lambda: print(*sys.modules)); app.main()"
-    curate = [sys.executable, "-c", script, "curate", tmp_path / "input", "--key-file", tmp_path / "key"]
-    for name, options in (("direct", []), ("ray", ["--address", "local"])):
-        command = [*curate, "--config", tmp_path / "cpu.yaml", "--out", tmp_path / name, *options]
-        shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-        assert "Stacks:  2 ok" in shown
-        assert {"ray", "torch", "sklearn"} & set(shown.split()) == ({"ray"} if options else set())
-        assert not list(temporary.iterdir())
-    check_equal(tmp_path / "direct", tmp_path / "ray")

@@ -1,5 +1,6 @@
 """Put on PYTHONPATH, this notes every host that a Python process addresses, and stops it short of any but this one."""
 
+import gc
 import os
 import sys
 
@@ -20,3 +21,4 @@ def audit(event, arguments):
 
 
 sys.addaudithook(audit)
+gc.set_threshold(100_000)  # As in tests/startup, whose place on the path this takes.
