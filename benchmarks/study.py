@@ -28,6 +28,7 @@ from cardiqc_ray.core.types import Array, Grid, Phase, Spacing, Stack
 from cardiqc_ray.export.cine import right_in_doubt, usable_if_rejected
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.metrics import auroc
+from cardiqc_ray.methods.wall import ANGLES
 
 _FRACTAL = ("fractal_dimension", "fractal_dimension_apical_max")
 _CHANGES: dict[str, Callable[[Array], Array]] = {
@@ -54,11 +55,11 @@ def exported(slices: pd.DataFrame, references: dict[Phase, LabelMap]) -> dict[st
     empty = ~slices["segmented"].to_numpy()
     usable = (slices["keep"].to_numpy() | usable_if_rejected(table)) & ~(empty & right_in_doubt(table))
     inside = [np.asarray(labels.ventricle.any((1, 2))) for labels in references.values()]
-    past_the_apex = np.concatenate([np.arange(len(own)) - np.flatnonzero(own)[-1] for own in inside])
+    past_the_apex = np.concatenate([np.arange(len(phase)) - np.flatnonzero(phase)[-1] for phase in inside])
     ventricle = np.concatenate(inside)
     kinds = {"the last of the apex": past_the_apex == 0, "beyond the apex": past_the_apex > 0}
     kinds |= {"above the base": ~ventricle & (past_the_apex < 0), "with a ventricle": ventricle}
-    counts = {f"Slices {kind}": np.array([(own & ~usable).sum(), own.sum()]) for kind, own in kinds.items()}
+    counts = {f"Slices {kind}": np.array([(found & ~usable).sum(), found.sum()]) for kind, found in kinds.items()}
     return counts | {"wrongly": (usable & empty & ventricle).sum()}
 
 
@@ -77,10 +78,13 @@ def measured(patient: Path, bundle: Path | None) -> dict[str, Any]:
         phase: FrameMask(frame, labels, [CineSlice()] * len(labels))
         for frame, (phase, labels) in enumerate(references.items())
     }
-    theirs = measure_regions(MaskedStack(phases, grid, CineStack(), source))
-    walls = ours.segments["wall_ed_mm"], pd.DataFrame(theirs.segments)["wall_ed_mm"].astype(float)
-    row |= {"reference_mm": theirs.columns["max_wall_mm"], "segment_error": (walls[0] - walls[1]).abs().mean()}
+    experts = measure_regions(MaskedStack(phases, grid, CineStack(), source))
+    walls = ours.segments["wall_ed_mm"], pd.DataFrame(experts.segments)["wall_ed_mm"].astype(float)
+    row |= {"reference_mm": experts.columns["max_wall_mm"], "segment_error": (walls[0] - walls[1]).abs().mean()}
     row |= {"sided": pd.notna(walls[0][0]), "reference_sided": pd.notna(walls[1][0])}
+    row["segment_error_es"] = (ours.segments["wall_es_mm"] - pd.DataFrame(experts.segments)["wall_es_mm"]).abs().mean()
+    for level, septal in (("basal", (2, 3)), ("mid", (8, 9))):
+        row[f"{level} septum"] = np.isin(experts.segment_numbers, septal).sum(1).max() * 360 / len(ANGLES) or np.nan
     row |= exported(ours.slices, references)
     volumes = measure_volumes(references, grid.spacing)
     row |= {f"reference_{name}": value for name, value in volumes.items()}
@@ -117,7 +121,8 @@ def main() -> None:
             f"AUC for HCM against normal, by {column}:",
             auroc(pair[column].to_numpy(), (pair["group"] == "HCM").to_numpy()),
         )
-    print(f"A segment's wall: off by {rows['segment_error'].mean():.2f} mm")
+    print("A segment's wall: off by {:.2f} mm at ED and {:.2f} at ES".format(*rows.filter(like="segment_error").mean()))
+    print("Median degrees of the experts' basal and mid septum:", *rows[["basal septum", "mid septum"]].median())
     print("Anterior told from inferior, in our masks and the experts':", *rows[["sided", "reference_sided"]].sum())
     for column in rows.filter(like="Slices "):
         print("{}: {} of {} withheld from training".format(column, *rows[column].sum()))

@@ -34,7 +34,7 @@ ROWS, COLUMNS = np.indices((140, 140)) - 69.5
 AWAY, DEGREES = np.hypot(ROWS, COLUMNS), np.degrees(np.arctan2(ROWS, COLUMNS))
 
 
-def heart(middle, depth, slices=(3, 4, 5), reach=30):
+def heart(middle, depth, slices=(3, 4, 5), reach=30, septum=120):
     """Nine slices as a cardiologist sees them: the septum on the left, anterior at the top, and lung above it."""
     values, right = np.zeros((9, 140, 140), np.uint8), np.zeros((9, 140, 140), bool)
     for k, radius in enumerate(np.linspace(28, 12, 9)):
@@ -44,7 +44,7 @@ def heart(middle, depth, slices=(3, 4, 5), reach=30):
             Tissue.INFARCT
         )
         # Towards the base, the right ventricle rises in front.
-        facing = np.abs((DEGREES - 180 - 7 * (3.5 - k) + 180) % 360 - 180) < 55
+        facing = np.abs((DEGREES - 180 - 7 * (4 - k) + 180) % 360 - 180) < septum / 2
         right[k] = facing & (values[k] == 0) & (radius + 25 > AWAY)
     image = np.choose(values, [np.where(ROWS < 0, 100.0, 170.0), 200, 105, 220])
     return image, TissueMap(values), right
@@ -69,6 +69,19 @@ def test_a_scar_has_its_depth_in_its_segment_however_the_stack_is_stored(middle,
         # The inner part of a ring from 20 to 30 mm.
         assert scarred["infarct_percent"] == pytest.approx(100 * ((20 + 10 * depth) ** 2 - 400) / 500, abs=6)
         assert max(row["transmurality"] for row in found.values()) < 6
+
+
+@pytest.mark.parametrize(("septum", "transmurality"), [(96, 100 * 42 / 48), (72, 100 * 42 / 60)])
+def test_the_septum_ends_at_the_insertion_points_unless_the_right_ventricle_is_partial(septum, transmurality):
+    # The scar covers the 42° next to the anterior insertion point of a septum of 96°.
+    found = segments(*heart(-153, 1, reach=21, septum=septum))
+    assert found[8]["transmurality"] == pytest.approx(transmurality, abs=3)
+    assert max(found[segment]["transmurality"] for segment in (7, 9)) < 3
+
+
+def test_a_stored_row_without_insertion_points_has_equal_segments():
+    rows = segment_rows(heart(-150, 1)[1], SPACING, {"septum_degrees": 180, "anterior_side": 1})
+    assert [row["transmurality"] for row in rows] == pytest.approx([0] * 7 + [100] + [0] * 8, abs=3)
 
 
 def test_segments_need_no_spacing_even_in_a_squeezed_picture():

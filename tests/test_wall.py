@@ -1,13 +1,14 @@
 """Wall thickness and the AHA segments, on ventricles whose wall is known."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.methods.segments import find_landmarks, segment_means, segment_numbers
-from cardiqc_ray.methods.wall import find_wall, thickest_mm, thickness_mm
+from cardiqc_ray.methods.wall import ANGLES, find_wall, thickest_mm, thickness_mm
 
 SPACING = Spacing(8, 1.25, 1.5)
 # Degrees anticlockwise from the anterior wall, seen from the apex.
@@ -135,3 +136,88 @@ def test_too_few_slices_have_no_segments(slices):
     segments, thickest = measured(regions)
     assert set(segments.values()) == {None}
     assert thickest == (pytest.approx(8, abs=1) if slices else None)
+
+
+def rings(arcs, gap_mm=0):
+    """Draw a wall of 9 like slices, and a right ventricle over each slice's arcs, in degrees like `ANGLES`."""
+    rows, columns = np.indices((120, 120)) - 59.5
+    radius, degrees = np.hypot(rows, columns), np.degrees(np.arctan2(rows, columns))
+    right = np.zeros((9, 120, 120), bool)
+    for mask, in_slice in zip(right, arcs, strict=True):
+        for start, stop in in_slice:
+            mask |= ((degrees - start) % 360 < stop - start) & (radius >= 34 + gap_mm) & (radius < 55)
+    cavity, myocardium = (np.stack([region] * 9) for region in (radius < 26, (radius >= 26) & (radius < 34)))
+    return cavity, myocardium, right
+
+
+def traced(cavity, myocardium):
+    return find_wall(cavity, myocardium, Spacing(10, 1, 1), True)
+
+
+def numbered(regions, at_es=None):
+    """Number the rays with the anterior wall at larger angles than the septum, as in the usual view."""
+    wall = traced(*regions[:2])
+    landmarks = find_landmarks(wall, regions[2])
+    return segment_numbers(at_es or wall, landmarks and replace(landmarks, anterior=1))
+
+
+def spans(numbers):
+    """Return how many degrees each of a slice's segments spans."""
+    return (3 * np.unique(numbers, return_counts=True)[1]).tolist()
+
+
+def levels(numbers):
+    return "".join("-bma"[min((row.max() + 5) // 6, 3)] for row in numbers)
+
+
+@pytest.mark.parametrize("turn", [0, 180])
+def test_each_levels_septum_ends_at_its_insertion_points_and_the_free_wall_is_shared_equally(turn):
+    numbers = numbered(rings([[(turn + 120, turn + 264)]] * 3 + [[(turn + 132, turn + 228)]] * 6))
+    degrees = (np.degrees(ANGLES) - turn) % 360
+    assert (np.isin(numbers[1], (2, 3)) == ((degrees > 120) & (degrees < 264))).all()
+    assert (np.isin(numbers[4], (8, 9)) == ((degrees > 132) & (degrees < 228))).all()
+    assert [spans(row) for row in numbers[1::3]] == [[54, 72, 72, 54, 54, 54], [66, 48, 48, 66, 66, 66], [90] * 4]
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [[], [(132, 180)], [(0, 90)], [(0, 360)], [(132, 170), (179, 228)], [(132, 228), (330, 380)]],
+    ids=["missing", "a part", "on the lateral wall", "all round", "broken", "with a stray piece"],
+)
+def test_a_spoilt_right_ventricle_in_one_slice_moves_no_segment(spoilt):
+    sound = [[(132, 228)]] * 9
+    assert (numbered(rings([*sound[:1], spoilt, *sound[2:]])) == numbered(rings(sound))).all()
+    assert (numbered(rings([*sound[:4], spoilt, *sound[5:]]))[:6] == numbered(rings(sound))[:6]).all()
+
+
+def test_a_level_without_insertion_points_takes_the_others_or_else_equal_sectors():
+    assert spans(numbered(rings([[]] * 3 + [[(132, 228)]] * 6))[0]) == [66, 48, 48, 66, 66, 66]
+    for regions in (rings([[(156, 204)]] * 9), rings([[(132, 228)]] * 9, gap_mm=6)):
+        assert [spans(row) for row in numbered(regions)[:6]] == [[60] * 6] * 6
+
+
+@pytest.mark.parametrize(
+    ("arcs", "gap_mm"),
+    [
+        ([[(170, 190)]] * 9, 0),
+        ([[(0, 270)]] * 9, 0),
+        ([[(132, 228)]] * 9, 16),
+        ([[(132, 228)]] * 4 + [[(0, 96)]] * 5, 0),
+    ],
+    ids=["a speck", "round most of the wall", "far away", "on two sides"],
+)
+def test_an_implausible_right_ventricle_gives_no_segments(arcs, gap_mm):
+    assert not numbered(rings(arcs, gap_mm)).any()
+
+
+@pytest.mark.parametrize(("opened", "expected"), [(0, "bbbmmmaaa"), (3, "---bbmmaa"), (7, "-" * 9), (9, "-" * 9)])
+def test_levels_are_thirds_of_the_whole_rings(opened, expected):
+    regions = rings([[(132, 228)]] * 9)
+    regions[1][:opened, :60, 60:] = False
+    assert levels(numbered(regions)) == expected
+
+
+def test_a_cavity_that_closes_at_the_apex_doesnt_move_the_levels_of_es():
+    regions = rings([[(132, 228)]] * 9)
+    at_es = traced(*(region & (np.arange(9) < 7)[:, None, None] for region in regions[:2]))
+    assert levels(numbered(regions, at_es)) == "bbbmmma"

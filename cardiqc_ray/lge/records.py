@@ -1,7 +1,9 @@
 """The rows of an infarct run's tables. docs/infarcts.md says what each column means."""
 
+from typing import Annotated
+
 from cardiqc_ray.core.masked_stack import ExtraTable, MaskedStack, StackRows
-from cardiqc_ray.core.rows import ExtraRow, SliceKey, StackFacts
+from cardiqc_ray.core.rows import NOT_A_COLUMN, ExtraRow, SliceKey, StackFacts
 
 
 class InfarctStack(StackFacts, total=False):
@@ -25,6 +27,9 @@ class InfarctStack(StackFacts, total=False):
     unsure_percent: float | None
     septum_degrees: float | None
     anterior_side: int | None
+    # Each level's two insertion points, from `septum_degrees`. Empty where the right ventricle doesn't show them.
+    basal_insertions_degrees: Annotated[list[float], NOT_A_COLUMN]
+    mid_insertions_degrees: Annotated[list[float], NOT_A_COLUMN]
     trusted: bool | None
     doubt: str | None
     flags: list[str]

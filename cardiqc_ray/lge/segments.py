@@ -12,7 +12,7 @@ from cardiqc_ray.lge.preparation import grey_levels
 from cardiqc_ray.lge.records import InfarctSegment, InfarctStack
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.tissues import TissueMap
-from cardiqc_ray.methods.segments import NAMES, Landmarks, find_landmarks, segment_means, segment_numbers
+from cardiqc_ray.methods.segments import NAMES, Insertions, Landmarks, find_landmarks, segment_means, segment_numbers
 from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third
 from cardiqc_ray.methods.wall import Wall, along_rays, find_wall
 
@@ -21,10 +21,12 @@ _USUAL_DIAMETER_MM = 65
 _USUAL_SLICE_MM = 10
 # An infarcted apex is often wide. A ventricle of this length has its apical third all the same.
 _NEARLY_WHOLE_MM = 70
+# The locator often finds only a part of the right ventricle. A narrower septum is far more often that than a true one.
+_NARROWEST_SEPTUM_DEGREES = 90
 
 
 def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | None, grid: Grid) -> InfarctStack:
-    """Find where the septum and the anterior wall lie. The stack's row keeps both, for a corrected mask to use."""
+    """Find the septum, its ends and the anterior wall. The stack's row keeps them, for a corrected mask to use."""
     landmarks = None
     if right_ventricle is not None:
         images = grey_levels(image, None)
@@ -36,6 +38,8 @@ def landmark_columns(image: Array, tissues: TissueMap, right_ventricle: Array | 
     return {
         "septum_degrees": math.degrees(landmarks.septum) if landmarks else None,
         "anterior_side": landmarks.anterior if landmarks else None,
+        "basal_insertions_degrees": _degrees_if_whole(landmarks.basal) if landmarks else [],
+        "mid_insertions_degrees": _degrees_if_whole(landmarks.mid) if landmarks else [],
     }
 
 
@@ -57,7 +61,11 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: InfarctStac
     wall = _wall(tissues, spacing)
     if not has_apical_third(tissues.ventricle.sum((1, 2))[wall.slices]):
         return rows
-    numbers = segment_numbers(wall, Landmarks(math.radians(septum), anterior))
+    basal, mid = (
+        Insertions(*map(math.radians, degrees)) if degrees else None
+        for degrees in (stack.get("basal_insertions_degrees"), stack.get("mid_insertions_degrees"))
+    )
+    numbers = segment_numbers(wall, Landmarks(math.radians(septum), anterior, basal, mid))
     (scar_mm, scar_area), (wall_mm, wall_area) = (
         _along(region, wall) for region in (tissues.infarct, tissues.myocardium)
     )
@@ -68,6 +76,14 @@ def segment_rows(tissues: TissueMap, spacing: Spacing | None, stack: InfarctStac
             share = float(100 * scar_area[rays].sum() / wall_area[rays].sum())
             row |= {"infarct_percent": share, "transmurality": depths[row["segment"]]}
     return rows
+
+
+def _degrees_if_whole(insertions: Insertions | None) -> list[float]:
+    """Return the insertion points in degrees, or nothing if they come from only a part of the right ventricle."""
+    if insertions is None:
+        return []
+    first, second = map(math.degrees, insertions)
+    return [first, second] if round(second - first, 6) >= _NARROWEST_SEPTUM_DEGREES else []
 
 
 def _wall(tissues: TissueMap, spacing: Spacing | None) -> Wall:

@@ -1,7 +1,15 @@
 """The 16 segments of the American Heart Association's model (Cerqueira et al. 2002).
 
-The levels are thirds of the slices in which wall surrounds at least half of the cavity. The segments are equal
-sectors, with the septum centred between the right ventricle's insertion points.
+The levels are thirds of the ventricle, and only slices with a whole ring belong to one. In systole the base descends
+and the apex stays, though its cavity may close. So ES's thirds run from its first whole ring to where ED's apex is,
+which keeps a level on about the same tissue in both phases.
+
+At the basal and at the mid level, the two septal segments share the arc between that level's insertion points of the
+right ventricle, and the other four share the free wall equally. A level whose right ventricle doesn't show those points
+takes the other level's. If neither does, all six segments span 60°, as in the paper's diagram.
+
+The four apical segments span 90° each, as in the paper, and the septal one is centred on the septum. They follow no
+insertion points, because only the tip of the right ventricle reaches that level, and often none of it.
 
 Anterior is told from inferior by a vote. An oblique header that puts the apex and the septum where they usually are
 has two votes. Three signs have up to one each: the right ventricle turns anteriorly towards the base, its bulk lies
@@ -10,11 +18,13 @@ mirror leaves in place.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import grey_closing, label
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.wall import ANGLES, Wall, lengths_along_rays
+from cardiqc_ray.methods.wall import ANGLES, Wall, along_rays, lengths_along_rays
 
 _SIDES = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 NAMES = dict(
@@ -26,6 +36,20 @@ NAMES = dict(
 )
 # The apical septal and lateral segments, which a mirror leaves in place.
 _SYMMETRIC_SEGMENTS = (14, 16)
+_RAY_DEGREES = 360 / len(ANGLES)
+# The right ventricle touches the wall where its mask begins this near to the epicardium.
+_TOUCHING_MM = 3
+# A rough mask that stays this near to the wall still shows the septum's direction, though not its ends.
+_BESIDE_MM = 12
+# The contact may be broken for fewer rays than this, as by a trabecula.
+_BRIDGED_RAYS = 7
+# A shorter contact is a fragment, which doesn't show where the septum is.
+_SHORTEST_CONTACT_DEGREES = 40
+# The basal and mid septa of ACDC's reference masks lie within these two spans.
+_NARROWEST_SEPTUM_DEGREES = 60
+_WIDEST_SEPTUM_DEGREES = 180
+# A slice's contact is something else if its middle lies further than this from the septum's.
+_FURTHEST_TURN_DEGREES = 45
 # Where the apex usually points and the septum usually faces, in a NIfTI's patient axes (right, anterior, superior).
 _USUAL_APEX = np.array([-0.66, 0.6, -0.45])
 _USUAL_SEPTUM = np.array([0.67, 0.74, 0.0])
@@ -38,36 +62,50 @@ _HEADER_VOTES = 2
 _VOTES_NEEDED = 1.25
 
 
+class Insertions(NamedTuple):
+    """The right ventricle's two insertion points, as angles from the septum's middle. `first` is the smaller."""
+
+    first: float
+    second: float
+
+
+_EQUAL_SECTORS = Insertions(-np.pi / 3, np.pi / 3)
+
+
 @dataclass(frozen=True)
 class Landmarks:
-    """Where a ventricle's septum and anterior wall lie.
+    """Where a ventricle's septum, anterior wall and apex lie.
 
     `septum` is the angle of the septum's middle, measured like `ANGLES`. `anterior` is 1 where the anterior wall lies
     at larger angles than the septum, -1 where it lies at smaller ones, and None where that can't be told.
+    `basal` and `mid` are those levels' insertion points, and `apex` is the index of the last slice with a whole ring.
     """
 
     septum: float
     anterior: int | None
+    basal: Insertions | None = None
+    mid: Insertions | None = None
+    apex: int | None = None
 
 
 def find_landmarks(
     wall: Wall, right_ventricle: Array, image: Array | None = None, to_patient: Array | None = None
 ) -> Landmarks | None:
-    """Find the septum and the anterior wall. Return None where no right ventricle shows where the septum is.
+    """Find the landmarks. Return None where no plausible right ventricle shows where the septum is.
 
     The columns of `to_patient` are the steps from one slice, row and column to the next, in patient axes.
     Many files state no true orientation, and a mirrored heart looks much like a real one. So the header votes
     only where it puts the heart in a usual position, beside three signs in the anatomy.
     """
-    lengths = lengths_along_rays(right_ventricle[wall.slices], wall.centres, wall.spacing)
-    depths, meets = _depths(wall), lengths > 1
+    depths = _depths(wall.slices)
     # At the very base the right ventricle is only its outflow tract, and at the apex only a tip.
-    body = meets.any(1) & (depths > 0.2) & (depths < 0.7)
-    if not body.any():
+    septum = _septum(_contacts(wall, right_ventricle, _BESIDE_MM)[(depths > 0.2) & (depths < 0.7)])
+    if septum is None or not wall.closed.any():
         return None
-    # The rays that meet the right ventricle span the septum, from one insertion point to the other.
-    septum = float(np.angle((meets[body] * np.exp(1j * ANGLES)).sum()))
     angles = _angles_from(septum)
+    lengths = lengths_along_rays(right_ventricle[wall.slices], wall.centres, wall.spacing)
+    # What lies beside the lateral wall is no right ventricle, and mustn't vote.
+    lengths[:, np.abs(angles) > 0.75 * np.pi] = 0
     signs = [
         _drift(lengths, angles, depths) / _CLEAR_DRIFT_RADIANS,
         _skew(lengths[depths > 0.2], angles) / _CLEAR_SKEW_RADIANS,
@@ -75,16 +113,29 @@ def find_landmarks(
     signs += [] if image is None else [_lung_contrast(image, wall, angles) / _CLEAR_LUNG_CONTRAST]
     votes = np.clip(signs, -1, 1).sum()
     votes += 0 if to_patient is None else _HEADER_VOTES * _stated_side(to_patient, wall, septum)
-    return Landmarks(septum, int(np.sign(votes)) if abs(votes) >= _VOTES_NEEDED else None)
+    anterior = int(np.sign(votes)) if abs(votes) >= _VOTES_NEEDED else None
+    contacts, levels = _contacts(wall, right_ventricle, _TOUCHING_MM), _levels(wall)
+    basal, mid = (_insertions(contacts[levels == level], septum) for level in (0, 1))
+    return Landmarks(septum, anterior, basal, mid, int(wall.slices[wall.closed][-1]))
 
 
 def segment_numbers(wall: Wall, landmarks: Landmarks | None) -> Array:
-    """Return the segment of each ray (slice, ray), or 0 where it isn't known, as with fewer than three slices."""
-    if landmarks is None or len(wall.slices) < 3:
+    """Return the segment of each ray (slice, ray), for all of the wall's slices.
+
+    It is 0 where it isn't known, as in an open ring, or with fewer than three whole ones.
+    """
+    if landmarks is None or wall.closed.sum() < 3:
         return np.zeros(wall.inner.shape, int)
-    inferior = -np.degrees(_angles_from(landmarks.septum)) * (landmarks.anterior or 1)
-    six, four = ((inferior + 120) // 60).astype(int) % 6, ((inferior + 135) // 90).astype(int) % 4
-    numbers = np.array([1 + six, 7 + six, 13 + four])[(3 * _depths(wall)).astype(int)]
+    # Segments are counted from the anterior wall through the septum to the inferior wall.
+    direction = -(landmarks.anterior or 1)
+    degrees = direction * np.degrees(_angles_from(landmarks.septum))
+    basal, mid = (
+        _sectors(degrees, _six_borders(*sorted(direction * np.degrees(insertions or other or _EQUAL_SECTORS))))
+        for insertions, other in ((landmarks.basal, landmarks.mid), (landmarks.mid, landmarks.basal))
+    )
+    apical = _sectors(degrees, np.array([-135, -45, 45, 135]))
+    levels = _levels(wall, landmarks.apex)
+    numbers = np.where(levels[:, None] < 0, 0, np.array([1 + basal, 7 + mid, 13 + apical])[levels])
     return numbers if landmarks.anterior else numbers * np.isin(numbers, _SYMMETRIC_SEGMENTS)
 
 
@@ -94,10 +145,79 @@ def segment_means(values: Array, numbers: Array) -> dict[int, float | None]:
     return {number: float(found.mean()) if found.size else None for number, found in by_segment.items()}
 
 
-def _depths(wall: Wall) -> Array:
-    """Return the depth of each slice's middle, from 0 at the base to 1 at the apex."""
-    steps = np.abs(wall.slices - wall.slices[:1])
+def _depths(slices: Array) -> Array:
+    """Return the depth of each slice's middle, from 0 at the base to 1 at the apex. The first slice is the base."""
+    steps = np.abs(slices - slices[:1])
     return (steps + 0.5) / (steps.max(initial=0) + 1)
+
+
+def _levels(wall: Wall, apex: int | None = None) -> Array:
+    """Return each slice's level, from 0 (basal) to 2, or -1 for an open ring. The thirds reach at least to `apex`."""
+    rings, levels = wall.slices[wall.closed], np.full(len(wall.slices), -1)
+    levels[wall.closed] = 3 * _depths(rings if apex is None else np.append(rings, apex))[: len(rings)]
+    return levels
+
+
+def _six_borders(anterior: float, inferior: float) -> Array:
+    """Return the angle at which each of a level's six segments begins, given its insertion points, all in degrees."""
+    quarter = (360 - (inferior - anterior)) / 4
+    return np.array([anterior - quarter, anterior, (anterior + inferior) / 2, *(inferior + quarter * np.arange(3))])
+
+
+def _sectors(degrees: Array, borders: Array) -> Array:
+    """Number the sector that each angle lies in, from 0, given the rising angles at which the sectors begin."""
+    # A ray may lie exactly on a border. Rounding puts it on the same side however the stack is flipped.
+    return (np.round(degrees[:, None] - borders, 6) % 360).argmin(1)
+
+
+def _contacts(wall: Wall, right_ventricle: Array, within_mm: float) -> Array:
+    """Mark the rays (slice, ray) of each slice's longest arc along which the right ventricle is near the wall.
+
+    An arc that is too short or too long to be a septum isn't marked.
+    """
+    contacts = np.zeros(wall.outer.shape, bool)
+    for place, index in enumerate(wall.slices):
+        inside, mm = along_rays(right_ventricle[index], wall.centres[place], wall.spacing)
+        touching = ((inside > 0.5) & (mm < wall.outer[place, :, None] + within_mm)).any(1)
+        arcs, _ = label(grey_closing(touching, _BRIDGED_RAYS, mode="wrap"))
+        if arcs[0] and arcs[-1]:
+            arcs[arcs == arcs[-1]] = arcs[0]
+        longest = (arcs > 0) & (arcs == np.bincount(arcs, weights=arcs > 0).argmax())
+        contacts[place] = longest & (_SHORTEST_CONTACT_DEGREES <= _span_degrees(longest) <= _WIDEST_SEPTUM_DEGREES)
+    return contacts
+
+
+def _septum(contacts: Array) -> float | None:
+    """Return the middle of the contacts that agree with each other, or None unless those are most of them."""
+    contacts = contacts[contacts.any(1)]
+    groups = [contacts[_faces(contacts, _middle(contact))] for contact in contacts]
+    largest = max(groups, key=np.sum, default=contacts)
+    return _middle(largest) if 2 * len(largest) > len(contacts) else None
+
+
+def _insertions(contacts: Array, septum: float) -> Insertions | None:
+    """Return the median ends of a level's contacts, or None if none of them is a plausible septum."""
+    whole = contacts[(_span_degrees(contacts) >= _NARROWEST_SEPTUM_DEGREES) & _faces(contacts, septum)]
+    if not len(whole):
+        return None
+    angles, half_ray = _angles_from(septum), np.radians(_RAY_DEGREES / 2)
+    ends = [(angles[contact].min() - half_ray, angles[contact].max() + half_ray) for contact in whole]
+    return Insertions(*np.median(ends, axis=0).tolist())
+
+
+def _span_degrees(contacts: Array) -> Array:
+    return contacts.sum(-1) * _RAY_DEGREES
+
+
+def _middle(contacts: Array) -> float:
+    """Return the mean direction of the marked rays, of one slice or of several."""
+    return float(np.angle((contacts * np.exp(1j * ANGLES)).sum()))
+
+
+def _faces(contacts: Array, direction: float) -> Array:
+    """Say which of the contacts (slice, ray) have their middle near a direction."""
+    turns = np.angle(contacts @ np.exp(1j * (ANGLES - direction)), deg=True)
+    return np.abs(turns).round(6) <= _FURTHEST_TURN_DEGREES
 
 
 def _angles_from(septum: float) -> Array:
