@@ -42,6 +42,7 @@ _FINDING_TYPES: dict[str, type[Finding]] = {
 }
 _LIBRARIES = ("pydicom", "nibabel", "pillow", "simpleitk")
 _COPY_BLOCK_BYTES = 2**22
+_SOURCES_PER_QUERY = 1000
 _PRAGMAS = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;"
 # A database, and its file.
 _Opened = tuple[sqlite3.Connection, IO[bytes]]
@@ -138,14 +139,14 @@ class Catalog:
         query = "SELECT (SELECT count(*) FROM sources) - (SELECT count(*) FROM findings)"
         return int(self.database.execute(query).fetchone()[0])
 
-    def unexamined(self, at_once: int = 1000) -> Iterator[Source]:
+    def unexamined(self) -> Iterator[Source]:
         """Yield the sources that have no finding yet. The caller may note findings meanwhile."""
         last, (end,) = 0, self.database.execute("SELECT max(id) FROM sources").fetchone()
         query = (
             "SELECT id, path, member FROM sources WHERE id > ? AND id <= ? "
             "AND id NOT IN (SELECT source FROM findings) ORDER BY id LIMIT ?"
         )
-        while rows := self.database.execute(query, [last, end, at_once]).fetchall():
+        while rows := self.database.execute(query, [last, end, _SOURCES_PER_QUERY]).fetchall():
             last = rows[-1][0]
             yield from (source_of(path, member) for _, path, member in rows)
 

@@ -19,6 +19,7 @@ from cardiqc_ray.core.progress import Progress
 if TYPE_CHECKING:
     from cardiqc_ray.commands.demo import Demo
     from cardiqc_ray.commands.status import RunStatus
+    from cardiqc_ray.learn.text_tables import TextTable
     from cardiqc_ray.run.execute import RunSummary
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -118,6 +119,14 @@ def show_status(status: "RunStatus") -> None:
 def show_notes(notes: list[str]) -> None:
     for note in notes:
         out.print(f"\nNote: {note}")
+
+
+def show_scores(tables: Iterable["TextTable"], notes: list[str], where: str) -> None:
+    """Print each table below its caption, then the notes, and last `where` the results are."""
+    for header, rows, caption in tables:
+        out.print(f"\n{caption}" if caption else "", table(header, rows), sep="\n")
+    show_notes(notes)
+    out.print(f"\nResults are in {where}")
 
 
 def show_demo(demo: "Demo") -> None:

@@ -18,7 +18,6 @@ from cardiqc_ray.cli.options import (
     Scores,
     Spacing,
 )
-from cardiqc_ray.cli.scores import show_scores
 from cardiqc_ray.core.errors import CardiqcError
 
 if TYPE_CHECKING:
@@ -106,4 +105,4 @@ def _show(evaluation: "Evaluation[InfarctScores]", page: str) -> None:
     segmentation, decisions = main_tables(evaluation.scores)
     where = f"{evaluation.folder}. {page} there has all the tables."
     # The decisions have too many columns for a terminal.
-    show_scores([segmentation, decisions.transposed()], evaluation.notes, where)
+    console.show_scores([segmentation, decisions.transposed()], evaluation.notes, where)

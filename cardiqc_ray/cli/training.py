@@ -8,7 +8,6 @@ import typer
 
 from cardiqc_ray.cli import console
 from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels, MovedInput, NewBundle, RunKey, Scores
-from cardiqc_ray.cli.scores import show_scores
 
 if TYPE_CHECKING:
     from cardiqc_ray.cine.training.records import CineScores
@@ -115,7 +114,7 @@ def compare(
             address=address,
             progress=progress,
         )
-    show_scores([pair_table(result.pairs, result.basis)], [], f"{result.folder}: open index.html.")
+    console.show_scores([pair_table(result.pairs, result.basis)], [], f"{result.folder}: open index.html.")
 
 
 @commands.command("fit-gate")
@@ -137,7 +136,7 @@ def fit_gate(
         for row in search.scores
     ]
     table = TextTable(["Model", "Macro-F1, cross-validated", "Macro-F1, test", ""], rows)
-    show_scores([table], search.notes, f"{search.folder}.")
+    console.show_scores([table], search.notes, f"{search.folder}.")
 
 
 def _show(evaluation: "Evaluation[CineScores]") -> None:
@@ -146,4 +145,4 @@ def _show(evaluation: "Evaluation[CineScores]") -> None:
     scores = evaluation.scores
     tables = [figure_table(scores), gate_table(scores, _GATE_FIGURES_SHOWN), *breakdown_tables(scores)]
     tables += [change_table(scores)] if "change" in scores else []
-    show_scores(tables, evaluation.notes, f"{evaluation.folder}.")
+    console.show_scores(tables, evaluation.notes, f"{evaluation.folder}.")

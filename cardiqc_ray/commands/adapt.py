@@ -9,7 +9,7 @@ from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.training.adaptation.card import adapted_card, caveats
 from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.protocol import adapt, split_for_adapting, teachable_to_parent
-from cardiqc_ray.cine.training.data_sets import read_labelled
+from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.folds import files_of
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.scoring import exam_names, gate_settings, in_convention
@@ -51,16 +51,10 @@ def adapt_bundle(
     recipe, data, out = _recipe(settings, old), locate(data), locate(out)
     schedule = settings.adapt.schedule_for(recipe.data.folds * len(recipe.segmenter.networks))
     meanings = read_label_mapping(labels).meanings if labels else {}
+    read_run = ReviewedRunReader(source, key_file)
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
-        read = read_labelled(
-            data,
-            labels,
-            recipe.data.sets,
-            groups,
-            progress,
-            without_misfits=True,
-            read_run=ReviewedRunReader(source, key_file),
-        )
+        dataset = read_sets(data, labels, recipe.data.sets, groups, without_misfits=True, read_run=read_run)
+        read = distinct_cases(dataset, progress)
         cases = teachable_to_parent(read.cases, old, read.expert_trabeculae)
         split = split_for_adapting(cases, recipe)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": read.repeats})
@@ -71,8 +65,8 @@ def adapt_bundle(
         found = changes(in_convention(adapted.before), in_convention(scored.exams))
         scores: CineScores = {**scored.scores, "change": found, **gate_settings("risk", gate, recipe)}
         fingerprints = [read.fingerprints[patient] for patient in split.development]
-        known = sum(not marks.isdisjoint(old.index.seen) for marks in fingerprints)
-        notes = [*warnings(found), *caveats(adapted, cases, known, len(read.misfits))]
+        known = len(read.known_to(old.index.seen).intersection(split.development))
+        notes = [*warnings(found), *caveats(adapted, cases, known, len(dataset.misfits))]
 
         networks = files_of(adapted.networks)
         files = old.files | networks | {GATE: pack_model(gate.classifier)}

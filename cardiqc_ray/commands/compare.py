@@ -11,7 +11,7 @@ from cardiqc_ray.cine.published.arms import ArmPair, compare_arms
 from cardiqc_ray.cine.published.experiment import describe_experiment, run_arms
 from cardiqc_ray.cine.report.comparison import write_comparison_page
 from cardiqc_ray.cine.training.cases import Case
-from cardiqc_ray.cine.training.data_sets import read_labelled
+from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.commands.train import OUT_OF_FOLD, TEST, train
 from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.errors import UsageError
@@ -51,7 +51,8 @@ def compare(
     settings, out = read_config(config), locate(out)
     read_run = ReviewedRunReader(source, key_file)
     with training_into(out, "comparison", "DIR", address, settings.resources, progress) as (private, workers):
-        cases = read_labelled(locate(data), labels, settings.data.sets, groups, progress, read_run=read_run).cases
+        dataset = read_sets(locate(data), labels, settings.data.sets, groups, read_run=read_run)
+        cases = distinct_cases(dataset, progress).cases
         trained = locate(bundle) if bundle else private / "bundle"
         if not bundle and not (trained / INDEX).exists():
             workers.session.start()

@@ -7,7 +7,7 @@ from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.corruption import CorruptedCase
-from cardiqc_ray.cine.training.data_sets import read_labelled
+from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
@@ -44,15 +44,14 @@ def evaluate(
     models, settings = open_bundle(bundle), read_config(config)
     # The sets to be scored needn't be those that the bundle learnt from.
     check_agrees(Config(**settings.model_dump(exclude_unset=True, exclude={"data": {"sets"}})), models)
-    sets = () if labels else settings.data.sets
+    sets, read_run = () if labels else settings.data.sets, ReviewedRunReader(source, key_file)
     data, out, index = locate(data), locate(out), models.index
     gates = load_gates(models, settings.curate.max_risk)
     with claim(out, "evaluation"), Session(address) as session:
-        distinct, repeats, fingerprints, expert_trabeculae, misfits = read_labelled(
-            data, labels, sets, groups, progress, without_misfits=True, read_run=ReviewedRunReader(source, key_file)
-        )
-        seen = {patient for patient, marks in fingerprints.items() if not marks.isdisjoint(index.seen)}
-        cases = [case for case in distinct if case.patient not in seen]
+        dataset = read_sets(data, labels, sets, groups, without_misfits=True, read_run=read_run)
+        read = distinct_cases(dataset, progress)
+        seen = read.known_to(index.seen)
+        cases = [case for case in read.cases if case.patient not in seen]
         check_any_unseen(cases, data)
         workers = Workers(session, settings.resources, out, progress)
         shown = [(0, CorruptedCase(case)) for case in cases]
@@ -71,9 +70,9 @@ def evaluate(
             "curate": choices,
         }
         write_scores(out, scores, scored.exams, scored.slices, exam_names(scored.exams, cases))
-        notes = [f"Patients left out for repeating another's images: {len(repeats)}."] if repeats else []
-        if misfits:
-            notes.append(f"Frames left out because their mask seems not to fit the image: {len(misfits)}.")
+        notes = [f"Patients left out for repeating another's images: {len(read.repeats)}."] if read.repeats else []
+        if dataset.misfits:
+            notes.append(f"Frames left out because their mask seems not to fit the image: {len(dataset.misfits)}.")
         if choices:
             stated = ", ".join(f"curate.{name} to {value}" for name, value in choices.items())
             notes.append(f"These aren't the scores of the bundle's defaults: the config set {stated}.")
@@ -81,7 +80,7 @@ def evaluate(
             notes.append(REVIEWED_NOTE)
         if seen:
             notes.append(f"{len(seen)} patients that the bundle was trained or calibrated on were left out.")
-        if models.trabeculae_note or not expert_trabeculae:
+        if models.trabeculae_note or not read.expert_trabeculae:
             notes.append("The bundle's or the reference's trabeculae come from an intensity rule, so say little.")
         write_evaluation_page(out, scores, scored.exams, scored.slices, notes)
     return Evaluation(out, scores, notes)

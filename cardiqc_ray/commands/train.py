@@ -9,7 +9,7 @@ from cardiqc_ray.cine.gates.storage import pack_gates
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.training.card import model_card
 from cardiqc_ray.cine.training.cases import Case
-from cardiqc_ray.cine.training.data_sets import read_labelled
+from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
 from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases
@@ -49,9 +49,8 @@ def train(
     settings, meanings = read_config(config), read_label_mapping(labels).meanings if labels else {}
     recipe, data, out = settings.recipe, locate(data), locate(out)
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
-        cases, repeats, fingerprints, expert_trabeculae, _ = read_labelled(
-            data, labels, recipe.data.sets, groups, progress, read_run=ReviewedRunReader(source, key_file)
-        )
+        dataset = read_sets(data, labels, recipe.data.sets, groups, read_run=ReviewedRunReader(source, key_file))
+        cases, repeats, fingerprints, expert_trabeculae = distinct_cases(dataset, progress)
         split = split_cases(cases, recipe, expert_trabeculae)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": repeats})
         development, test = (

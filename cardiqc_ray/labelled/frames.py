@@ -144,7 +144,7 @@ class FrameReader:
 
     def _labelled_slices(self, labels: LabelMap, labelled: Array) -> Array:
         """Return the indices of the slices to keep. A ventricle has no gaps, so nobody drew a blank slice within it."""
-        drawn = np.count_nonzero(labels.values, (1, 2)) > 0
+        drawn = labels.values.any((1, 2))
         within = np.logical_or.accumulate(drawn) & np.logical_or.accumulate(drawn[::-1])[::-1]
         kept = np.flatnonzero(labelled & (drawn | ~within))
         if len(kept) < len(labels):

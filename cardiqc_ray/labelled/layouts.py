@@ -32,6 +32,10 @@ _EXPORTED = re.compile(r"s[0-9a-f]{16}")
 _FILES_SHOWN = 4
 
 
+class Misfit(BadInput):
+    """A mask doesn't seem to have been drawn on its image. Unlike other faults, that is a matter of degree."""
+
+
 @dataclass
 class DataCheck:
     """What is wrong with a data set: a line for each file at fault, and how many were left aside for each reason.
@@ -49,7 +53,12 @@ class DataCheck:
         try:
             yield
         except InputError as error:
-            self.faults.append(f"{files}: {error}.")
+            self.record(files, error)
+
+    def record(self, files: str, error: InputError) -> None:
+        self.faults.append(line := f"{files}: {error}.")
+        if isinstance(error, Misfit):
+            self.misfits.append(line)
 
 
 @dataclass(frozen=True)

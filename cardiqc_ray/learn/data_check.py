@@ -1,23 +1,12 @@
 """What both pipelines do about labelled files that are at fault, and about masks that don't fit their images."""
 
-from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError
+from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.labelled.layouts import DataCheck
 from cardiqc_ray.methods.orientation import MISORIENTATIONS
 
 # More misfits than this share of the masks point to a wrong label map or a wrong conversion.
 _MAX_MISFIT_SHARE = 0.2
-
-
-class Misfit(BadInput):
-    """A mask doesn't seem to have been drawn on its image. Unlike other faults, that is a matter of degree."""
-
-
-def record_fault(findings: DataCheck, files: str, error: InputError) -> None:
-    line = f"{files}: {error}."
-    findings.faults.append(line)
-    if isinstance(error, Misfit):
-        findings.misfits.append(line)
 
 
 def raise_for_faults(

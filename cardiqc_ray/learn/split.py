@@ -22,6 +22,11 @@ class Split:
         return sorted(patient for fold in self.folds for patient in fold)
 
     @property
+    def fold_of(self) -> dict[str, int]:
+        """Map each patient outside the test to their fold."""
+        return {patient: fold for fold, patients in enumerate(self.folds) for patient in patients}
+
+    @property
     def summary(self) -> str:
         return f"Patients: {len(self.development)} in {len(self.folds)} folds, and {len(self.test)} to test."
 

@@ -39,9 +39,8 @@ def _open_archive(path: Location, version: int | str) -> tuple[zipfile.ZipFile, 
     """
     with (raw := _open_ranges(path)).raising_read_errors():
         stream = BufferedReader(raw)
-        return _tar_as_zip(stream, raw.size) if path.name.lower().endswith(TAR_SUFFIXES) else zipfile.ZipFile(
-            stream
-        ), raw
+        is_tar = path.name.lower().endswith(TAR_SUFFIXES)
+        return _tar_as_zip(stream, raw.size) if is_tar else zipfile.ZipFile(stream), raw
 
 
 def _tar_as_zip(stream: IO[bytes], size: int) -> zipfile.ZipFile:

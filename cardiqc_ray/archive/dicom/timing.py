@@ -3,9 +3,9 @@
 To span ED and ES, the frames must start by 100 ms, cover 60% of the RR interval, and have no long hole.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from statistics import multimode
 
 import numpy as np
 
@@ -33,12 +33,7 @@ Frames = list[DicomImage | None]
 
 
 def usual_frames(slices: Sequence[Slice]) -> int:
-    return _commonest([len(slice_.frames) for slice_ in slices])
-
-
-def _commonest(counts: list[int]) -> int:
-    tally = Counter(counts)
-    return max(tally, key=lambda count: (tally[count], count))
+    return max(multimode(len(slice_.frames) for slice_ in slices))
 
 
 def is_dynamic(slice_: Slice) -> bool:
@@ -127,7 +122,7 @@ def align_frames(slices: list[Slice]) -> tuple[list[Frames], set[Flag]]:
         if not np.diff(slice_.times).all():
             raise BadInput(f"the frames of slice {number} can't be ordered: TriggerTime is missing or repeated")
     places = _places(slices)
-    count = _commonest([slice_places[-1] + 1 for slice_places in places])
+    count = max(multimode(slice_places[-1] + 1 for slice_places in places))
     lengths = _cycle_lengths(slices, places, count)
     columns: list[Frames] = []
     for slice_, slice_places, length in zip(slices, places, lengths, strict=True):

@@ -1,13 +1,12 @@
 """Read from the headers the details of an exam and its patient, and the timing of a cine's heartbeat."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
 from itertools import pairwise
 from pathlib import PurePosixPath
-from statistics import median
+from statistics import median, multimode
 from typing import TypeVar
 
 from cardiqc_ray.archive.dicom.header import CLOCKS_IN_MS, DicomImage, Exam
@@ -49,8 +48,7 @@ def exam_reference(images: Sequence[DicomImage], exam: Exam) -> ExamRef:
 
 def _commonest(values: Iterable[_Value]) -> _Value | None:
     """Return the commonest value that isn't empty or 0. A tie doesn't depend on the values' order."""
-    counts = Counter(filter(None, values))
-    return max(counts, key=lambda value: (counts[value], value), default=None)
+    return max(multimode(filter(None, values)), default=None)
 
 
 def _date(text: str) -> date | None:

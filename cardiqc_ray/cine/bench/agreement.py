@@ -1,4 +1,4 @@
-"""Measuring how far two runs of the same stacks agree."""
+"""Measures how far two runs of the same stacks agree."""
 
 from pathlib import Path
 
@@ -16,11 +16,8 @@ def agreement(run: Path, reference: Path) -> Agreement:
     overlaps = list[float]()
     for path in (reference / "masks").iterdir():
         true_mask = _labels(path)
-        mask = (
-            _labels(counterpart)
-            if (counterpart := run / "masks" / path.name).exists()
-            else LabelMap(0 * true_mask.values)
-        )
+        counterpart = run / "masks" / path.name
+        mask = _labels(counterpart) if counterpart.exists() else LabelMap(0 * true_mask.values)
         pairs = (mask.cavity, true_mask.cavity), (mask.myocardium, true_mask.myocardium)
         overlaps += [dice(first, second) for first, second in pairs if first.any() or second.any()]
     found, expected = _verdicts(run), _verdicts(reference)

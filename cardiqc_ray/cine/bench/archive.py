@@ -80,10 +80,8 @@ def _without_identity(image: pydicom.Dataset) -> pydicom.Dataset:
 
 
 def _with_placeholder_ids(images: Sequence[pydicom.Dataset]) -> list[bytes]:
-    study, series = (
-        f"2.25.{_ID_PLACEHOLDER.decode()}",
-        list(dict.fromkeys(image.get("SeriesInstanceUID") for image in images)),
-    )
+    study = f"2.25.{_ID_PLACEHOLDER.decode()}"
+    series = list(dict.fromkeys(image.get("SeriesInstanceUID") for image in images))
     for number, image in enumerate(images):
         image.PatientID = image.PatientName = _ID_PLACEHOLDER.decode()
         image.StudyInstanceUID, image.FrameOfReferenceUID = study, f"{study}.1"

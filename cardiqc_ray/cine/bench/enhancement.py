@@ -1,4 +1,4 @@
-"""Timing the published enhancement on one core, with our kernels and with OpenCV's."""
+"""Times the published enhancement on one core, with our kernels and with OpenCV's."""
 
 import time
 from collections.abc import Callable, Sequence

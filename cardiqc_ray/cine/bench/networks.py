@@ -1,4 +1,4 @@
-"""Timing other people's networks, with random weights. Start-up, reading and writing aren't counted against them."""
+"""Times other people's networks, with random weights. Start-up, reading and writing aren't counted against them."""
 
 import time
 from collections.abc import Callable

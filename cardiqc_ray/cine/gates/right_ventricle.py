@@ -1,4 +1,4 @@
-"""The right ventricle's own gate: the chance that its mask in a slice is unreliable."""
+"""The gate `rv_risk` gives the chance that the right ventricle's mask in a slice is unreliable."""
 
 import math
 from collections.abc import Callable, Sequence

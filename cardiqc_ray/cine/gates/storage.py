@@ -68,12 +68,8 @@ def _check_trees(classifier: Any) -> None:
 
 def _trees(classifier: Any) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Yield, for each tree, which nodes split, and each node's children and feature."""
-    for tree in (one.tree_ for one in getattr(classifier, "estimators_", ())):
+    for tree in (estimator.tree_ for estimator in getattr(classifier, "estimators_", ())):
         yield tree.children_left != -1, tree.children_left, tree.children_right, tree.feature
-    for nodes in (one.nodes for stage in getattr(classifier, "_predictors", ()) for one in stage):
-        yield (
-            nodes["is_leaf"] == 0,
-            nodes["left"],
-            nodes["right"],
-            np.where(nodes["is_categorical"], -1, nodes["feature_idx"]),
-        )
+    for nodes in (tree.nodes for stage in getattr(classifier, "_predictors", ()) for tree in stage):
+        features = np.where(nodes["is_categorical"], -1, nodes["feature_idx"])
+        yield nodes["is_leaf"] == 0, nodes["left"], nodes["right"], features

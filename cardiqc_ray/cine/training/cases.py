@@ -11,6 +11,7 @@ from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Phase, Stack
 from cardiqc_ray.methods.pixels import Framing, without_padding
+from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
 from cardiqc_ray.phantom.heart import Heart
 
@@ -71,7 +72,7 @@ class Case:
 
         The first survives new masks, and the second survives flips and another bit depth. Bundles store them.
         """
-        areas = [sorted(part.sum((1, 2)).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
+        areas = [sorted(slice_areas(part).tolist()) for mask in self.labels for part in (mask.cavity, mask.myocardium)]
         return self.stack.digest, hashlib.sha256(repr(areas).encode()).hexdigest()[:16]
 
     @property

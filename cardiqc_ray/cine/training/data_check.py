@@ -8,7 +8,8 @@ from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase
 from cardiqc_ray.labelled.frames import Frame
 from cardiqc_ray.labelled.label_maps import LabelMapping
-from cardiqc_ray.learn.data_check import Misfit
+from cardiqc_ray.labelled.layouts import Misfit
+from cardiqc_ray.methods.shapes import slice_areas
 
 _MIN_VENTRICLE_MM = 10
 _MAX_VENTRICLE_MM = 160
@@ -46,7 +47,7 @@ def check_frame(frame: Frame, mapping: LabelMapping, systolic: bool = False) -> 
         raise BadInput("its image is constant, or has pixels that aren't numbers")
     if spacing := frame.grid.spacing:
         drawn = frame.labels.ventricle if Label.CAVITY in mapping.labelled else frame.labels.right_ventricle
-        width = 2 * np.sqrt(drawn.sum((1, 2)).max() * spacing.pixel_mm2 / np.pi)
+        width = 2 * np.sqrt(slice_areas(drawn).max() * spacing.pixel_mm2 / np.pi)
         if not _MIN_VENTRICLE_MM <= width <= _MAX_VENTRICLE_MM or spacing.slice > _MAX_SLICE_MM:
             raise BadInput(
                 f"by its image's spacing, the ventricle is {width:.0f} mm wide and its slices {spacing.slice:g} mm "

@@ -34,14 +34,17 @@ class LabelledData(NamedTuple):
 
     `repeats` maps the name of each exam that was left out to that of the exam which it repeats. `fingerprints` maps
     each patient to the hashes by which a bundle recognises them. Unless a set has `expert_trabeculae`, the cases'
-    trabeculae were derived from the images. `misfits` is as in `Dataset`.
+    trabeculae were derived from the images.
     """
 
     cases: list[Case]
     repeats: dict[str, str]
     fingerprints: dict[str, set[str]]
     expert_trabeculae: bool
-    misfits: list[str]
+
+    def known_to(self, seen: Sequence[str]) -> set[str]:
+        """Find the patients whom a bundle has learnt from, given the fingerprints that it has `seen`."""
+        return {patient for patient, marks in self.fingerprints.items() if not marks.isdisjoint(seen)}
 
 
 def read_sets(
@@ -115,18 +118,8 @@ def _read_set(data: Location, data_set: DataSet, without_misfits: bool, read_run
     return replace(part, cases=cases)
 
 
-def read_labelled(
-    data: Location,
-    labels: str | None,
-    sets: Sequence[DataSet],
-    groups: Path | None,
-    progress: Progress,
-    without_misfits: bool = False,
-    *,
-    read_run: RunReader,
-) -> LabelledData:
-    """Read the data as `read_sets` does, derive trabeculae if no set has any, and leave out repeated exams."""
-    dataset = read_sets(data, labels, sets, groups, without_misfits, read_run=read_run)
+def distinct_cases(dataset: Dataset, progress: Progress) -> LabelledData:
+    """Derive trabeculae if no set has any, leave out repeated exams, and tell the user of all that was left out."""
     for line in dataset.misfits:
         progress.say(f"Left out: {line}")
     expert_trabeculae = any(Label.TRABECULAE in case.labelled for case in dataset.cases)
@@ -141,4 +134,4 @@ def read_labelled(
         while name in repeats:
             name = repeats[name]
         fingerprints[patients[name]] |= case.all_fingerprints
-    return LabelledData(cases, repeats, fingerprints, expert_trabeculae, dataset.misfits)
+    return LabelledData(cases, repeats, fingerprints, expert_trabeculae)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cardiqc_ray.archive.patients.aliases import Aliases, match_rows
-from cardiqc_ray.archive.volumes.nifti import affine_of
+from cardiqc_ray.archive.volumes.nifti import is_same_place
 from cardiqc_ray.cine.training.cases import WALL_LABELS, Case
 from cardiqc_ray.cine.training.data_check import cavity_size, check_frame, check_phases, lacks_structures
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
@@ -17,7 +17,7 @@ from cardiqc_ray.labelled.frames import Frame, FrameReader
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.layouts import ACDC, DataCheck, LabelledExam, find_exams
 from cardiqc_ray.labelled.seg import find_seg_exams
-from cardiqc_ray.learn.data_check import raise_for_faults, record_fault
+from cardiqc_ray.learn.data_check import raise_for_faults
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import Store
 
@@ -139,12 +139,10 @@ def _is_sound(frame: Frame, systolic: bool, exam: LabelledExam, reader: FrameRea
     if may_miss_the_heart and lacks_structures(frame, reader.mapping, systolic):
         reader.findings.left_aside["frames with no ventricle in their labelled slices"] += 1
         return False
-    try:
+    with reader.findings.about(frame.files):
         check_frame(frame, reader.mapping, systolic)
-    except BadInput as error:
-        record_fault(reader.findings, frame.files, error)
-        return False
-    return True
+        return True
+    return False
 
 
 def _are_phases(ed: Frame, es: Frame) -> bool:
@@ -155,11 +153,7 @@ def _are_phases(ed: Frame, es: Frame) -> bool:
 
 
 def _on_one_grid(ed: Frame, es: Frame) -> bool:
-    return (
-        (ed.pixels.shape, ed.places) == (es.pixels.shape, es.places)
-        and np.allclose(ed.grid.spacing or 0, es.grid.spacing or 0, rtol=1e-3)
-        and np.allclose(affine_of(ed.grid), affine_of(es.grid), atol=0.01)
-    )
+    return (ed.pixels.shape, ed.places) == (es.pixels.shape, es.places) and is_same_place(ed.grid, es.grid)
 
 
 def _case(exam: LabelledExam, name: str, phases: Mapping[Phase, Frame]) -> Case:

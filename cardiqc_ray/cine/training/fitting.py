@@ -10,12 +10,11 @@ from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.published.cleaning_fit import fit_cleaning
 from cardiqc_ray.cine.published.gate_fit import fit_published
-from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.baselines import fit_baselines, with_baselines
 from cardiqc_ray.cine.training.calibration import fit_gate, fit_right_gate
-from cardiqc_ray.cine.training.interval_fit import fit_interval, terms_and_errors
+from cardiqc_ray.cine.training.interval_fit import fit_interval, terms_and_errors, with_trust_out_of_fold
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import Compared, in_convention, judged, verdict_columns, with_trust
+from cardiqc_ray.cine.training.scoring import Compared, in_convention, judged, verdict_columns
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.learn.conformal import conformal_quantile
@@ -65,8 +64,12 @@ def fit_gates(
     rows = [row | right_verdicts.get(_slice_id(row), {}) for row in rows + judged(others, gates, "risk")]
     rows = with_baselines(rows, baselines)
 
+    def interval_on(exams: Sequence[ScoredExam]) -> EfInterval | None:
+        return fit_interval(*terms_and_errors(exams, rows))
+
     terms, errors = terms_and_errors(in_convention(compared.exams), rows)
-    interval, exams = fit_interval(terms, errors), _with_trust_out_of_fold(compared, rows, recipe.gate.widest_ef)
+    interval = fit_interval(terms, errors)
+    exams = with_trust_out_of_fold(compared, rows, interval_on, recipe.gate.widest_ef)
     constant_width = 2 * conformal_quantile(errors) if interval else None
     scores = summarise(exams, rows) | {"grid": published.best_of_grid, "constant_ef_width": constant_width}
     return Fitted(gates, baselines, interval, Scored(exams, rows, scores))
@@ -86,13 +89,3 @@ def _fit_right(
     gate, risks = fit_right_gate(real, [row for row in damaged if row["rv_unreliable"] is not None], catch)
     verdicts = (ScoredSlice(rv_risk=risk, rv_keep=risk <= gate.max_risk) for risk in risks.tolist())
     return gate, dict(zip(map(_slice_id, real), verdicts, strict=True))
-
-
-def _with_trust_out_of_fold(compared: Compared, slices: Sequence[ScoredSlice], widest: float) -> list[ScoredExam]:
-    """Judge each exam under an interval that was fitted without its fold."""
-    exams, rows = compared.exams, []
-    for fold in sorted({row["fold"] for row in exams}):
-        interval = fit_interval(*terms_and_errors([row for row in in_convention(exams) if row["fold"] != fold], slices))
-        held_out = [row for row in exams if row["fold"] == fold]
-        rows += with_trust(held_out, slices, compared.stacks, CineSettings(interval, widest))
-    return sorted(rows, key=lambda row: row["exam"])

@@ -15,7 +15,7 @@ import numpy as np
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.data_check import moved_masks
-from cardiqc_ray.methods.shapes import ring_closure
+from cardiqc_ray.methods.shapes import ring_closure, slice_areas
 
 # Slices are resampled into crops in which the ventricle is this wide at its widest, whatever the pixel size.
 _VENTRICLE_PIXELS = 48
@@ -101,12 +101,17 @@ def _closure(labels: LabelMap) -> float:
 def cavity_misfit(volume: Array, labels: LabelMap) -> str | None:
     """Say what is wrong with a mask of cavities alone. Without a wall, they need only hold bright blood."""
     drawn = labels.cavity if labels.cavity.any() else labels.right_ventricle
-    reach = round(0.4 * np.sqrt(np.count_nonzero(drawn, (1, 2)).max() / np.pi)) + 1
+    reach = round(0.4 * _widest_radius(drawn)) + 1
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
     ring = np.stack([cv2.dilate(region.astype(np.uint8), disc) > region for region in drawn])
     if ring.any() and np.percentile(volume[drawn], 75) <= np.median(volume[ring]):
         return "the cavity isn't brighter than its surroundings. Check --labels, and that this is the image's mask"
     return None
+
+
+def _widest_radius(region: Array) -> np.float64:
+    """Return the radius in pixels of a disc with the area of the region's largest slice."""
+    return np.sqrt(slice_areas(region).max() / np.pi)
 
 
 def _better_move(volume: Array, labels: LabelMap, fit: Fit) -> str | None:
@@ -120,7 +125,7 @@ def _better_move(volume: Array, labels: LabelMap, fit: Fit) -> str | None:
 
 
 def measure_fit(volume: Array, labels: LabelMap) -> Fit:
-    scale = _VENTRICLE_PIXELS / (2 * np.sqrt(np.count_nonzero(labels.ventricle, (1, 2)).max() / np.pi))
+    scale = _VENTRICLE_PIXELS / (2 * _widest_radius(labels.ventricle))
     rows = [
         (
             np.sum(cavity),

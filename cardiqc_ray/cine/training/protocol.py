@@ -71,10 +71,8 @@ def predict_out_of_fold(
 
     Beside the comparison with the references, return the rows of damaged copies of some slices.
     """
-    fold_of = {patient: fold for fold, patients in enumerate(split.folds) for patient in patients}
-    copies = damaged_copies(
-        [case for case in cases if case.has_bundle_convention], recipe.gate.damaged_copies, recipe.seed
-    )
+    fold_of, standard = split.fold_of, [case for case in cases if case.has_bundle_convention]
+    copies = damaged_copies(standard, recipe.gate.damaged_copies, recipe.seed)
     models = [(recipe, trained.blind_to(fold)) for fold in range(len(split.folds))]
     shown = [(fold_of[corrupted.case.patient], corrupted) for corrupted in (*map(CorruptedCase, cases), *copies)]
     predictions = predict_cases(workers, "Segmenting out of fold", models, shown)

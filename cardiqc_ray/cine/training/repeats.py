@@ -10,6 +10,7 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.repeats import find_repeats
 from cardiqc_ray.methods.orientation import VIEWS
+from cardiqc_ray.methods.shapes import slice_areas
 
 _SKETCH_PIXELS = 32
 _SLICES_PER_BATCH = 100
@@ -30,7 +31,7 @@ def _alike_pairs(cases: Sequence[Case]) -> Iterator[tuple[int, int]]:
     sketches, case_of_sketch, sought = list[Array](), list[int](), list[int]()
     for index, case in enumerate(cases):
         for volume, labels in zip(case.stack.pixels, case.labels, strict=True):
-            sought.append(len(sketches) + int(np.count_nonzero(labels.values, (1, 2)).argmax()))
+            sought.append(len(sketches) + int(slice_areas(labels.values).argmax()))
             sketches += map(_sketch, volume)
             case_of_sketch += [index] * len(volume)
     vectors = np.reshape(sketches, (-1, _SKETCH_PIXELS**2))

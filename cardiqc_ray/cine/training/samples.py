@@ -56,10 +56,8 @@ def for_segmenter(pool: SlicePool, recipe: Recipe, count: int, rng: np.random.Ge
         if turn_chance is None:
             to_image, image, turns = _crop_view(item, recipe, size, rng), _as_another_scanner(item, recipe, rng), 0
         else:
-            to_image, image = (
-                Crop.around(item.box, item.largest_side, recipe.crop).to_image,
-                without_augmentation(item, recipe),
-            )
+            to_image = Crop.around(item.box, item.largest_side, recipe.crop).to_image
+            image = without_augmentation(item, recipe)
             turns = int(rng.integers(1, 4)) if rng.random() < turn_chance else 0
         crops.append(np.rot90(z_score(sample(image, to_image, (size, size), cv2.INTER_CUBIC)), turns))
         to_native = scaling(item.shape, item.image.shape) @ to_image

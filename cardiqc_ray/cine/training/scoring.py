@@ -4,7 +4,7 @@ Both masks are measured, and the model's is judged, by the steps in cine/pipelin
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypedDict, TypeVar, get_args
 
@@ -24,7 +24,7 @@ from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open
+from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open, slice_areas
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
 # Each structure that is scored, by its column: the label that the reference needs, and the region that is compared.
@@ -98,10 +98,8 @@ def _masked_stack(case: Case, masks: Mapping[Phase, LabelMap]) -> MaskedCine:
 
 def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
     """Score one exam: its 3D Dice, and each measure beside the reference's. `with_trust` completes the flags."""
-    predicted, reference = (
-        _predicted_masks(prediction),
-        {phase: case.labels[k] for phase, k in case.stack.phases.items()},
-    )
+    predicted = _predicted_masks(prediction)
+    reference = {phase: case.labels[k] for phase, k in case.stack.phases.items()}
     by_phase = [
         _dice_scores(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
     ]
@@ -185,8 +183,8 @@ def thirds(reference: LabelMap, base_first: bool) -> list[str]:
 
 
 def _reaches_beyond(predicted: LabelMap, reference: LabelMap) -> bool:
-    outside = predicted.cavity.sum((1, 2))[~reference.ventricle.any((1, 2))]
-    return bool(outside.sum() > _BEYOND_VENTRICLE_SHARE * reference.cavity.sum((1, 2)).max())
+    outside = slice_areas(predicted.cavity)[~reference.ventricle.any((1, 2))]
+    return bool(outside.sum() > _BEYOND_VENTRICLE_SHARE * slice_areas(reference.cavity).max())
 
 
 def judged(slices: Sequence[ScoredSlice], gates: Gates, chosen: GateKind) -> list[ScoredSlice]:
@@ -247,6 +245,12 @@ def by_exam(slices: Sequence[ScoredSlice]) -> dict[int, list[ScoredSlice]]:
 def in_convention(rows: Sequence[RowT]) -> list[RowT]:
     """Select the rows whose reference is drawn in the bundle's convention."""
     return [row for row in rows if not row["other_convention"]]
+
+
+def by_fold(rows: Sequence[RowT]) -> Iterator[tuple[list[RowT], list[RowT]]]:
+    """Yield each fold's rows, with those to fit on without it: the other folds' rows in the bundle's convention."""
+    for fold in sorted({row["fold"] for row in rows}):
+        yield [row for row in rows if row["fold"] == fold], [row for row in in_convention(rows) if row["fold"] != fold]
 
 
 def exams_with_ef(exams: Sequence[ScoredExam]) -> list[ScoredExam]:

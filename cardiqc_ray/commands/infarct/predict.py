@@ -29,10 +29,8 @@ def predict(
     progress: Progress = SILENT,
 ) -> RunSummary:
     """Measure every stack under `source` into the run `out`. Run again, it does only what is new or changed."""
-    models, settings = (
-        open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE, STARTER)),
-        read_settings(config, InfarctConfig),
-    )
+    models = open_infarct_bundle(bundle or bundle_of_run(locate(out), LGE, STARTER))
+    settings = read_settings(config, InfarctConfig)
     check_recipe(settings, models.index.recipe)
     job = Job(locate(source), models, with_given_spacing(settings.predict, spacing), settings.resources)
     return make_run(LGE, job, locate(out), address, groups, key_file, retry_failed, progress, apply_review=apply_review)

@@ -13,9 +13,9 @@ from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, NotLate, NotOurs, ReferenceMask, UsageError
 from cardiqc_ray.core.manifest import StackRef, Status
 from cardiqc_ray.core.progress import Progress
-from cardiqc_ray.labelled.layouts import DataCheck
+from cardiqc_ray.labelled.layouts import DataCheck, Misfit
 from cardiqc_ray.labelled.references import References, check_shape
-from cardiqc_ray.learn.data_check import Misfit, raise_for_faults, record_fault
+from cardiqc_ray.learn.data_check import raise_for_faults
 from cardiqc_ray.learn.repeats import find_repeats
 from cardiqc_ray.lge.preparation import usable_still
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
@@ -61,7 +61,7 @@ def read_exams(root: Location, without_misfits: bool = False) -> LgeDataset:
             continue
         except InputError as error:
             if error.status == Status.FAILED:
-                record_fault(findings, name, error)
+                findings.record(name, error)
             left_out[name] = str(error)
     raise_for_faults(findings, len(cases), without_misfits, _MAX_FAULTS_SHOWN)
     if not cases:

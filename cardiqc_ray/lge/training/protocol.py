@@ -61,7 +61,7 @@ def train_bundle(
     workers: Workers,
 ) -> TrainedBundle:
     """Train the networks, choose the decider by cross-validation, calibrate it, and score it on the test patients."""
-    fold_of = {key: fold for fold, keys in enumerate(split.folds) for key in keys}
+    fold_of = split.fold_of
     development, config = {key: exams[key] for key in fold_of}, recipe.classifiers
     files = _train_unets(development, split, recipe, cine, folder, workers)
 

@@ -39,7 +39,7 @@ def with_scar(levels: Array, shares: Array, rng: np.random.Generator) -> tuple[A
         )
         texture = 1 + 0.13 * smooth_field(image.shape, 12, rng)
         target = cavity + (1 - cavity) * scar_level * texture + core * (rng.uniform(-0.1, 0.4) - scar_level * texture)
-        # It reaches a little into the blood, so that no dark line is left to give the endocardium off_centre.
+        # It reaches a little into the blood, so that no dark line is left to show where the endocardium is.
         weight = cv2.GaussianBlur(
             scar * np.maximum(wall, cavity * cv2.dilate(wall, np.ones((3, 3)))), (0, 0), rng.uniform(0.6, 1.2)
         )

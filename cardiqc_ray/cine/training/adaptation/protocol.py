@@ -14,20 +14,20 @@ whose masks don't come from a reviewed run.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from cardiqc_ray.cine.bundle import Bundle, Networks
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.interval import EfInterval
-from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.adaptation.refit import gates_to_refit, refit_gates, refit_interval
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase
+from cardiqc_ray.cine.training.interval_fit import with_trust_out_of_fold
 from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import Compared, RowT, compare, in_convention, judged, with_trust
+from cardiqc_ray.cine.training.scoring import Compared, by_fold, compare, in_convention, judged
 from cardiqc_ray.cine.training.summary import summarise
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Recipe, Schedule, SegmenterConfig
@@ -94,8 +94,7 @@ def adapt(
     blind = [[trial.blind.weights() for trial in fold] for fold in trials]
     networks = replace(old, segmenters=[[trial.whole.weights() for trial in fold] for fold in trials])
 
-    fold_of = {patient: k for k, patients in enumerate(split.folds) for patient in patients}
-    folds = [fold_of[case.patient] for case in cases]
+    folds = [split.fold_of[case.patient] for case in cases]
     # Each case is predicted by the parent, by the adapted networks, and by those under the opposite basal rule.
     arms = [(recipe, old.segmenters), (recipe, blind)]
     if recipe.segmenter.sees_stacks:
@@ -174,24 +173,12 @@ def _refit(
     parent: Bundle, gates: Gates, recipe: Recipe, compared: Compared, reviewed: bool
 ) -> tuple[Gates, EfInterval | None, Scored]:
     """Refit the gates and the interval: on all patients for the bundle, and without each fold for its scores."""
-    exams, slices, stacks = compared
-    record, catch, folds = parent.index.gate, recipe.gate.catch, sorted({row["fold"] for row in exams})
-
-    def without(fold: int, rows: list[RowT]) -> list[RowT]:
-        return [row for row in in_convention(rows) if row["fold"] != fold]
-
-    judged_slices, judged_exams = list[ScoredSlice](), list[ScoredExam]()
-    for fold in folds:
-        blind = refit_gates(gates, without(fold, slices), catch)
-        judged_slices += judged([row for row in slices if row["fold"] == fold], blind, "risk")
-    judged_slices = with_baselines(judged_slices, record.baselines)
-    for fold in folds:
-        interval = refit_interval(record.ef_interval, without(fold, exams), judged_slices, reviewed)
-        held_out = [row for row in exams if row["fold"] == fold]
-        judged_exams += with_trust(held_out, judged_slices, stacks, CineSettings(interval, recipe.gate.widest_ef))
-    judged_exams.sort(key=lambda row: row["exam"])
-    return (
-        refit_gates(gates, in_convention(slices), catch),
-        refit_interval(record.ef_interval, in_convention(exams), judged_slices, reviewed),
-        Scored(judged_exams, judged_slices, summarise(judged_exams, judged_slices)),
-    )
+    exams, slices, record, catch = compared.exams, compared.slices, parent.index.gate, recipe.gate.catch
+    rows = list[ScoredSlice]()
+    for held_out, others in by_fold(slices):
+        rows += judged(held_out, refit_gates(gates, others, catch), "risk")
+    rows = with_baselines(rows, record.baselines)
+    interval_on = partial(refit_interval, record.ef_interval, slices=rows, reviewed=reviewed)
+    scored = with_trust_out_of_fold(compared, rows, interval_on, recipe.gate.widest_ef)
+    gates = refit_gates(gates, in_convention(slices), catch)
+    return gates, interval_on(in_convention(exams)), Scored(scored, rows, summarise(scored, rows))
