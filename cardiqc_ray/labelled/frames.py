@@ -17,6 +17,7 @@ from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.layouts import ACDC, DataCheck, LabelledExam, Volume, span
 from cardiqc_ray.labelled.references import check_place, check_shape, laid_over
 from cardiqc_ray.labelled.seg import SegVolume
+from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.storage.store import Store
 
 _BAD_SPACING: dict[str, str] = {
@@ -144,7 +145,7 @@ class FrameReader:
 
     def _labelled_slices(self, labels: LabelMap, labelled: Array) -> Array:
         """Return the indices of the slices to keep. A ventricle has no gaps, so nobody drew a blank slice within it."""
-        drawn = labels.values.any((1, 2))
+        drawn = slice_areas(labels.values) > 0
         within = np.logical_or.accumulate(drawn) & np.logical_or.accumulate(drawn[::-1])[::-1]
         kept = np.flatnonzero(labelled & (drawn | ~within))
         if len(kept) < len(labels):
