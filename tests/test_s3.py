@@ -129,7 +129,7 @@ def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):
 
 
 def test_a_store_that_doesnt_answer_is_no_files_fault(monkeypatch):
-    monkeypatch.setattr(retries, "SECONDS_OF_PATIENCE", 0.2)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         lost = locate(f"s3://hospital/secret/scan.nii?endpoint_override=http://127.0.0.1:{deaf.getsockname()[1]}")
