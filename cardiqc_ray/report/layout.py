@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cardiqc_ray.core.rows import SliceRow
+from cardiqc_ray.core.rows import SliceRow, StackRow
+from cardiqc_ray.core.types import Json
 from cardiqc_ray.report.pages import Renderer
 from cardiqc_ray.report.wording import PageWords, Quantity
 
@@ -27,3 +28,7 @@ class ReportLayout:
     slice_counts: Mapping[str, Callable[[Sequence[SliceRow]], int]] = field(default_factory=dict)
     # The measures that a stack's page has in a small table.
     further_measures: Mapping[str, Quantity] = field(default_factory=dict)
+    # Works out further entries of a stack's view, from its row and its slices.
+    findings: Callable[[StackRow, Sequence[SliceRow]], Json] = lambda stack, slices: {}
+    # The extra table beside whose curves the page plays a stack's animation. Without rows there, it plays none.
+    animated_table: str | None = None

@@ -51,9 +51,12 @@ class _View:
     slices: Sequence[SliceRow]
     decisions: Sequence[ShownDecision]
     extra_rows: Mapping[str, Sequence[ExtraRow]]
+    findings: Json
+    is_animated: bool
 
     def as_json(self) -> Json:
-        return {"stack": self.stack, "slices": self.slices, "decisions": self.decisions, **self.extra_rows}
+        rows = {"stack": self.stack, "slices": self.slices, "decisions": self.decisions, **self.extra_rows}
+        return {**rows, **self.findings}
 
 
 def write_stack_pages(run: RunTables, layout: ReportLayout) -> None:
@@ -75,8 +78,12 @@ def write_stack_pages(run: RunTables, layout: ReportLayout) -> None:
         list(pool.map(lambda file: (run.path / _VIEWS_FOLDER / file).unlink(missing_ok=True), existing - current))
 
 
-def outlines_as_json(outlines: Outlines) -> Json:
-    return vars(outlines) | {"phases": list(outlines.paths)}
+def outlines_as_json(outlines: Outlines, with_animation: bool = False) -> Json:
+    """Give the outlines the form that the scripts take. The animation is large, so it is left out unless asked for."""
+    return vars(outlines) | {
+        "phases": list(outlines.paths),
+        "animation": outlines.animation if with_animation else None,
+    }
 
 
 def _views(run: RunTables, layout: ReportLayout) -> Iterator[_View]:
@@ -88,7 +95,8 @@ def _views(run: RunTables, layout: ReportLayout) -> Iterator[_View]:
             span = spans.get(stack["stack_id"], range(0))
             extra_rows[name] = table.slice(span.start, len(span)).to_pylist()
         slices = run.slices_of(stack["stack_id"], (*_SHARED_SLICE_COLUMNS, *layout.slice_columns))
-        yield _View(stack, slices, run.decisions_of(stack), extra_rows)
+        is_animated = layout.animated_table is not None and bool(extra_rows[layout.animated_table])
+        yield _View(stack, slices, run.decisions_of(stack), extra_rows, layout.findings(stack, slices), is_animated)
 
 
 def _write_view(run: RunTables, existing: set[str], view: _View) -> str:
@@ -99,7 +107,7 @@ def _write_view(run: RunTables, existing: set[str], view: _View) -> str:
     if name in existing:
         return name
     try:
-        outlines = outlines_as_json(run.outlines(stack_id))
+        outlines = outlines_as_json(run.outlines(stack_id), view.is_animated)
     except (FileNotFoundError, ValueError, TypeError):
         # The preview is lost or damaged, but the verdicts are still worth showing. Without a hash in its name, the
         # view is written again next time, so a preview that comes back is shown.

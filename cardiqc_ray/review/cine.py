@@ -28,7 +28,7 @@ from cardiqc_ray.run.pipeline import ReadStack
 from cardiqc_ray.storage.locations import Location
 
 _ONE_AT_A_TIME = threading.Lock()
-_HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "rv_ef_percent")
+_HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "gcs_percent", "rv_ef_percent")
 _PEAK_RATES = ("peak_ejection_ml_s", "peak_filling_ml_s", "rv_peak_ejection_ml_s", "rv_peak_filling_ml_s")
 
 
@@ -90,5 +90,5 @@ CINE_REVIEW = ReviewKind[CineStack](
     risk=lambda slices: slices["risk"].to_numpy(),
     headline=[Headline(name, *MEASURES[name]) for name in _HEADLINE],
     words=WORDS,
-    slice_columns=("risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
+    slice_columns=("frame", "risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
 )

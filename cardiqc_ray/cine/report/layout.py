@@ -1,7 +1,14 @@
 """What the cine's pages show, and what they call it."""
 
+from collections.abc import Sequence
+from typing import cast
+
 from cardiqc_ray.cine.flags import CineFlag
+from cardiqc_ray.cine.records import STRAIN, CineSlice
+from cardiqc_ray.cine.trust import slices_out_of_time
 from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.rows import SliceRow, StackRow
+from cardiqc_ray.core.types import Json
 from cardiqc_ray.core.wording import wordings
 from cardiqc_ray.report.layout import ReportLayout
 from cardiqc_ray.report.pages import Renderer
@@ -13,6 +20,8 @@ MEASURES = {
     "edv_ml": Quantity("EDV", "mL", 0),
     "esv_ml": Quantity("ESV", "mL", 0),
     "ef_percent": Quantity("EF", "%", 1),
+    "gcs_percent": Quantity("GCS", "%", 1),
+    "grs_percent": Quantity("GRS", "%", 1),
     "rv_edv_ml": Quantity("Right EDV", "mL", 0),
     "rv_esv_ml": Quantity("Right ESV", "mL", 0),
     "rv_ef_percent": Quantity("Right EF", "%", 1),
@@ -37,6 +46,8 @@ _REGIONAL = {
 _RATES = {
     "peak_ejection_ml_s": Quantity("Peak ejection rate", "mL/s", 0),
     "peak_filling_ml_s": Quantity("Peak filling rate", "mL/s", 0),
+    "early_filling_ml_s": Quantity("Early filling rate", "mL/s", 0),
+    "atrial_filling_ml_s": Quantity("Atrial filling rate", "mL/s", 0),
 }
 METRICS = {
     "entropy": Quantity("Entropy", "bits", 2),
@@ -52,13 +63,26 @@ WORDS = PageWords(
     tiles=("raw", "enhanced"),
     outlines=["right_ventricle", "trabeculae", "epicardium", "endocardium"],
 )
+
+
+def timing_findings(stack: StackRow, slices: Sequence[SliceRow]) -> Json:
+    """Tell the pages which slices don't beat with the others. They are the ones that the stack's doubt names."""
+    is_flagged = CineFlag.OUT_OF_TIME in stack["flags"]
+    return {"out_of_time": slices_out_of_time(cast(Sequence[CineSlice], slices)) if is_flagged else []}
+
+
 CINE_LAYOUT = ReportLayout(
     render=render,
     words=WORDS,
     done="curated",
     plotted=MEASURES | _REGIONAL,
-    slice_columns=("risk", "quality", "segmented", "model_keep", "model_reason", "rv_keep", "fractal_dimension"),
+    slice_columns=(
+        *("frame", "risk", "quality", "segmented", "model_keep", "model_reason", "rv_keep", "fractal_dimension"),
+        *("timing_agreement", "blood_voxels", "trabeculae_voxels"),
+    ),
     listed_columns=("ef_low", "ef_high", "coverage", "review"),
     slice_counts={"slices": len, "rejected": lambda slices: sum(not row["keep"] for row in slices)},
     further_measures=FURTHER_MEASURES,
+    findings=timing_findings,
+    animated_table=STRAIN.name,
 )

@@ -26,7 +26,7 @@ const UNKNOWN_SIDES = "Neither the header nor the anatomy tells anterior from in
 
 /**
  * Draw one column of a stack's rows of tables/segments.
- * The colour deepens up to the value `darkest`, so that every stack is on the same scale.
+ * The colour deepens from 0 to the value `darkest`, which may be negative, so that every stack is on the same scale.
  * @template {string} Column
  * @param {({ segment: number } & Record<NoInfer<Column>, number | null>)[]} rows
  * @param {Column} column
@@ -42,7 +42,7 @@ function bullseye(rows, column, { title, unit, darkest, digits }) {
     const [x, y] = point((inner + outer) / 2, middle);
     /** @type {number | null} */
     const value = row[column];
-    const opacity = value === null ? null : Math.min(value / darkest, 1);
+    const opacity = value === null ? null : Math.min(Math.max(value / darkest, 0), 1);
     return svg(
       "g",
       { "data-segment": row.segment, class: opacity === null ? "unknown" : opacity > 0.7 ? "deep" : null },

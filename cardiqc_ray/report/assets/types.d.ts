@@ -36,7 +36,10 @@ type Outlines = {
   cavity_curve: number[] | null;
   frames?: Contours[][];
   sheet?: string | null;
+  animation: TrackedCine | null;
 };
+/** Some slices through the heartbeat, with the points that were tracked on them: `Animation` in core/types.py. */
+type TrackedCine = { sheet: string; tile: number; view: number; slices: number[]; points: number[][][][] };
 
 type SlicePlace = Pick<SliceRow, "phase" | "slice_index">;
 type ReviewedSlice = SlicePlace & Pick<SliceRow, "keep" | "reason" | "review" | "comment" | "corrected">;
@@ -49,6 +52,9 @@ type View<Stack = StackRow, Slice = ReviewedSlice> = {
   outlines: Outlines | null;
   sheet: string;
 };
+/** What timing.js reads of a view. Only a cine has it. `out_of_time` lists the slices that don't beat with the others. */
+type TimedView = View<StackRow & Partial<Pick<CineStack, "ed_frame" | "es_frame">>, TimedSlice> & { out_of_time?: number[] };
+type TimedSlice = SlicePlace & Partial<Pick<CineSlice, "frame">>;
 
 /** The measures that any pipeline's list of stacks may have. */
 type ListedMeasure = NumericColumn<CineStack> | NumericColumn<InfarctStack>;

@@ -1,6 +1,6 @@
 "use strict";
 // What stack.js draws of a cine stack. The volume curves and regional measures are drawn here, and the rest in
-// verdicts.js and player.js.
+// verdicts.js, player.js and strain.js.
 
 /** @typedef {CineStackData} PageData */
 /** @typedef {CineView} PageView */
@@ -18,15 +18,16 @@ const frameX = (frame, frameCount) => 50 + (296 * frame) / (frameCount - 1);
  * Plot values against the frames. ED and ES are marked on the first curve.
  * @param {CineView} view
  * @param {string} title
- * @param {number[]} ticks The values at the vertical axis's ticks, from 0 to its top.
+ * @param {number[]} ticks The values at the vertical axis's ticks, from its bottom to its top.
  * @param {Record<string, number[]>} curves By their CSS class.
+ * @param {boolean} withCursor Whether a line follows the player.
  */
-function frameChart(view, title, ticks, curves) {
+function frameChart(view, title, ticks, curves, withCursor) {
   const [first] = Object.values(curves);
   /** @param {number} frame */
   const x = (frame) => frameX(frame, first.length);
   /** @param {number} value */
-  const y = (value) => 176 - (156 * value) / ticks[ticks.length - 1];
+  const y = (value) => 176 - (156 * (value - ticks[0])) / (ticks[ticks.length - 1] - ticks[0]);
   const framesPerTick = Math.ceil(first.length / 40) * (first.length > 10 ? 5 : 1);
   return svg(
     "svg",
@@ -39,7 +40,7 @@ function frameChart(view, title, ticks, curves) {
       svg("path", { class: "axis", d: `M${x(frame)} 176v4` }),
       svg("text", { x: x(frame), y: 193 }, frame),
     ]),
-    view.curves.length > 0 && svg("path", { id: "cursor", class: "axis screen", d: "M0 20V176" }),
+    withCursor && svg("path", { class: "cursor axis screen", d: "M0 20V176" }),
     Object.entries(curves).map(([style, curve]) => svg("path", { class: style, d: `M${curve.map((value, frame) => `${x(frame)} ${y(value)}`).join("L")}` })),
     Object.entries({ ED: view.stack.ed_frame, ES: view.stack.es_frame }).map(([phase, frame]) => frame !== null && [
       svg("circle", { class: "marked", cx: x(frame), cy: y(first[frame]), r: 4.5 }),
@@ -60,7 +61,7 @@ function drawCurve(view) {
   if (left.length) {
     const mlPerTick = 10 * Math.ceil(Math.max(...left, ...right) / 40);
     const ticks = [0, 1, 2, 3, 4].map((index) => index * mlPerTick);
-    const chart = frameChart(view, "Volume (mL)", ticks, right.length ? { trace: left, "trace right": right } : { trace: left });
+    const chart = frameChart(view, "Volume (mL)", ticks, right.length ? { trace: left, "trace right": right } : { trace: left }, hasAllFrames(view));
     return fill("curve", chart, html("figcaption", {}, right.length ? "The left ventricle, and dashed, the right." : "The left ventricle."));
   }
   const estimate = view.outlines?.cavity_curve;
@@ -68,7 +69,7 @@ function drawCurve(view) {
     const reason = view.stack.n_frames === 1 ? "the stack has one frame" : view.outlines ? "the source names ED and ES" : "the preview is missing";
     return fill("curve", html("figcaption", {}, `There is no cavity curve: ${reason}.`));
   }
-  const chart = frameChart(view, "Cavity (% of its largest)", [0, 25, 50, 75, 100], { trace: estimate.map((share) => 100 * share) });
+  const chart = frameChart(view, "Cavity (% of its largest)", [0, 25, 50, 75, 100], { trace: estimate.map((share) => 100 * share) }, false);
   fill("curve", chart, html("figcaption", {}, "A quick estimate, to find ED and ES. It isn't the EF."));
 }
 
@@ -94,7 +95,7 @@ function drawFurtherMeasures({ stack }) {
 
 /** @param {CineView} view */
 function drawStack(view) {
-  for (const draw of [drawSummary, drawCurve, drawWallThickness, drawFurtherMeasures, drawRemarks, drawHistory]) draw(view);
+  for (const draw of [drawSummary, drawCurve, drawWallThickness, drawFurtherMeasures, drawStrain, drawRemarks, drawHistory]) draw(view);
 }
 
 /**

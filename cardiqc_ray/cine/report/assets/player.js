@@ -1,48 +1,90 @@
 "use strict";
-// A player that shows the chosen slice through the heartbeat, with its contours, beside the volume curves.
+// Plays a stack through the heartbeat. One clock moves the chosen slice, the tracked points and the charts' cursors.
 
-const player = { frame: 0, playing: !matchMedia("(prefers-reduced-motion: reduce)").matches, timer: 0 };
+const player = {
+  frame: 0,
+  playing: !matchMedia("(prefers-reduced-motion: reduce)").matches,
+  timer: 0,
+  /** @type {((frame: number) => void)[]} */
+  displays: [],
+};
+
+/** @param {CineView} view */
+const hasAllFrames = (view) => Boolean(view.outlines?.frames?.length);
 
 /**
- * Start the player, if every frame of the stack was segmented.
+ * Make the buttons and the slider of one display. All displays' controls move the same clock.
+ * @param {number} frameCount
+ * @param {(frame: number) => void} show
+ * @param {HTMLElement} caption
+ */
+function playerControls(frameCount, show, caption) {
+  /** @type {(frame: number, playing?: boolean) => void} */
+  const goTo = (frame, playing = false) => {
+    player.playing = playing;
+    show(frame);
+  };
+  const play = html("button", { class: "play", click: () => goTo(player.frame, !player.playing) });
+  const slider = html("input", { type: "range", min: 0, max: frameCount - 1, "aria-label": "Frame" });
+  slider.addEventListener("input", () => goTo(slider.valueAsNumber));
+  player.displays.push((frame) => {
+    const title = player.playing ? "Pause" : "Play";
+    if (play.textContent !== title) play.textContent = title;
+    slider.valueAsNumber = frame;
+  });
+  return html(
+    "div",
+    { class: "controls screen" },
+    play,
+    html("button", { "aria-label": "Previous frame", click: () => goTo(player.frame - 1) }, "‹"),
+    html("button", { "aria-label": "Next frame", click: () => goTo(player.frame + 1) }, "›"),
+    caption,
+    slider,
+  );
+}
+
+/**
+ * Show the chosen slice with its contours, if every frame of the stack was segmented.
+ * @param {CineView} view
+ * @param {SlicePlace} slice
+ * @param {(frame: number) => void} show
+ */
+function drawSegmentedCine(view, { slice_index: index }, show) {
+  if (!hasAllFrames(view)) return fill("player");
+  const { frames = [], phases } = required(view.outlines);
+  const picture = html("div");
+  const caption = html("span", { id: "frame", class: "moment muted" });
+  player.displays.push((frame) => {
+    const { time_ms: time, lv_ml: volume } = view.curves[frame];
+    const recorded = recordedFrame(view, index, frame);
+    const label = `Slice ${index}, frame ${recorded}${recorded === frame ? "" : ` (the stack's ${frame})`}`;
+    // In the sheet, the frames' rows follow the two rows of each phase.
+    picture.replaceChildren(sheetTile(view, 2 * phases.length + frame, index, frames[frame][index], label));
+    caption.textContent = withoutBlanks([label, time !== null && `${number(time)} ms`, volume !== null && `${number(volume)} mL`]).join(" · ");
+  });
+  fill("player", html("div", { class: "pair single" }, picture), playerControls(frames.length, show, caption));
+}
+
+/**
+ * Draw whichever playing pictures the stack has, and start the clock.
  * @param {CineView} view
  * @param {SlicePlace} slice
  */
-function drawPlayer(view, { slice_index: index }) {
+function drawPlayer(view, slice) {
   clearInterval(player.timer);
-  const { curves, outlines } = view;
-  if (!outlines?.frames?.length) return fill("player");
-  const { frames, phases } = outlines;
-  const [firstMs, lastMs] = [curves[0].time_ms, curves[curves.length - 1].time_ms];
-  const isTimed = firstMs !== null && lastMs !== null;
-  const picture = html("div");
-  const slider = html("input", { type: "range", min: 0, max: frames.length - 1, "aria-label": "Frame" });
-  const button = html("button", { id: "play" });
-  const caption = html("span", { id: "frame", class: "muted" });
-
-  /** @param {number} wanted */
-  function showFrame(wanted) {
-    const frame = wanted % frames.length;
-    const { time_ms: time, lv_ml: volume } = curves[frame];
-    const label = `Slice ${index}, frame ${frame}`;
-    player.frame = slider.valueAsNumber = frame;
-    // In the sheet, the frames' rows follow the two rows of each phase.
-    picture.replaceChildren(sheetTile(view, 2 * phases.length + frame, index, frames[frame][index], label));
-    button.textContent = player.playing ? "Pause" : "Play";
-    caption.textContent = withoutBlanks([label, isTimed && `${number(time)} ms`, volume !== null && `${number(volume)} mL`]).join(" · ");
-    document.getElementById("cursor")?.setAttribute("transform", `translate(${frameX(frame, frames.length)})`);
+  const times = (view.curves.length ? view.curves : view.strain).map((point) => point.time_ms);
+  /** @param {number} frame */
+  function show(frame) {
+    player.frame = (frame + times.length) % times.length;
+    for (const display of player.displays) display(player.frame);
+    for (const cursor of document.querySelectorAll(".cursor")) configure(cursor, { transform: `translate(${frameX(player.frame, times.length)})` });
   }
-
-  slider.addEventListener("input", () => {
-    player.playing = false;
-    showFrame(slider.valueAsNumber);
-  });
-  button.addEventListener("click", () => {
-    player.playing = !player.playing;
-    showFrame(player.frame);
-  });
-  fill("player", html("div", { class: "pair single" }, picture), html("div", { class: "controls screen" }, button, caption, slider));
-  showFrame(player.frame);
-  const msPerFrame = isTimed ? (lastMs - firstMs) / (frames.length - 1) : 1000 / frames.length;
-  player.timer = setInterval(() => player.playing && showFrame(player.frame + 1), msPerFrame);
+  player.displays = [];
+  drawSegmentedCine(view, slice, show);
+  drawTrackedCine(view, show);
+  if (!player.displays.length) return;
+  show(player.frame);
+  const [firstMs, lastMs] = [times[0], times[times.length - 1]];
+  const msPerFrame = firstMs !== null && lastMs !== null ? (lastMs - firstMs) / (times.length - 1) : 1000 / times.length;
+  player.timer = setInterval(() => player.playing && show(player.frame + 1), msPerFrame);
 }

@@ -4,8 +4,14 @@ type CineMeasure = NumericColumn<CineStack>;
 /** `further` are the measures of the small table. `max_risk` is null if the run's gate has no threshold on risk. */
 type CineStackData = PageWords<CineMeasure> & { further: Quantity<CineMeasure>[]; max_risk: number | null };
 type ShownCineSlice = ReviewedSlice &
-  Pick<CineSlice, "risk" | "quality" | "segmented" | "model_keep" | "model_reason" | "rv_keep" | "fractal_dimension">;
-type CineView = View<CineStack, ShownCineSlice> & { segments: Omit<WallSegment, "stack_id">[]; curves: Omit<CurvePoint, "stack_id">[] };
+  Pick<CineSlice, "frame" | "risk" | "quality" | "segmented" | "model_keep" | "model_reason" | "rv_keep" | "fractal_dimension">;
+type CineView = View<CineStack, ShownCineSlice> & {
+  segments: Omit<WallSegment, "stack_id">[];
+  curves: Omit<CurvePoint, "stack_id">[];
+  strain: Omit<StrainPoint, "stack_id">[];
+  out_of_time: number[];
+};
+type SegmentPeak = "circumferential_percent" | "radial_percent" | "time_to_peak_ms";
 
 type FunctionMeasure = "edv_ml" | "edv_ml_m2" | "ef_percent" | "mass_g" | "rv_ef_percent" | "max_wall_mm";
 type ScarMeasure = "infarct_percent" | "infarct_ml" | "no_reflow_percent";

@@ -3,6 +3,7 @@
 
 /** @type {Record<string, string>} */
 const PHASE_TITLES = { ED: "End-diastole", ES: "End-systole", single: "Single frame" };
+const STRAIN_MEASURES = ["gcs_percent", "grs_percent"];
 const RAW_PICTURE = 0;
 const ENHANCED_PICTURE = 1;
 
@@ -12,7 +13,7 @@ function drawSummary(view) {
   const isSingleFrame = phasesOf(view).includes("single");
   const measures = DATA.measures.filter(([name]) => {
     const suitsPhases = isSingleFrame ? ["cavity_ml", "mass_g", "tv_percent"].includes(name) : name !== "cavity_ml";
-    return suitsPhases && (stack[name] !== null || !name.startsWith("rv_"));
+    return suitsPhases && (stack[name] !== null || !(name.startsWith("rv_") || STRAIN_MEASURES.includes(name)));
   });
   fill(
     "summary",
@@ -56,6 +57,7 @@ function drawSlice(view, slice) {
     badge(slice.keep, slice.keep ? "✓ Kept" : "✕ Rejected", decidedHow),
     html("p", {}, slice.model_keep ? `The model kept it, as ${slice.quality} quality.` : `The model rejected it: ${slice.model_reason}.`),
     html("p", { class: "muted" }, `Risk ${number(slice.risk, 3)}; ${threshold}.`, !slice.segmented && " The mask is empty."),
+    timingLine(view, slice),
     slice.corrected && html("p", {}, "A reviewer corrected its mask."),
     slice.rv_keep === false && html("p", {}, "The right ventricle's contour may be wrong here."),
     slice.fractal_dimension && html("p", { class: "muted" }, `Fractal dimension ${number(slice.fractal_dimension, 2)}.`),
@@ -76,12 +78,13 @@ function drawStrips(view, chosen) {
       { class: slice.keep ? "slice" : "slice rejected", "aria-current": slice === chosen, title: slice.reason, click: () => chooseSlice(view, slice) },
       sliceTile(view, slice, RAW_PICTURE),
       sliceTile(view, slice, ENHANCED_PICTURE),
+      timingTag(view, slice),
       html("span", { class: "state" }, slice.keep ? "✓ kept" : "✕ rejected", slice.review && " •", slice.corrected && " ✎"),
       html("span", { class: "muted" }, `${slice.slice_index} · risk ${number(slice.risk, 2)}`),
     );
   const strips = phasesOf(view).map((phase) => {
     const slices = slicesFromBase(view, phase);
-    const frame = { ED: view.stack.ed_frame, ES: view.stack.es_frame }[phase] ?? null;
+    const frame = frameOfPhase(view, phase);
     const notes = [
       frame !== null && `frame ${frame}`,
       view.outlines && "base to apex",

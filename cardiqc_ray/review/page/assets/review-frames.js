@@ -3,7 +3,7 @@
 
 /**
  * The tool's state while it is open. `phase` is the one to move, and `index` says which of the frames is shown.
- * @type {(Frames & { phase: string, index: number }) | null}
+ * @type {(Frames & { phase: string, sliceIndex: number, index: number }) | null}
  */
 let frameChooser = null;
 
@@ -31,8 +31,10 @@ function showFrame(view, index) {
   inputById("frame-slider").valueAsNumber = chooser.index;
   const frame = chooser.frames[chooser.index];
   const phaseHere = phasesOf(view).find((phase) => frameOfPhase(view, phase) === frame);
-  const picture = html("img", { class: "tile", src: chooser.pictures[chooser.index], alt: `Frame ${frame}` });
-  fill("picture", html("figure", {}, picture, html("figcaption", {}, `Frame ${frame}`, phaseHere && `, now ${phaseHere}`)));
+  const recorded = recordedFrame(view, chooser.sliceIndex, frame);
+  const name = recorded === frame ? `Frame ${frame}` : `Frame ${recorded} of this slice (${frame} of the stack)`;
+  const picture = html("img", { class: "tile", src: chooser.pictures[chooser.index], alt: name });
+  fill("picture", html("figure", {}, picture, html("figcaption", {}, name, phaseHere && `, now ${phaseHere}`)));
   fill("move", phaseHere && phaseHere !== chooser.phase ? "Swap ED and ES " : `Make it ${chooser.phase} `, html("kbd", {}, "Enter"));
   buttonById("move").disabled = phaseHere === chooser.phase;
 }

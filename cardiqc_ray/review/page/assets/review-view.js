@@ -13,8 +13,6 @@ const STRIP_HEADING_PX = 24;
 const MIN_TILE_PX = 48;
 const MAX_TILE_PX = 150;
 
-/** @type {(view: ReviewView, phase: string) => number | null} */
-const frameOfPhase = ({ stack }, phase) => ({ ED: stack.ed_frame, ES: stack.es_frame })[phase] ?? null;
 /** @param {SliceInReview} slice */
 const hasLeftVentricle = (slice) => slice.segmented ?? Boolean(slice.cavity_voxels || slice.myocardium_voxels);
 /** @type {(slice: SlicePlace, other: Pick<ShownDecision, "phase" | "slice_index">) => boolean} */
@@ -52,8 +50,11 @@ function drawSummary({ stack, model, edited }) {
   fill("about", identityLine(stack), stack.correction && html("p", { id: "correction" }, `${stack.correction}.`), commentLine(stack), flagLines(stack));
 }
 
-/** @param {SliceInReview} slice */
-function drawVerdict(slice) {
+/**
+ * @param {ReviewView} view
+ * @param {SliceInReview} slice
+ */
+function drawVerdict(view, slice) {
   const byWhom = (slice.review || slice.corrected) && slice.by ? ` by ${slice.by}` : "";
   const verdict = slice.keep ? (slice.corrected && !slice.review ? "✎ Corrected" : "✓ Kept") : "✕ Rejected";
   fill(
@@ -61,6 +62,7 @@ function drawVerdict(slice) {
     html("p", {}, html("b", {}, sliceName(slice)), " ", badge(slice.keep, verdict, byWhom), DATA.judged && ` Risk ${number(slice.risk, 2)}.`),
     slice.model_keep === false && html("p", { class: "muted" }, `The model rejected it: ${slice.model_reason}.`),
     slice.rv_keep === false && html("p", { class: "muted" }, "The right ventricle's contour may be wrong here."),
+    timingLine(view, slice),
     commentLine(slice),
   );
   fill("ventricle-title", hasLeftVentricle(slice) ? "Not ventricle" : "Is ventricle");
@@ -82,6 +84,7 @@ function drawStrips(view, chosen, picture, choose) {
       "button",
       { class: slice.keep ? "slice" : "slice rejected", "aria-current": slice === chosen, title, click: () => choose(slice) },
       sliceTile(view, slice, picture, true),
+      timingTag(view, slice),
       html("span", { class: "state" }, `${slice.slice_index} ${state}`, slice.review && " •"),
     );
   };

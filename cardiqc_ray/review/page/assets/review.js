@@ -133,7 +133,7 @@ function drawPage() {
 }
 
 function drawChosenSlice() {
-  drawVerdict(chosenSlice);
+  drawVerdict(view, chosenSlice);
   configure(byId("brush"), { "aria-pressed": brush.on });
   if (frameChooser) return drawFrameChooser(view, onSingleClick(movePhase), onSingleClick(closeTools));
   fill("tools", brush.on && brushButtons(changeBrush));
@@ -298,7 +298,7 @@ function openFrameChooser() {
     const cine = await get("frames", { stack_id: view.stack.stack_id, ...slicePlace(chosenSlice) });
     const { phase } = chosenSlice;
     brush.on = false;
-    frameChooser = { ...cine, phase, index: cine.frames.findIndex((frame) => frame === frameOfPhase(view, phase)) };
+    frameChooser = { ...cine, phase, sliceIndex: chosenSlice.slice_index, index: cine.frames.findIndex((frame) => frame === frameOfPhase(view, phase)) };
     drawChosenSlice();
     setStatus("← and → go through the frames.");
   });

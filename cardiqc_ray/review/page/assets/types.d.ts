@@ -13,7 +13,7 @@ type Signature = Pick<Reviewer, "who" | "browser">;
 type Measures = Partial<Record<ListedMeasure, number | null>>;
 /** A slice of any pipeline. `by` names the reviewer who last decided on it. */
 type SliceInReview = ReviewedSlice & { model_keep: boolean | null; model_reason: string | null; by: string | null } &
-  Partial<Pick<CineSlice, "risk" | "rv_keep" | "rv_voxels" | "segmented"> & Pick<InfarctSlice, "cavity_voxels" | "myocardium_voxels">>;
+  Partial<Pick<CineSlice, "frame" | "risk" | "rv_keep" | "rv_voxels" | "segmented"> & Pick<InfarctSlice, "cavity_voxels" | "myocardium_voxels">>;
 
 /** An item of the queue. `with` names the other reviewers who have its stack open. */
 type QueueItem = { rank: number; stack_id: string; decided: boolean; with: string[] } & (
@@ -35,6 +35,8 @@ type ReviewView = View<StackRow & Measures, SliceInReview> & {
   /** A note that a mask's file was changed by hand. */
   edited: string | null;
   warning: string | null;
+  /** The slices of a cine that don't beat with the others. */
+  out_of_time?: number[];
   rank: number;
   queue: QueueItem[];
   total: number;
@@ -87,7 +89,7 @@ type Stroke = { slice: SliceId; brush: string; pixels: Set<number>; open: boolea
 /** The chosen brush, its size as an index into `BRUSH_RADII_PX`, and whether the whole image is shown. */
 type BrushOptions = { name: string; size: number; wholeImage: boolean };
 
-/** One slice through the heartbeat: each frame's number in the source, and its picture as a data URL. */
+/** One slice through the heartbeat: each frame's number in the stack, and the slice's picture at that moment as a data URL. */
 type Frames = { frames: number[]; pictures: string[] };
 
 interface GetRoutes {
