@@ -19,7 +19,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/cardiqc demo --out demo
 
+# Without bytecode, each of the tests' many processes would compile the package again.
 test: install
+	$(BIN)/python -m compileall -q cardiqc_ray
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install lint-pages

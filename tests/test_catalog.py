@@ -175,7 +175,7 @@ def failing(monkeypatch):
         return opened(path)
 
     monkeypatch.setattr(store, "FileIO", file)
-    monkeypatch.setattr(retries, "SECONDS_OF_PATIENCE", 0)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)
     return errors
 
 

@@ -25,7 +25,7 @@ from cardiqc_ray.learn.metrics import auroc
 from cardiqc_ray.learn.split import split_sets
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.phantom.heart import Heart
-from tests.support import ROOT, in_process, save_nifti, save_patient, trials_in_process
+from tests.support import ROOT, leave_ray_out, save_nifti, save_patient
 
 
 @pytest.mark.parametrize("labelled", [{Label.CAVITY}, {Label.RIGHT_VENTRICLE}, {Label.CAVITY, Label.COMPACT}])
@@ -104,8 +104,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture
 def config(tmp_path, monkeypatch):
-    monkeypatch.setattr("cardiqc_ray.learn.workers.run_trials", trials_in_process)
-    monkeypatch.setattr("cardiqc_ray.learn.workers.through_models", in_process)
+    leave_ray_out(monkeypatch)
 
     def write(sets):
         settings = yaml.safe_load((ROOT / "configs/smoke.yaml").read_text())

@@ -28,7 +28,7 @@ from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.storage.settings import read_config
 from tests.browser import MARKUP
-from tests.support import BIN, ROOT, in_process, run_watched, save_patient, table, trials_in_process
+from tests.support import BIN, ROOT, in_process, leave_ray_out, run_watched, save_patient, table
 
 SMOKE = ROOT / "configs/smoke.yaml"
 PATIENTS = [f"secret{number}" for number in range(6)]
@@ -44,11 +44,6 @@ def data(tmp_path_factory):
     for seed, name in enumerate(PATIENTS):
         save(root, name, seed)
     return root
-
-
-def leave_ray_out(monkeypatch):
-    monkeypatch.setattr("cardiqc_ray.learn.workers.run_trials", trials_in_process)
-    monkeypatch.setattr("cardiqc_ray.learn.workers.through_models", in_process)
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,14 @@ import os
 import shutil
 import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.fs
 import pytest
 
 from benchmarks.s3_server import ENVIRONMENT
+from cardiqc_ray.archive.dicom.selection import cine_stacks
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.core.errors import StorageError
 from cardiqc_ray.core.manifest import Status
@@ -24,7 +26,7 @@ from cardiqc_ray.storage.locations import locate
 from cardiqc_ray.storage.store import Store
 from tests.strict_s3 import strict_s3
 from tests.support import inventory, noise, only_ref, only_stack, reasons, save_dicom, save_nifti, save_pictures, table
-from tests.test_toy_pipeline import run_toy
+from tests.test_toy_pipeline import TOY, run_toy
 
 CINE = noise(4, 3, 64, 80)
 IMAGES = [image for k in range(3) for image in PhantomExam("4711").slice(CINE[:, k], k, Spacing(10, 1.5, 1.5), 7)]
@@ -51,9 +53,8 @@ def test_a_small_run_fetches_each_file_once_and_keeps_no_copy(server, tmp_path, 
         return [Result(Record(item[0], Status.SKIPPED, read(item)[1].digest)) for item in items]
 
     monkeypatch.setattr("cardiqc_ray.run.copies._MOST_BYTES", room)
-    monkeypatch.setattr("cardiqc_ray.run.scan.on_this_machine", lambda items, stage, limits: map(stage, items))
     monkeypatch.setattr("cardiqc_ray.run.stacks.through_models", read_only)
-    run_toy(server.root, tmp_path / "run")
+    run_toy(server.root, tmp_path / "run", replace(TOY, select=cine_stacks))
     asked = Counter(request for request in server.requests if "secret" in request[1])
     assert asked == {("GET", key): requests for key in server.objects}
     assert list(table(tmp_path / "run", "stacks")["reason"]) == [only_stack(server.root).digest]
@@ -103,7 +104,7 @@ def test_a_busy_server_is_waited_for(server):
 
 @pytest.mark.parametrize("status", [500, 503])
 def test_a_server_that_stays_busy_stops_the_scan_and_the_reading(server, monkeypatch, status):
-    monkeypatch.setattr(retries, "SECONDS_OF_PATIENCE", 0.1)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.1)
     ref = only_ref(server.root)
     server.refusal = lambda key: status if key.endswith("/5") else None
     for work in (lambda: inventory(server.root), lambda: read_stack(Store(server.root), ref)):
@@ -147,7 +148,7 @@ def test_a_disk_that_fails_in_the_middle_of_a_file(tmp_path, monkeypatch, save):
     read, failing = os.pread, itertools.repeat(True)
     monkeypatch.setattr(os, "pread", pread)
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="Input/output error"):  # noqa: PT012
-        patch.setattr(retries, "SECONDS_OF_PATIENCE", 0)
+        patch.setattr(retries, "RETRY_SECONDS", 0)
         only_stack(folder)
     failing = itertools.chain([True], itertools.repeat(False))
     np.testing.assert_array_equal(only_stack(folder).pixels[0], CINE[0])
@@ -158,7 +159,7 @@ def test_a_folder_that_cant_be_listed_for_now_stops_the_scan(tmp_path, monkeypat
         raise OSError(errno.ESTALE, "Stale file handle")
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="Stale file handle"):  # noqa: PT012
-        patch.setattr(retries, "SECONDS_OF_PATIENCE", 0)
+        patch.setattr(retries, "RETRY_SECONDS", 0)
         patch.setattr(os, "scandir", scandir)
         inventory(tmp_path)
 
