@@ -125,7 +125,7 @@ def test_slices_out_of_time_say_so_in_the_report_and_in_review(page, run):
     assert texts(page, "#timing") == [f"This slice was recorded out of time, so its ED is frame {late_ed}, not {ed}."]
     with review(run, who="Ada") as address:
         enter(page, address)
-        assert set(tags[::2]) <= set(texts(page, ".slice .timing"))
+        assert texts(page, ".slice .timing") == tags
         assert texts(page, "#gcs_percent") == [f"−{-stack['gcs_percent']:.1f}"]
         assert page.execute_script("return view.outlines.animation") is None
         tap(page, f".strip:last-child .slice:nth-child({LATE_SLICE + 1})")

@@ -10,7 +10,7 @@ from cardiqc_ray.cine.measures import count_voxels
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.prepare import CineJob
 from cardiqc_ray.cine.records import CURVES, CineStack
-from cardiqc_ray.cine.report.layout import MEASURES, WORDS
+from cardiqc_ray.cine.report.layout import MEASURES, WORDS, timing_findings
 from cardiqc_ray.cine.steps import CineModels
 from cardiqc_ray.core.config import Curation, Enhancement, Resources
 from cardiqc_ray.core.description import RunDescription
@@ -91,4 +91,5 @@ CINE_REVIEW = ReviewKind[CineStack](
     headline=[Headline(name, *MEASURES[name]) for name in _HEADLINE],
     words=WORDS,
     slice_columns=("frame", "risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
+    findings=timing_findings,
 )

@@ -1,6 +1,6 @@
 """What a pipeline provides so that its runs can be reviewed. review/cine.py and review/lge.py each have one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -60,6 +60,8 @@ class ReviewKind(Generic[StackT]):
     # The words for the page's scripts, and the further columns of a slice that they show.
     words: Json
     slice_columns: tuple[str, ...]
+    # Works out further entries of a stack's view, from its row and its slices.
+    findings: Callable[[StackRow, Sequence[SliceRow]], Json] = lambda stack, slices: {}
 
 
 AnyReviewKind = ReviewKind[Any]

@@ -230,6 +230,7 @@ class ReviewSession:
             "decisions": list(map(shown, decisions)),
             "outlines": outlines,
             "edited": edits_note(edited) if edited else None,
+            **self.run.kind.findings(rows.stack, rows.slices),
         }
 
     def _queued(self, mode: Mode, rank: int, others: list[Visit]) -> Json:
