@@ -43,7 +43,8 @@ class ExportCase:
     """One phase of a stack, with its image in `pixels` and its mask in `values`.
 
     Only the `usable` slices can be learnt from, and in them only the pixels that aren't `unsure`. `corrected` says that
-    a person set some of the mask.
+    a person set some of the mask. `source_frames` gives each slice's frame in the source, where some slice was shifted
+    in time and so isn't of `frame`.
     """
 
     stack_id: str
@@ -55,10 +56,14 @@ class ExportCase:
     grid: Grid
     unsure: Array | bool = False
     corrected: bool = False
+    source_frames: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
         return f"{self.stack_id}_{self.phase}"
+
+    def source_frame(self, slice_index: int) -> int:
+        return self.source_frames[slice_index] if self.source_frames else self.frame
 
     def labelled(self, withheld: int) -> Array:
         """Return the mask, with the value `withheld` wherever nothing can be learnt."""

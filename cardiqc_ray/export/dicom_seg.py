@@ -73,8 +73,9 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
     assert case.grid.spacing
     # pydicom's warnings quote identifiers, and a UID must be repeated as it is even where it breaks the rules.
     with without_pydicom_warnings(), pydicom.config.disable_value_validation():
-        origins = _origins(store, ref, case.frame)
-        present = np.array([place is not None for place in ref.layout[case.frame]])
+        places = [ref.layout[case.source_frame(k)][k] for k in range(len(case.values))]
+        origins = _origins(store, ref, list(filter(None, places)))
+        present = np.array([place is not None for place in places])
         masks = zip(case.labelled(len(structures) + 1)[present], origins, strict=True)
         values = np.stack([_as_acquired(mask, origin.place) for mask, origin in masks])
         values[~case.usable[present]] = len(structures) + 1
@@ -103,8 +104,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
     return f"{case.name}.dcm", content.getvalue()
 
 
-def _origins(store: Store, ref: StackRef, frame: int) -> list[_Origin]:
-    places = list(filter(None, ref.layout[frame]))
+def _origins(store: Store, ref: StackRef, places: list[Place]) -> list[_Origin]:
     files = {index: _read_file(store, ref.sources[index]) for index in {place.source for place in places}}
     origins = [_Origin(files[place.source][0][place.frame], files[place.source][1], place) for place in places]
     images = [origin.image for origin in origins]

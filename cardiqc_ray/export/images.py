@@ -29,7 +29,10 @@ _IDENTIFIERS_NOTE = (
 
 
 class IndexRow(TypedDict, total=False):
-    """A row of index.csv: one exported image file. Only a picture has a `slice_index` and a `pixel_mm`."""
+    """A row of index.csv: one exported image file. Only a picture has a `slice_index` and a `pixel_mm`.
+
+    A picture's `frame` is that of its source image. A volume's is that of the slices that weren't shifted in time.
+    """
 
     file: str
     stack_id: str
@@ -141,7 +144,7 @@ class ImageWriter:
             "stack_id": case.stack_id,
             "subject_id": stack.row["subject_id"],
             "phase": case.phase,
-            "frame": case.frame,
+            "frame": case.source_frame(image["slice_index"]) if "slice_index" in image else case.frame,
             "fold": self.folds[case.stack_id],
             "corrected": bool(corrected[image["slice_index"]]) if "slice_index" in image else case.corrected,
         }

@@ -75,7 +75,7 @@ def with_audit_scores(run: RunTables, image_ids: pa.ChunkedArray) -> pa.Table:
 
 
 def has_reference(slices: pa.Table) -> Array:
-    """Mark the slices that have a reference mask. The audit scores exactly those."""
+    """Mark the slices whose reference mask the audit scored. It scores none that was shifted in time."""
     return slices["suspicion"].is_valid().to_numpy()
 
 

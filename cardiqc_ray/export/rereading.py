@@ -1,16 +1,17 @@
 """Reading the chosen stacks' images from INPUT again, with their masks, and checking that neither has changed."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cardiqc_ray.core.errors import BadInput, CardiqcError, InputError, UsageError
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.manifest import Manifest
-from cardiqc_ray.core.rows import frame_of
-from cardiqc_ray.core.types import Phase, Stack
+from cardiqc_ray.core.rows import StackRow, frame_of
+from cardiqc_ray.core.types import Array, Phase, Stack
 from cardiqc_ray.export.cases import ExportCase, Structure, renumbered
-from cardiqc_ray.export.cohort import ChosenStack
+from cardiqc_ray.export.cohort import ChosenPhase, ChosenStack
 from cardiqc_ray.export.references import ReferenceReader
 from cardiqc_ray.export.request import Request
 from cardiqc_ray.labelled.references import References
@@ -18,7 +19,7 @@ from cardiqc_ray.review.edited_files import refuse_edits
 from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.description import outermost
 from cardiqc_ray.run.folder import read_run
-from cardiqc_ray.run.images import find_input, read_as_curated
+from cardiqc_ray.run.images import find_input, frame_shifts, read_as_curated
 from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.run.masks import read_mask
 from cardiqc_ray.storage.locations import Location, is_inside
@@ -26,6 +27,20 @@ from cardiqc_ray.storage.store import Store
 
 # Finds the stacks under INPUT, for a run of an early release that saved no list of them.
 Scan = Callable[[Location], Manifest]
+
+
+class _Source(NamedTuple):
+    """A stack's images, whose slices have been shifted in time by `shifts`. `not_slices` are its files of masks."""
+
+    stack: Stack
+    shifts: list[int]
+    not_slices: tuple[int, ...]
+
+    def filled_in(self, frame: int) -> Array:
+        """Mark a frame's slices whose images were missing. Their neighbours stand in, and nothing should learn that."""
+        stack, frame_index = self.stack, self.stack.frame_numbers.index(frame)
+        missing = [*stack.missing_slices, *(k for index, k in stack.missing_images if index == frame_index)]
+        return np.isin(np.arange(stack.pixels.shape[1]), missing)
 
 
 class CaseReader:
@@ -52,43 +67,53 @@ class CaseReader:
             )
 
     def read(self, chosen: ChosenStack) -> list[ExportCase]:
-        stack_id, spacing = chosen.row["stack_id"], self._corrector.images.spacing
+        stack_id = chosen.row["stack_id"]
         if not self._references:
             refuse_edits(self._folder.path, stack_id, self._corrector.kind, self._decisions.get(stack_id, ()))
         try:
-            stack, not_slices = read_as_curated(
-                self._folder, self.store, self.refs[stack_id], chosen.row["image_id"], spacing
-            )
-            return [self._case(chosen, phase, stack, not_slices) for phase in chosen.phases]
+            source = self._read_source(chosen.row)
+            return [self._phase_case(chosen, phase, source) for phase in chosen.phases]
         except InputError as error:
             raise CardiqcError(
                 f"Stack {stack_id} isn't as it was curated: {error}. Nothing was exported. Run cardiqc curate "
                 f"{'--labels ' if self._references else ''}again, or leave it out: --where \"stack_id != '{stack_id}'\""
             ) from error
 
-    def _case(self, chosen: ChosenStack, phase: str, stack: Stack, not_slices: tuple[int, ...]) -> ExportCase:
-        row, slices = chosen.row, chosen.phases[phase]
+    def _read_source(self, row: StackRow) -> _Source:
+        ref, spacing = self.refs[row["stack_id"]], self._corrector.images.spacing
+        stack, not_slices = read_as_curated(self._folder, self.store, ref, row["image_id"], spacing)
+        shifts = frame_shifts(self._folder, ref)
+        if self._references:  # Those masks were drawn on the frames as they were recorded.
+            return _Source(stack.shifted([-shift for shift in shifts]), [], not_slices)
+        return _Source(stack, shifts, not_slices)
+
+    def _phase_case(self, chosen: ChosenStack, phase: str, source: _Source) -> ExportCase:
+        row, slices, stack = chosen.row, chosen.phases[phase], source.stack
         stack_id, frame = row["stack_id"], frame_of(row, phase)
         mask = read_mask(self._folder.path, stack_id, phase, stack.grid).values
         if frame not in stack.frame_numbers or mask.shape != stack.pixels.shape[1:]:
             raise BadInput("its frames or its shape have changed")
         if self._references:
-            mask = self._references.read(self.refs[stack_id], frame, not_slices, slices.reference_id)
+            mask = self._references.read(self.refs[stack_id], frame, source.not_slices, slices.reference_id)
         elif row["corrected"]:
             mask = self._corrector.masks(row, self._decisions[stack_id]).phases[Phase(phase)].labels.values
-        frame_index = stack.frame_numbers.index(frame)
-        # Missing images were filled in from their neighbours, and nothing should be learnt from those.
-        filled_in = [*stack.missing_slices, *(k for index, k in stack.missing_images if index == frame_index)]
+        return self._case(stack_id, phase, frame, source, mask, slices)
+
+    def _case(
+        self, stack_id: str, phase: str, frame: int, source: _Source, mask: Array, slices: ChosenPhase
+    ) -> ExportCase:
+        stack = source.stack
         return ExportCase(
             stack_id,
             phase,
             frame,
-            pixels=stack.pixels[frame_index].astype(np.float32),
+            pixels=stack.pixels[stack.frame_numbers.index(frame)].astype(np.float32),
             values=renumbered(mask, self._structures),
-            usable=slices.usable & ~np.isin(np.arange(stack.pixels.shape[1]), filled_in),
+            usable=slices.usable & ~source.filled_in(frame),
             grid=stack.grid,
             unsure=slices.left_ventricle_only[:, None, None] & ~LabelMap(mask).ventricle,
             corrected=bool(slices.corrected.any()),
+            source_frames=tuple((frame + shift) % len(stack.pixels) for shift in source.shifts),
         )
 
 

@@ -55,12 +55,16 @@ class ReferenceFile(TypedDict):
 
 @dataclass(frozen=True)
 class Audited:
-    """The audit of one phase, with the files of its reference mask and the `values` that this holds."""
+    """The audit of one phase, with the files of its reference mask and the `values` that this holds.
+
+    `shifted_slices` counts the slices that weren't compared, because the model's mask there is of another frame.
+    """
 
     outcome: AuditedPhase
     slices: Sequence[AuditedSlice] = ()
     sources: tuple[Source, ...] = ()
     values: frozenset[int] = frozenset()
+    shifted_slices: int = 0
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class Audit:
         except Exception as error:  # One odd mask mustn't end every later run. The error's text may hold its path.
             return Audited(which | {"status": Status.FAILED, "reason": f"unexpected {type(error).__name__}"})
         labelled = set(self.mapping.meanings.values())
+        shifted = reference.labelled & np.not_equal(stack.get("frame_shifts") or 0, 0)
         return Audited(
             which | {"status": Status.OK, "reference_id": reference_id(self.run, reference)},
             [
@@ -97,10 +102,11 @@ class Audit:
                     image_id=stack["image_id"],
                     **audit_slice(model[k], labels[k], risks[k], labelled),
                 )
-                for k in np.flatnonzero(reference.labelled).tolist()
+                for k in np.flatnonzero(reference.labelled & ~shifted).tolist()
             ],
             reference.sources,
             frozenset(map(int, np.unique(reference.values[reference.labelled]))),
+            int(shifted.sum()),
         )
 
 

@@ -6,6 +6,7 @@ from typing import cast
 
 from cardiqc_ray.cine.audit import compare as auditing
 from cardiqc_ray.cine.audit.compare import Audit, Audited, audited_label_mapping
+from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.prepare import CineJob
 from cardiqc_ray.cine.records import CineSlice
 from cardiqc_ray.core.manifest import Manifest, Status
@@ -49,7 +50,8 @@ def audit(
     for done, listed in enumerate(phases, 1):
         stack_id, phase, risks = listed["stack_id"], listed["phase"], listed["risk_list"]
         ref, stack = refs[stack_id], stacks[stack_id]
-        record = read_record(run.path, stack_id) if ref.format == "pictures" or stack["corrected"] else None
+        needs_record = ref.format == "pictures" or stack["corrected"] or CineFlag.RETIMED_SLICES in stack["flags"]
+        record = read_record(run.path, stack_id) if needs_record else None
         if record:  # The audit is of the model's masks, in the model's frames.
             stack = stack | record.columns
             risks = [row["risk"] for row in cast(list[CineSlice], record.slices) if row["phase"] == phase]
@@ -89,6 +91,11 @@ def _notes(mapping: LabelMapping, results: list[Audited]) -> list[str]:
         notes.append(
             f"The label audit compared {len(slices):,} slices with their reference masks, and doubts "
             f"{sum(row['finding'] is not None for row in slices):,}. They come first in tables/audit."
+        )
+    if shifted := sum(result.shifted_slices for result in results):
+        notes.append(
+            f"{shifted:,} slices weren't audited: they were recorded out of time, so the model's mask is of another "
+            "frame than the reference mask."
         )
     if reasons:
         listed = "".join(f"\n  {count:>7,} {reason}" for reason, count in reasons.most_common(_REASONS_SHOWN))
