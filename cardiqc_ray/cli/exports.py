@@ -1,5 +1,6 @@
 """The command that hands a run to the next tool."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,6 +33,9 @@ def export(
     trabeculae: Annotated[
         bool, typer.Option("--trabeculae", help="Keep rule-derived trabeculae apart from the cavity.")
     ] = False,
+    all_frames: Annotated[
+        bool, typer.Option("--all-frames", help="Take every frame for training, from a run curated with --all-frames.")
+    ] = False,
     identified: Annotated[
         bool, typer.Option("--identified", help="Add patient IDs, accession numbers and dates to exams.csv.")
     ] = False,
@@ -51,6 +55,7 @@ def export(
             where=where,
             masks=masks,
             trabeculae=trabeculae,
+            all_frames=all_frames,
             identified=identified,
             source=source,
             key_file=key_file,
@@ -67,8 +72,15 @@ def _show(summary: "ExportSummary") -> None:
     corrected = f", {len(outcome.corrections):,} of them corrected in review" if outcome.corrections else ""
     console.out.print(f"Stacks:  {outcome.stacks:,}{corrected}")
     console.out.print(f"Phases:  {outcome.phases:,}")
-    for reason, count in outcome.left_out.most_common():
-        console.out.print(f"  {count:>7,} left out: {reason}")
+    _show_left_out(outcome.left_out)
+    if outcome.other_frames:
+        console.out.print(f"Frames:  {outcome.other_frames.exported:,} beside ED and ES")
+        _show_left_out(outcome.other_frames.left_out)
     console.out.print(f"Slices:  {outcome.slices:,} kept, {outcome.withheld_slices:,} {withheld}")
     console.show_notes(outcome.notes)
     console.out.print(f"\nThe export is in {summary.out}.")
+
+
+def _show_left_out(reasons: Counter[str]) -> None:
+    for reason, count in reasons.most_common():
+        console.out.print(f"  {count:>7,} left out: {reason}")

@@ -36,6 +36,7 @@ def export(
     where: str | None = None,
     masks: str = "model",
     trabeculae: bool = False,
+    all_frames: bool = False,
     identified: bool = False,
     source: Location | str | None = None,
     key_file: Path | None = None,
@@ -46,12 +47,15 @@ def export(
     """Write the slices of `run` that pass `where` to `out`, in the format `kind`. The run isn't changed.
 
     With `trabeculae`, those that a rule derived keep a separate label. `identified` adds private/exams to exams.csv.
+    With `all_frames`, a training format also takes the frames beside ED and ES, from a run that segmented them.
     """
     run, folder = locate(run), locate(out)
     if not isinstance(folder, Path):
         raise UsageError("An export's --out is a folder on this machine. Copy it to S3 afterwards.")
     file_format, whose = parse_choice("--format", kind, Format), parse_choice("--masks", masks, Masks)
-    request = Request(file_format, folder, where, whose, trabeculae, identified, source, key_file, folds, seed)
+    request = Request(
+        file_format, folder, where, whose, trabeculae, identified, source, key_file, folds, seed, all_frames
+    )
     tables = open_tables(run, source, key_file)
     _check_parts(run)
     if file_format is Format.CSV:

@@ -1,4 +1,4 @@
-"""What the writers of all formats are given: a case, which is one phase of a stack, and its mask's structures."""
+"""What the writers of all formats are given: a case, which is one frame of a stack, and its mask's structures."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -11,6 +11,8 @@ from cardiqc_ray.labelled.label_maps import LabelMapping
 
 # A path inside the export, and the file's content.
 File = tuple[str, bytes]
+# The `phase` of a frame that is neither ED nor ES.
+OTHER_PHASE = "other"
 _NAMES = {
     Label.COMPACT: "myocardium",
     Label.CAVITY: "cavity",
@@ -40,7 +42,7 @@ class Structure:
 
 @dataclass(frozen=True)
 class ExportCase:
-    """One phase of a stack, with its image in `pixels` and its mask in `values`.
+    """A phase or another frame of a stack, with its image in `pixels` and its mask in `values`.
 
     Only the `usable` slices can be learnt from, and in them only the pixels that aren't `unsure`. `corrected` says that
     a person set some of the mask. `source_frames` gives each slice's frame in the source, where some slice was shifted
@@ -60,7 +62,7 @@ class ExportCase:
 
     @property
     def name(self) -> str:
-        return f"{self.stack_id}_{self.phase}"
+        return f"{self.stack_id}_frame{self.frame:03}" if self.phase == OTHER_PHASE else f"{self.stack_id}_{self.phase}"
 
     def source_frame(self, slice_index: int) -> int:
         return self.source_frames[slice_index] if self.source_frames else self.frame

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from cardiqc_ray.cine.records import ALL_FRAMES
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.core.verdicts import Review
@@ -22,11 +23,13 @@ def surely_outside(slices: pa.Table) -> Array:
     The gate may reject them for their position alone. A slice counts only if the networks saw no trace of a ventricle
     in it, since the ventricle may go on beyond a slice that failed. A reviewer's verdict overrides this.
     """
-    rows = slices.select(
-        ["stack_id", "phase", "review", "segmented", "interior", "screened_out", "peak_probability"]
-    ).to_pandas()
+    return _shows_no_ventricle(slices) & slices["review"].is_null().to_numpy()
+
+
+def _shows_no_ventricle(slices: pa.Table) -> Array:
+    rows = slices.select(["stack_id", "phase", "segmented", "interior", "screened_out", "peak_probability"]).to_pandas()
     found = rows.groupby(["stack_id", "phase"])["segmented"].transform("any")
-    beyond = found & ~(rows["segmented"] | rows["interior"] | rows["screened_out"].eq(True)) & rows["review"].isna()
+    beyond = found & ~(rows["segmented"] | rows["interior"] | rows["screened_out"].eq(True))
     return (beyond & rows["peak_probability"].lt(_TRACE_PROBABILITY)).to_numpy(bool)
 
 
@@ -70,6 +73,14 @@ def _without_wall(slices: pa.Table) -> Array:
     return (phases["corrected"].transform("any") & lacking).to_numpy(bool)
 
 
+def _speaks_for_other_frames(slices: pa.Table) -> Array:
+    """Mark the slices whose mask is the model's, and is either ventricle or surely none.
+
+    Where a person had to correct the model, it is likely to be wrong in the other frames too.
+    """
+    return ~slices["corrected"].to_numpy() & (slices["segmented"].to_numpy() | _shows_no_ventricle(slices))
+
+
 def _structures(run: RunTables) -> list[Structure]:
     has_right_ventricle = run.slices["rv_voxels"].null_count < len(run.slices)
     labels = {label.value: label for label in Label if has_right_ventricle or label != Label.RIGHT_VENTRICLE}
@@ -84,4 +95,6 @@ CINE_EXPORT = ExportKind(
     clip_percentile=lambda run: run.description["config"]["enhancement"]["clip_percentile"],
     usable_if_rejected=usable_if_rejected,
     left_ventricle_only=lambda slices: right_in_doubt(slices) | _without_wall(slices),
+    all_frames_mask=ALL_FRAMES,
+    speaks_for_other_frames=_speaks_for_other_frames,
 )

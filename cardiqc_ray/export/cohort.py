@@ -34,6 +34,8 @@ class ChosenPhase:
     corrected: Array
     # The ID of the phase's reference mask, where those are exported.
     reference_id: str | None
+    # The slices whose verdict also says something of the other frames, where those are exported.
+    speaks_for_other_frames: Array
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ def choose_stacks(
     """Gather the phases that have a slice which `passed` the filter. Count those that the format can't hold."""
     usable, left_ventricle_only = _usable_slices(kind, request, slices, passed, outcome)
     corrected = slices["corrected"].to_numpy() & (not request.by_reference)
+    speaks = kind.speaks_for_other_frames(slices) if request.all_frames else np.zeros(len(slices), bool)
     audits = AuditedPhases(run) if request.by_reference else None
     phase_names, chosen = slices["phase"].to_numpy(), list[ChosenStack]()
     for stack in run.stacks.to_pylist():
@@ -96,7 +99,9 @@ def choose_stacks(
                 outcome.left_out[reason] += 1
             else:
                 reference_id = audit.reference_id if audit else None
-                phases[phase] = ChosenPhase(usable[rows], left_ventricle_only[rows], corrected[rows], reference_id)
+                phases[phase] = ChosenPhase(
+                    usable[rows], left_ventricle_only[rows], corrected[rows], reference_id, speaks[rows]
+                )
         if phases:
             chosen.append(ChosenStack(stack, phases))
     if request.format is Format.NNUNET:

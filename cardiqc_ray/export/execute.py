@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cardiqc_ray import __version__
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.export.cases import File, Structure, without_trabeculae
@@ -13,7 +14,7 @@ from cardiqc_ray.export.folder import count_foreign, publish
 from cardiqc_ray.export.formats import Format
 from cardiqc_ray.export.images import ImageWriter
 from cardiqc_ray.export.kind import ExportKind
-from cardiqc_ray.export.outcome import Outcome
+from cardiqc_ray.export.outcome import OtherFrames, Outcome
 from cardiqc_ray.export.references import reference_structures
 from cardiqc_ray.export.request import Request
 from cardiqc_ray.export.rereading import CaseReader, Scan
@@ -37,6 +38,9 @@ def export_tables(run: RunTables, request: Request, extra_notes: Sequence[str]) 
 def export_images(run: ReviewedRun, kind: ExportKind, request: Request, scan: Scan, progress: Progress) -> Outcome:
     """Export the run's masks, with the images that the format needs."""
     outcome, file_format = Outcome(), request.format
+    if request.all_frames:
+        _check_has_all_frames(run, kind)
+        outcome.other_frames = OtherFrames()
     derived = _has_derived_trabeculae(run) and not request.by_reference
     merged = derived and file_format.is_for_training and not request.trabeculae
     structures = reference_structures(run) if request.by_reference else kind.structures(run)
@@ -46,7 +50,7 @@ def export_images(run: ReviewedRun, kind: ExportKind, request: Request, scan: Sc
     slices, passed = filter_slices(run, request.where, outcome)
     outcome.notes += _notes_on_run(run, tells_of_trabeculae=derived and not merged and not file_format.has_boxes)
     chosen = choose_stacks(run, kind, request, slices, passed, outcome)
-    reader = CaseReader(run, request, structures, scan)
+    reader = CaseReader(run, kind, request, structures, scan, outcome.other_frames)
     reader.check_present(chosen)
 
     stacks = [row for row in run.stacks.to_pylist() if row["image_id"]]
@@ -61,6 +65,16 @@ def export_images(run: ReviewedRun, kind: ExportKind, request: Request, scan: Sc
         details = {**details, "labels": _describe_labels(structures)}
     _publish(run, request, writer.files(chosen, progress), details, outcome)
     return outcome
+
+
+def _check_has_all_frames(run: RunTables, kind: ExportKind) -> None:
+    if not kind.all_frames_mask:
+        raise UsageError(f"--all-frames is for cines, and {run.path} is a run of {run.pipeline.command}.")
+    if not run.description["config"].get(run.pipeline.section, {}).get("all_frames"):
+        raise UsageError(
+            f"{run.path} has masks of ED and ES only. To export every frame, first make a new run with cardiqc curate "
+            "--all-frames."
+        )
 
 
 def _has_derived_trabeculae(run: RunTables) -> bool:
@@ -109,6 +123,7 @@ def _description_file(run: RunTables, request: Request, details: Json, outcome: 
         "bundle": run.description["bundle"]["hash"],
         "max_risk": run.max_risk,
         "licence_of_weights": run.description["bundle"]["licence_of_data"],
-        **vars(outcome),
+        **{name: value for name, value in vars(outcome).items() if name != "other_frames"},
+        **({"other_frames": vars(outcome.other_frames)} if outcome.other_frames else {}),
     }
     return "export.json", json.dumps(description, indent=1).encode() + b"\n"

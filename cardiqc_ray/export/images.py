@@ -26,6 +26,10 @@ _IDENTIFIERS_NOTE = (
     "DICOM SEG carries identifiers: each file has the patient's name and ID, dates, and the UIDs of its source "
     "images. Guard this folder as you do INPUT."
 )
+_OTHER_FRAMES_NOTE = (
+    "No gate or reviewer has judged the frames other than ED and ES. A slice is used in them only if it is usable and "
+    "uncorrected in both phases, and its mask is of a like size."
+)
 
 
 class IndexRow(TypedDict, total=False):
@@ -85,7 +89,8 @@ class ImageWriter:
             progress.count("Exporting stacks", done, len(chosen))
         if not outcome.slices:
             raise outcome.nothing_left_error()
-        outcome.stacks, outcome.phases = len({row["stack_id"] for row in index}), len(case_folds)
+        outcome.stacks = len({row["stack_id"] for row in index})
+        outcome.phases = len(case_folds) - (outcome.other_frames.exported if outcome.other_frames else 0)
         yield "index.csv", encode_csv(table_of(index, IndexRow))
         yield from self._dataset_files(case_folds)
 
@@ -106,6 +111,10 @@ class ImageWriter:
             notes.append(
                 f"{count:,} NIfTI or picture stacks don't say whose they are: two of one person may lie in two folds."
             )
+        if self.request.all_frames:
+            notes.append(_OTHER_FRAMES_NOTE)
+            if count := sum(stack.row["n_frames"] in (1, 2) for stack in chosen):
+                notes.append(f"{count:,} stacks are a still or a pair of ED and ES, and have no other frames.")
         if folds == 1:
             notes.append("There is one subject, so nothing is set aside for validation.")
         elif folds < self.request.folds and is_nnunet:
@@ -139,14 +148,16 @@ class ImageWriter:
         ]
 
     def _index_row(self, stack: ChosenStack, case: ExportCase, image: IndexRow) -> IndexRow:
-        corrected = stack.phases[case.phase].corrected
+        corrected = case.corrected
+        if corrected and "slice_index" in image:
+            corrected = bool(stack.phases[case.phase].corrected[image["slice_index"]])
         return image | {
             "stack_id": case.stack_id,
             "subject_id": stack.row["subject_id"],
             "phase": case.phase,
             "frame": case.source_frame(image["slice_index"]) if "slice_index" in image else case.frame,
             "fold": self.folds[case.stack_id],
-            "corrected": bool(corrected[image["slice_index"]]) if "slice_index" in image else case.corrected,
+            "corrected": corrected,
         }
 
     def _dataset_files(self, case_folds: Mapping[str, int]) -> Iterator[File]:

@@ -32,3 +32,7 @@ class ExportKind:
     usable_if_rejected: Callable[[pa.Table], Array] = _no_slices
     # Marks the rows of the slices table in which nothing outside the left ventricle can be learnt from.
     left_ventricle_only: Callable[[pa.Table], Array] = _no_slices
+    # The name of the mask of every frame, if the pipeline can make one.
+    all_frames_mask: str | None = None
+    # Marks the rows of the slices table whose verdict also says something of the model's masks in the other frames.
+    speaks_for_other_frames: Callable[[pa.Table], Array] = _no_slices

@@ -7,12 +7,20 @@ from cardiqc_ray.core.errors import CardiqcError
 
 
 @dataclass
+class OtherFrames:
+    """How many frames beside ED and ES an export holds, and how many of its stacks' it `left_out`, by reason."""
+
+    exported: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
 class Outcome:
     """What an export holds.
 
     `slices` counts the slices that can be learnt from, and `withheld_slices` the others. `corrections` maps the ID of
     each stack that was exported with a reviewer's masks or measures to what was corrected. `left_out` counts, by
-    reason, the phases that passed the filter but couldn't be exported.
+    reason, the phases that passed the filter but couldn't be exported. `other_frames` is None without --all-frames.
     """
 
     exams: int = 0
@@ -23,6 +31,7 @@ class Outcome:
     corrections: dict[str, str | None] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    other_frames: OtherFrames | None = None
 
     def nothing_left_error(self) -> CardiqcError:
         reasons = "".join(f"\n  {count:>7,} phases: {reason}" for reason, count in self.left_out.most_common())

@@ -28,6 +28,7 @@ class Request:
     key_file: Path | None
     folds: int
     seed: int
+    all_frames: bool
 
     def __post_init__(self) -> None:
         if self.folds < 2 or self.seed < 0:
@@ -36,6 +37,10 @@ class Request:
             is_csv = self.format is Format.CSV
             why = "The tables hold measures of the model's masks" if is_csv else "DICOM has no reference masks"
             raise UsageError(f"{why}, so --masks reference is for nnunet, yolo and png.")
+        if self.all_frames and not self.format.is_for_training:
+            raise UsageError("--all-frames is for the training formats: nnunet, yolo and png.")
+        if self.all_frames and self.by_reference:
+            raise UsageError("--all-frames exports the model's masks, so it doesn't go with --masks reference.")
         if self.identified and self.format is not Format.CSV:
             raise UsageError("--identified is for --format csv.")
         if self.carries_identifiers and _lies_in_a_run(self.out):
