@@ -45,7 +45,7 @@ def right_ventricle_fits(frame: LabelMap, phases: Collection[LabelMap]) -> Array
 
 def _in_all_or_none(regions: Sequence[Array]) -> Array:
     present = np.array([region.any((1, 2)) for region in regions])
-    return present.all(0) | ~present.any(0)
+    return np.logical_or(present.all(0), ~present.any(0))
 
 
 def _area_fits(region: Array, in_phases: Sequence[Array]) -> Array:
