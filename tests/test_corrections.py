@@ -96,11 +96,15 @@ def test_the_models_own_masks_measure_as_the_model_did(beating):
 def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating, tmp_path):
     stack, before = stack_of(beating, "dicom"), all_tables(beating)
     models = {path: path.read_bytes() for path in (beating / "masks").iterdir()}
-    true = Heart(**vars(BEATING) | {"radius": 24, "wall": 14, "ejection_fraction": 0.3}).render()[1].values
+    true = (
+        Heart(**vars(BEATING) | {"radius": 24, "wall": 14, "ejection_fraction": 0.3})
+        .render(right_ventricle=True)[1]
+        .values
+    )
     masks = {"ED": true[0] * (true[0] < 4), "ES": true[5] * (true[5] < 4)}
+    rights = {"ED": true[0] == Label.RIGHT_VENTRICLE, "ES": true[5] == Label.RIGHT_VENTRICLE}
     for phase, values in masks.items():
-        right = np.zeros_like(values)
-        right[1:4, : 20 if phase == "ED" else 10, :20] = 1
+        right = rights[phase].astype(np.uint8)
         left, rv = (
             saved_like(mask_path(beating, stack, phase), tmp_path / f"{name}.nii", mask)
             for name, mask in (("left", values), ("right", right))
@@ -113,8 +117,8 @@ def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating
         "esv_ml": esv,
         "ef_percent": 100 * (edv - esv) / edv,
         "mass_g": np.count_nonzero(masks["ED"] == 1) * VOXEL_ML * 1.05,
-        "rv_edv_ml": 1200 * VOXEL_ML,
-        "rv_ef_percent": 50,
+        "rv_edv_ml": rights["ED"].sum() * VOXEL_ML,
+        "rv_ef_percent": 100 * (1 - rights["ES"].sum() / rights["ED"].sum()),
         "stroke_volume_ml": edv - esv,
         "cardiac_output_l_min": (edv - esv) * 60 / 1000,
         "edv_ml_m2": edv / 2,
@@ -137,7 +141,7 @@ def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating
     assert export(beating, "nnunet", tmp_path / "nn").outcome.corrections == {stack["stack_id"]: after["correction"]}
     labels = voxels(mask_path(tmp_path, stack, "ED", "nn/labelsTr"))
     assert np.array_equal(labels == 2, masks["ED"] >= 2)
-    assert np.count_nonzero(labels == 3) == 1200
+    assert np.array_equal(labels == 3, rights["ED"])
     assert pd.read_csv(tmp_path / "nn/index.csv")["corrected"].all()
     export(beating, "dicom-seg", tmp_path / "seg")
     seg = pydicom.dcmread(tmp_path / f"seg/{stack['stack_id']}_ED.dcm")

@@ -36,6 +36,7 @@ from tests.support import (
 pytestmark = pytest.mark.usefixtures("without_ray")
 
 CLEANING_FEATURES = set(cleaning_features(None, None, 0))
+MOTION = ["circumferential_percent", "timing_agreement", "size_agreement"]
 
 
 @pytest.fixture
@@ -104,11 +105,12 @@ def test_a_mixed_archive(source, run, heart, rendered):
     assert (slices["keep"] == (slices["quality"] != "low")).all()
     assert (
         slices[slices["stack_id"] == patient["stack_id"]]
-        .drop(columns=["reason", "model_reason", "review", "comment", "fractal_dimension", *CLEANING_FEATURES])
+        .drop(columns=["reason", "model_reason", "review", "comment", "fractal_dimension", *MOTION, *CLEANING_FEATURES])
         .notna()
         .all()
         .all()
     )
+    assert slices[MOTION].isna().all(axis=None)  # No stack here has more than two frames.
     masks = {f"{row.stack_id}_{row.phase}{side}.nii.gz" for row in slices.itertuples() for side in ("", "_rv")}
     assert {path.name for path in (run / "masks").iterdir()} == masks
     mask = nibabel.load(run / "masks" / f"{patient['stack_id']}_ED.nii.gz")
