@@ -19,7 +19,7 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.learn import loop, losses
 from cardiqc_ray.learn.metrics import auroc
 from cardiqc_ray.learn.optimisers import adjust, optimisers
-from cardiqc_ray.learn.split import split_patients
+from cardiqc_ray.learn.split import split_sets
 from cardiqc_ray.nets.detector import build_detector
 from cardiqc_ray.nets.weights import read_pretrained, start_from
 from cardiqc_ray.storage.settings import read_config
@@ -39,20 +39,20 @@ def pool(cases):
 @given(st.lists(st.sampled_from(["DCM", "NOR", None]), min_size=7, max_size=60), st.integers(0, 99))
 def test_every_patient_is_in_exactly_one_part_of_a_split(groups, seed):
     patients = {f"p{number}": group for number, group in enumerate(groups)}
-    split = split_patients(patients, 0.2, 5, seed)
+    split = split_sets([(patients, 0.2)], 5, seed)
     assert sorted(split.development + split.test) == sorted(patients)
     assert np.ptp(list(map(len, split.folds))) <= 1
-    assert split == split_patients(dict(reversed(patients.items())), 0.2, 5, seed)
+    assert split == split_sets([(dict(reversed(patients.items())), 0.2)], 5, seed)
 
 
 def test_a_split_takes_from_each_group_and_stratum_alike():
     patients = {f"p{number}": "ABCDE"[number // 20] for number in range(100)}
     strata = {name: str(number % 10 == 0) for number, name in enumerate(patients)}
-    split = split_patients(patients, 0.2, 4, 0, strata)
+    split = split_sets([(patients, 0.2)], 4, 0, strata)
     assert Counter(patients[name] for name in split.test) == dict.fromkeys("ABCDE", 4)
     assert np.ptp([sum(strata[name] == "True" for name in fold) for fold in split.folds]) <= 1
     with pytest.raises(UsageError, match="too few for 5 folds"):
-        split_patients(dict.fromkeys("abcde"), 0.2, 5, 0)
+        split_sets([(dict.fromkeys("abcde"), 0.2)], 5, 0)
 
 
 @pytest.mark.parametrize("turns", [None, 1])

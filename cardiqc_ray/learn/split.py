@@ -35,24 +35,17 @@ class Split:
         return sorted(patient for k, fold in enumerate(self.folds) if k not in folds for patient in fold)
 
 
-def split_patients(
-    groups: Mapping[str, str | None], test_share: float, folds: int, seed: int, strata: Mapping[str, str] | None = None
-) -> Split:
-    """Split the patients of one data set, given as {patient: group}.
-
-    The test takes from each group in proportion. The folds take from each of `strata` in proportion, and those are the
-    groups unless given.
-    """
-    return split_sets([(groups, test_share)], folds, seed, strata)
-
-
 def split_sets(
     sets: Sequence[tuple[Mapping[str, str | None], float]],
     folds: int,
     seed: int,
     strata: Mapping[str, str] | None = None,
 ) -> Split:
-    """Split as `split_patients` does, for several sets of (groups, test share). Every fold gets some of each set."""
+    """Split the patients of one or more data sets, each given as {patient: group} with its share for the test.
+
+    The test takes from each group in proportion. The folds take from each set, and from each of `strata` in proportion,
+    which are the groups unless given.
+    """
     if folds < 2:
         raise UsageError("data.folds must be 2 or more: the gate learns from patients that a fold left out.")
     test, development = list[str](), list[str]()

@@ -48,29 +48,20 @@ class LgePredictor:
             self.parameters[classifier.name] = count_parameters([runtime.place(part.eval()) for part in parts])
 
     def __call__(self, pixels: Array, aspect: float) -> LgePrediction:
-        started = time.process_time()
         orientation, pixels, aspect = in_standard_orientation(pixels, aspect)
         found = self._segment(pixels, aspect)
-        classifications, seconds = {SIZE_RULE: found.by_size}, {SIZE_RULE: time.process_time() - started}
         if candidate := self._candidate:
             started = time.process_time()
-            classifications[candidate.name] = self._classify(candidate, pixels, found.tissues)
-            seconds[candidate.name] = time.process_time() - started
+            found.classifications[candidate.name] = self._classify(candidate, pixels, found.tissues)
+            found.seconds[candidate.name] = time.process_time() - started
         undo = orientation.undo
         classifications = {
             name: replace(result, attention=undo(result.attention), shown=undo(result.shown))
-            for name, result in classifications.items()
+            for name, result in found.classifications.items()
         }
-        return LgePrediction(
-            TissueMap(undo(found.tissues.values)),
-            found.agreement,
-            found.slice_agreements,
-            classifications,
-            seconds,
-            found.unsure_percent,
-            None if found.right_ventricle is None else undo(found.right_ventricle),
-            found.late_probability,
-        )
+        right = None if found.right_ventricle is None else undo(found.right_ventricle)
+        tissues = TissueMap(undo(found.tissues.values))
+        return replace(found, tissues=tissues, classifications=classifications, right_ventricle=right)
 
     def _classify(self, candidate: Candidate, pixels: Array, tissues: TissueMap) -> Classification:
         roi = classifier_roi(candidate.arrangement, tissues, self._recipe.segmenter.margin)

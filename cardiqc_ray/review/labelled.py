@@ -85,7 +85,7 @@ def _is_vouched(row: SliceRow) -> bool:
 
 @dataclass(frozen=True)
 class ReviewedRunReader:
-    """Reads a reviewed run as labelled data, for `read_sets` and `read_labelled`.
+    """Reads a reviewed run as labelled data, for `read_sets`.
 
     `source` is the run's INPUT if that has moved, and `key_file` holds the key that the run was curated with.
     """

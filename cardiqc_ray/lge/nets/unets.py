@@ -1,7 +1,7 @@
 """Finds the left ventricle in late enhancement, and then its tissues."""
 
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import cycle, islice
 
 import cv2
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.lge.config import InfarctRecipe, InfarctSegmenter, Locator
+from cardiqc_ray.lge.config import SIZE_RULE, InfarctRecipe, InfarctSegmenter, Locator
 from cardiqc_ray.lge.measures import percent_of_myocardium
 from cardiqc_ray.lge.nets.gradcam import grad_cam
 from cardiqc_ray.lge.preparation import as_channels, grey_levels, standardised
 from cardiqc_ray.lge.regions import agreement, decode, main_pieces
 from cardiqc_ray.lge.roi import Roi
 from cardiqc_ray.lge.search import CLOSE_CROP_LV_WIDTHS, find_crop
-from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, TissueMap
+from cardiqc_ray.lge.tissues import LOCATED, TISSUES, Classification, LgePrediction, TissueMap
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.orientation import VIEWS
 from cardiqc_ray.methods.pixels import blank_borders
@@ -37,19 +37,6 @@ def build_unet(config: Locator | InfarctSegmenter) -> ViTUNeT:
     return ViTUNeT(config.network, config.size, 2 if config.left_only else LOCATED.classes, 1, config.residual)
 
 
-@dataclass(frozen=True)
-class Segmentation:
-    """What the U-Nets find in a stack. `by_size` scores it by its infarct's size. The rest is as in `LgePrediction`."""
-
-    tissues: TissueMap
-    agreement: float
-    slice_agreements: Array
-    by_size: Classification
-    unsure_percent: float
-    right_ventricle: Array | None
-    late_probability: float | None
-
-
 class TissueSegmenter:
     """Finds the crop that holds the ventricle (see search.py), and averages all segmenters in it."""
 
@@ -67,8 +54,9 @@ class TissueSegmenter:
     def networks(self) -> list[ViTUNeT]:
         return [member.network for member in (*self._segmenters, *self._locators)]
 
-    def __call__(self, pixels: Array, aspect: float) -> Segmentation:
-        config, shape = self._config, pixels.shape[1:]
+    def __call__(self, pixels: Array, aspect: float) -> LgePrediction:
+        """Segment a stack, and classify it by the size of its infarct."""
+        config, shape, started = self._config, pixels.shape[1:], time.process_time()
         images = grey_levels(pixels, config.clahe)
         roi = self._find_roi(pixels, images, aspect)
         crops = self._crops(images, roi)
@@ -82,13 +70,17 @@ class TissueSegmenter:
         slice_percents = np.array([_infarct_percent(tissues[k]) for k in range(len(tissues))])
         attention = roi.paste(self._attention(crops), shape)
         walls = passes[..., 1:].sum(-1) > 0.5
-        return Segmentation(
+        by_size = Classification(_infarct_percent(tissues), slice_percents, attention, roi.covers(shape))
+        right_ventricle, late_probability = self._right_ventricle_and_late_probability(pixels, tissues)
+        return LgePrediction(
             tissues,
             agreement(walls),
             np.array([agreement(slice_walls) for slice_walls in walls.swapaxes(0, 1)]),
-            Classification(_infarct_percent(tissues), slice_percents, attention, roi.covers(shape)),
+            {SIZE_RULE: by_size},
+            {SIZE_RULE: time.process_time() - started},
             _unsure_percent(probabilities[tissues.myocardium]),
-            *self._right_ventricle_and_late_probability(pixels, tissues),
+            right_ventricle,
+            late_probability,
         )
 
     def _locate(self, pixels: Array, roi: Roi, config: Locator) -> Array:

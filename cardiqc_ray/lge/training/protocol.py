@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.learn.outputs import file_hashes
-from cardiqc_ray.learn.split import Split, split_patients
+from cardiqc_ray.learn.split import Split, split_sets
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.lge.bundle import InfarctIndex, backbone_file, classifier_file
 from cardiqc_ray.lge.config import SIZE_RULE, Backbone, Candidate, Classifiers, InfarctRecipe
@@ -41,7 +41,7 @@ class TrainedBundle(NamedTuple):
 
 def split_exams(exams: Mapping[str, LgeCase], recipe: InfarctRecipe) -> Split:
     """Split the patients by their keys, so that the split depends on their images and not on their names."""
-    split = split_patients(diagnoses(exams.values()), recipe.data.test_share, recipe.data.folds, recipe.seed)
+    split = split_sets([(diagnoses(exams.values()), recipe.data.test_share)], recipe.data.folds, recipe.seed)
     abnormal = sum(exams[key].abnormal for key in split.development)
     if min(abnormal, normal := len(split.development) - abnormal) < _FEWEST_PATIENTS_OF_A_CLASS:
         raise CardiqcError(
