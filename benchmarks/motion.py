@@ -54,8 +54,11 @@ def spoilt_copies(pixels: Array, rng: np.random.Generator) -> Iterator[tuple[str
         ungated = pixels.copy()
         ungated[:, index] = rng.permutation(pixels[:, index])
         yield "one slice not gated", ungated
-    for first, last in ((0, 0.8), (0, 0.6), (0.15, 1), (0.15, 0.85)):
-        yield "part of the beat", pixels[round(first * frames) : round(last * frames)]
+        halved = pixels.copy()
+        halved[:, index] = pixels[np.arange(frames) // 2, index]
+        yield "one slice with half of the beat", halved
+    for first, last in ((0, 0.85), (0, 0.7), (0, 0.6), (0.15, 1), (0.15, 0.85)):
+        yield f"only {first:.0%} to {last:.0%} of the beat", pixels[round(first * frames) : round(last * frames)]
 
 
 def timing(studies: list[Path]) -> None:

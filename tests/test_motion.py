@@ -167,6 +167,13 @@ def test_a_slice_that_doesnt_beat_is_named_in_the_doubt(beating):
     assert found.measures["gcs_percent"] == pytest.approx(-24, abs=1.5)
 
 
+def test_a_slice_with_only_half_of_the_beat_doesnt_agree(beating):
+    pixels = beating[0].pixels.copy()
+    pixels[:, 2] = pixels[np.arange(20) // 2, 2]
+    agreement = compare_slices(pixels, SPACING[:2]).agreement
+    assert agreement[2] == 0 and np.delete(agreement, 2).min() > 0.25
+
+
 def test_a_late_slice_takes_its_own_phases_in_every_output(beating, tmp_path, without_ray):
     pixels, run = beating[0].pixels, tmp_path / "run"
     save_nifti(tmp_path / "input/intact.nii", pixels)
@@ -211,3 +218,20 @@ def test_an_acdc_patients_whole_cine_gives_strain_and_its_phases_alone_dont(beat
     assert (pair.measures["gcs_percent"], len(pair.strain), len(whole.strain)) == (None, 0, 20)
     assert whole.measures["ef_percent"] == pair.measures["ef_percent"]
     assert whole.measures["gcs_percent"] == pytest.approx(-24, abs=3)
+
+
+def test_only_the_patients_true_and_whole_cine_gives_strain(beating, tmp_path, without_ray):
+    stack, labels = beating
+    patient = save_patient(tmp_path / "p", replace(stack, pixels=stack.pixels[[0, 11]]), labels[np.array([0, 11])])
+
+    def curated_with(cine):
+        save_nifti(patient / "p_4d.nii.gz", cine)
+        curate(patient, tmp_path / "run")
+        return table(tmp_path / "run", "stacks").iloc[0]
+
+    true, blank_frame = curated_with(stack.pixels), stack.pixels.copy()
+    blank_frame[5] = 0
+    for cine in (stack.pixels[:, ::-1], blank_frame, stack.pixels[:12]):
+        found = curated_with(cine)
+        assert pd.isna(found.gcs_percent) and found.ef_percent == true.ef_percent
+    assert curated_with(stack.pixels * 3.0 + 100).gcs_percent == pytest.approx(true.gcs_percent, abs=0.1)

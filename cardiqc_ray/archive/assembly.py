@@ -146,7 +146,7 @@ class _PartWriter:
         for visit in found.exams:
             execute("INSERT INTO visits VALUES (?, ?, ?)", [part, to_json(exam), to_json(visit)])
         for ref in found.stacks:
-            located = {source: self._locate(source) for source in ref.sources}
+            located = {source: self._locate(source) for source in ref.files_read}
             signature = self._sign(ref, Manifest(stamps={source: located[source].stamp for source in located}))
             summary = replace(ref, sources=(), layout=(), stored=(), grid=None, times_ms=(), signature=signature)
             row = [part, to_json(summary), pack_stack(ref)]

@@ -20,6 +20,7 @@ from cardiqc_ray.core.types import Array, Stack
 from cardiqc_ray.storage.store import Store
 
 _PREFETCH_BYTES = 2**26
+_SAME_IMAGE_CORRELATION = 0.99
 
 
 def read_stack(store: Store, ref: StackRef) -> tuple[Stack, tuple[int, ...]]:
@@ -36,10 +37,18 @@ def with_whole_cine(store: Store, phases: Stack, cine_file: Source | None) -> St
         cine = read_nifti(store, cine_file)
     except InputError:  # ED and ES can be measured all the same.
         return phases
-    if cine.pixels.shape[1:] != phases.pixels.shape[1:] or max(phases.frame_numbers) >= len(cine.pixels):
+    frames = list(phases.frame_numbers)
+    if cine.pixels.shape[1:] != phases.pixels.shape[1:] or max(frames) >= len(cine.pixels):
         return phases
-    pixels = cine.pixels.astype(np.result_type(cine.pixels, phases.pixels))
-    pixels[list(phases.frame_numbers)] = phases.pixels
+    if not all(0 < np.ptp(frame.astype(float)) < np.inf for frame in (*cine.pixels, *phases.pixels)):
+        return phases
+    pixels = cine.pixels
+    if not np.array_equal(pixels[frames], phases.pixels):  # ED and ES may have been rescaled, as to 8 bits.
+        levels = [np.quantile(values, np.linspace(0, 1, 256)) for values in (pixels[frames], phases.pixels)]
+        pixels = np.array([np.interp(frame, *levels).astype(np.float32) for frame in pixels])
+        if not np.corrcoef(pixels[frames].ravel(), phases.pixels.ravel())[0, 1] >= _SAME_IMAGE_CORRELATION:
+            return phases
+        pixels[frames] = phases.pixels
     places = {phase: phases.frame_numbers[index] for phase, index in phases.phases.items()}
     return replace(cine, pixels=pixels, grid=phases.grid, flags=phases.flags, phases=places)
 

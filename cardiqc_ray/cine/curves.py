@@ -14,7 +14,7 @@ def measure_curves(
     """Return the peak rates, and the rows of tables/curves, which only a stack with a mask of every frame has.
 
     That mask gives each curve its shape. The `volumes` at ED and ES, which a reviewer may have corrected, scale it.
-    Without one, the `tracked_areas` (frame, slice) of the cavity still give the early and the atrial filling.
+    Without one, the `tracked_areas` of the cavity in each frame still give the early and the atrial filling.
     """
     points, source = CURVES.rows_in(stack.extra_rows), stack.source
     frames = [point["frame"] for point in points] or list(source.frame_numbers if source else ())
@@ -35,7 +35,9 @@ def measure_curves(
     left_areas, right_areas = _areas(stack.extra_masks.get(ALL_FRAMES), stack.columns.get("frame_shifts", []))
     left = curve(left_areas, volumes["edv_ml"], volumes["esv_ml"])
     right = curve(right_areas, volumes["rv_edv_ml"], volumes["rv_esv_ml"])
-    filling = curve(tracked_areas, volumes["edv_ml"], volumes["esv_ml"]) if left is None else left
+    filling = left
+    if left is None and tracked_areas is not None:
+        filling = curve(tracked_areas[:, None], volumes["edv_ml"], volumes["esv_ml"])
     rates = CineStack(early_filling_ml_s=None, atrial_filling_ml_s=None)
     rates["peak_ejection_ml_s"], rates["peak_filling_ml_s"] = peaks(left)
     rates["rv_peak_ejection_ml_s"], rates["rv_peak_filling_ml_s"] = peaks(right)

@@ -133,7 +133,12 @@ def is_partial_cycle(cavity_curve: Sequence[float], beat_gap: float | None = Non
     if len(cavity_curve) <= 2:
         return False
     jump, reach = abs(cavity_curve[-1] - cavity_curve[0]), max(cavity_curve) - min(cavity_curve)
-    return 0 < _OPEN_CYCLE_SHARE * reach < jump or (beat_gap or 0) > _OPEN_CYCLE_SHARE
+    return 0 < _OPEN_CYCLE_SHARE * reach < jump or not closes_beat(beat_gap)
+
+
+def closes_beat(beat_gap: float | None) -> bool:
+    """Say whether the last picture leads back to the first. A cine that has too few frames to tell is taken to."""
+    return (beat_gap or 0) <= _OPEN_CYCLE_SHARE
 
 
 def is_in_time(timing_agreement: float | None) -> bool:

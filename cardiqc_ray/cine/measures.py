@@ -1,7 +1,6 @@
 """A cine's measures from its masks, whether those are the model's, a reviewer's or a reference.
 
-All are summed on the source's own grid. What can't be known is None. To add a column of tables/stacks, declare it in
-`CineStack` and compute it here.
+All are summed on the source's grid. What can't be known is None. Measures that follow from these are in derived.py.
 """
 
 from collections.abc import Mapping
@@ -31,21 +30,21 @@ def measure_stack(settings: CineSettings, stack: MaskedCine) -> CineRows:
     regions = measure_regions(stack)
     motion = measure_motion(stack, regions)
     slices = [row for phase in stack.phases for row in _slice_rows(stack, phase, regions, motion)]
-    unsure_slices = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
-    full = stack.masks[fullest(stack.phases)]
+    risk_rows = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
+    ed_or_still = stack.masks[fullest(stack.phases)]
     measures = measure_volumes(stack.masks, stack.grid.spacing) | regions.columns | motion.columns
     segments = [row | motion.segments.get(row["segment"], WallSegment()) for row in regions.segments]
-    if stack.corrected and not full.count(Label.TRABECULAE):
+    if stack.corrected and not ed_or_still.count(Label.TRABECULAE):
         measures["tv_percent"] = None  # The mask comes from an editor in which nobody marked them.
-    if stack.corrected and lacks_wall(full):
+    if stack.corrected and lacks_wall(ed_or_still):
         measures |= {"mass_g": None, "tv_percent": None}
-    if any(row.get("screened_out") for row in unsure_slices):
+    if any(row.get("screened_out") for row in risk_rows):
         # The published gate left some slices unsegmented, and a sum over the rest would pass for a small heart.
         measures, segments, motion = all_null(measures), [], Motion()
     columns = stack.columns | measures | _frame_numbers(stack)
-    columns |= _ef_interval(settings, columns["ef_percent"], unsure_slices)
+    columns |= _ef_interval(settings, columns["ef_percent"], risk_rows)
     columns["lvnc"] = _is_lvnc(columns["tv_percent"]) if settings.has_expert_trabeculae else None
-    columns["flags"] = stack_flags(stack, columns, unsure_slices, settings.widest_ef)
+    columns["flags"] = stack_flags(stack, columns, risk_rows, settings.widest_ef)
     rates, curves = measure_curves(stack, columns, motion.cavity_areas)
     extra_rows = SEGMENTS.holding(segments) | STRAIN.holding(motion.points) | CURVES.holding(curves)
     return StackRows(columns | rates, slices, extra_rows, motion.animation)
@@ -56,8 +55,8 @@ def measure_volumes(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) ->
 
     Every slice counts, whatever its verdict: dropping the end slices would bias every volume.
     """
-    full = masks[fullest(masks)]
-    too_few_slices = is_sparse(len(full), spacing)
+    ed_or_still = masks[fullest(masks)]
+    too_few_slices = is_sparse(len(ed_or_still), spacing)
 
     def voxels(region: Array) -> int | None:
         # A phase with no cavity at all is one that the networks missed, not an empty heart.
@@ -77,8 +76,8 @@ def measure_volumes(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) ->
         rv_esv_ml=ml(right.get(Phase.ES)),
         rv_ef_percent=ejection_fraction(right.get(Phase.ED), right.get(Phase.ES)),
         rv_cavity_ml=ml(right.get(Phase.SINGLE)),
-        mass_g=ml(voxels(full.myocardium), MUSCLE_G_PER_ML),
-        tv_percent=trabeculated_percent(full),
+        mass_g=ml(voxels(ed_or_still.myocardium), MUSCLE_G_PER_ML),
+        tv_percent=trabeculated_percent(ed_or_still),
     )
 
 

@@ -33,7 +33,7 @@ CINE = Pipeline(
     ),
     read_settings=CineSettings.of_run,
     from_masks=steps(measure_stack),  # Volumes, EF, the wall's strain, and flags.
-    from_measures=steps(derive_measures, judge_stack),  # `keep` for each slice, and `trusted` for the stack.
+    from_measures=steps(derive_measures, judge_stack),  # Stroke volumes and the like, then `keep` and `trusted`.
     merit=merit,
     per_exam=[distrust_empty_exams, add_infarct_measures],
     finish=audit_labels,

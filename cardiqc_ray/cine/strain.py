@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cardiqc_ray.cine.flags import is_in_time
+from cardiqc_ray.cine.flags import closes_beat, is_in_time
 from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine, StrainPoint, WallSegment
 from cardiqc_ray.cine.regional import Regions
 from cardiqc_ray.cine.report.tracking import animate
@@ -33,7 +33,7 @@ class Motion:
     # By the segment's number, and by the slice's index.
     segments: dict[int, WallSegment] = field(default_factory=dict)
     slices: dict[int, CineSlice] = field(default_factory=dict)
-    # The area (frame, slice) inside the tracked endocardium.
+    # The area inside the tracked endocardium in each frame, summed over the slices.
     cavity_areas: Array | None = None
     animation: Animation | None = None
 
@@ -41,7 +41,9 @@ class Motion:
 def measure_motion(stack: MaskedCine, regions: Regions) -> Motion:
     """Follow the wall from the mask of ED through the beat, in the slices that have a whole ring at ED and at ES."""
     source, slices = stack.source, _trackable_slices(stack, regions)
-    if not (source and len(source.pixels) >= FEWEST_FRAMES and slices) or Flag.PARTIAL_CYCLE in stack.columns["flags"]:
+    # A source that names its ED and ES has an EF even from a part of the beat, so it doesn't get the flag.
+    whole_beat = Flag.PARTIAL_CYCLE not in stack.columns["flags"] and closes_beat(stack.columns.get("beat_gap"))
+    if not (source and len(source.pixels) >= FEWEST_FRAMES and slices and whole_beat):
         return Motion()
     count = len(source.pixels)
     ed, es = (source.frame_numbers.index(stack.phases[phase].frame) for phase in (Phase.ED, Phase.ES))
@@ -65,7 +67,7 @@ def measure_motion(stack: MaskedCine, regions: Regions) -> Motion:
         points,
         _segment_peaks(wall, arcs, thickness, regions.segment_numbers[walls[0].places_of(slices)], source.times_ms),
         _slice_peaks(wall, arcs),
-        cavity_areas(wall),
+        cavity_areas(wall).sum(1),
         animate(source.pixels, wall),
     )
 

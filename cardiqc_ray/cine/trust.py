@@ -1,4 +1,4 @@
-"""The verdict on a cine: which of its slices are kept, and whether its measures can be used unseen."""
+"""The verdict on a cine: which of its slices are kept, and whether its measures can be used without a look at its masks."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -107,7 +107,9 @@ def slices_out_of_time(slices: Sequence[CineSlice]) -> list[int]:
         {
             row["slice_index"]
             for row, voxels in zip(slices, cavities, strict=True)
-            if not is_in_time(row.get("timing_agreement")) and voxels > _NEGLIGIBLE_EDV_SHARE * at_ed
+            if row["phase"] != Phase.SINGLE
+            and not is_in_time(row.get("timing_agreement"))
+            and voxels > _NEGLIGIBLE_EDV_SHARE * at_ed
         }
     )
 

@@ -171,6 +171,11 @@ class StackRef:
     def exam_name(self) -> str:
         return self.exam or self.subject
 
+    @property
+    def files_read(self) -> list[Source]:
+        """Every file on which the stack's result depends."""
+        return [*self.sources, *([self.cine] if self.cine and self.cine not in self.sources else [])]
+
     def sources_of(self, frame: int) -> range:
         """Return the indices of the sources that hold this frame: all of them, unless ED and ES are separate."""
         if not self.ed_sources:

@@ -36,6 +36,8 @@ _USUAL_LAG_BEATS = 0.125
 # Slices are shifted only if that raises their agreement by this much, and to at least this.
 _CLEAR_GAIN = 0.1
 _CLEAR_AGREEMENT = 0.25
+# A slice whose gap exceeds the median slice's by this much holds only a part of the beat. Sound ones reach 0.25.
+_OPEN_SLICE_GAP = 0.35
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ class Timing:
     """How a cine's slices keep time.
 
     Slice k runs `shifts[k]` frames behind the others. Once that is undone, it has this `agreement` with them, less any
-    that a further shift would still gain. `beat_gap` is the jump from the last frame back to the first: 0 where that is
-    a step like any other, and 1 where it is as large as the change from ED to ES.
+    that a further shift would still gain, or 0 if it alone doesn't close its beat.
+
+    `beat_gap` is the jump from the last frame back to the first: 0 where that is a step like any other, and 1 where it
+    is as large as the change from ED to ES.
     """
 
     shifts: Array
@@ -95,7 +99,10 @@ def compare_slices(pixels: Array, pixel_mm: tuple[float, float]) -> Timing:
         shifts[index] = (shifts[index] + agreement_by_lag(blocks[index]).argmax()) % frames
     singles = [agreement_by_lag(block) for block in blocks[:slices]]
     agreement = np.array([by_lag[usual].max() - max(gain(by_lag), 0) for by_lag in singles])
-    return Timing(shifts, agreement, _beat_gap(_frame_distances(changes)))
+    distances = _frame_distances(changes)
+    gaps = np.array(list(map(_beat_gap, distances)))
+    agreement[gaps > np.median(gaps) + _OPEN_SLICE_GAP] = 0
+    return Timing(shifts, agreement, _beat_gap(distances.mean(0)))
 
 
 def _changes_around_heart(pixels: Array, pixel_mm: tuple[float, float]) -> Array:
@@ -151,8 +158,7 @@ def _correlations(signals: Array) -> Array:
     return np.fft.irfft(spectra @ spectra.conj().swapaxes(1, 2), signals.shape[1], axis=0).transpose(1, 2, 0)
 
 
-def _beat_gap(distances: Array) -> float:
-    distance = distances.mean(0)
+def _beat_gap(distance: Array) -> float:
     step = np.median(np.diagonal(distance, 1))
     reach = distance.max() - step
     return float(max(distance[0, -1] - step, 0) / reach) if reach > 0 else 0.0

@@ -171,7 +171,7 @@ class Corrector:
         extra_masks = self._extra_masks(record, masked.grid)
         masked = replace(masked, source=source, grid=source.grid if source else masked.grid, extra_masks=extra_masks)
         rows = self._pipeline.from_masks(self._pipeline.read_settings(self._description), masked)
-        # A stack that an earlier release curated gains no columns or tables that the others lack.
+        # A stack that an earlier release curated gains no column of tables/stacks, and no table, that the others lack.
         known = {*record.columns, *self.kind.optional_columns}
         columns = cast(StackRow, {name: value for name, value in rows.stack.items() if name in known})
         files = mask_files({phase.value: labels for phase, labels in masked.masks.items()}, masked.grid)

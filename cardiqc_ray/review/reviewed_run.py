@@ -75,7 +75,9 @@ class ReviewedRun(RunTables):
         """Work out a stack's rows under these decisions, by the pipeline's steps from masks to verdicts."""
         stack_id, corrections = stack["stack_id"], corrections_among(applying(stack, decisions))
         if not (stack_id in self.spans and (corrections or stack["corrected"] or stack_id in self.remade)):
-            return ReviewedRows(self.judge(with_marks(StackRows(stack, self.slices_of(stack_id)), decisions)))
+            return ReviewedRows(
+                self.derive_and_judge(with_marks(StackRows(stack, self.slices_of(stack_id)), decisions))
+            )
         record = self.corrector.model_record(stack)
         corrected = self.corrector.corrected(stack, decisions, record)
         measured = corrected or record
@@ -85,7 +87,7 @@ class ReviewedRun(RunTables):
         stack = stack | forgotten | measured.columns | {"flags": [*measured.columns["flags"], *repeated]}
         slices = sorted(measured.slices, key=lambda row: (row["phase"], row["slice_index"]))
         rows = with_marks(StackRows(stack, slices, measured.extra_rows), decisions)
-        return ReviewedRows(self.judge(rows), True, corrected)
+        return ReviewedRows(self.derive_and_judge(rows), True, corrected)
 
     def save(self) -> Self:
         """Store the corrected masks, and then the tables. The caller holds the run's claim."""

@@ -81,7 +81,7 @@ class RunFolder:
     def signature(self, ref: StackRef, manifest: Manifest) -> str:
         if ref.signature:
             return ref.signature
-        stamps = repr([(tuple(source), manifest.stamps[source]) for source in ref.sources])
+        stamps = repr([(tuple(source), manifest.stamps[source]) for source in ref.files_read])
         return self.pseudonym("v", f"{stamps} revised" if ref.revised else stamps)
 
     def commit(

@@ -51,7 +51,7 @@ def rebuild_tables(
             files.add(ref, record)
             hashes.extend(hash_lines(record))
             if record.is_stack:
-                yield tables.judge(measured_rows(ref, record, visit_of[ref.exam_name]))
+                yield tables.derive_and_judge(measured_rows(ref, record, visit_of[ref.exam_name]))
 
     tables = tables.with_rows(judged_stacks())
     write_bytes(run.path / HASHES_FILE, "".join(hashes).encode())

@@ -24,7 +24,7 @@ from cardiqc_ray.study.exams import EXAMS_FILE, exam_table
 
 STACKS_FILE = "tables/stacks/part-0.parquet"
 SLICES_FILE = "tables/slices/part-0.parquet"
-_SLICE_ORDER = [(name, "ascending") for name in ("stack_id", "phase", "slice_index")]
+_SLICE_ORDER = ("stack_id", "phase", "slice_index")
 # Rows take many times the memory as Python's objects that they take in Arrow.
 _STACKS_AT_ONCE = 500
 
@@ -45,7 +45,7 @@ class RunTables:
     # By name. A run of an earlier release lacks the tables that came later.
     extra_tables: Mapping[str, pa.Table]
     # Has the columns of `ExamRow`. None for a run of a release that had no exams.
-    visits: pa.Table | None
+    exam_details: pa.Table | None
 
     @classmethod
     def empty(cls, path: Location, pipeline: AnyPipeline, visits: pa.Table) -> "RunTables":
@@ -60,7 +60,7 @@ class RunTables:
         """Read the stored tables, which may be behind the review log. Columns that their release lacked are null."""
         description, declared = check_tabled(path), pipeline.tables
         stacks = _with_todays_columns(read_table(path / STACKS_FILE), declared.stacks)
-        slices = _with_todays_columns(read_table(path / SLICES_FILE), declared.slices).sort_by(_SLICE_ORDER)
+        slices = _sorted(_with_todays_columns(read_table(path / SLICES_FILE), declared.slices), _SLICE_ORDER)
         extra_tables = {
             table.name: with_columns(read_table(file), schema_of(table.row_type))
             for table in declared.extra
@@ -69,7 +69,7 @@ class RunTables:
         visits = read_table(path / EXAMS_FILE) if (path / EXAMS_FILE).exists() else None
         return RunTables(path, pipeline, description, stacks, slices, extra_tables, visits)
 
-    def judge(self, rows: StackRows) -> JudgedRows:
+    def derive_and_judge(self, rows: StackRows) -> JudgedRows:
         """Run the pipeline's steps `from_measures` on a stack's rows, with this run's settings."""
         return self.pipeline.from_measures(self._settings, rows)
 
@@ -86,7 +86,7 @@ class RunTables:
         for name, table in tables.items():
             unchanged = table.filter(~pc.field("stack_id").isin(pa.array(replaced[name], pa.string())))
             merged = pa.concat_tables([unchanged, *new.pop(name)])
-            tables[name] = merged.sort_by(_SLICE_ORDER if name == "slices" else "stack_id")
+            tables[name] = _sorted(merged, _SLICE_ORDER if name == "slices" else ["stack_id"])
         return replace(self, stacks=tables.pop("stacks"), slices=tables.pop("slices"), extra_tables=tables)
 
     def save(self) -> Self:
@@ -104,9 +104,10 @@ class RunTables:
     @cached_property
     def exams(self) -> pa.Table | None:
         """The table of exams, each with the columns of its best stack as `stacks` now has them."""
-        if self.visits is None:
+        if self.exam_details is None:
             return None
-        return exam_table(self.path, self.visits.to_pylist(), self.stacks, self.pipeline.merit, self.pipeline.per_exam)
+        details, pipeline = self.exam_details.to_pylist(), self.pipeline
+        return exam_table(self.path, details, self.stacks, pipeline.merit, pipeline.per_exam)
 
     @cached_property
     def spans(self) -> dict[str, range]:
@@ -180,6 +181,12 @@ def check_tabled(path: Location) -> RunDescription:
     if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
         raise UsageError(f"{path} has no tables yet. Let the command that makes it finish, or run it again.")
     return description
+
+
+def _sorted(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Sort a table. One that is in order already isn't copied, which spares a large run hundreds of MB."""
+    order = pc.sort_indices(table, [(name, "ascending") for name in columns]).to_numpy()
+    return table if (order[1:] > order[:-1]).all() else table.take(order)
 
 
 def _rows_by_stack(table_name: str, batch: Iterable[JudgedRows]) -> dict[str, Sequence[Json]]:
