@@ -23,7 +23,7 @@ from cardiqc_ray.lge.bundle import InfarctBundle, open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
 from cardiqc_ray.lge.phantom import late_enhancement
 from cardiqc_ray.lge.pipeline import LGE
-from cardiqc_ray.lge.records import SEGMENTS, InfarctRows
+from cardiqc_ray.lge.rows import SEGMENTS, InfarctRows
 from cardiqc_ray.lge.segments import landmark_columns, segment_rows
 from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.steps import LgeModels, Still

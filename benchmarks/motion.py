@@ -18,7 +18,7 @@ import cardiqc_ray
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.flags import CineFlag
-from cardiqc_ray.cine.records import CineStack
+from cardiqc_ray.cine.rows import CineStack
 from cardiqc_ray.cine.timing import align_in_time
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.core.flags import Flag

@@ -20,8 +20,8 @@ import pyarrow as pa
 import cardiqc_ray
 from cardiqc_ray.cine.flags import CineFlag, mask_flags
 from cardiqc_ray.cine.measures import measure_volumes
-from cardiqc_ray.cine.records import CineSlice, CineStack
 from cardiqc_ray.cine.regional import measure_regions
+from cardiqc_ray.cine.rows import CineSlice, CineStack
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
 from cardiqc_ray.core.types import Array, Grid, Phase, Spacing, Stack

@@ -3,7 +3,7 @@
 from cardiqc_ray.cine.derived import derive_measures
 from cardiqc_ray.cine.predictor import crop, detect, find_ed_and_es
 from cardiqc_ray.cine.prepare import align_slices, enhance_stack
-from cardiqc_ray.cine.records import CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.rows import CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.trust import judge_stack
 from cardiqc_ray.core.masked_stack import JudgedRows

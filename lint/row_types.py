@@ -21,7 +21,7 @@ def typescript_type(hint: type) -> str:
 
 def main() -> None:
     pipelines = sorted(path.parent.name for path in Path(cardiqc_ray.__file__).parent.glob("*/report"))
-    modules = [rows, *(import_module(f"cardiqc_ray.{name}.records") for name in pipelines)]
+    modules = [rows, *(import_module(f"cardiqc_ray.{name}.rows") for name in pipelines)]
     for module in modules:
         for name, row in vars(module).items():
             if is_typeddict(row) and row.__module__ == module.__name__:

@@ -12,7 +12,7 @@ import pytest
 
 from cardiqc_ray.cine.bundle import STARTER
 from cardiqc_ray.cine.features import cleaning_features
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError

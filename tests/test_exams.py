@@ -7,7 +7,7 @@ import pytest
 
 from cardiqc_ray.archive.patients.table import read_patients
 from cardiqc_ray.cine.pipeline import CINE
-from cardiqc_ray.cine.records import CineStack
+from cardiqc_ray.cine.rows import CineStack
 from cardiqc_ray.commands.scan import scan
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.types import Spacing

@@ -21,7 +21,7 @@ from pydicom.uid import EnhancedMRImageStorage
 
 from cardiqc_ray.archive.volumes.nifti import grid_from_affine
 from cardiqc_ray.cine.audit.run import audit
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.export import export

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import cardiqc_ray
+from cardiqc_ray.cine.flags import is_in_time
 from cardiqc_ray.cine.measures import measure_stack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.commands.correct import correct
@@ -171,7 +172,8 @@ def test_a_slice_with_only_half_of_the_beat_doesnt_agree(beating):
     pixels = beating[0].pixels.copy()
     pixels[:, 2] = pixels[np.arange(20) // 2, 2]
     agreement = compare_slices(pixels, SPACING[:2]).agreement
-    assert agreement[2] == 0 and np.delete(agreement, 2).min() > 0.25
+    assert agreement[2] == 0
+    assert all(map(is_in_time, agreement[[1, 3, 4, 5, 6]]))  # The first and last slices lie beyond the heart.
 
 
 def test_a_late_slice_takes_its_own_phases_in_every_output(beating, tmp_path, without_ray):
@@ -222,7 +224,8 @@ def test_an_acdc_patients_whole_cine_gives_strain_and_its_phases_alone_dont(beat
 
 def test_only_the_patients_true_and_whole_cine_gives_strain(beating, tmp_path, without_ray):
     stack, labels = beating
-    patient = save_patient(tmp_path / "p", replace(stack, pixels=stack.pixels[[0, 11]]), labels[np.array([0, 11])])
+    stack = replace(stack, pixels=stack.pixels[[0] * 4 + list(range(20))])  # The patient's ES is frame 11.
+    patient = save_patient(tmp_path / "p", replace(stack, pixels=stack.pixels[[0, 11]]), labels[np.array([0, ES])])
 
     def curated_with(cine):
         save_nifti(patient / "p_4d.nii.gz", cine)
@@ -233,5 +236,6 @@ def test_only_the_patients_true_and_whole_cine_gives_strain(beating, tmp_path, w
     blank_frame[5] = 0
     for cine in (stack.pixels[:, ::-1], blank_frame, stack.pixels[:12]):
         found = curated_with(cine)
-        assert pd.isna(found.gcs_percent) and found.ef_percent == true.ef_percent
+        assert pd.isna(found.gcs_percent)
+        assert found.ef_percent == true.ef_percent
     assert curated_with(stack.pixels * 3.0 + 100).gcs_percent == pytest.approx(true.gcs_percent, abs=0.1)

@@ -44,8 +44,8 @@ def with_whole_cine(store: Store, phases: Stack, cine_file: Source | None) -> St
         return phases
     pixels = cine.pixels
     if not np.array_equal(pixels[frames], phases.pixels):  # ED and ES may have been rescaled, as to 8 bits.
-        levels = [np.quantile(values, np.linspace(0, 1, 256)) for values in (pixels[frames], phases.pixels)]
-        pixels = np.array([np.interp(frame, *levels).astype(np.float32) for frame in pixels])
+        old, new = (np.quantile(values, np.linspace(0, 1, 256)) for values in (pixels[frames], phases.pixels))
+        pixels = np.array([np.interp(frame, old, new).astype(np.float32) for frame in pixels])
         if not np.corrcoef(pixels[frames].ravel(), phases.pixels.ravel())[0, 1] >= _SAME_IMAGE_CORRELATION:
             return phases
         pixels[frames] = phases.pixels

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cardiqc_ray.cine.records import ALL_FRAMES, CURVES, CineStack, CurvePoint, MaskedCine
+from cardiqc_ray.cine.rows import ALL_FRAMES, CURVES, CineStack, CurvePoint, MaskedCine
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Phase, shift_slices
 from cardiqc_ray.methods.curves import filling_peaks, peak_rates, volume_curve

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cardiqc_ray.cine.records import CineRows, CineStack
+from cardiqc_ray.cine.rows import CineRows, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cardiqc_ray.cine.records import CineStack
+from cardiqc_ray.cine.rows import CineStack
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.verdicts import Review

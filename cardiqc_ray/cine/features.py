@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.labels import LabelMap, LabelSchema
 from cardiqc_ray.core.types import Array, Box, Detection, EnsembleOutput
 from cardiqc_ray.methods.crop import Crop

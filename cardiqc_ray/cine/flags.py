@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from cardiqc_ray.cine.derived import stroke_volumes
-from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine
+from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Phase, Spacing, fullest

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from cardiqc_ray.cine.records import CineSlice, CineStack
+from cardiqc_ray.cine.rows import CineSlice, CineStack
 from cardiqc_ray.core.types import Array, Phase
 
 TERMS = ("constant", "outline", "risky_slices", "missed_slices")

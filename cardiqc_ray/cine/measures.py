@@ -9,8 +9,8 @@ import numpy as np
 
 from cardiqc_ray.cine.curves import measure_curves
 from cardiqc_ray.cine.flags import stack_flags
-from cardiqc_ray.cine.records import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack, MaskedCine, WallSegment
 from cardiqc_ray.cine.regional import Regions, measure_regions
+from cardiqc_ray.cine.rows import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack, MaskedCine, WallSegment
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.strain import Motion, measure_motion
 from cardiqc_ray.core.labels import Label, LabelMap

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cardiqc_ray.cine.prepare import Prepared
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.types import Array, Detection, Phase
 from cardiqc_ray.methods.crop import Crop
 

@@ -7,8 +7,8 @@ from cardiqc_ray.cine.exams import add_infarct_measures, distrust_empty_exams, m
 from cardiqc_ray.cine.measures import measure_stack
 from cardiqc_ray.cine.predictor import crop, detect, find_ed_and_es, segment
 from cardiqc_ray.cine.prepare import align_slices, enhance_stack, read_other_frames, skip_late_enhancement
-from cardiqc_ray.cine.records import CURVES, SEGMENTS, STRAIN, CineSlice, CineStack
 from cardiqc_ray.cine.report.cohort import write_cine_report
+from cardiqc_ray.cine.rows import CURVES, SEGMENTS, STRAIN, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.steps import CineModels, collect_masks, judge_slices, segment_all_frames
 from cardiqc_ray.cine.trust import judge_stack

@@ -9,7 +9,7 @@ from cardiqc_ray.cine.boxes import SURE_CONFIDENCE
 from cardiqc_ray.cine.masks import CropSegmentation, native_mask
 from cardiqc_ray.cine.phased_stack import CroppedStack, PhaseFrame
 from cardiqc_ray.cine.prepare import Prepared
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import PhaseMask, Prediction
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Box, Detection, EnsembleOutput, Phase

@@ -15,7 +15,7 @@ from cardiqc_ray.cine.phased_stack import CroppedStack, DetectedStack, PhasedSta
 from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.prediction import LabelledFrame, assemble_prediction, label_frame
 from cardiqc_ray.cine.prepare import Prepared
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.steps import Batched, steps

@@ -9,7 +9,7 @@ import numpy as np
 from cardiqc_ray.archive.reading import with_whole_cine
 from cardiqc_ray.cine.bundle import Bundle
 from cardiqc_ray.cine.phases import coarse_frames
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.timing import TimedStack, align_in_time
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cardiqc_ray.archive.volumes.nifti import placement
-from cardiqc_ray.cine.records import CineStack, MaskedCine, WallSegment
+from cardiqc_ray.cine.rows import CineStack, MaskedCine, WallSegment
 from cardiqc_ray.core.types import Array, Phase, Spacing, fullest
 from cardiqc_ray.core.verdicts import is_drawn
 from cardiqc_ray.methods.fractal import fractal_dimensions, mean_and_apical_max

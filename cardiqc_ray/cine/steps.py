@@ -11,8 +11,8 @@ from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import CineJob, Prepared
-from cardiqc_ray.cine.records import ALL_FRAMES, CURVES, CineSlice, CineStack, CurvePoint
 from cardiqc_ray.cine.report.preview import preview
+from cardiqc_ray.cine.rows import ALL_FRAMES, CURVES, CineSlice, CineStack, CurvePoint
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cardiqc_ray.cine.flags import closes_beat, is_in_time
-from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine, StrainPoint, WallSegment
 from cardiqc_ray.cine.regional import Regions
 from cardiqc_ray.cine.report.tracking import animate
+from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine, StrainPoint, WallSegment
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.types import Animation, Array, Phase
 from cardiqc_ray.methods.strain import (

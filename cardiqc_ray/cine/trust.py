@@ -1,10 +1,10 @@
-"""The verdict on a cine: which of its slices are kept, and whether its measures can be used without a look at its masks."""
+"""The verdict on a cine: which of its slices are kept, and whether its measures can be used without a review."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cardiqc_ray.cine.flags import CineFlag, is_in_time
-from cardiqc_ray.cine.records import CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.rows import CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.masked_stack import JudgedRows

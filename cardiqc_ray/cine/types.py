@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Detection, Phase
 from cardiqc_ray.methods.crop import Crop

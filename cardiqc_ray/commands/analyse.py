@@ -20,7 +20,7 @@ from cardiqc_ray.cine.bundle import Bundle, open_bundle
 from cardiqc_ray.cine.exams import merit
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.prepare import CineJob, Prepared
-from cardiqc_ray.cine.records import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack
+from cardiqc_ray.cine.rows import CURVES, SEGMENTS, STRAIN, CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.steps import CineModels
 from cardiqc_ray.cluster.local import count_cores
 from cardiqc_ray.core.config import Curation, Resources

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from cardiqc_ray.cine.records import ALL_FRAMES
+from cardiqc_ray.cine.rows import ALL_FRAMES
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.core.verdicts import Review

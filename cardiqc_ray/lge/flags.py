@@ -7,7 +7,7 @@ import numpy as np
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.core.wording import Worded
-from cardiqc_ray.lge.records import InfarctSlice, InfarctStack
+from cardiqc_ray.lge.rows import InfarctSlice, InfarctStack
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.methods.stack_shape import (
     APEX_SHARE,

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.rows import InfarctStack
 
 
 def variance_terms(stack: InfarctStack) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from cardiqc_ray.core.masked_stack import StackRows
 from cardiqc_ray.core.types import MUSCLE_G_PER_ML, Array, Phase, Spacing
 from cardiqc_ray.lge.flags import stack_flags
-from cardiqc_ray.lge.records import SEGMENTS, InfarctRows, InfarctSlice, InfarctStack, MaskedInfarct
+from cardiqc_ray.lge.rows import SEGMENTS, InfarctRows, InfarctSlice, InfarctStack, MaskedInfarct
 from cardiqc_ray.lge.segments import segment_rows
 from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.thresholds import standard_sizes

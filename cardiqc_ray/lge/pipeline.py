@@ -4,8 +4,8 @@ from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.core.steps import steps
 from cardiqc_ray.lge.exams import count_abnormal, merit
 from cardiqc_ray.lge.measures import measure_stack
-from cardiqc_ray.lge.records import SEGMENTS, InfarctSlice, InfarctStack
 from cardiqc_ray.lge.report.pages import write_lge_report
+from cardiqc_ray.lge.rows import SEGMENTS, InfarctSlice, InfarctStack
 from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.steps import LgeModels, collect_masks, segment_and_classify, skip_cine, skip_cine_frame
 from cardiqc_ray.lge.trust import judge_stack

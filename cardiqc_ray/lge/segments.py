@@ -9,8 +9,8 @@ from cardiqc_ray.core.types import Array, Grid, Spacing
 from cardiqc_ray.lge.flags import stops_short
 from cardiqc_ray.lge.levels import Levels
 from cardiqc_ray.lge.preparation import grey_levels
-from cardiqc_ray.lge.records import InfarctSegment, InfarctStack
 from cardiqc_ray.lge.roi import Roi
+from cardiqc_ray.lge.rows import InfarctSegment, InfarctStack
 from cardiqc_ray.lge.tissues import TissueMap
 from cardiqc_ray.methods.segments import NAMES, Insertions, Landmarks, find_landmarks, segment_means, segment_numbers
 from cardiqc_ray.methods.stack_shape import base_comes_first, has_apical_third

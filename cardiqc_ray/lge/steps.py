@@ -14,8 +14,8 @@ from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.flags import InfarctFlag
 from cardiqc_ray.lge.measures import has_ventricle
 from cardiqc_ray.lge.preparation import usable_still
-from cardiqc_ray.lge.records import InfarctSlice, InfarctStack
 from cardiqc_ray.lge.report.preview import preview
+from cardiqc_ray.lge.rows import InfarctSlice, InfarctStack
 from cardiqc_ray.lge.segments import landmark_columns
 from cardiqc_ray.lge.tissues import LgePrediction
 from cardiqc_ray.methods.contrast import may_be_phase_sensitive

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.rows import InfarctStack
 from cardiqc_ray.lge.tissues import TissueMap
 
 RULES = {"infarct_percent_fwhm": "Full width at half maximum", "infarct_percent_5sd": "5 SD above remote muscle"}

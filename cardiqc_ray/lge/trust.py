@@ -7,7 +7,7 @@ from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.verdicts import Doubt, Review, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 from cardiqc_ray.lge.flags import InfarctFlag
-from cardiqc_ray.lge.records import InfarctRows, InfarctSlice, InfarctStack
+from cardiqc_ray.lge.rows import InfarctRows, InfarctSlice, InfarctStack
 from cardiqc_ray.lge.settings import InfarctSettings
 
 # No look at the mask can clear these.

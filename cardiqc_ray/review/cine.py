@@ -9,8 +9,8 @@ from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.measures import count_voxels
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.prepare import CineJob
-from cardiqc_ray.cine.records import CURVES, CineStack
 from cardiqc_ray.cine.report.layout import MEASURES, WORDS, timing_findings
+from cardiqc_ray.cine.rows import CURVES, CineStack
 from cardiqc_ray.cine.steps import CineModels
 from cardiqc_ray.core.config import Curation, Enhancement, Resources
 from cardiqc_ray.core.description import RunDescription

@@ -3,8 +3,8 @@
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.lge.measures import count_voxels
-from cardiqc_ray.lge.records import InfarctStack
 from cardiqc_ray.lge.report.pages import INFARCT_LAYOUT, MEASURES
+from cardiqc_ray.lge.rows import InfarctStack
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.review.corrected_preview import redrawn
 from cardiqc_ray.review.kind import Brush, Headline, ReviewKind

@@ -8,7 +8,7 @@ from cardiqc_ray.cine.audit import compare as auditing
 from cardiqc_ray.cine.audit.compare import Audit, Audited, audited_label_mapping
 from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.prepare import CineJob
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.manifest import Manifest, Status
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.labelled.label_maps import LabelMapping

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.types import Array
 
 # As for the left ventricle, a mask and an empty slice each have terms of their own.

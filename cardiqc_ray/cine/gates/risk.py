@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import Verdict
 from cardiqc_ray.core.types import Array
 

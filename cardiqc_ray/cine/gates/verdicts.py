@@ -8,7 +8,7 @@ from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.published import gate as published_gate
 from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.cine.published.gate import PublishedGate
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import Verdict
 from cardiqc_ray.core.config import GateKind
 

@@ -9,7 +9,7 @@ The study's three confidences are 0.775, 0.83 and 0.88.
 from dataclasses import dataclass
 from typing import TypeVar
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.types import Array
 
 # (a, b, c) stands for a · x + b · y + c.

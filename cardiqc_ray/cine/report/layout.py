@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from cardiqc_ray.cine.flags import CineFlag
-from cardiqc_ray.cine.records import STRAIN, CineSlice
+from cardiqc_ray.cine.rows import STRAIN, CineSlice
 from cardiqc_ray.cine.trust import slices_out_of_time
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.rows import SliceRow, StackRow

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NotRequired, TypedDict
 
-from cardiqc_ray.cine.records import CineSlice
+from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.types import Json, Phase
 from cardiqc_ray.learn.intervals import Figure, Figures
 

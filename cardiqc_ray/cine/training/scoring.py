@@ -14,7 +14,7 @@ from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.measures import count_voxels
 from cardiqc_ray.cine.pipeline import CINE
-from cardiqc_ray.cine.records import CineSlice, CineStack, MaskedCine
+from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED

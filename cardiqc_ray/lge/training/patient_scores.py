@@ -13,7 +13,7 @@ from cardiqc_ray.core.types import Array, Grid, Phase, Spacing, Stack
 from cardiqc_ray.lge.attention import share_inside
 from cardiqc_ray.lge.measures import has_ventricle
 from cardiqc_ray.lge.pipeline import LGE
-from cardiqc_ray.lge.records import InfarctSlice, InfarctStack
+from cardiqc_ray.lge.rows import InfarctSlice, InfarctStack
 from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.tissues import Classification, LgePrediction, Tissue, TissueMap
 from cardiqc_ray.lge.training.records import Comparison, ScoredInfarctSlice, ScoredPatient

@@ -18,7 +18,7 @@ from cardiqc_ray.lge.contrast import Contrasts, looks_late
 from cardiqc_ray.lge.decision import decide
 from cardiqc_ray.lge.interval import ShareInterval, variance_terms
 from cardiqc_ray.lge.measures import REGIONS
-from cardiqc_ray.lge.records import InfarctStack
+from cardiqc_ray.lge.rows import InfarctStack
 from cardiqc_ray.lge.settings import InfarctSettings
 from cardiqc_ray.lge.thresholds import RULES
 from cardiqc_ray.lge.tissues import TissueMap
