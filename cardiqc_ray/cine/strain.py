@@ -42,7 +42,8 @@ def measure_motion(stack: MaskedCine, regions: Regions) -> Motion:
     """Follow the wall from the mask of ED through the beat, in the slices that have a whole ring at ED and at ES."""
     source, slices = stack.source, _trackable_slices(stack, regions)
     # A source that names its ED and ES has an EF even from a part of the beat, so it doesn't get the flag.
-    whole_beat = Flag.PARTIAL_CYCLE not in stack.columns["flags"] and closes_beat(stack.columns.get("beat_gap"))
+    flags, beat_gap = stack.columns.get("flags", []), stack.columns.get("beat_gap")
+    whole_beat = Flag.PARTIAL_CYCLE not in flags and closes_beat(beat_gap)
     if not (source and len(source.pixels) >= FEWEST_FRAMES and slices and whole_beat):
         return Motion()
     count = len(source.pixels)
