@@ -1,6 +1,5 @@
 """Plans how work is shared over a cluster. No plan asks for more than the cluster has, so none waits for ever."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -18,9 +17,6 @@ _STACKS_WORTH_A_NODE = 300
 _ITEMS_PER_CPU_BLOCK = 4
 _ITEMS_PER_GPU_BLOCK = 8
 _BLOCKS_LEFT_PER_ACTOR = 16
-_BYTES_PER_TRIAL_ON_GPU = 4 * 2**30
-_GPU_BYTES_PER_TRIAL = 3 * 2**30
-_MOST_SAMPLERS = 6
 
 
 @dataclass(frozen=True)
@@ -55,11 +51,6 @@ def _usable(nodes: Sequence[Node], wanted_gpus: int | None) -> tuple[int, int]:
     return cpus, gpus if wanted_gpus is None else wanted_gpus
 
 
-def _gpu_share(sharing: int) -> float:
-    """Return one of so many equal shares. Ray counts in ten thousandths, and they must not add up to more than one."""
-    return 10_000 // sharing / 10_000
-
-
 def plan_pools(
     nodes: Sequence[Node], wanted_gpus: int | None, stacks: int, actors_per_gpu: int | None = None
 ) -> tuple[Pool, Pool]:
@@ -73,7 +64,8 @@ def plan_pools(
         room = min(min(node.cpus, node.memory / _BYTES_PER_ACTOR) // (2 * node.gpus) for node in nodes if node.gpus)
         on_card = max(1, min(node.gpu_memory for node in nodes if node.gpus) / _GPU_BYTES_PER_ACTOR)
         sharing = actors_per_gpu or int(min(max(room, _ACTORS_PER_GPU[0]), _ACTORS_PER_GPU[-1], on_card))
-        models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=_gpu_share(sharing))
+        # Ray counts in ten thousandths, and the shares must not add up to more than one.
+        models = Pool(min(stacks, gpus * sharing), cpus=0, gpus=10_000 // sharing / 10_000)
         return Pool(min(stacks, max(1, cpus - models.size), _READERS_PER_GPU_ACTOR * models.size), cpus=0.5), models
     fitting = sum(int(min(node.cpus, max(1, node.memory / _BYTES_PER_ACTOR))) for node in nodes)
     size = min(stacks, fitting)
@@ -104,19 +96,11 @@ def plan_scanners(nodes: Sequence[Node], tasks: int) -> Pool:
     return Pool(min(tasks, _usable(nodes, None)[0]), cpus=0.5)
 
 
-def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int, trials_per_gpu: int = 1) -> Pool:
-    """Plan training: up to `trials_per_gpu` trials on each GPU, or else an equal share of the largest node for each.
-
-    On a GPU, a trial's `threads` are the processes that draw its batches. They rest once they are a batch ahead.
-    """
+def plan_trials(nodes: Sequence[Node], wanted_gpus: int | None, trials: int) -> Pool:
+    """Give each trial a GPU where there are any, and otherwise an equal share of the largest node."""
     cpus, gpus = _usable(nodes, wanted_gpus)
     if gpus:
-        with_gpus = [node for node in nodes if node.gpus]
-        room = min(min(node.cpus, node.memory / _BYTES_PER_TRIAL_ON_GPU) / node.gpus for node in with_gpus)
-        on_card = min(node.gpu_memory for node in with_gpus) / _GPU_BYTES_PER_TRIAL
-        sharing = max(1, int(min(trials_per_gpu, math.ceil(trials / gpus), room, on_card)))
-        samplers = max(1, min(_MOST_SAMPLERS, *(node.cpus // node.gpus for node in with_gpus)))
-        return Pool(min(trials, gpus * sharing), cpus=0, gpus=_gpu_share(sharing), threads=samplers)
+        return Pool(min(trials, gpus), cpus=0, gpus=1)
     if 1 < cpus == trials - 1:  # All at once, or the other cores would stand idle while the last one runs.
         return Pool(trials, cpus=0.5)
     share = max(1, min(cpus // trials, max(node.cpus for node in nodes)))

@@ -8,7 +8,6 @@ from cardiqc_ray.cluster.gpus import with_usable_gpus
 from cardiqc_ray.cluster.nodes import free_nodes
 from cardiqc_ray.cluster.resources import plan_trials
 from cardiqc_ray.cluster.session import Session
-from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.s3 import S3Path
@@ -32,7 +31,7 @@ def run_trials(
     session: Session,
     trials: Sequence[Trial],
     data: object,
-    resources: Resources,
+    gpus: int | None,
     logs: Location,
     progress: Callable[[str, Metrics], None],
     finished: Callable[[], None] = lambda: None,
@@ -42,8 +41,7 @@ def run_trials(
     from ray import tune
 
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-    nodes = free_nodes() if resources.gpus == 0 else with_usable_gpus(free_nodes())
-    pool = plan_trials(nodes, resources.gpus, len(trials), resources.trials_per_gpu)
+    pool = plan_trials(free_nodes() if gpus == 0 else with_usable_gpus(free_nodes()), gpus, len(trials))
     session.check_workers()
 
     def run(config: dict[str, int], data: object, trials: Sequence[Trial]) -> None:

@@ -211,7 +211,6 @@ class SegmenterConfig(Section):
     """The segmenters and their training. Each of `networks` is trained in every fold.
 
     With `quarter_turns`, the only augmentation is a turn by 90°, 180° or 270°, with that chance.
-    `distortion` is the share of a stack network's examples that are bent and given artefacts. Long training needs it.
     Networks that see whole stacks count a basal slice only if muscle surrounds `basal_ring` of its blood.
     Adapting may give ES a share of its own.
     """
@@ -219,7 +218,6 @@ class SegmenterConfig(Section):
     networks: tuple[Network, ...] = Field(default=(Network(skips="add", context=3, slope=0),), min_length=1)
     views: int = Field(default=1, ge=1, le=8)
     quarter_turns: Share | None = None
-    distortion: Share = 0
     basal_ring: Share = 0.6
     basal_ring_at_es: Share | None = None
     loss: Loss = Loss()
@@ -372,7 +370,6 @@ class Resources(Section):
 
     gpus: int | None = Field(default=None, ge=0)
     actors_per_gpu: int | None = Field(default=None, ge=1, le=32)
-    trials_per_gpu: int = Field(default=1, ge=1, le=32)
     batch: PositiveInt = 12
     gpu_batch: PositiveInt = 256
     compiled: bool = True

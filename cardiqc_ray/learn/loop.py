@@ -2,19 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Generic, TypedDict, TypeVar
+from typing import TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import StateDict
 
-from cardiqc_ray.cluster.prefetch import prefetched
 from cardiqc_ray.core.config import Schedule
 from cardiqc_ray.core.errors import CardiqcError
 from cardiqc_ray.learn.optimisers import adjust, optimisers
@@ -24,7 +22,6 @@ from cardiqc_ray.storage.locations import Location
 Report = Callable[[dict[str, float]], None]
 # Draws a batch, given how far training has come from 0 to 1, and gives its loss.
 BatchLoss = Callable[[np.random.Generator, float], Tensor]
-Batch = TypeVar("Batch")
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _LARGEST_GRADIENT_NORM = 10
 
@@ -43,18 +40,6 @@ class _State(TypedDict):
     best: _BestEpoch | None
     network: dict[str, Tensor]
     optimisers: list[StateDict]
-
-
-@dataclass(frozen=True)
-class SampledLoss(Generic[Batch]):
-    """A `BatchLoss` in two halves, so that `processes` other processes can `draw` batches while the network learns."""
-
-    draw: Callable[[np.random.Generator, float], Batch]
-    of_batch: Callable[[Batch], Tensor]
-    processes: int = 0
-
-    def __call__(self, rng: np.random.Generator, progress: float) -> Tensor:
-        return self.of_batch(self.draw(rng, progress))
 
 
 @dataclass(frozen=True)
@@ -81,65 +66,33 @@ def fit(
         network.load_state_dict(state["network"])
         for stepper, saved in zip(steppers, state["optimisers"], strict=True):
             stepper.load_state_dict(saved)
-    if state["finished"]:
-        return
-    losses, saved_at, parameters = [], time.monotonic(), list(network.parameters())
-    remaining = range(state["steps"], steps)
-    network.train()
-    with closing(_losses(objective.loss, seed, remaining)) as step_losses:
-        for step, loss in zip(remaining, step_losses, strict=True):
-            for weights in parameters:
-                weights.grad = None
-            loss.backward()
-            nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT_NORM)
-            for stepper in steppers:
-                adjust(stepper, _progress(step, steps), step // epoch_steps, schedule)
-                stepper.step()
-            losses.append(loss.item())  # Only now, because it waits for the GPU.
-            if not math.isfinite(losses[-1]):
-                raise CardiqcError(f"the loss became {losses[-1]} at step {step}. Lower the schedule's rate.")
-            state |= {"steps": step + 1, "finished": step + 1 == steps}
-            if schedule.patience and objective.validation_loss and (state["finished"] or not (step + 1) % epoch_steps):
-                held = _validation_loss(network, objective.validation_loss, math.ceil(epoch_steps / 4), seed)
-                if not (best := state["best"]) or held < best["loss"]:
-                    best = state["best"] = _BestEpoch(loss=held, steps=step + 1, network=deepcopy(network.state_dict()))
-                state["finished"] |= step + 1 - best["steps"] >= schedule.patience * epoch_steps
-            if state["finished"] or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                state |= {"network": network.state_dict(), "optimisers": [stepper.state_dict() for stepper in steppers]}
-                with replacing(checkpoint) as draft:
-                    torch.save(state, draft)
-                report({"step": step + 1, "steps": steps, "loss": float(np.mean(losses))})
-                losses, saved_at = [], time.monotonic()
-            if state["finished"]:
-                return
-
-
-def _progress(step: int, steps: int) -> float:
-    return (step + 0.5) / steps
-
-
-def _losses(loss: BatchLoss, seed: int, steps: range) -> Generator[Tensor, None, None]:
-    """Yield the loss of each step. It is the same whichever process draws the batch."""
-
-    def random_state(step: int) -> tuple[int, np.random.Generator]:
-        rng = np.random.default_rng([seed, step])
-        return int(rng.integers(2**32)), rng
-
-    if not isinstance(loss, SampledLoss):
-        for step in steps:
-            torch_seed, rng = random_state(step)
-            torch.manual_seed(torch_seed)
-            yield loss(rng, _progress(step, steps.stop))
-        return
-
-    def draw(step: int) -> tuple[int, object]:
-        torch_seed, rng = random_state(step)
-        return torch_seed, loss.draw(rng, _progress(step, steps.stop))
-
-    with closing(prefetched(draw, steps, loss.processes)) as batches:
-        for torch_seed, batch in batches:
-            torch.manual_seed(torch_seed)
-            yield loss.of_batch(batch)
+    losses, saved_at = [], time.monotonic()
+    while not state["finished"]:
+        step = state["steps"]
+        rng, progress = np.random.default_rng([seed, step]), (step + 0.5) / steps
+        torch.manual_seed(int(rng.integers(2**32)))
+        network.train().zero_grad()
+        loss = objective.loss(rng, progress)
+        if not loss.isfinite():
+            raise CardiqcError(f"the loss became {loss.item()} at step {step}. Lower the schedule's rate.")
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT_NORM)
+        for stepper in steppers:
+            adjust(stepper, progress, step // epoch_steps, schedule)
+            stepper.step()
+        losses.append(loss.item())
+        state |= {"steps": step + 1, "finished": step + 1 == steps}
+        if schedule.patience and objective.validation_loss and (state["finished"] or not (step + 1) % epoch_steps):
+            held = _validation_loss(network, objective.validation_loss, math.ceil(epoch_steps / 4), seed)
+            if not (best := state["best"]) or held < best["loss"]:
+                best = state["best"] = _BestEpoch(loss=held, steps=step + 1, network=deepcopy(network.state_dict()))
+            state["finished"] |= step + 1 - best["steps"] >= schedule.patience * epoch_steps
+        if state["finished"] or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+            state |= {"network": network.state_dict(), "optimisers": [stepper.state_dict() for stepper in steppers]}
+            with replacing(checkpoint) as draft:
+                torch.save(state, draft)
+            report({"step": step + 1, "steps": steps, "loss": float(np.mean(losses))})
+            losses, saved_at = [], time.monotonic()
 
 
 @torch.no_grad()
@@ -147,9 +100,7 @@ def _validation_loss(network: nn.Module, loss: BatchLoss, batches: int, seed: in
     """Return the mean loss, on the same batches every time."""
     network.eval()
     rng = np.random.default_rng(seed)
-    mean = float(np.mean([loss(rng, 1).item() for _ in range(batches)]))
-    network.train()
-    return mean
+    return float(np.mean([loss(rng, 1).item() for _ in range(batches)]))
 
 
 def is_finished(checkpoint: Location) -> bool:

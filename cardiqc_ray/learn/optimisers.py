@@ -1,17 +1,12 @@
 """Builds the optimisers, and sets their learning rate for each step."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer, RAdam
 
 from cardiqc_ray.core.config import Schedule
-from cardiqc_ray.nets.runtime import has_bf16
-
-_ROWS_PADDED_TO = 128
 
 
 class Muon(Optimizer):
@@ -26,51 +21,22 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            kernels, rate = group["params"], group["lr"]
-            for weights in kernels:
-                if "momentum" not in self.state[weights]:
-                    self.state[weights]["momentum"] = torch.zeros_like(weights)
-            gradients = [weights.grad for weights in kernels]
-            momenta = [self.state[weights]["momentum"] for weights in kernels]
-            torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
-            matrices = [update.flatten(1) for update in torch._foreach_lerp(gradients, momenta, group["momentum"])]
-            directions = orthogonal_together(matrices) if kernels[0].is_cuda else map(orthogonal, matrices)
-            torch._foreach_mul_(kernels, 1 - rate * group["weight_decay"])
-            for weights, direction in zip(kernels, directions, strict=True):
-                weights.add_(direction.reshape(weights.shape), alpha=-rate * 0.2 * max(direction.shape) ** 0.5)
+            for weights in group["params"]:
+                momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
+                momentum.lerp_(weights.grad, 1 - group["momentum"])
+                direction = _orthogonal(weights.grad.lerp(momentum, group["momentum"]).flatten(1))
+                weights.mul_(1 - group["lr"] * group["weight_decay"])
+                weights.add_(direction.reshape(weights.shape), alpha=-group["lr"] * 0.2 * max(direction.shape) ** 0.5)
 
 
-def orthogonal(matrix: Tensor) -> Tensor:
+def _orthogonal(matrix: Tensor) -> Tensor:
     """Push every singular value towards 1 by Newton–Schulz steps."""
     if len(matrix) > matrix.shape[1]:
-        return orthogonal(matrix.T).T
-    return _newton_schulz(matrix / (matrix.norm() + 1e-7), torch.addmm)
-
-
-def orthogonal_together(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Do `orthogonal` to many matrices in a few batches, because a GPU spends longer starting each than doing it.
-
-    The matrices of a batch are padded with zeros to one shape, which changes no result.
-    """
-    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
-    places_by_rows = defaultdict[int, list[int]](list)
-    for place, matrix in enumerate(wide):
-        places_by_rows[math.ceil(len(matrix) / _ROWS_PADDED_TO) * _ROWS_PADDED_TO].append(place)
-    for rows, places in places_by_rows.items():
-        batch = wide[0].new_zeros(len(places), rows, max(wide[place].shape[1] for place in places))
-        corners = [batch[k, : len(wide[place]), : wide[place].shape[1]] for k, place in enumerate(places)]
-        torch._foreach_copy_(corners, [wide[place] for place in places])
-        scaled = batch / (batch.norm(dim=(1, 2), keepdim=True) + 1e-7)
-        batch.copy_(_newton_schulz(scaled.bfloat16() if batch.is_cuda and has_bf16("cuda") else scaled, torch.baddbmm))
-        for place, corner in zip(places, corners, strict=True):
-            wide[place] = corner
-    return [done if done.shape == given.shape else done.T for done, given in zip(wide, matrices, strict=True)]
-
-
-def _newton_schulz(matrix: Tensor, add_product: Callable[..., Tensor]) -> Tensor:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
     for _ in range(4):
-        gram = matrix @ matrix.mT
-        matrix = add_product(matrix, add_product(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
     return matrix
 
 
@@ -97,8 +63,6 @@ def optimisers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
     if schedule.optimiser == "sgd":
         return [SGD(groups, schedule.rate, schedule.momentum)]
     kind = {"radam": RAdam, "adam": Adam}.get(schedule.optimiser, AdamW)
-    if kind is AdamW and next(network.parameters()).is_cuda:
-        return [*chosen, AdamW(groups, schedule.rate, (schedule.momentum, 0.999), fused=True)]
     return [*chosen, kind(groups, schedule.rate, (schedule.momentum, 0.999))]
 
 

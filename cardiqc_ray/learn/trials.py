@@ -56,8 +56,7 @@ class TrainingTrial:
         return pack(trained_weights(self.checkpoint))
 
     def start_on(self, gpu: bool, threads: int) -> Runtime:
-        use_threads(1 if gpu else threads)
-        torch.backends.cudnn.benchmark = gpu  # Every batch has one shape, so the search for the best kernels pays.
+        use_threads(threads)
         torch.manual_seed(self.plan.seed)
         return Runtime.choose(gpu)
 

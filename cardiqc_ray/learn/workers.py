@@ -39,8 +39,7 @@ class Workers:
 
         self.progress.count(task, done, len(trials))
         if waiting:
-            resources = self.resources if gpu else Resources(gpus=0)
-            run_trials(self.session, waiting, data, resources, self.logs, report, finished)
+            run_trials(self.session, waiting, data, self.resources.gpus if gpu else 0, self.logs, report, finished)
 
     def predict(
         self,

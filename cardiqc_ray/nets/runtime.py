@@ -1,10 +1,9 @@
 """Chooses the device and the precision in which the networks run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import cv2
 import torch
@@ -58,36 +57,6 @@ def has_bf16(device: str) -> bool:
 def has_int8() -> bool:
     """Return whether the CPU is one on which integers are known to be faster than fp32."""
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-
-
-def cuda_graphed(module: nn.Module) -> Callable[..., Tensor]:
-    """Record the first call of `module` and its backward pass as CUDA graphs, and replay them for every call.
-
-    A small network's step is hundreds of kernels, which take longer to start one by one than to run.
-    Every call must pass tensors of the same shapes.
-    """
-    recorded: list[Callable[..., Tensor]] = []
-
-    def replay(*inputs: Tensor) -> Tensor:
-        if not recorded:
-            before = deepcopy(module.state_dict())  # Recording runs it a few times, which moves the norms' statistics.
-            samples = tuple(tensor.clone() for tensor in inputs)
-            recorded.append(cast(Callable[..., Tensor], torch.cuda.make_graphed_callables(_Calling(module), samples)))
-            module.load_state_dict(before)
-        return recorded[0](*inputs)
-
-    return replay
-
-
-class _Calling(nn.Module):
-    """Stands in for a module, because PyTorch replaces the `forward` of the one that it records."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.module(*inputs)
 
 
 @dataclass(frozen=True)

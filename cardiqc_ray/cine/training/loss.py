@@ -1,7 +1,6 @@
 """Computes the cine segmenter's loss, for masks that may label only some structures."""
 
 from collections.abc import Collection
-from functools import cache
 
 import numpy as np
 import torch
@@ -26,17 +25,11 @@ def merging(labelled: Collection[Label], classes: int) -> Array:
     return matrix
 
 
-@cache
-def _outline_merging(classes: int, device: torch.device) -> Tensor:
-    """Return the matrix that joins trabeculae to the cavity. It is kept, since a CUDA graph can't copy from the CPU."""
-    matrix = np.delete(merging(set(Label) - {Label.TRABECULAE}, classes), Label.TRABECULAE, 0)
-    return torch.as_tensor(matrix, device=device)
-
-
 def segmentation_loss(logits: Tensor, target: Tensor, config: Loss, merges: Tensor | None = None) -> Tensor:
     """Return a batch's loss. `merges` has a `merging` for each crop. Without it, every structure is labelled."""
     probabilities, classes = logits.contiguous().float().softmax(1), logits.shape[1]
     merges = torch.eye(classes).to(probabilities) if merges is None else merges
+    outline = torch.from_numpy(np.delete(merging(set(Label) - {Label.TRABECULAE}, classes), Label.TRABECULAE, 0))
     terms = (
         (config.cross_entropy, cross_entropy),
         (config.dice, dice),
@@ -48,4 +41,4 @@ def segmentation_loss(logits: Tensor, target: Tensor, config: Loss, merges: Tens
         predicted, drawn = ((matrices @ x.flatten(2)).unflatten(2, x.shape[2:]) for x in (probabilities, target))
         return torch.stack([weight * term(predicted, drawn) for weight, term in terms if weight]).sum()
 
-    return torch.lerp(under(merges), under(_outline_merging(classes, merges.device) @ merges), config.outline_share)
+    return torch.lerp(under(merges), under(outline.to(merges) @ merges), config.outline_share)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,47 +16,26 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.loss import merging, segmentation_loss
 from cardiqc_ray.cine.training.slices import Selection, SlicePool
 from cardiqc_ray.cine.training.stack_samples import StackPool
-from cardiqc_ray.core.config import Loss, Recipe, Schedule
+from cardiqc_ray.core.config import Recipe, Schedule
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import BOTH_VENTRICLES, LEFT_VENTRICLE, Label, LabelSchema
-from cardiqc_ray.core.types import Array
-from cardiqc_ray.learn.loop import BatchLoss, Report, SampledLoss, trained_weights
+from cardiqc_ray.learn.loop import BatchLoss, Report, trained_weights
 from cardiqc_ray.learn.trials import Plan, TrainingTrial
 from cardiqc_ray.nets.detector import build_detector, detection_loss
-from cardiqc_ray.nets.runtime import Runtime, cuda_graphed
-from cardiqc_ray.nets.vitunet import ViTUNeT, neighbours_in
+from cardiqc_ray.nets.runtime import Runtime
+from cardiqc_ray.nets.vitunet import ViTUNeT
 from cardiqc_ray.nets.weights import pack, read_pretrained, start_from
 from cardiqc_ray.storage.locations import Location
 
 # The detector, the cleaning detector, or a segmenter by its place in the recipe.
 Role = Literal["detector", "cleaner"] | int
 _Pool = SlicePool | StackPool
-# Gives the loss on a pool's batches, which so many other processes draw.
-_LossOnPool = Callable[[_Pool, int], BatchLoss]
+# Draws a batch from the pool, given how far training has come from 0 to 1, and gives its loss.
+_PoolLoss = Callable[[_Pool, np.random.Generator, float], Tensor]
 # Called before the network sees a batch: what its crops should give, and the `merging` under which each is compared.
 Targets = Callable[[samples.SegmenterBatch], tuple[Tensor, Tensor]]
 # A vector that the segmenter is given with slices of another convention, and never when it predicts.
 _OTHER_CONVENTION = "other_convention"
-# A detector's step is bound by starting its kernels, so more would only rest.
-_DETECTOR_SAMPLERS = 2
-
-
-class _SegmenterLoss(nn.Module):
-    """A segmenter's loss on one batch. It takes only tensors of fixed shapes, so that a GPU can replay it."""
-
-    def __init__(self, network: ViTUNeT, config: Loss, runtime: Runtime) -> None:
-        super().__init__()
-        self.network, self._config, self._runtime = network, config, runtime
-
-    def forward(
-        self, crops: Tensor, neighbours: Tensor, other_convention: Tensor, target: Tensor, merges: Tensor
-    ) -> Tensor:
-        offset = other_convention.view(-1, 1, 1, 1) * self.network.get_parameter(_OTHER_CONVENTION)
-        with self._runtime.autocast(), ExitStack() as hooks:
-            for context in self.network.context:  # The network would make its own matrix, on the CPU.
-                hooks.enter_context(context.register_forward_pre_hook(lambda _, given: (given[0], neighbours)))
-            logits = self.network(crops, None, offset)
-        return segmentation_loss(logits, target, self._config, merges)
 
 
 @dataclass(frozen=True)
@@ -73,13 +51,13 @@ class NetworkTrial(TrainingTrial):
 
     def __call__(self, cases: Sequence[Case], gpu: bool, threads: int, report: Report) -> None:
         runtime = self.start_on(gpu, threads)
-        network, loss_on_pool = self._segmenter(runtime) if isinstance(self.role, int) else self._detector(runtime)
+        network, loss = self._segmenter(runtime) if isinstance(self.role, int) else self._detector(runtime)
 
         def loss_on(patients: list[str]) -> tuple[BatchLoss, int]:
             learning = patients == self.plan.training
             chosen = [c for c in cases if c.name in self.cases and (learning if c.synthetic else c.patient in patients)]
             pool = self._pool(chosen, self.selection if learning else {})
-            return loss_on_pool(pool, threads if gpu else 0), len(pool)
+            return partial(loss, pool), len(pool)
 
         self.train(network, loss_on, report)
 
@@ -97,7 +75,7 @@ class NetworkTrial(TrainingTrial):
             as_published = self.recipe.detector.published_augmentation is not None
         return SlicePool(cases, self.recipe.enhancement, selection, evenly=as_published)
 
-    def _detector(self, runtime: Runtime) -> tuple[nn.Module, _LossOnPool]:
+    def _detector(self, runtime: Runtime) -> tuple[nn.Module, _PoolLoss]:
         recipe, batch = self.recipe, self.plan.schedule.batch
         network = build_detector(recipe.detector if self.role == "detector" else recipe.cleaning)
         draw = samples.for_detector if self.role == "detector" else samples.for_cleaner
@@ -105,42 +83,35 @@ class NetworkTrial(TrainingTrial):
             start_from(network, self.start)
         criterion = detection_loss(runtime.place(network))
 
-        def loss_of(drawn: tuple[Array, Array]) -> Tensor:
-            images, boxes = drawn
+        def loss(pool: _Pool, rng: np.random.Generator, progress: float) -> Tensor:
+            assert isinstance(pool, SlicePool)
+            images, boxes = draw(pool, recipe, batch, rng, progress)
             with runtime.autocast():
                 output = network(runtime.images(images))
             return criterion(output, torch.from_numpy(boxes))
 
-        def loss_on_pool(pool: _Pool, samplers: int) -> BatchLoss:
-            assert isinstance(pool, SlicePool)
-            return SampledLoss(partial(draw, pool, recipe, batch), loss_of, min(samplers, _DETECTOR_SAMPLERS))
+        return network, loss
 
-        return network, loss_on_pool
-
-    def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, _LossOnPool]:
-        recipe, config, count = self.recipe, self.recipe.segmenter, self.plan.schedule.batch
+    def _segmenter(self, runtime: Runtime) -> tuple[nn.Module, _PoolLoss]:
+        recipe, config, classes = self.recipe, self.recipe.segmenter, self.schema.classes
         network, targets = self._new_segmenter(runtime)
-        network.register_parameter(_OTHER_CONVENTION, nn.Parameter(0.5 * torch.randn(network.bottom_width, 1, 1)))
-        # A graph replays fixed work on fixed memory. The Lovász loss and adapting both decide things batch by batch.
-        graphed = runtime.device == "cuda" and not (config.loss.lovasz or self.start)
-        loss = _SegmenterLoss(runtime.place(network), config.loss, runtime)
-        step = cuda_graphed(loss) if graphed else loss
+        offset = nn.Parameter(0.5 * torch.randn(network.bottom_width, 1, 1))
+        network.register_parameter(_OTHER_CONVENTION, offset)
+        runtime.place(network)
 
-        def loss_of(batch: samples.SegmenterBatch) -> Tensor:
+        def loss(pool: _Pool, rng: np.random.Generator, progress: float) -> Tensor:
+            count = self.plan.schedule.batch
+            if isinstance(pool, SlicePool):
+                batch = samples.for_segmenter(pool, recipe, count, rng)
+            else:
+                batch = pool.batch(count, classes, rng)
             other = torch.as_tensor(batch.other_convention, device=runtime.device)
-            neighbours = neighbours_in(batch.lengths).to(runtime.device)
-            inputs = runtime.images(batch.crops), neighbours, other, *targets(batch)
-            return step(*inputs) if network.training else loss(*inputs)
+            target, merges = targets(batch)
+            with runtime.autocast():
+                logits = network(runtime.images(batch.crops), batch.lengths, other.view(-1, 1, 1, 1) * offset)
+            return segmentation_loss(logits, target, config.loss, merges)
 
-        def loss_on_pool(pool: _Pool, samplers: int) -> BatchLoss:
-            def draw(rng: np.random.Generator, progress: float) -> samples.SegmenterBatch:
-                if isinstance(pool, SlicePool):
-                    return samples.for_segmenter(pool, recipe, count, rng)
-                return pool.batch(count, self.schema.classes, rng)
-
-            return SampledLoss(draw, loss_of, samplers)
-
-        return network, loss_on_pool
+        return network, loss
 
     def _new_segmenter(self, runtime: Runtime) -> tuple[ViTUNeT, Targets]:
         def as_drawn(batch: samples.SegmenterBatch) -> tuple[Tensor, Tensor]:
@@ -196,7 +167,6 @@ def plan_trial(
             recipe.crop,
             segmenter.networks[role],
             segmenter.quarter_turns,
-            *([segmenter.distortion] if segmenter.distortion else []),
             segmenter.loss,
             segmenter.schedule,
         ]

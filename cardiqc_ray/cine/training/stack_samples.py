@@ -22,7 +22,6 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.augmentation import coil_shading, random_run
 from cardiqc_ray.methods.crop import Crop, rotation, sample, scaling, translation, z_score
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
-from cardiqc_ray.phantom.heart import smooth_field
 
 # A frame and a slice.
 _Place = tuple[int, int]
@@ -32,9 +31,6 @@ _PHANTOM_WEIGHT = 1.2
 # The weight of a stack whose every slice is drawn by another convention.
 _OTHER_CONVENTION_WEIGHT = 0.3
 _SHARE_EXTENDED = 0.7
-# The spread of a bend's displacements, in cells of its field. Much more would fold the image.
-_MOST_BEND_CELLS = 0.14
-_MOST_PIXELS_PER_SAMPLE = 1.5**2
 
 
 class TrainingStack:
@@ -140,16 +136,11 @@ def _augmented(
     else:
         views, source = [stack.crop(recipe).to_image] * len(places), stack.images
     pairs = list(zip(places, views, strict=True))
-    distorted = turning is None and recipe.segmenter.distortion and rng.random() < recipe.segmenter.distortion
-    if distorted:
-        images, shares = _bent(stack, source, pairs, size, classes, rng)
-    else:
-        images = np.stack([sample(source[at], view, (size, size), cv2.INTER_CUBIC) for at, view in pairs])
-        shares = np.stack([label_shares(stack.labels[at], stack.to_labels @ view, size, classes) for at, view in pairs])
+    images = np.stack([sample(source[at], view, (size, size), cv2.INTER_CUBIC) for at, view in pairs])
+    shares = np.stack([label_shares(stack.labels[at], stack.to_labels @ view, size, classes) for at, view in pairs])
     if turning is not None:
         turns = int(rng.integers(1, 4)) if rng.random() < turning else 0
         return np.rot90(images, turns, (1, 2)), np.rot90(shares, turns, (1, 2))
-    images = _with_artefacts(images, rng) if distorted else images
     images = 255 * _as_another_scanner(images.transpose(1, 2, 0) / np.float32(255), rng).transpose(2, 0, 1)
     if rng.random() < 0.08:  # A field of view that ends close to the heart.
         top, bottom, left, right = rng.integers(size // 5, size=4)
@@ -157,59 +148,6 @@ def _augmented(
         outside[top : size - bottom, left : size - right] = False
         images[:, outside], shares[:, outside] = 0, np.eye(classes)[Label.BACKGROUND]
     return images, shares
-
-
-def _bent(
-    stack: TrainingStack,
-    source: Array,
-    views: Sequence[tuple[_Place, Array]],
-    size: int,
-    classes: int,
-    rng: np.random.Generator,
-) -> tuple[Array, Array]:
-    """Return a run's crops and label shares, all bent by one smooth field, as if the heart had another shape."""
-    cells = int(rng.integers(3, 7))
-    bend_pixels = rng.uniform(0, _MOST_BEND_CELLS) * size / cells
-    # Where a crop's pixel covers several of the image's, it is the mean of four samples.
-    side = size * (2 if abs(np.linalg.det(views[0][1])) > _MOST_PIXELS_PER_SAMPLE else 1)
-    centres = (np.arange(side, dtype=np.float32) + 0.5) * (size / side)
-    points = cv2.merge(
-        [axis + bend_pixels * smooth_field((side, side), cells, rng) for axis in np.meshgrid(centres, centres)]
-    )
-
-    def resampled(image: Array, to_image: Array, interpolation: int) -> Array:
-        to_centres = to_image[:2] - [[0, 0, 0.5], [0, 0, 0.5]]  # OpenCV measures from the first pixel's centre.
-        fine = cv2.remap(image, cv2.transform(points, to_centres), None, interpolation)
-        return fine if side == size else cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA)
-
-    one_hot = 255 * np.eye(classes, dtype=np.uint8)[:, 1:]
-    images = np.stack([resampled(source[place], view, cv2.INTER_CUBIC) for place, view in views])
-    drawn = np.stack(
-        [resampled(one_hot.take(stack.labels[at], 0), stack.to_labels @ view, cv2.INTER_LINEAR) for at, view in views]
-    )
-    # One product scales the labels and sums them, which is far faster than writing every fifth number.
-    shares = drawn.reshape(-1, classes - 1) @ ((np.eye(classes)[1:] - np.eye(classes)[0]) / 255).astype(np.float32)
-    shares[:, Label.BACKGROUND] = (shares[:, Label.BACKGROUND] + 1).clip(0)
-    return images, shares.reshape(*images.shape, classes)
-
-
-def _with_artefacts(crops: Array, rng: np.random.Generator) -> Array:
-    """Return crops (slice, row, column) in 0..255 with a coarse matrix, uneven contrast, ghosts and flow voids."""
-    run, size = crops / np.float32(255), crops.shape[1]
-    if rng.random() < 0.2:
-        coarse = tuple(int(size * rng.uniform(0.45, 0.8)) for _ in range(2))
-        small = (cv2.resize(image, coarse, interpolation=cv2.INTER_AREA) for image in run)
-        run = np.stack([cv2.resize(image, (size, size), interpolation=cv2.INTER_CUBIC) for image in small]).clip(0)
-    if rng.random() < 0.4:
-        run = (run + 1e-4) ** np.exp(rng.uniform(0, 0.3) * smooth_field((size, size), int(rng.integers(3, 9)), rng))
-    for image in run:
-        if rng.random() < 0.1:
-            ghost = np.roll(image, rng.integers(2, size // 2), rng.integers(2))
-            image += rng.uniform(0.05, 0.3) * (ghost - image)
-        if rng.random() < 0.2:
-            patches = (smooth_field((size, size), int(rng.integers(5, 14)), rng) - 0.8).clip(0, 1)
-            image += rng.uniform(0.2, 0.8) * patches * (rng.uniform(0, 0.8) - image)
-    return 255 * run
 
 
 def _view(stack: TrainingStack, recipe: Recipe, rng: np.random.Generator) -> Array:
