@@ -10,6 +10,7 @@ from cardiqc_ray.cine.report.tracking import animate
 from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine, StrainPoint, WallSegment
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.types import Animation, Array, Phase
+from cardiqc_ray.methods.curves import beat_length_ms
 from cardiqc_ray.methods.strain import (
     FEWEST_FRAMES,
     TrackedWall,
@@ -107,8 +108,7 @@ def _segment_peaks(
 
 def _time_between(times_ms: tuple[float, ...], first: int, second: int) -> float:
     """Return the time from one frame to another, going on into the next beat if need be."""
-    beat_ms = (times_ms[-1] - times_ms[0]) * len(times_ms) / (len(times_ms) - 1)
-    return times_ms[second] - times_ms[first] + (beat_ms if second < first else 0)
+    return times_ms[second] - times_ms[first] + (beat_length_ms(np.array(times_ms)) if second < first else 0)
 
 
 def _slice_peaks(wall: TrackedWall, arcs: Array) -> dict[int, CineSlice]:

@@ -105,10 +105,9 @@ class CaseReader:
     def _read_source(self, row: StackRow) -> _Source:
         ref, spacing = self.refs[row["stack_id"]], self._corrector.images.spacing
         stack, not_slices = read_as_curated(self._folder, self.store, ref, row["image_id"], spacing)
-        shifts = frame_shifts(self._folder, ref)
-        if self._references:  # Those masks were drawn on the frames as they were recorded.
-            return _Source(stack.shifted([-shift for shift in shifts]), [], not_slices)
-        return _Source(stack, shifts, not_slices)
+        # Reference masks were drawn on the frames as they were recorded.
+        shifts = [] if self._references else frame_shifts(self._folder, ref)
+        return _Source(stack.shifted(shifts), shifts, not_slices)
 
     def _phase_mask(self, chosen: ChosenStack, phase: str, source: _Source) -> LabelMap:
         row, slices, stack = chosen.row, chosen.phases[phase], source.stack

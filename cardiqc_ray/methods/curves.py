@@ -41,6 +41,11 @@ def volume_curve(areas: Array, ed: int, es: int, edv_ml: float, esv_ml: float) -
     return np.interp(curve, [curve[es], curve[ed]], [esv_ml, edv_ml])
 
 
+def beat_length_ms(times_ms: Array) -> float:
+    """Return the length of the beat that frames at these times span, with the step from the last back to the first."""
+    return float(np.ptp(times_ms) * len(times_ms) / (len(times_ms) - 1))
+
+
 def peak_rates(times_ms: Array, volumes_ml: Array) -> tuple[float | None, float | None]:
     """Return the peak ejection rate and the peak filling rate in mL/s.
 
@@ -63,7 +68,7 @@ def filling_peaks(times_ms: Array, volumes_ml: Array, ed: int, es: int) -> tuple
     middles, rates = _rates(times_ms, volumes_ml)
     if not len(rates):
         return None, None
-    beat_ms = np.ptp(times_ms) * len(times_ms) / (len(times_ms) - 1)
+    beat_ms = beat_length_ms(times_ms)
     since_es, diastole_ms = ((times - times_ms[es]) % beat_ms for times in (middles, times_ms[ed]))
     order = np.argsort(since_es)
     order = order[since_es[order] < diastole_ms]

@@ -94,7 +94,8 @@ class SourceImages:
             if not ref or ref.refusal:
                 raise BadInput("it is no longer under INPUT")
             whole = self._manifest.whole(ref) if self._manifest else ref
-            return read_as_curated(self.run, store, whole, image_id, self.spacing)[0]
+            stack, _ = read_as_curated(self.run, store, whole, image_id, self.spacing)
+            return stack.shifted(frame_shifts(self.run, whole))
         except InputError as error:
             raise CardiqcError(f"Stack {stack_id} isn't as it was curated: {error}.") from error
 
@@ -108,7 +109,7 @@ def frame_shifts(run: RunFolder, ref: StackRef) -> list[int]:
 def read_as_curated(
     run: RunFolder, store: Store, ref: StackRef, image_id: str | None, spacing: list[float] | None
 ) -> tuple[Stack, tuple[int, ...]]:
-    """Read a stack again, with its slices in time as when it was curated, and refuse it if its pixels have changed.
+    """Read a stack again, with its frames as they were recorded, and refuse it if its pixels have changed.
 
     With it come the positions of its files that are reference masks.
     """
@@ -117,5 +118,4 @@ def read_as_curated(
     stack, masks_among_sources = read_stack(store, ref)
     if run.image_id(stack.digest) != image_id:
         raise BadInput("its pixels have changed")
-    stack = usable_pixels(with_spacing(with_whole_cine(store, stack, ref.cine), spacing))
-    return stack.shifted(frame_shifts(run, ref)), masks_among_sources
+    return usable_pixels(with_spacing(with_whole_cine(store, stack, ref.cine), spacing)), masks_among_sources
