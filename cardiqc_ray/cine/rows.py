@@ -21,9 +21,19 @@ class CineStack(StackFacts, total=False):
     coverage: float | None
     ef_low: float | None
     ef_high: float | None
+    edv_low_ml: float | None
+    edv_high_ml: float | None
+    esv_low_ml: float | None
+    esv_high_ml: float | None
     rv_edv_ml: float | None
     rv_esv_ml: float | None
     rv_ef_percent: float | None
+    rv_ef_low: float | None
+    rv_ef_high: float | None
+    rv_edv_low_ml: float | None
+    rv_edv_high_ml: float | None
+    rv_esv_low_ml: float | None
+    rv_esv_high_ml: float | None
     rv_cavity_ml: float | None
     stroke_volume_ml: float | None
     rv_stroke_volume_ml: float | None
@@ -52,8 +62,15 @@ class CineStack(StackFacts, total=False):
     timing_agreements: Annotated[list[float], NOT_A_COLUMN]
     lvnc: bool | None
     calibrated: bool | None
+    uncertainty: float | None
+    rv_uncertainty: float | None
+    # The main cause of an `uncertainty` above 1, in words. It goes into `doubt` unless a reviewer accepts the stack.
+    model_doubt: Annotated[str | None, NOT_A_COLUMN]
+    rv_model_doubt: Annotated[str | None, NOT_A_COLUMN]
     trusted: bool | None
     doubt: str | None
+    rv_trusted: bool | None
+    rv_doubt: str | None
     flags: list[str]
     n_kept: int | None
     review: str | None
@@ -76,6 +93,11 @@ class CineSlice(SliceKey, total=False):
     review: str | None
     comment: str | None
     corrected: bool
+    # Whether each ventricle reaches this slice, and the voxels of cavity that it has here if it does.
+    lv_presence: float
+    rv_presence: float
+    lv_candidate_voxels: int
+    rv_candidate_voxels: int
     # The mask.
     compact_voxels: int
     blood_voxels: int
