@@ -1,5 +1,6 @@
 """The cine's last steps on the models: a verdict on each slice, the other frames, and the masks ready for measuring."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,14 +13,14 @@ from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import CineJob, Prepared
 from cardiqc_ray.cine.report.preview import preview
-from cardiqc_ray.cine.rows import ALL_FRAMES, CURVES, CineSlice, CineStack, CurvePoint
+from cardiqc_ray.cine.rows import ALL_FRAMES, CURVES, CineSlice, CineStack, CurvePoint, MaskedCine
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, ModelOutput
-from cardiqc_ray.core.types import Phase, Stack, shift_slices
+from cardiqc_ray.core.types import Grid, Phase, Stack, shift_slices
 from cardiqc_ray.methods.contrast import is_unlike_cine
 
 
@@ -70,19 +71,33 @@ def segment_all_frames(models: CineModels, judged: JudgedSlices) -> WholeBeat:
     return WholeBeat(judged, segment_frames(models, judged.prepared, judged.prediction) if models.all_frames else None)
 
 
-def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack, CineSlice]:
-    """Gather the masks, the facts that only the images can tell, and the pictures for the pages."""
-    (prepared, prediction, phases), all_frames = beat
-    frames, spacing = prepared.frame_numbers, prepared.grid.spacing
-    timing = prepared.timing
+class CineFacts(NamedTuple):
+    """What only a stack's images can tell: some of its columns, and some of each slice's, which hold in every phase."""
+
+    grid: Grid
+    columns: CineStack
+    slices: Sequence[CineSlice]
+
+    def with_masks(self, phases: Mapping[Phase, FrameMask[CineSlice]], source: Stack | None = None) -> MaskedCine:
+        """Join the facts to the masks, ready for measuring."""
+        joined = {
+            phase: replace(mask, slices=[row | facts for row, facts in zip(mask.slices, self.slices, strict=True)])
+            for phase, mask in phases.items()
+        }
+        return MaskedStack(joined, self.grid, self.columns, source)
+
+
+def gather_facts(models: CinePredictor, prepared: Prepared, prediction: Prediction) -> CineFacts:
+    """Gather the facts that only the images can tell. Training and scoring take them from here too."""
+    spacing, timing, n_slices = prepared.grid.spacing, prepared.timing, prepared.images.shape[1]
     shifts, beat_gap = (timing.shifts.tolist(), timing.beat_gap) if timing else ([], None)
     flags = {
         Flag.PARTIAL_CYCLE: not prepared.phases and is_partial_cycle(prediction.cavity_curve or (), beat_gap),
         CineFlag.RETIMED_SLICES: any(shifts),
-        CineFlag.NOT_CINE_CONTRAST: _may_be_another_sequence(prepared, next(iter(phases.values())).labels),
+        CineFlag.NOT_CINE_CONTRAST: prediction.has_heart and _may_be_another_sequence(prepared, prediction),
     }
     columns = CineStack(
-        n_slices=prepared.images.shape[1],
+        n_slices=n_slices,
         n_frames=len(prepared.images),
         slice_spacing_mm=spacing.slice if spacing else None,
         runtime=str(models.runtime),
@@ -91,23 +106,31 @@ def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack,
         timing_agreements=timing.agreement.tolist() if timing else [],
         flags=[*prepared.flags, *(flag for flag, raised in flags.items() if raised)],
     )
+    return CineFacts(prepared.grid, columns, [CineSlice()] * n_slices)
+
+
+def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack, CineSlice]:
+    """Gather the masks, the facts that only the images can tell, and the pictures for the pages."""
+    (prepared, prediction, phases), all_frames = beat
+    frames = prepared.frame_numbers
     source = Stack(
         prepared.source, prepared.grid, frames, missing_images=prepared.missing_images, times_ms=prepared.times_ms
     )
-    stack = MaskedStack(phases, prepared.grid, columns, source)
+    stack = gather_facts(models, prepared, prediction).with_masks(phases, source)
     if all_frames:
         times = prepared.times_ms or [None] * len(frames)
         points = [CurvePoint(frame=frame, time_ms=time) for frame, time in zip(frames, times, strict=True)]
         # Its file overlays the source, in which each slice has its frames as they were recorded.
-        as_recorded = replace(all_frames, values=shift_slices(all_frames.values, [-shift for shift in shifts]))
+        shifts_back = [-shift for shift in stack.columns["frame_shifts"]]
+        as_recorded = replace(all_frames, values=shift_slices(all_frames.values, shifts_back))
         stack = replace(stack, extra_masks={ALL_FRAMES: as_recorded}, extra_rows=CURVES.holding(points))
     return ModelOutput(stack, preview(prepared, prediction, all_frames))
 
 
-def _may_be_another_sequence(stack: Prepared, labels: LabelMap) -> bool:
+def _may_be_another_sequence(stack: Prepared, prediction: Prediction) -> bool:
     """Say whether a still stack looks like late enhancement or T2. One with several frames is a cine."""
     if len(stack.plain) > 1:
         return False
-    size = stack.native_shape[::-1]
+    size, labels = stack.native_shape[::-1], next(iter(prediction.phases.values())).labels
     volume = stack.on_source_grid(np.array([cv2.resize(image, size) for image in stack.plain[0]]))
     return is_unlike_cine(volume, labels.cavity, labels.myocardium)

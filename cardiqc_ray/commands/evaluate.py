@@ -6,9 +6,8 @@ from cardiqc_ray.cine.bundle import check_agrees, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.settings import CineSettings
-from cardiqc_ray.cine.training.corruption import CorruptedCase
 from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
-from cardiqc_ray.cine.training.predictions import predict_cases
+from cardiqc_ray.cine.training.predictions import predict_as_curated, require_cines
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import REVIEWED_NOTE
 from cardiqc_ray.cine.training.scoring import compare, exam_names, gate_settings
@@ -24,7 +23,7 @@ from cardiqc_ray.storage.locations import Location, locate
 from cardiqc_ray.storage.settings import read_config
 
 # The settings of `curate` that change a score.
-_SCORED_SETTINGS = {"gate", "max_risk", "folds", "precision"}
+_SCORED_SETTINGS = {"gate", "max_risk", "folds", "precision", "phases"}
 
 
 def evaluate(
@@ -54,11 +53,10 @@ def evaluate(
         cases = [case for case in read.cases if case.patient not in seen]
         check_any_unseen(cases, data)
         workers = Workers(session, settings.resources, out, progress)
-        shown = [(0, CorruptedCase(case)) for case in cases]
-        predictions = predict_cases(
-            workers, "Scoring patients", [(index.recipe, models.networks)], shown, settings.curate
-        )
-        compared = compare(cases, predictions, index.recipe.gate.unreliable_dice)
+        require_cines(session, cases)
+        model = index.recipe, models.networks
+        predictions, found = predict_as_curated(workers, "Scoring patients", model, cases, settings.curate)
+        compared = compare(cases, predictions, index.recipe.gate.unreliable_dice, found)
         limits = CineSettings(index.gate.ef_interval, index.recipe.gate.widest_ef)
         scored = judge_and_score(compared, gates, settings.curate.gate, index.gate.baselines, limits)
         choices = settings.curate.model_dump(mode="json", include=_SCORED_SETTINGS, exclude_defaults=True)

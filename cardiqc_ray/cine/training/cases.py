@@ -1,16 +1,19 @@
 """A labelled cine: a patient's images together with their reference masks."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from cardiqc_ray.cine.training.sources import WholeCine
 from cardiqc_ray.cine.training.trabeculae import derive_trabeculae
 from cardiqc_ray.core.config import Enhancement
+from cardiqc_ray.core.errors import InputError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Phase, Stack
-from cardiqc_ray.methods.pixels import Framing, without_padding
+from cardiqc_ray.methods.pixels import Framing, usable_pixels, without_padding
 from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
 from cardiqc_ray.phantom.heart import Heart
@@ -27,7 +30,8 @@ class Case:
 
     `stack.phases` names every frame of `stack`, and `labels` has one mask for each. A lone frame may be `named` ED or
     ES. Only the structures in `labelled` are drawn. `weight` and `other_convention` are those of its `data_set`.
-    `reviewed` masks began as a model's, and a reviewer accepted or corrected them.
+    `reviewed` masks began as a model's, and a reviewer accepted or corrected them. A case of ED and ES has a `cine` if
+    its files hold the other frames too.
     """
 
     name: str
@@ -42,6 +46,22 @@ class Case:
     weight: float = 1
     other_convention: bool = False
     reviewed: bool = False
+    cine: WholeCine | None = None
+    bsa_m2: float | None = None
+
+    def in_cine(self) -> Stack:
+        """Return the whole cine with the labelled frames named as its phases, or else those frames alone.
+
+        A lone frame is given the phase that it is named, as it would be in a pair.
+        """
+        if self.cine:
+            with suppress(InputError):
+                cine = usable_pixels(self.cine.read())
+                places = [cine.frame_numbers.index(n) for n in self.stack.frame_numbers if n in cine.frame_numbers]
+                # They differ where a phase was drawn on another frame in each slice.
+                if np.array_equal(cine.pixels[places], self.stack.pixels):
+                    return replace(cine, phases={phase: places[k] for phase, k in self.stack.phases.items()})
+        return replace(self.stack, phases={self.named: 0}) if self.named else self.stack
 
     @property
     def has_bundle_convention(self) -> bool:

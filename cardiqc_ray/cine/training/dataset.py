@@ -10,13 +10,14 @@ from cardiqc_ray.archive.patients.aliases import Aliases, match_rows
 from cardiqc_ray.archive.volumes.nifti import is_same_place
 from cardiqc_ray.cine.training.cases import WALL_LABELS, Case
 from cardiqc_ray.cine.training.data_check import cavity_size, check_frame, check_phases, lacks_structures
+from cardiqc_ray.cine.training.sources import CuratedStacks, WholeCine
 from cardiqc_ray.core.errors import BadInput, CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.types import Phase, Stack
 from cardiqc_ray.labelled.frames import Frame, FrameReader
 from cardiqc_ray.labelled.label_maps import LabelMapping
 from cardiqc_ray.labelled.layouts import ACDC, DataCheck, LabelledExam, find_exams
-from cardiqc_ray.labelled.seg import find_seg_exams
+from cardiqc_ray.labelled.seg import SegVolume, find_seg_exams
 from cardiqc_ray.learn.data_check import raise_for_faults
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.store import Store
@@ -65,7 +66,10 @@ def read_dataset(
     if groups and exams:
         exams = _with_groups(exams, groups)
     reader = FrameReader(store, mapping, findings)
-    cases = [_with_labelled(case, mapping) for exam in exams for case in _cases(exam, reader)]
+    curated = CuratedStacks(root)
+    cases = [
+        _with_source(_with_labelled(case, mapping), exam, curated) for exam in exams for case in _cases(exam, reader)
+    ]
     raise_for_faults(findings, sum(len(case.labels) for case in cases), without_misfits)
     if not cases:
         raise CardiqcError(
@@ -86,6 +90,16 @@ def _with_labelled(case: Case, mapping: LabelMapping) -> Case:
     """Record which structures the case marks. An ES that came without its ED may have no wall."""
     without_wall = Label.COMPACT in mapping.labelled and not any(labels.myocardium.any() for labels in case.labels)
     return replace(case, labelled=mapping.labelled - WALL_LABELS if without_wall else mapping.labelled)
+
+
+def _with_source(case: Case, exam: LabelledExam, curated: CuratedStacks) -> Case:
+    """Add what `curate` would read beside the labelled frames: the patient's size, and the rest of the cine."""
+    first = exam.volumes[0]
+    images = {pair.image for volume in exam.volumes for pair in volume.pairs}
+    if not (ref := curated.holding(images, first.stack.name if isinstance(first, SegVolume) else None)):
+        return case
+    cine = WholeCine.of(curated.root, ref) if Phase.ES in case.stack.phases else None
+    return replace(case, cine=cine, bsa_m2=curated.bsa_m2(ref))
 
 
 def _with_groups(exams: Sequence[LabelledExam], groups: Mapping[str, str]) -> list[LabelledExam]:

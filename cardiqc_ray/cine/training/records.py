@@ -29,7 +29,43 @@ class DiceScores(TypedDict, total=False):
     rv_dice: float | None
 
 
-class ScoredExam(ExamKey, DiceScores, total=False):
+class ExamVerdict(TypedDict, total=False):
+    """The columns of tables/stacks that say how far to trust an exam. An unscored measure has no interval here."""
+
+    ef_low: float | None
+    ef_high: float | None
+    edv_low_ml: float | None
+    edv_high_ml: float | None
+    esv_low_ml: float | None
+    esv_high_ml: float | None
+    rv_ef_low: float | None
+    rv_ef_high: float | None
+    rv_edv_low_ml: float | None
+    rv_edv_high_ml: float | None
+    rv_esv_low_ml: float | None
+    rv_esv_high_ml: float | None
+    calibrated: bool | None
+    uncertainty: float | None
+    rv_uncertainty: float | None
+    trusted: bool | None
+    doubt: str | None
+    rv_trusted: bool | None
+    rv_doubt: str | None
+
+
+class FoundFrames(TypedDict, total=False):
+    """The frames that were found in a whole cine, beside the reference's. All are None where the files name them."""
+
+    ed_frame: int | None
+    reference_ed_frame: int | None
+    es_frame: int | None
+    reference_es_frame: int | None
+    # How many frames apart the two are, the shorter way round the beat.
+    ed_frames_off: int | None
+    es_frames_off: int | None
+
+
+class ScoredExam(ExamKey, DiceScores, ExamVerdict, FoundFrames, total=False):
     """A row of patients.parquet: one exam's measures beside the reference's. Dice is in 3D, averaged over phases."""
 
     group: str | None
@@ -58,10 +94,6 @@ class ScoredExam(ExamKey, DiceScores, total=False):
     reference_rv_esv_ml: float | None
     rv_ef_percent: float | None
     reference_rv_ef_percent: float | None
-    ef_low: float | None
-    ef_high: float | None
-    calibrated: bool | None
-    trusted: bool | None
 
 
 class ScoredSlice(CineSlice, ExamKey, DiceScores, total=False):

@@ -6,7 +6,7 @@ Both masks are measured, and the model's is judged, by the steps in cine/pipelin
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypedDict, TypeVar, get_args
+from typing import Literal, NamedTuple, TypedDict, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -14,16 +14,26 @@ from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.verdicts import Gates
 from cardiqc_ray.cine.measures import count_voxels
 from cardiqc_ray.cine.pipeline import CINE
-from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine
+from cardiqc_ray.cine.rows import CineRows, CineSlice, CineStack, MaskedCine
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED
-from cardiqc_ray.cine.training.records import DiceColumn, DiceScores, ExamKey, GateSettings, ScoredExam, ScoredSlice
+from cardiqc_ray.cine.training.predictions import Predicted, given_masks
+from cardiqc_ray.cine.training.records import (
+    DiceColumn,
+    DiceScores,
+    ExamKey,
+    ExamVerdict,
+    FoundFrames,
+    GateSettings,
+    ScoredExam,
+    ScoredSlice,
+)
 from cardiqc_ray.cine.types import Prediction, Verdict
 from cardiqc_ray.core.config import GateKind, Recipe
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack
-from cardiqc_ray.core.types import Phase
+from cardiqc_ray.core.types import Grid, Phase
 from cardiqc_ray.methods.shapes import bounds, box_iou, dice, is_open, slice_areas
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
@@ -38,6 +48,15 @@ Measure = Literal[
     "edv_ml", "esv_ml", "ef_percent", "cavity_ml", "mass_g", "tv_percent", "rv_edv_ml", "rv_esv_ml", "rv_ef_percent"
 ]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
+# The columns that hold the two ends of each measure's interval.
+INTERVALS: dict[Measure, tuple[str, str]] = {
+    "ef_percent": ("ef_low", "ef_high"),
+    "edv_ml": ("edv_low_ml", "edv_high_ml"),
+    "esv_ml": ("esv_low_ml", "esv_high_ml"),
+    "rv_ef_percent": ("rv_ef_low", "rv_ef_high"),
+    "rv_edv_ml": ("rv_edv_low_ml", "rv_edv_high_ml"),
+    "rv_esv_ml": ("rv_esv_low_ml", "rv_esv_high_ml"),
+}
 THIRDS = ("base", "middle", "apex")
 # Cavity drawn beyond the reference's ventricle is taken for an atrium, from this share of the largest slice's cavity.
 _BEYOND_VENTRICLE_SHARE = 0.25
@@ -54,7 +73,7 @@ class ExamName(TypedDict):
 
 
 class Compared(NamedTuple):
-    """The rows of some exams and of their slices before any verdict, and the model's masks of each exam."""
+    """The rows of some exams and of their slices before any verdict, and each exam as `curate` would measure it."""
 
     exams: list[ScoredExam]
     slices: list[ScoredSlice]
@@ -66,58 +85,77 @@ class Compared(NamedTuple):
         return Compared(exams, [row | {"fold": folds[row["exam"]]} for row in self.slices], self.stacks)
 
 
-def compare(cases: Sequence[Case], predictions: Sequence[Prediction], unreliable_dice: float) -> Compared:
-    """Compare each prediction with its case. Patients are numbered in the order in which they first appear."""
-    compared, numbers = Compared([], [], []), dict[str, int]()
+def compare(
+    cases: Sequence[Case],
+    predictions: Sequence[Predicted],
+    unreliable_dice: float,
+    found: Mapping[int, Predicted | None] | None = None,
+) -> Compared:
+    """Compare each prediction with its case. Patients are numbered in the order in which they first appear.
+
+    `found` is as `predict_as_curated` gives it. Those cases are measured and judged in the frames that were found.
+    """
+    compared, numbers, found = Compared([], [], []), dict[str, int](), found or {}
     for exam, (case, prediction) in enumerate(zip(cases, predictions, strict=True)):
         patient = numbers.setdefault(case.patient, len(numbers))
         key = ExamKey(patient=patient, exam=exam, other_convention=case.other_convention)
-        compared.exams.append({**key, **compare_exam(case, prediction)})
+        measured = found.get(exam, prediction) or replace(prediction, has_heart=False)
+        frames = _found_frames(case, found.get(exam))
+        compared.exams.append({**key, **compare_exam(case, prediction, measured), **frames})
         compared.slices.extend({**key, **row} for row in compare_slices(case, prediction, unreliable_dice))
-        compared.stacks.append(_masked_stack(case, _predicted_masks(prediction)))
+        stack = measured.masked()
+        compared.stacks.append(replace(stack, columns=stack.columns | {"bsa_m2": case.bsa_m2}))
     return compared
 
 
-def _predicted_masks(prediction: Prediction) -> dict[Phase, LabelMap]:
-    """Return the masks that `curate` would give. It gives none where it finds no heart, so those are empty."""
-    return {
-        phase: replace(mask.labels, values=mask.labels.values * prediction.has_heart)
-        for phase, mask in prediction.phases.items()
-    }
+def _found_frames(case: Case, found: Predicted | None) -> FoundFrames:
+    if not (found and Phase.ES in found.phases):
+        return cast(FoundFrames, dict.fromkeys(FoundFrames.__annotations__))
+    (true_ed, true_es), count = case.stack.frame_numbers, found.facts.columns["n_frames"] or 1
+    ed, es = found.phases[Phase.ED].frame, found.phases[Phase.ES].frame
+    ed_off, es_off = (min(apart % count, -apart % count) for apart in (ed - true_ed, es - true_es))
+    return FoundFrames(
+        ed_frame=ed,
+        reference_ed_frame=true_ed,
+        es_frame=es,
+        reference_es_frame=true_es,
+        ed_frames_off=ed_off,
+        es_frames_off=es_off,
+    )
 
 
-def _masked_stack(case: Case, masks: Mapping[Phase, LabelMap]) -> MaskedCine:
-    """Put masks of this case into the form that the pipeline measures, with nothing yet known of their slices."""
-    grid = case.stack.grid
-    phases = {
-        phase: FrameMask(case.stack.frame_numbers[k], masks[phase], [CineSlice()] * len(masks[phase]))
-        for phase, k in case.stack.phases.items()
-    }
-    return MaskedStack(phases, grid, CineStack(slice_spacing_mm=grid.spacing.slice if grid.spacing else None))
+def _measures(masks: Mapping[Phase, LabelMap], grid: Grid) -> CineStack:
+    """Measure masks of whose slices nothing else is known."""
+    phases = {phase: FrameMask(0, labels, [CineSlice()] * len(labels)) for phase, labels in masks.items()}
+    return CINE.from_masks(CineSettings(), MaskedStack(phases, grid, CineStack())).stack
 
 
-def compare_exam(case: Case, prediction: Prediction) -> ScoredExam:
-    """Score one exam: its 3D Dice, and each measure beside the reference's. `with_trust` completes the flags."""
-    predicted = _predicted_masks(prediction)
+def compare_exam(case: Case, prediction: Prediction, measured: Predicted | None = None) -> ScoredExam:
+    """Score one exam: its 3D Dice, and each measure beside the reference's. `with_trust` completes the flags.
+
+    The measures are those of `measured`, where that isn't the `prediction` of the labelled frames.
+    """
+    seen, grid = (measured, measured.facts.grid) if measured else (prediction, case.stack.grid)
+    predicted, summed = given_masks(prediction), given_masks(seen)
     reference = {phase: case.labels[k] for phase, k in case.stack.phases.items()}
     by_phase = [
         _dice_scores(predicted[phase], reference[phase], case.labelled_in[k]) for phase, k in case.stack.phases.items()
     ]
-    row = ScoredExam(group=case.group, data_set=case.data_set, phase=case.named, heart_found=prediction.has_heart)
+    row = ScoredExam(group=case.group, data_set=case.data_set, phase=case.named, heart_found=seen.has_heart)
     for name in DICE_COLUMNS:
         known = [score for scores in by_phase if (score := scores[name]) is not None]
         row[name] = float(np.mean(known)) if known else None
-    beyond = any(_reaches_beyond(predicted[phase], reference[phase]) for phase in reference)
+    # `curate` may put a stack together from more files than the labelled ones.
+    comparable = all(len(summed.get(phase, ())) == len(labels) for phase, labels in reference.items())
+    beyond = any(_reaches_beyond((summed if comparable else predicted)[phase], reference[phase]) for phase in reference)
     row["beyond_ventricle"] = None if row["cavity_dice"] is None else beyond
-    measured, true = (
-        CINE.from_masks(CineSettings(), _masked_stack(case, masks)).stack for masks in (predicted, reference)
-    )
-    row["flags"] = " ".join(measured["flags"])
+    ours, true = _measures(summed, grid), _measures(reference, case.stack.grid)
+    row["flags"] = " ".join(ours["flags"])
 
     def pair(name: Measure, needs: DiceColumn) -> tuple[float | None, float | None]:
         # A stack that lacks slices doesn't add up to a ventricle.
         unknown = row[needs] is None or PARTLY_LABELLED in case.stack.flags
-        return (None, None) if unknown else (measured[name], true[name])
+        return (None, None) if unknown else (ours[name], true[name])
 
     row["edv_ml"], row["reference_edv_ml"] = pair("edv_ml", "cavity_dice")
     row["esv_ml"], row["reference_esv_ml"] = pair("esv_ml", "cavity_dice")
@@ -213,25 +251,39 @@ def gate_settings(chosen: GateKind, gate: Gate, recipe: Recipe) -> GateSettings:
     return GateSettings(gate=chosen, max_risk=gate.max_risk, unreliable_dice=recipe.gate.unreliable_dice)
 
 
+def measured_slices(compared: Compared) -> list[ScoredSlice]:
+    """List the slices that the exams' measures are summed over. They aren't the scored ones where frames were found."""
+    return [
+        {**ScoredSlice(exam=exam, phase=phase, slice_index=index), **row}
+        for exam, stack in enumerate(compared.stacks)
+        for phase, mask in stack.phases.items()
+        for index, row in enumerate(mask.slices)
+    ]
+
+
+def judge_masks(stack: MaskedCine, slices: Sequence[CineSlice], settings: CineSettings) -> CineRows:
+    """Measure and judge a stack as `curate` does. `slices` add their verdicts to its slices, by phase and index."""
+    verdicts = {
+        (row["phase"], row["slice_index"]): row | {"model_keep": row["keep"], "model_reason": row["reason"]}
+        for row in slices
+    }
+    phases = {
+        phase: replace(mask, slices=[row | verdicts[phase, index] for index, row in enumerate(mask.slices)])
+        for phase, mask in stack.phases.items()
+    }
+    return CINE.from_measures(settings, CINE.from_masks(settings, replace(stack, phases=phases)))
+
+
 def with_trust(
     exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], stacks: Sequence[MaskedCine], settings: CineSettings
 ) -> list[ScoredExam]:
-    """Add the flags, the interval for EF and `trusted`. The slices must have their verdicts."""
+    """Add the flags, the intervals and `trusted`. The slices must be those of `stacks`, with their verdicts."""
     exam_slices, rows = by_exam(slices), list[ScoredExam]()
     for exam in exams:
-        stack = stacks[exam["exam"]]
-        verdicts = [
-            row | {"model_keep": row["keep"], "model_reason": row["reason"]} for row in exam_slices[exam["exam"]]
-        ]
-        phases = {
-            phase: replace(mask, slices=[row for row in verdicts if row["phase"] == phase])
-            for phase, mask in stack.phases.items()
-        }
-        final = CINE.from_measures(settings, CINE.from_masks(settings, replace(stack, phases=phases))).stack
-        # An exam whose EF isn't scored has no interval to score either.
-        low, high = (None, None) if exam["ef_percent"] is None else (final["ef_low"], final["ef_high"])
-        row = exam | {"flags": " ".join(final["flags"]), "ef_low": low, "ef_high": high}
-        rows.append(row | {"calibrated": final["calibrated"], "trusted": final["trusted"]})
+        final = judge_masks(stacks[exam["exam"]], exam_slices[exam["exam"]], settings).stack
+        unscored = {end for name, ends in INTERVALS.items() if exam[name] is None for end in ends}
+        verdict = {name: None if name in unscored else final.get(name) for name in ExamVerdict.__annotations__}
+        rows.append({**exam, **cast(ExamVerdict, verdict), "flags": " ".join(final["flags"])})
     return rows
 
 

@@ -20,6 +20,7 @@ from cardiqc_ray.cine.training.scoring import (
     exams_with_ef,
     in_convention,
     judged,
+    measured_slices,
     with_trust,
 )
 from cardiqc_ray.core.config import GateKind
@@ -48,7 +49,7 @@ def judge_and_score(
 ) -> Scored:
     """Judge the slices and the exams by a finished bundle's gates and interval, and score the result."""
     slices = with_baselines(judged(compared.slices, gates, chosen), baselines)
-    exams = with_trust(compared.exams, slices, compared.stacks, settings)
+    exams = with_trust(compared.exams, judged(measured_slices(compared), gates, chosen), compared.stacks, settings)
     return Scored(exams, slices, summarise(exams, slices))
 
 
