@@ -71,6 +71,7 @@ class CineStack(StackFacts, total=False):
     doubt: str | None
     rv_trusted: bool | None
     rv_doubt: str | None
+    doubt_slice: int | None
     flags: list[str]
     n_kept: int | None
     review: str | None
