@@ -93,7 +93,8 @@ def test_the_measures_of_a_whole_cine_come_from_the_frames_that_curate_finds(cin
     assert exam["ef_percent"] == pytest.approx(55, abs=3)
     assert exam["reference_ef_percent"] < 30
     assert exam["cavity_dice"] > 0.95
-    assert scores["hearts_missed"] == 0
+    assert scores["figures"]["es_frames_off"] == {"value": 3, "interval": None}
+    assert "the ED and ES that cardiqc found" in (tmp_path / "scores/index.html").read_text()
 
 
 def test_frames_that_the_files_name_are_kept_and_the_cine_still_gives_its_evidence(cine, tmp_path):

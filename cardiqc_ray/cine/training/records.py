@@ -201,6 +201,7 @@ class CineScores(GateSettings, total=False):
     flags: dict[str, FlagCount]
     hearts_missed: int
     patients_without_ef: int
+    exams_with_found_frames: int
     slices: int
     slices_unreliable: int
     slices_empty_in_both: int

@@ -1,9 +1,17 @@
 """A cine bundle's scores as text, for the terminal, the pages and the model card."""
 
 from cardiqc_ray.cine.training.records import CineScores
-from cardiqc_ray.cine.training.summary import WRONG_EDV_SHARE, WRONG_EF_POINTS
+from cardiqc_ray.cine.training.summary import FAR_OFF_EF_POINTS, RANKED_EF_POINTS, WRONG_EDV_SHARE, WRONG_EF_POINTS
 from cardiqc_ray.learn.text_tables import FigureText, TextTable, figure_text
 
+_INTERVAL_TITLES = {
+    "ef": ("EF", "points"),
+    "edv": ("EDV", "mL"),
+    "esv": ("ESV", "mL"),
+    "rv_ef": ("right EF", "points"),
+    "rv_edv": ("right EDV", "mL"),
+    "rv_esv": ("right ESV", "mL"),
+}
 # Each figure's title, and the digits that it is shown with.
 FIGURES = {
     "cavity_dice": ("Dice, cavity", 3),
@@ -12,16 +20,34 @@ FIGURES = {
     "rv_dice": ("Dice, right ventricle", 3),
     "ef_percent_error": ("Mean absolute error, EF (points)", 1),
     "ef_percent_error_trusted": ("  of the trusted exams", 1),
+    "ef_percent_bias": ("Bias, EF (points)", 1),
     "rv_ef_percent_error": ("Mean absolute error, right EF (points)", 1),
+    "rv_ef_percent_error_trusted": ("  of those with a trusted right ventricle", 1),
+    "rv_ef_percent_bias": ("Bias, right EF (points)", 1),
     "edv_ml_error": ("Mean absolute error, EDV (mL)", 1),
     "esv_ml_error": ("Mean absolute error, ESV (mL)", 1),
     "mass_g_error": ("Mean absolute error, mass (g)", 1),
     "tv_percent_error": ("Mean absolute error, TV% (points)", 1),
+    "ed_frames_off": ("Mean distance from the reference's ED (frames)", 1),
+    "es_frames_off": ("Mean distance from the reference's ES (frames)", 1),
     "beyond_ventricle": ("Share of exams with cavity drawn beyond the ventricle", 2),
+    "ef_far_off": (f"Share of exams with EF off by over {FAR_OFF_EF_POINTS} points", 2),
     "trusted": ("Share of exams trusted", 2),
-    "ef_interval_holds": ("Share of EF intervals that hold the reference", 2),
-    "ef_interval_width": ("Median width of the EF interval (points)", 1),
+    "ef_far_off_trusted": (f"  of those, with EF off by over {FAR_OFF_EF_POINTS} points", 2),
+    "beyond_ventricle_trusted": ("  of those, with cavity drawn beyond the ventricle", 2),
+    "rv_ef_far_off": (f"Share of exams with right EF off by over {FAR_OFF_EF_POINTS} points", 2),
+    "rv_trusted": ("Share of exams with a trusted right ventricle", 2),
+    "rv_ef_far_off_trusted": (f"  of those, with right EF off by over {FAR_OFF_EF_POINTS} points", 2),
+    "ef_width_auroc": (f"AUROC of the EF interval's width, for errors over {RANKED_EF_POINTS} points", 2),
     "ef_aurc": ("Area under the exams' risk–coverage curve (points)", 1),
+    **{
+        f"{stem}_interval_{figure}": text
+        for stem, (title, unit) in _INTERVAL_TITLES.items()
+        for figure, text in (
+            ("holds", (f"Share of {title} intervals that hold the reference", 2)),
+            ("width", (f"  their median width ({unit})", 1)),
+        )
+    },
     "detector_map50": ("Detector, mAP50", 3),
     "detector_map50_95": ("Detector, mAP50-95", 3),
     "quality_macro_f1": ("Published gate, macro-F1 of its three labels", 2),
@@ -74,6 +100,8 @@ def score_basis(scores: CineScores) -> str:
         text += (
             f" They have {scores['exams']:,} exams or lone frames, and each patient counts once in the means of those."
         )
+    if found := scores.get("exams_with_found_frames"):
+        text += f" In {found:,} whole cines, the measures are of the ED and ES that cardiqc found, as in curate."
     if scores["hearts_missed"] or scores["patients_without_ef"]:
         text += (
             f" No heart was found in {scores['hearts_missed']} exams, which score a Dice of 0, and "

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from cardiqc_ray.cine.training.baselines import BASELINE_NAMES, with_baselines
 from cardiqc_ray.cine.training.records import CineScores, DataSetScores, FlagCount, Scored, ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import (
     DICE_COLUMNS,
+    INTERVALS,
     MEASURES,
     THIRDS,
     Compared,
+    Measure,
     RowT,
     exams_with_ef,
     in_convention,
@@ -32,6 +35,10 @@ from cardiqc_ray.learn.metrics import error_figures, mean, patient_mean
 # An exam was measured wrongly if its EF or its EDV is off by more than this.
 WRONG_EF_POINTS = 5
 WRONG_EDV_SHARE = 0.1
+# A trusted EF shouldn't be off by more than this.
+FAR_OFF_EF_POINTS = 10
+# The interval's width is scored on how well it finds the EFs that are off by more than this.
+RANKED_EF_POINTS = 7
 
 
 def headline_rows(rows: Sequence[RowT]) -> list[RowT]:
@@ -72,6 +79,7 @@ def summarise(all_exams: Sequence[ScoredExam], all_slices: Sequence[ScoredSlice]
         "patients_without_ef": sum(
             row["ef_percent"] is None and row["reference_ef_percent"] is not None for row in exams
         ),
+        "exams_with_found_frames": sum(row.get("es_frames_off") is not None for row in exams),
         "slices": len(shown),
         "slices_unreliable": sum(row["unreliable"] for row in shown),
         "slices_empty_in_both": len(slices) - len(shown),
@@ -130,31 +138,62 @@ def _exam_figures(columns: Columns) -> dict[str, float]:
     figures = _exam_dice(columns)
     for name in MEASURES:
         figures |= error_figures(columns, name)
-    figures["beyond_ventricle"] = patient_mean(columns["beyond_ventricle"], columns)
-    return figures | (_trust_figures(columns) if "trusted" in columns else {})
+    # The columns of the verdicts are lacking until the exams have been judged.
+    columns = defaultdict(partial(np.full, len(columns["patient"]), np.nan), columns)
+    figures |= {
+        name: patient_mean(columns[name], columns) for name in ("beyond_ventricle", "ed_frames_off", "es_frames_off")
+    }
+    for name in INTERVALS:
+        figures |= _interval_figures(columns, name)
+    figures["beyond_ventricle_trusted"] = _mean_among(columns["trusted"] == 1, columns["beyond_ventricle"], columns)
+    return figures | _trust_figures(columns) | _trust_figures(columns, "rv_") | _width_figures(columns)
 
 
-def _trust_figures(columns: Columns) -> dict[str, float]:
-    """Score the interval for EF, and `trusted`.
+def _mean_among(chosen: Array, values: Array, columns: Columns) -> float:
+    return patient_mean(np.where(chosen, values, np.nan), columns)
+
+
+def _errors(columns: Columns, name: str) -> Array:
+    return np.abs(columns[name] - columns[f"reference_{name}"])
+
+
+def _interval_figures(columns: Columns, name: Measure) -> dict[str, float]:
+    """Score a measure's interval: how often it holds the reference, and its median width."""
+    reference, (low, high) = columns[f"reference_{name}"], (columns[end] for end in INTERVALS[name])
+    known, stem = ~np.isnan(reference + low + high), name.rpartition("_")[0]
+    if not known.any():
+        return {}
+    return {
+        f"{stem}_interval_holds": _mean_among(known, (low <= reference) & (reference <= high), columns),
+        f"{stem}_interval_width": float(np.median((high - low)[known])),
+    }
+
+
+def _trust_figures(columns: Columns, prefix: str = "") -> dict[str, float]:
+    """Score `trusted`, or with the prefix `rv_`, the right ventricle's. An exam that got no EF counts as untrusted."""
+    errors, verdicts = _errors(columns, f"{prefix}ef_percent"), columns[f"{prefix}trusted"]
+    has_reference, measured = ~np.isnan(columns[f"reference_{prefix}ef_percent"]), ~np.isnan(errors)
+    trusted, far_off = verdicts == 1, errors > FAR_OFF_EF_POINTS
+    return {
+        f"{prefix}ef_far_off": _mean_among(measured, far_off, columns),
+        f"{prefix}trusted": _mean_among(has_reference & ~np.isnan(verdicts), trusted, columns),
+        f"{prefix}ef_far_off_trusted": _mean_among(measured & trusted, far_off, columns),
+        f"{prefix}ef_percent_error_trusted": _mean_among(trusted, errors, columns),
+    }
+
+
+def _width_figures(columns: Columns) -> dict[str, float]:
+    """Score how well the width of the interval for EF ranks the exams by their errors.
 
     `ef_aurc` averages the mean EF error of the 1, 2, 3... exams with the narrowest intervals. If all intervals are
     equally wide, it is the mean error.
     """
-    reference, trusted = columns["reference_ef_percent"], columns["trusted"] == 1
-    errors, widths = np.abs(columns["ef_percent"] - reference), columns["ef_high"] - columns["ef_low"]
+    errors, widths = _errors(columns, "ef_percent"), columns["ef_high"] - columns["ef_low"]
     known = ~np.isnan(errors + widths)
-    if not known.any():
-        return {}
-
-    def mean_among(chosen: Array, values: Array) -> float:
-        return patient_mean(np.where(chosen, values, np.nan), columns)
-
+    errors, widths = errors[known], widths[known]
     return {
-        "ef_interval_holds": mean_among(known, (columns["ef_low"] <= reference) & (reference <= columns["ef_high"])),
-        "ef_interval_width": float(np.median(widths[known])),
-        "ef_aurc": mean(metrics.risk_coverage(widths[known], errors[known])),
-        "trusted": mean_among(~np.isnan(reference), trusted),
-        "ef_percent_error_trusted": mean_among(trusted, errors),
+        "ef_width_auroc": metrics.auroc(widths, errors > RANKED_EF_POINTS),
+        "ef_aurc": mean(metrics.risk_coverage(widths, errors)) if len(errors) else np.nan,
     }
 
 
