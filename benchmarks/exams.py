@@ -19,10 +19,10 @@ import pandas as pd
 from cardiqc_ray.cine.bundle import STARTER, Bundle, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
-from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import read_cases
+from cardiqc_ray.cine.training.predictions import predict_here
 from cardiqc_ray.cine.training.records import ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import compare, judged, with_trust
 from cardiqc_ray.core.config import Config
@@ -42,7 +42,7 @@ def assessor(bundle: Bundle, fold: int | None) -> Assess:
     settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
 
     def assess(case: Case) -> tuple[ScoredExam, list[ScoredSlice]]:
-        prediction = predict(prepare(case.stack, recipe.enhancement))
+        prediction = predict_here(predict, case.stack)
         exams, slices, stacks = compare([case], [prediction], recipe.gate.unreliable_dice)
         slices = judged(slices, replace(gates, cleaning=None), "risk")
         return with_trust(exams, slices, stacks, settings)[0], slices

@@ -13,9 +13,9 @@ from cardiqc_ray.archive.dicom.pixels import decode
 from cardiqc_ray.cine.bundle import STARTER, open_bundle
 from cardiqc_ray.cine.gates.storage import load_gates
 from cardiqc_ray.cine.predictor import CinePredictor
-from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.dataset import read_cases
+from cardiqc_ray.cine.training.predictions import predict_here
 from cardiqc_ray.cine.training.scoring import compare
 from cardiqc_ray.cine.training.summary import judge_and_score
 from cardiqc_ray.commands.curate import curate
@@ -41,7 +41,7 @@ def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, held_out
     assert len(cases) == 20
     assert set(bundle.index.seen).isdisjoint(mark for case in cases for mark in case.fingerprints)
     predict = CinePredictor(recipe, bundle.networks, Config(), False, 1)
-    predictions = [predict(prepare(case.stack, recipe.enhancement)) for case in cases]
+    predictions = [predict_here(predict, case.stack) for case in cases]
     compared = compare(cases, predictions, recipe.gate.unreliable_dice)
     settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
     scores = judge_and_score(compared, load_gates(bundle), "risk", bundle.index.gate.baselines, settings).scores
