@@ -10,6 +10,7 @@ import numpy as np
 from cardiqc_ray.cine.pipeline import CINE
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.dataset import PARTLY_LABELLED, Dataset
+from cardiqc_ray.cine.training.sources import WholeCine
 from cardiqc_ray.core.description import pipeline_name
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
@@ -33,7 +34,7 @@ class ReviewedStack:
 
     `image` has only the phases' frames. `labelled` has the structures that each mask marks, since a mask from a file
     may lack some. For each slice, `rejected` says that it isn't kept, and `vouched` that a person accepted, kept or
-    drew it.
+    drew it. `cine` leads to all its frames, if it has more than those.
     """
 
     row: StackRow
@@ -42,6 +43,7 @@ class ReviewedStack:
     labelled: dict[Phase, frozenset[Label]]
     rejected: dict[Phase, Array]
     vouched: dict[Phase, Array]
+    cine: WholeCine | None
 
 
 def reviewed_stacks(
@@ -70,6 +72,7 @@ def reviewed_stacks(
             {phase: _structures(labels) for phase, labels in masked.masks.items()},
             {phase: np.array([not slice_row["keep"] for slice_row in rows]) for phase, rows in slices_of.items()},
             {phase: np.array(list(map(_is_vouched, rows))) for phase, rows in slices_of.items()},
+            WholeCine.of(images.source, images.refs[row["stack_id"]], images.spacing),
         )
 
 
@@ -132,7 +135,8 @@ def _cases(reviewed: ReviewedStack, expert_trabeculae: bool, left_aside: Counter
         )
         masks = tuple(reviewed.masks[phase][slices] for phase in phases)
         case = Case(name, reviewed.row["subject_id"], reviewed.row["group"], stack, masks, reviewed=True)
-        case = replace(case.for_structures(structures), labelled=structures)
+        cine = reviewed.cine if Phase.ES in stack.phases else None
+        case = replace(case.for_structures(structures), labelled=structures, cine=cine, bsa_m2=reviewed.row["bsa_m2"])
         if all(labels.cavity.any() for labels in case.labels):
             named = None if Phase.SINGLE in phases else phases[0]
             yield case if together else replace(case, name=f"{name}/{phases[0]}", named=named)
