@@ -86,7 +86,7 @@ def _convex_hull(region: Array) -> Array:
     if len(corners) < 3:
         return region
     (x, y), (dx, dy) = (points.T[..., None, None] for points in (corners, np.roll(corners, -1, 0) - corners))
-    rows, columns = np.indices(region.shape, np.int32, sparse=True)
+    rows, columns = np.arange(len(region), dtype=np.int32)[:, None], np.arange(region.shape[1], dtype=np.int32)
     return np.asarray((dx * (rows - y) >= dy * (columns - x)).all(0))
 
 
