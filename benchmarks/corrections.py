@@ -9,12 +9,14 @@ With it, each of those folds' patients is seen by the one segmenter that left th
 import json
 import sys
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.exams import assessor
 from cardiqc_ray.cine.bundle import STARTER, open_bundle
+from cardiqc_ray.cine.rows import CineStack
 from cardiqc_ray.cine.training.dataset import read_cases
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.labelled.label_maps import read_label_mapping
@@ -37,11 +39,7 @@ def main(data: Path, folds: list[int]) -> None:
         assess, patients = assessor(bundle, fold), split["test"] if fold is None else split["folds"][fold]
         for patient in (name for name in patients if name.startswith("acdc")):
             exams.append(assess(read_cases(data / patient, read_label_mapping("acdc"))[0])[0])
-    queue = sorted(
-        exams,
-        key=lambda row: urgency({"trusted": row["trusted"], "ef_low": row["ef_low"], "ef_high": row["ef_high"]}),
-        reverse=True,
-    )
+    queue = sorted(exams, key=lambda row: urgency(cast(CineStack, row)), reverse=True)
     errors = np.array([abs((row["ef_percent"] or 0) - (row["reference_ef_percent"] or 0)) for row in queue])
     shuffled = errors_left(np.random.default_rng(0).permuted(np.tile(errors, (_SHUFFLES, 1)), axis=1))
     curves = {

@@ -138,9 +138,9 @@ def test_exams_come_untrusted_first_with_all_slices_in_view_and_one_key_accepts(
         assert texts(page, "#status")[0].endswith("Everything is decided.")
         listed = [text.split()[1] for text in texts(page, "#queue button")]
     assert sorted(order) == sorted(stacks.index)
-    trusted = [stacks["trusted"][stacks.index.str.startswith(name)].item() for name in listed]
+    *trusted, _ = (stacks["trusted"][stacks.index.str.startswith(name)].item() for name in listed)
+    assert stack_of(run, "pictures")["stack_id"].startswith(listed[-1])  # No review gives it a spacing.
     assert trusted == sorted(trusted)
-    assert not trusted[0]
     assert (table(run, "stacks").query("status == 'ok'")["review"] == "keep").all()
 
 

@@ -1,5 +1,6 @@
 """The cine's steps on whole exams, which make tables/exams."""
 
+import math
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pyarrow.compute as pc
 
 from cardiqc_ray.cine.rows import CineStack
 from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.storage.locations import Location
@@ -26,21 +28,30 @@ _INFARCT_MEASURES = (
 
 def merit(stack: CineStack) -> tuple[float, ...]:
     """Rank an exam's cines. One at rest comes before a trusted one at stress, whose EF would pass for the usual one."""
-    low, high = stack["ef_low"], stack["ef_high"]
+    low, high, uncertainty = stack["ef_low"], stack["ef_high"], stack.get("uncertainty")
     return (
         stack["review"] != Review.REJECT,
         Flag.STRESS not in stack["flags"],
         bool(stack["trusted"]),
         stack["ef_percent"] is not None,
+        -math.inf if uncertainty is None else -uncertainty,
         -100 if low is None or high is None else low - high,
         stack["n_slices"] or 0,
     )
 
 
 def distrust_empty_exams(run: Location, exams: Sequence[Exam[CineStack]]) -> pa.Table:
-    """Make `trusted` false, rather than null, for an exam with no cine, so that users can filter by it."""
-    rows = [CineStack(trusted=bool(exam.best and exam.best["trusted"])) for exam in exams]
-    return table_of(rows, CineStack).select(["trusted"])
+    """Make both verdicts false, rather than null, for an exam with no cine, so that users can filter by them.
+
+    `rv_trusted` stays null for a cine that was judged before there was such a column.
+    """
+    rows = [
+        CineStack(trusted=bool(best["trusted"]), rv_trusted=best["rv_trusted"])
+        if (best := exam.best) and best["status"] == Status.OK
+        else CineStack(trusted=False, rv_trusted=False)
+        for exam in exams
+    ]
+    return table_of(rows, CineStack).select(["trusted", "rv_trusted"])
 
 
 def add_infarct_measures(run: Location, exams: Sequence[Exam[CineStack]]) -> pa.Table:

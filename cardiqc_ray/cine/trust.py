@@ -1,6 +1,6 @@
 """The verdict on a cine: which of its slices are kept, and whether its measures can be used without a review."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from cardiqc_ray.cine.flags import CineFlag, is_in_time
@@ -9,7 +9,7 @@ from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.types import Phase
-from cardiqc_ray.core.verdicts import Doubt, Review, is_drawn, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.verdicts import Doubt, Review, in_words, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 
 # No look at the masks can clear these: the scan doesn't hold a whole, resting heart, or its size isn't known.
@@ -37,7 +37,6 @@ SEGMENTATION_FLAGS = (
     CineFlag.WIDE_EF_INTERVAL,
     CineFlag.LOW_COVERAGE,
     CineFlag.IMPLAUSIBLE_EF,
-    CineFlag.IMPLAUSIBLE_RV_EF,
     Flag.IMPLAUSIBLE_MASS,
     CineFlag.IMPLAUSIBLE_VOLUME,
 )
@@ -56,6 +55,17 @@ class CineDoubt(Worded):
 
     STILL = "still", "It shows one moment of the heartbeat, which may not be ED"
     NO_INTERVAL = "no_interval", "Its bundle has no interval for EF, so nothing says how far off it may be"
+    NOT_EJECTING = "not_ejecting", "ESV isn't below EDV, which can't be right"
+    NO_RV = "no_rv", "Its bundle doesn't outline the right ventricle"
+    RV_NOT_SEGMENTED = "rv_not_segmented", "One phase has no right ventricle at all"
+    RV_NOT_EJECTING = "rv_not_ejecting", "The right ventricle's ESV isn't below its EDV, which can't be right"
+    NO_RV_INTERVAL = "no_rv_interval", "Nothing says how far off the right ventricle's measures may be"
+
+
+class ModelDoubt(NamedTuple):
+    """The fitted verdict's main reason not to trust a ventricle."""
+
+    wording: str
 
 
 class NamedSlices(NamedTuple):
@@ -70,33 +80,91 @@ class NamedSlices(NamedTuple):
 
 
 def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack, CineSlice]:
-    """Decide `keep` for each slice, and `trusted` for the stack. A stack is trusted if nothing about it is in doubt."""
+    """Decide `keep` for each slice, and `trusted` and `rv_trusted`. A ventricle with no doubt is trusted."""
     stack = rows.stack
     if not rows.slices:  # It was skipped, has failed or is pending.
-        return JudgedRows(stack | {"trusted": False, "doubt": stack.get("reason"), "corrected": False}, [])
+        reason = stack.get("reason")
+        unmeasured = CineStack(trusted=False, doubt=reason, rv_trusted=False, rv_doubt=reason, corrected=False)
+        return JudgedRows(stack | unmeasured, [])
     slices: list[CineSlice] = [
         {**row, **slice_verdict(row, row["model_keep"], row["model_reason"])} for row in rows.slices
     ]
     stack = stack | measure_kept(stack, slices)
     stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack, slices)))
+    rv_doubts = find_rv_doubts(stack, slices)
+    stack |= {"rv_trusted": not rv_doubts, "rv_doubt": in_words(rv_doubts)}
     return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
 
 
 def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
-    """List the reasons not to trust a measured stack, with the gravest first."""
+    """List the reasons not to trust a measured stack's left ventricle, with the gravest first."""
     accepted, flags = stack.get("review") == Review.KEEP, set(stack["flags"])
     if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE_WITH_INTERVAL:
         flags.discard(CineFlag.LOW_COVERAGE)
-    doubts = review_doubts(stack, slices)
-    doubts += [flag for flag in ACQUISITION_FLAGS if flag in flags]
-    if CineFlag.OUT_OF_TIME in flags and not accepted:
-        doubts += [CineFlag.OUT_OF_TIME, NamedSlices(slices_out_of_time(slices))]
-    doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags and not accepted]
-    if any(row.get("phase") == Phase.SINGLE for row in slices):
+    doubts = _shared_doubts(stack, slices)
+    if _has_empty_phase(slices, lambda row: row.get("blood_voxels") or row.get("trabeculae_voxels")):
+        doubts.append(CineFlag.PHASE_NOT_SEGMENTED)
+    if _ejects_nothing(stack.get("ef_percent")):
+        doubts.append(CineDoubt.NOT_EJECTING)
+    if not accepted:
+        doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags]
+        if cause := stack.get("model_doubt"):
+            doubts.append(ModelDoubt(cause))
+    if _is_still(slices):
         doubts.append(CineDoubt.STILL)
-    if not (stack.get("calibrated") or accepted or (slices and all(map(is_drawn, slices)))):
+    if not (stack.get("calibrated") or accepted):
         doubts.append(CineDoubt.NO_INTERVAL)
     return doubts
+
+
+def find_rv_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
+    """List the same for the right ventricle. A reviewer sees both, so accepting a stack vouches for both."""
+    if all(row.get("rv_voxels") is None for row in slices):
+        return [CineDoubt.NO_RV]
+    doubts = _shared_doubts(stack, slices)
+    if _has_empty_phase(slices, lambda row: row["rv_voxels"]):
+        doubts.append(CineDoubt.RV_NOT_SEGMENTED)
+    if _ejects_nothing(stack.get("rv_ef_percent")):
+        doubts.append(CineDoubt.RV_NOT_EJECTING)
+    if _is_still(slices):
+        doubts.append(CineDoubt.STILL)
+    if stack.get("review") != Review.KEEP:
+        if CineFlag.IMPLAUSIBLE_RV_EF in stack["flags"]:
+            doubts.append(CineFlag.IMPLAUSIBLE_RV_EF)
+        if cause := stack.get("rv_model_doubt"):
+            doubts.append(ModelDoubt(cause))
+        if stack.get("rv_uncertainty") is None and not doubts:
+            doubts.append(CineDoubt.NO_RV_INTERVAL)
+    return doubts
+
+
+def is_beyond_review(stack: CineStack) -> bool:
+    """Say whether no review can make a stack trusted. A phase that the networks missed can still be drawn."""
+    faults = {*ACQUISITION_FLAGS} - {CineFlag.PHASE_NOT_SEGMENTED}
+    return stack.get("ed_frame") is None or not faults.isdisjoint(stack["flags"])
+
+
+def _shared_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
+    """List the doubts that bear on both ventricles: a reviewer's rejection, and the faults of the scan."""
+    doubts = review_doubts(stack, slices)
+    doubts += [flag for flag in ACQUISITION_FLAGS if flag in stack["flags"]]
+    if CineFlag.OUT_OF_TIME in stack["flags"] and stack.get("review") != Review.KEEP:
+        doubts += [CineFlag.OUT_OF_TIME, NamedSlices(slices_out_of_time(slices))]
+    return doubts
+
+
+def _is_still(slices: Sequence[CineSlice]) -> bool:
+    return any(row.get("phase") == Phase.SINGLE for row in slices)
+
+
+def _has_empty_phase(slices: Sequence[CineSlice], voxels: Callable[[CineSlice], int | None]) -> bool:
+    """Say whether a ventricle's volume is 0 at ED or at ES. The stack's row has such a volume as null."""
+    phases = ([row for row in slices if row.get("phase") == phase] for phase in (Phase.ED, Phase.ES))
+    return any(rows and not any(map(voxels, rows)) for rows in phases)
+
+
+def _ejects_nothing(ef_percent: float | None) -> bool:
+    return ef_percent is not None and ef_percent <= 0
 
 
 def slices_out_of_time(slices: Sequence[CineSlice]) -> list[int]:

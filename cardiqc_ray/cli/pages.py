@@ -46,6 +46,9 @@ def correct(
     ] = None,
     phase: Annotated[str | None, typer.Option(metavar="ED|ES", help="Unless the stack has one frame.")] = None,
     rv: Annotated[Path | None, typer.Option(metavar="FILE", help="The right ventricle, as 0 and 1.")] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Also accept the whole stack. Until then, what you changed isn't trusted.")
+    ] = False,
     who: Who = None,
     source: MovedInput = None,
     key_file: RunKey = None,
@@ -54,13 +57,18 @@ def correct(
     from cardiqc_ray.commands.correct import correct
     from cardiqc_ray.report.pages import number
 
-    summary = correct(run, stack_id, mask, phase=phase, rv=rv, who=who, source=source, key_file=key_file)
+    summary = correct(run, stack_id, mask, phase=phase, rv=rv, accept=accept, who=who, source=source, key_file=key_file)
     for name, title, unit, digits in summary.headline:
         before, after = (cast(float | None, row.get(name)) for row in (summary.before, summary.after))
         if before is not None or after is not None:
             console.out.print(f"{title}: {number(before, digits)} -> {number(after, digits)} {unit}")
-    doubt = summary.after.get("doubt")
-    console.show_notes([*([f"The stack isn't trusted. {doubt}."] if doubt else []), *summary.notes])
+    doubt, rv_doubt = summary.after.get("doubt"), summary.after.get("rv_doubt")
+    doubts = [f"The stack isn't trusted. {doubt}."] if doubt else []
+    if rv_doubt and rv_doubt != doubt:
+        doubts.append(f"Its right ventricle isn't trusted. {rv_doubt}.")
+    if doubts and not summary.after["review"]:
+        doubts.append("Once all its masks are right, accept the stack: with --accept, or in cardiqc review.")
+    console.show_notes([*doubts, *summary.notes])
     console.out.print("\nThe tables and the report follow this mask. cardiqc review can undo it.")
 
 

@@ -37,11 +37,15 @@ def correct(
     *,
     phase: str | None = None,
     rv: Path | str | None = None,
+    accept: bool = False,
     who: str | None = None,
     source: Location | str | None = None,
     key_file: Path | None = None,
 ) -> CorrectionSummary:
-    """Put `mask`, in the run's labels, in place of a phase's left ventricle, and `rv` in place of its right one."""
+    """Put `mask`, in the run's labels, in place of a phase's left ventricle, and `rv` in place of its right one.
+
+    With `accept`, the corrected stack is accepted too, in both phases and both ventricles.
+    """
     if not (mask or rv):
         raise UsageError("Give the left ventricle with --mask, the right one with --rv, or both.")
     folder, who = on_disk(run, "correct"), reviewer_name(who)
@@ -73,8 +77,13 @@ def correct(
             labels=packed,
             files=hashes,
         )
-        after = reviewed.rows_under(stack, [*decisions, decision])
-        append_decision(folder, decision)
+        made = [decision]
+        if accept:
+            made.append(new_decision(who, action=Action.ACCEPT, stack_id=stack_id, image_id=stack["image_id"]))
+        after = reviewed.rows_under(stack, [*decisions, *made])
+        reviewed.stored_verdicts.save(folder)  # Later, the new decisions would pass for an earlier release's.
+        for decision in made:
+            append_decision(folder, decision)
         reviewed.corrector.store(stack_id, after.corrected)
         catch_up(folder, source, key_file)
     notes += doubts_about(labels, chosen, masks.phases, "cavity" if mask else RIGHT)

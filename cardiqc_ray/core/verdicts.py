@@ -28,6 +28,8 @@ class Doubt(Protocol):
 class ReviewDoubt(Worded):
     STACK_REJECTED = "stack_rejected", "A reviewer rejected it"
     SLICE_REJECTED = "slice_rejected", "A reviewer rejected a slice's mask, which still counts in the measures"
+    CORRECTED = "corrected", "It was corrected but not accepted"
+    REJECTION_OVERRULED = "rejection_overruled", "A slice was rejected and then kept, and the stack not accepted since"
 
 
 class SliceVerdict(TypedDict):
@@ -64,5 +66,9 @@ def review_doubts(stack: StackRow, slices: Sequence[SliceRow]) -> list[Doubt]:
 
 def stack_verdict(stack: StackRow, doubts: Sequence[Doubt]) -> StackVerdict:
     """Trust a stack if nothing is in doubt. Otherwise `doubt` has a sentence for each cause."""
-    wording = ". ".join(doubt.wording for doubt in doubts)
-    return {"trusted": not doubts, "doubt": wording or None, "corrected": bool(stack.get("corrected"))}
+    return {"trusted": not doubts, "doubt": in_words(doubts), "corrected": bool(stack.get("corrected"))}
+
+
+def in_words(doubts: Sequence[Doubt]) -> str | None:
+    """Join the doubts' sentences, each once."""
+    return ". ".join(dict.fromkeys(doubt.wording for doubt in doubts)) or None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.masked_stack import JudgedRows
-from cardiqc_ray.core.verdicts import Doubt, Review, review_doubts, slice_verdict, stack_verdict
+from cardiqc_ray.core.verdicts import Doubt, Review, ReviewDoubt, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 from cardiqc_ray.lge.flags import InfarctFlag
 from cardiqc_ray.lge.rows import InfarctRows, InfarctSlice, InfarctStack
@@ -33,7 +33,7 @@ SEGMENTATION_FLAGS = (
 class InfarctDoubt(Worded):
     """The doubts that aren't flags."""
 
-    CORRECTED = "corrected", "It was corrected, and has no interval: accept it in review"
+    NO_VENTRICLE = "no_ventricle", "Its mask has no myocardium, or no cavity"
     NO_INTERVAL = "no_interval", "It has no interval, so nothing says how far off its infarct may be"
 
 
@@ -47,14 +47,20 @@ def judge_stack(settings: InfarctSettings, rows: InfarctRows) -> JudgedRows[Infa
 
 
 def find_doubts(stack: InfarctStack, slices: Sequence[InfarctSlice] = ()) -> list[Doubt]:
-    """List the reasons not to trust a measured stack. One that a person accepted or wholly drew needs no interval."""
+    """List the reasons not to trust a measured stack. One that a person accepted needs no interval."""
     accepted, flags = stack.get("review") == Review.KEEP, stack["flags"]
     doubts = review_doubts(stack, slices)
     doubts += [flag for flag in ACQUISITION_FLAGS if flag in flags]
+    if slices and not _has_ventricle(slices):
+        doubts.append(InfarctDoubt.NO_VENTRICLE)
     doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags and not accepted]
-    if not (accepted or (slices and all(row.get("drawn") for row in slices))):
+    if not accepted:
         if stack.get("corrected"):
-            doubts.append(InfarctDoubt.CORRECTED)
+            doubts.append(ReviewDoubt.CORRECTED)
         elif stack.get("infarct_low") is None:
             doubts.append(InfarctDoubt.NO_INTERVAL)
     return doubts
+
+
+def _has_ventricle(slices: Sequence[InfarctSlice]) -> bool:
+    return any(row["myocardium_voxels"] for row in slices) and any(row["cavity_voxels"] for row in slices)

@@ -12,15 +12,16 @@ from cardiqc_ray.cine.prepare import CineJob
 from cardiqc_ray.cine.report.layout import MEASURES, WORDS, timing_findings
 from cardiqc_ray.cine.rows import CURVES, CineStack
 from cardiqc_ray.cine.steps import CineModels
+from cardiqc_ray.cine.trust import is_beyond_review
 from cardiqc_ray.core.config import Curation, Enhancement, Resources
 from cardiqc_ray.core.description import RunDescription
 from cardiqc_ray.core.labels import Label, LabelMap
-from cardiqc_ray.core.masked_stack import RIGHT, FrameMask
+from cardiqc_ray.core.masked_stack import LEFT, RIGHT, FrameMask
 from cardiqc_ray.core.types import Array, Outlines, Phase, Preview
 from cardiqc_ray.methods.enhancement import enhance_with_opencv, to_bytes, window
 from cardiqc_ray.review.corrected_preview import redrawn
 from cardiqc_ray.review.corrections import CorrectedStack
-from cardiqc_ray.review.kind import Brush, Headline, ReviewKind
+from cardiqc_ray.review.kind import Brush, Headline, ReviewKind, VerdictColumns
 from cardiqc_ray.review.reviewed_run import ReviewedRun
 from cardiqc_ray.run.bundles import bundle_of_run
 from cardiqc_ray.run.job import Job
@@ -30,12 +31,23 @@ from cardiqc_ray.storage.locations import Location
 _ONE_AT_A_TIME = threading.Lock()
 _HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "gcs_percent", "rv_ef_percent")
 _PEAK_RATES = ("peak_ejection_ml_s", "peak_filling_ml_s", "rv_peak_ejection_ml_s", "rv_peak_filling_ml_s")
+_ESTIMATES = ("uncertainty", "ef_low", "ef_high", "edv_low_ml", "edv_high_ml", "esv_low_ml", "esv_high_ml")
+_LEFT_VOXELS = ("compact_voxels", "blood_voxels", "trabeculae_voxels")
 
 
 def urgency(stack: CineStack) -> tuple[float, ...]:
-    """Put the untrusted stacks first, and among like ones those with the least certain EF."""
+    """Put the untrusted stacks first, and among like ones the most uncertain. Those that no review can mend go last.
+
+    Without an `uncertainty`, the width of EF's interval stands in. A stack whose verdict is an earlier release's, and
+    which so has no `rv_trusted`, keeps its place in that release's order.
+    """
     low, high = stack["ef_low"], stack["ef_high"]
-    return not stack["trusted"], 0 if low is None or high is None else high - low
+    return (
+        stack.get("rv_trusted") is None or not is_beyond_review(stack),
+        not stack["trusted"],
+        stack.get("uncertainty") or 0,
+        0 if low is None or high is None else high - low,
+    )
 
 
 def outlined(labels: LabelMap) -> dict[str, Array]:
@@ -82,7 +94,11 @@ CINE_REVIEW = ReviewKind[CineStack](
         "wall": Brush("Myocardium", Label.COMPACT, "epicardium"),
         RIGHT: Brush("Right ventricle", Label.RIGHT_VENTRICLE, RIGHT, (Label.COMPACT, Label.CAVITY, Label.TRABECULAE)),
     },
-    optional_columns=("ef_low", "ef_high", *_PEAK_RATES),
+    verdicts=[
+        VerdictColumns("trusted", "doubt", (*_ESTIMATES, "doubt_slice"), _LEFT_VOXELS, LEFT),
+        VerdictColumns("rv_trusted", "rv_doubt", tuple(f"rv_{name}" for name in _ESTIMATES), ("rv_voxels",), RIGHT),
+    ],
+    optional_columns=_PEAK_RATES,
     outlined=outlined,
     redraw=redraw,
     segment_frames=segment_frames,
@@ -90,6 +106,9 @@ CINE_REVIEW = ReviewKind[CineStack](
     risk=lambda slices: slices["risk"].to_numpy(),
     headline=[Headline(name, *MEASURES[name]) for name in _HEADLINE],
     words=WORDS,
-    slice_columns=("frame", "risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
+    slice_columns=(
+        *("frame", "risk", "model_keep", "model_reason", "rv_keep", "rv_voxels", "segmented"),
+        *("lv_presence", "rv_presence"),
+    ),
     findings=timing_findings,
 )

@@ -116,9 +116,9 @@ class Corrector:
         except InputError as error:
             raise CardiqcError(f"Stack {record.stack_id} can't be corrected: {error}.") from error
         grid = grid if stack["format"] != "pictures" else Grid(grid.spacing)
-        return CorrectedStack(
-            corrected, grid, record.columns, extra_rows=record.extra_rows, corrected=True, model=model
-        )
+        # The record's intervals are of the model's masks.
+        columns = record.columns | cast(StackRow, dict.fromkeys(self.kind.estimates))
+        return CorrectedStack(corrected, grid, columns, extra_rows=record.extra_rows, corrected=True, model=model)
 
     def corrected(self, stack: StackRow, decisions: Sequence[Decision], record: Record) -> CorrectedRecord | None:
         """Return the stack's corrected record, or None if it has no correction. This writes nothing."""
@@ -172,7 +172,7 @@ class Corrector:
         masked = replace(masked, source=source, grid=source.grid if source else masked.grid, extra_masks=extra_masks)
         rows = self._pipeline.from_masks(self._pipeline.read_settings(self._description), masked)
         # A stack that an earlier release curated gains no column of tables/stacks, and no table, that the others lack.
-        known = {*record.columns, *self.kind.optional_columns}
+        known = {*record.columns, *self.kind.optional_columns, *self.kind.estimates}
         columns = cast(StackRow, {name: value for name, value in rows.stack.items() if name in known})
         files = mask_files({phase.value: labels for phase, labels in masked.masks.items()}, masked.grid)
         what, outlines = summary(corrections, frames), self._outlines(record.stack_id, masked)

@@ -112,6 +112,11 @@ def standing(log: Sequence[Decision]) -> dict[str, list[Decision]]:
     }
 
 
+def without_comments(decisions: Iterable[Decision]) -> list[Decision]:
+    """Leave out the comments, which decide nothing."""
+    return [decision for decision in decisions if decision.action != Action.COMMENT]
+
+
 def applying(stack: StackRow, decisions: Iterable[Decision]) -> list[Decision]:
     """Leave out the decisions that were made on other images than the stack now has."""
     return [decision for decision in decisions if decision.image_id == stack["image_id"]]

@@ -37,6 +37,23 @@ class Headline(NamedTuple):
     digits: int
 
 
+class VerdictColumns(NamedTuple):
+    """The columns of one verdict on a stack. A cine has one for each ventricle."""
+
+    trusted: str
+    doubt: str
+    # How far the measures may be off, as the model estimates it from the masks.
+    estimates: tuple[str, ...]
+    # The columns of a slice that count the voxels of what is judged.
+    voxels: tuple[str, ...]
+    # The ventricle that is judged. With None, every correction bears on the verdict.
+    region: str | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.trusted, self.doubt, *self.estimates
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReviewKind(Generic[StackT]):
     # Makes the pipeline's kind of label map from a mask's values.
@@ -44,6 +61,7 @@ class ReviewKind(Generic[StackT]):
     # Counts a slice's voxels as its row does, which shows whether an old run's mask was edited by hand.
     count_voxels: Callable[[LabelMap], SliceRow]
     brushes: Mapping[str, Brush]
+    verdicts: Sequence[VerdictColumns]
     # Columns that a correction may give a stack although the model's record lacks them.
     optional_columns: tuple[str, ...] = ()
     # The regions that the pages outline, by name.
@@ -62,6 +80,14 @@ class ReviewKind(Generic[StackT]):
     slice_columns: tuple[str, ...]
     # Works out further entries of a stack's view, from its row and its slices.
     findings: Callable[[StackRow, Sequence[SliceRow]], Json] = lambda stack, slices: {}
+
+    @property
+    def verdict_columns(self) -> list[str]:
+        return [name for verdict in self.verdicts for name in verdict.columns]
+
+    @property
+    def estimates(self) -> list[str]:
+        return [name for verdict in self.verdicts for name in verdict.estimates]
 
 
 AnyReviewKind = ReviewKind[Any]

@@ -7,9 +7,10 @@ from cardiqc_ray.lge.report.pages import INFARCT_LAYOUT, MEASURES
 from cardiqc_ray.lge.rows import InfarctStack
 from cardiqc_ray.lge.tissues import Tissue, TissueMap
 from cardiqc_ray.review.corrected_preview import redrawn
-from cardiqc_ray.review.kind import Brush, Headline, ReviewKind
+from cardiqc_ray.review.kind import Brush, Headline, ReviewKind, VerdictColumns
 
 _HEADLINE = ("infarct_percent", "no_reflow_percent", "infarct_ml", "mass_g")
+_VOXELS = ("cavity_voxels", "myocardium_voxels", "infarct_voxels")
 
 
 def urgency(stack: InfarctStack) -> tuple[float, ...]:
@@ -32,6 +33,7 @@ LGE_REVIEW = ReviewKind[InfarctStack](
         "cavity": Brush("Cavity", Tissue.CAVITY, "endocardium"),
         "no_reflow": Brush("No-reflow", Tissue.NO_REFLOW, "no-reflow", spares=(Tissue.BACKGROUND, Tissue.CAVITY)),
     },
+    verdicts=[VerdictColumns("trusted", "doubt", ("infarct_low", "infarct_high"), _VOXELS)],
     outlined=outlined,
     redraw=lambda stack, preview, description: redrawn(stack, preview, outlined),
     urgency=urgency,

@@ -9,15 +9,18 @@ import pyarrow.compute as pc
 
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.masked_stack import JudgedRows, StackRows
+from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import ShownDecision, StackRow
 from cardiqc_ray.core.types import Outlines
 from cardiqc_ray.review.corrected_stacks import CorrectedRecord, Corrector, corrected_stacks
 from cardiqc_ray.review.corrections import corrections_among
-from cardiqc_ray.review.decisions import Decision, applying, standing
+from cardiqc_ray.review.decisions import Decision, applying, standing, without_comments
 from cardiqc_ray.review.edited_files import edited_notes
 from cardiqc_ray.review.kind import AnyReviewKind
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.review.marks import with_marks
+from cardiqc_ray.review.stored_verdicts import StoredVerdicts
+from cardiqc_ray.review.unaccepted import is_accepted, unaccepted_verdict
 from cardiqc_ray.review.wording import shown
 from cardiqc_ray.run.images import SourceImages
 from cardiqc_ray.run.tables import RunTables
@@ -43,6 +46,7 @@ class ReviewedRun(RunTables):
     decisions: Mapping[str, Sequence[Decision]]
     # The stacks whose rows are made from their records, each with its corrected record if it has one.
     remade: Mapping[str, CorrectedRecord | None]
+    stored_verdicts: StoredVerdicts
 
     @classmethod
     def of(cls, tables: RunTables, kind: AnyReviewKind, images: SourceImages) -> Self:
@@ -50,12 +54,14 @@ class ReviewedRun(RunTables):
         log, corrector = read_decisions(tables.path), Corrector(tables, kind, images)
         ever_corrected = corrected_stacks(tables.path) | {decision.stack_id for decision in corrections_among(log)}
         inherited = {field.name: getattr(tables, field.name) for field in fields(RunTables)}
-        run = cls(**inherited, kind=kind, corrector=corrector, decisions={}, remade=dict.fromkeys(ever_corrected))
+        decisions, remade = standing(log), dict.fromkeys(ever_corrected)
+        stored = StoredVerdicts.read(tables, kind, decisions)
+        run = cls(**inherited, kind=kind, corrector=corrector, decisions={}, remade=remade, stored_verdicts=stored)
         marked = pc.field("review").is_valid() | pc.field("comment").is_valid() | pc.field("corrected")
         touched = {decision.stack_id for decision in log}.union(
-            *(table.filter(marked)["stack_id"].to_pylist() for table in (run.stacks, run.slices))
+            stored.stacks_that_differ(run),
+            *(table.filter(marked)["stack_id"].to_pylist() for table in (run.stacks, run.slices)),
         )
-        decisions = standing(log)
         return run.with_decisions({stack_id: decisions.get(stack_id, []) for stack_id in touched}) if touched else run
 
     def with_decisions(self, decisions: Mapping[str, Sequence[Decision]]) -> Self:
@@ -73,28 +79,23 @@ class ReviewedRun(RunTables):
 
     def rows_under(self, stack: StackRow, decisions: Sequence[Decision]) -> ReviewedRows:
         """Work out a stack's rows under these decisions, by the pipeline's steps from masks to verdicts."""
-        stack_id, corrections = stack["stack_id"], corrections_among(applying(stack, decisions))
-        if not (stack_id in self.spans and (corrections or stack["corrected"] or stack_id in self.remade)):
-            return ReviewedRows(
-                self.derive_and_judge(with_marks(StackRows(stack, self.slices_of(stack_id)), decisions))
-            )
+        stack_id, decisions = stack["stack_id"], applying(stack, decisions)
+        ever_corrected = corrections_among(decisions) or stack["corrected"] or stack_id in self.remade
+        if not (stack_id in self.spans and ever_corrected):
+            rows = StackRows(stack, self.slices_of(stack_id))
+            return ReviewedRows(self._judged(rows, decisions, rows))
         record = self.corrector.model_record(stack)
         corrected = self.corrector.corrected(stack, decisions, record)
-        measured = corrected or record
-        forgotten = cast(StackRow, dict.fromkeys(["corrected", "correction", *self.kind.optional_columns]))
-        # No record has this flag, since it takes all the stacks to tell.
-        repeated = [Flag.REPEATED_IMAGES] if Flag.REPEATED_IMAGES in stack["flags"] else []
-        stack = stack | forgotten | measured.columns | {"flags": [*measured.columns["flags"], *repeated]}
-        slices = sorted(measured.slices, key=lambda row: (row["phase"], row["slice_index"]))
-        rows = with_marks(StackRows(stack, slices, measured.extra_rows), decisions)
-        return ReviewedRows(self.derive_and_judge(rows), True, corrected)
+        rows, models = self._measured_rows(stack, corrected or record), self._measured_rows(stack, record)
+        return ReviewedRows(self._judged(rows, decisions, models), True, corrected)
 
     def save(self) -> Self:
-        """Store the corrected masks, and then the tables. The caller holds the run's claim."""
+        """Store an earlier release's verdicts, the corrected masks and the tables. The caller holds the run's claim."""
+        verdicts = self.stored_verdicts.save(self.path)
         for stack_id, corrected in self.remade.items():
             self.corrector.store(stack_id, corrected)
         stored = {stack_id: replace(corrected, masks={}) for stack_id, corrected in self.remade.items() if corrected}
-        return replace(super().save(), remade=stored)
+        return replace(super().save(), remade=stored, stored_verdicts=verdicts)
 
     def outlines(self, stack_id: str) -> Outlines:
         return self.outlines_under(stack_id, self.remade.get(stack_id))
@@ -117,3 +118,25 @@ class ReviewedRun(RunTables):
 
     def review_notes(self) -> list[str]:
         return self.lapsed_notes() + edited_notes(self.path, self.kind)
+
+    def _measured_rows(self, stack: StackRow, measured: Record | CorrectedRecord) -> StackRows:
+        """Put a record's measures in place of those in a stack's row."""
+        forgotten = ["corrected", "correction", *self.kind.optional_columns, *self.kind.estimates]
+        # No record has this flag, since it takes all the stacks to tell.
+        repeated = [Flag.REPEATED_IMAGES] if Flag.REPEATED_IMAGES in stack["flags"] else []
+        stack = stack | cast(StackRow, dict.fromkeys(forgotten)) | measured.columns
+        slices = sorted(measured.slices, key=lambda row: (row["phase"], row["slice_index"]))
+        return StackRows(stack | {"flags": [*measured.columns["flags"], *repeated]}, slices, measured.extra_rows)
+
+    def _judged(self, rows: StackRows, decisions: Sequence[Decision], models: StackRows) -> JudgedRows:
+        """Judge a stack's `rows` under its decisions. `models` are its rows before any correction."""
+        judged = self.derive_and_judge(with_marks(rows, decisions))
+        if stored := self.stored_verdicts.verdict_on(judged, decisions):
+            return replace(judged, stack=judged.stack | stored)
+        if not (judged.slices and without_comments(decisions)) or is_accepted(judged, decisions):
+            return judged
+        unreviewed, stack = self.derive_and_judge(with_marks(models, [])), judged.stack
+        earlier = self.stored_verdicts.verdict_on(unreviewed, [])
+        for verdict in self.kind.verdicts:
+            stack = stack | unaccepted_verdict(verdict, judged, decisions, unreviewed, earlier)
+        return replace(judged, stack=stack)

@@ -24,6 +24,9 @@ from cardiqc_ray.study.exams import EXAMS_FILE, exam_table
 
 STACKS_FILE = "tables/stacks/part-0.parquet"
 SLICES_FILE = "tables/slices/part-0.parquet"
+# The stored table of stacks notes which rules gave its verdicts. Raise this in a release that would judge a stored
+# stack otherwise, and earlier runs keep theirs: see review/stored_verdicts.py. Tables up to 0.3.0 have no such note.
+_VERDICT_RULES = {b"verdict_rules": b"2"}
 _SLICE_ORDER = ("stack_id", "phase", "slice_index")
 # Rows take many times the memory as Python's objects that they take in Arrow.
 _STACKS_AT_ONCE = 500
@@ -91,7 +94,8 @@ class RunTables:
 
     def save(self) -> Self:
         """Store the tables, and their counts in run.json. The caller holds the run's claim."""
-        for name, table in {**self.extra_tables, "slices": self.slices, "stacks": self.stacks}.items():
+        stacks = self.stacks.replace_schema_metadata(_VERDICT_RULES)
+        for name, table in {**self.extra_tables, "slices": self.slices, "stacks": stacks}.items():
             write_table(self.path / table_file(name), table)
         if self.exams is not None:
             write_table(self.path / EXAMS_FILE, self.exams)
@@ -181,6 +185,13 @@ def check_tabled(path: Location) -> RunDescription:
     if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
         raise UsageError(f"{path} has no tables yet. Let the command that makes it finish, or run it again.")
     return description
+
+
+def has_earlier_verdicts(path: Location) -> bool:
+    """Say whether a run's stored tables were judged by an earlier release's rules."""
+    if not ((path / STACKS_FILE).exists() and (path / SLICES_FILE).exists()):
+        return False
+    return not _VERDICT_RULES.items() <= (read_table(path / STACKS_FILE).schema.metadata or {}).items()
 
 
 def _sorted(table: pa.Table, columns: Sequence[str]) -> pa.Table:

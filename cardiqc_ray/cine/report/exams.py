@@ -29,7 +29,7 @@ _FUNCTION = MEASURES | FURTHER_MEASURES
 # A run without late enhancement lacks the last of these.
 _LISTED_COLUMNS = (
     *("exam_id", "subject_id", "visit", "days_since_first", "age_years", "sex", "group", "stack_id", "reason"),
-    *("vendor", "flags", "trusted", "doubt", "correction"),
+    *("vendor", "flags", "trusted", "doubt", "rv_trusted", "rv_doubt", "correction"),
     *("edv_ml", "edv_ml_m2", "ef_percent", "mass_g", "rv_ef_percent", "max_wall_mm"),
     *("infarct_stack_id", "infarct_reason", "infarct_trusted", "infarct_doubt", "abnormal", *INFARCT_SIZES),
 )
@@ -38,15 +38,16 @@ _LISTED_COLUMNS = (
 def write_exams_page(run: RunTables) -> None:
     """Write exams.html, and flow.csv beside it. If the run has no table of exams, the page says how to get one."""
     exams = table_of([], JudgedExam) if run.exams is None else run.exams
-    flow = exam_flow(exams.to_pylist())
+    flow = exam_flow(rows := exams.to_pylist())
     page = render(
         "exams.html",
         data=_script_data(exams),
         bundle=run.description.get("bundle"),
         has_exams=run.exams is not None,
+        judges_right=any(exam["trusted"] and exam["rv_trusted"] is False for exam in rows),
         has_scars="infarct_stack_id" in exams.column_names,
         steps=_flow_chart(flow),
-        **_baseline(baseline_by_group(_without_untrusted_scars(exams))),
+        **_baseline(baseline_by_group(_without_untrusted_parts(exams))),
     )
     if run.exams is not None:
         write_bytes(run.path / "report/flow.csv", encode_csv(table_of(flow, FlowRow)))
@@ -79,11 +80,16 @@ def _baseline(groups: Mapping[str, pa.Table]) -> Json:
     }
 
 
-def _without_untrusted_scars(exams: pa.Table) -> pa.Table:
-    """Blank the sizes of the scars that aren't trusted, since a trusted cine doesn't vouch for the late enhancement."""
+def _without_untrusted_parts(exams: pa.Table) -> pa.Table:
+    """Blank the measures of the scars and right ventricles that aren't trusted, since `trusted` vouches for neither.
+
+    A release that had no `rv_trusted` left it null, and its right ventricles count.
+    """
     for index, name in enumerate(exams.column_names):
         if name in INFARCT_SIZES:
             exams = exams.set_column(index, name, pc.if_else(exams["infarct_trusted"], exams[name], None))
+        elif name.startswith("rv_") and name in _FUNCTION:
+            exams = exams.set_column(index, name, pc.if_else(exams["rv_trusted"].fill_null(True), exams[name], None))
     return exams
 
 

@@ -78,9 +78,9 @@ CINE_LAYOUT = ReportLayout(
     plotted=MEASURES | _REGIONAL,
     slice_columns=(
         *("frame", "risk", "quality", "segmented", "model_keep", "model_reason", "rv_keep", "fractal_dimension"),
-        *("timing_agreement", "blood_voxels", "trabeculae_voxels"),
+        *("timing_agreement", "blood_voxels", "trabeculae_voxels", "lv_presence", "rv_presence"),
     ),
-    listed_columns=("ef_low", "ef_high", "coverage", "review"),
+    listed_columns=("ef_low", "ef_high", "rv_trusted", "rv_doubt", "coverage", "review"),
     slice_counts={"slices": len, "rejected": lambda slices: sum(not row["keep"] for row in slices)},
     further_measures=FURTHER_MEASURES,
     findings=timing_findings,

@@ -9,6 +9,7 @@ const CHOICE_FILTERS = {
   visit: "Visit",
   flags: "Flag",
   trusted: "Trusted",
+  rv_trusted: "Right trusted",
   abnormal: "Abnormal",
   reviewed: "Reviewed",
   corrected: "Corrected",

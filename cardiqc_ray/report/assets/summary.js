@@ -1,6 +1,30 @@
 "use strict";
 // The lines of text that describe a stack, for a run of any pipeline.
 
+/**
+ * The columns that hold the ends of a measure's 90% interval.
+ * @type {Partial<Record<ListedMeasure, ListedMeasure[]>>}
+ */
+const INTERVAL_COLUMNS = {
+  ef_percent: ["ef_low", "ef_high"],
+  edv_ml: ["edv_low_ml", "edv_high_ml"],
+  esv_ml: ["esv_low_ml", "esv_high_ml"],
+  rv_ef_percent: ["rv_ef_low", "rv_ef_high"],
+  rv_edv_ml: ["rv_edv_low_ml", "rv_edv_high_ml"],
+  rv_esv_ml: ["rv_esv_low_ml", "rv_esv_high_ml"],
+  infarct_percent: ["infarct_low", "infarct_high"],
+};
+
+/**
+ * Give a measure's 90% interval in brackets, to follow its unit, if it has one.
+ * @param {Measures} stack
+ * @param {ListedMeasure} name
+ */
+function intervalAfter(stack, name) {
+  const [low = null, high = null] = (INTERVAL_COLUMNS[name] ?? []).map((column) => stack[column]);
+  return low !== null && html("span", { title: "Its 90% interval" }, ` (${interval(low, high)})`);
+}
+
 /** @param {StackRow} stack */
 function identityLine(stack) {
   const facts = [
@@ -21,6 +45,35 @@ const trustBadge = (stack) => badge(stack.trusted, stack.trusted ? "✓ Trusted"
 
 /** @param {StackRow} stack */
 const trustLine = (stack) => html("p", { id: "trust" }, trustBadge(stack), stack.doubt && ` ${stack.doubt}.`);
+
+/**
+ * Give the verdict on the right ventricle, if the stack has one. A doubt that both ventricles share isn't repeated.
+ * @param {Pick<StackRow, "doubt"> & RightVerdict} stack
+ */
+function rightVerdict({ doubt, rv_trusted = null, rv_doubt = null }) {
+  if (rv_trusted === null) return null;
+  const shared = doubt?.split(". ") ?? [];
+  const further = rv_doubt?.split(". ").filter((sentence) => !shared.includes(sentence)) ?? [];
+  const verdict = html("strong", { class: rv_trusted ? null : "alarm" }, `Right ventricle ${rv_trusted ? "trusted" : "not trusted"}.`);
+  return html("span", { id: "rv-trust" }, verdict, further.map((sentence) => ` ${sentence}.`));
+}
+
+/**
+ * Say how likely the model finds each ventricle in a slice, if that ventricle ends at it or beside it.
+ * @param {{ slices: SlicePresence[] }} view
+ * @param {SlicePresence} slice
+ */
+function presenceLine({ slices }, slice) {
+  const neighbours = [-1, 1].map((step) => slices.find((other) => other.phase === slice.phase && other.slice_index === slice.slice_index + step));
+  /** @type {(column: "lv_presence" | "rv_presence", title: string) => string | false} */
+  const chance = (column, title) => {
+    /** @param {SlicePresence} [one] */
+    const isInside = (one) => (one?.[column] ?? 0) >= 0.5;
+    return neighbours.some((other) => isInside(other) !== isInside(slice)) && typeof slice[column] === "number" && `${title} ${percent(slice[column])}`;
+  };
+  const chances = withoutBlanks([chance("lv_presence", "left ventricle"), chance("rv_presence", "right ventricle")]);
+  return chances.length > 0 && html("p", { class: "muted", id: "presence" }, `The chance that an expert would outline it here: ${chances.join(", ")}.`);
+}
 
 /** @param {StackRow} stack */
 const correctionNote = (stack) => stack.correction && html("p", { class: "note", id: "correction" }, `Corrected in review. ${stack.correction}.`);

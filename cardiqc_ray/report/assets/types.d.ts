@@ -58,9 +58,14 @@ type TimedSlice = SlicePlace & Partial<Pick<CineSlice, "frame">>;
 
 /** The measures that any pipeline's list of stacks may have. */
 type ListedMeasure = NumericColumn<CineStack> | NumericColumn<InfarctStack>;
+/** The measures of a stack of any pipeline. It has only those of its pipeline. */
+type Measures = Partial<Record<ListedMeasure, number | null>>;
+/** Only a cine has these. They are null where an earlier release judged it. */
+type RightVerdict = Partial<Pick<CineStack, "rv_trusted" | "rv_doubt">>;
+type SlicePresence = SlicePlace & Partial<Pick<CineSlice, "lv_presence" | "rv_presence">>;
 /** A row of stacks.js. `file` holds the stack's view. Each pipeline lists only some of the optional columns. */
 type StackEntry = Pick<StackRow, "stack_id" | "subject_id" | "exam_id" | "group" | "vendor" | "trusted" | "doubt" | "flags" | "correction"> &
-  Partial<Record<ListedMeasure, number | null> & Pick<StackRow, "review"> & Pick<InfarctStack, "abnormal">> & {
+  Partial<Measures & RightVerdict & Pick<StackRow, "review"> & Pick<InfarctStack, "abnormal">> & {
     file: string;
     decisions: number;
     slices?: number;

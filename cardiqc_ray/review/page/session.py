@@ -16,7 +16,7 @@ from cardiqc_ray.core.masked_stack import JudgedRows
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.report.stack_views import outlines_as_json
-from cardiqc_ray.review.decisions import Action, Decision, applying, new_decision, standing
+from cardiqc_ray.review.decisions import Action, Decision, applying, new_decision, standing, without_comments
 from cardiqc_ray.review.edited_files import edits_note, unlogged_edits
 from cardiqc_ray.review.log import append_decision, read_decisions
 from cardiqc_ray.review.marks import is_meant
@@ -216,7 +216,7 @@ class ReviewSession:
         rows = reviewed.rows
         with suppress(FileNotFoundError, ValueError, TypeError):  # The verdicts are still worth showing.
             outlines = outlines_as_json(self.run.outlines_under(stack_id, reviewed.corrected))
-        verdicts = [decision for decision in decisions if decision.action != Action.COMMENT]
+        verdicts = without_comments(decisions)
         slices = [
             {name: row.get(name) for name in (*_SHOWN, *self.run.kind.slice_columns)}
             | {"by": next((verdict.who for verdict in reversed(verdicts) if is_meant(verdict, rows.stack, row)), None)}

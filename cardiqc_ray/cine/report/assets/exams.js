@@ -29,17 +29,17 @@ async function loadView(runPath, stackId) {
  * @param {string} runPath
  * @param {string | null | undefined} stackId
  * @param {Quantity<FunctionMeasure | ScarMeasure>[]} quantities
- * @param {string | null | undefined} remark
+ * @param {Child} remark
  */
 async function stackPanel(exam, title, runPath, stackId, quantities, remark) {
-  if (!stackId) return html("div", {}, html("h3", {}, title), html("p", { class: "muted" }, `Not measured: ${remark ?? "not yet curated"}.`));
+  if (!stackId) return html("div", {}, html("h3", {}, title), html("p", { class: "muted" }, "Not measured: ", remark ?? "not yet curated", "."));
   const view = await loadView(runPath, stackId);
   const known = quantities.filter(([name]) => exam[name] !== null);
   return html(
     "div",
     {},
     html("h3", {}, title, " ", html("a", { class: "id", href: `${runPath}report/stack.html#${stackId}` }, stackId)),
-    html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => keyFigure(label, number(exam[name], digits), unit))),
+    html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => keyFigure(label, number(exam[name], digits), [unit, view && intervalAfter(view.stack, name)]))),
     remark && html("p", {}, remark),
     view && [
       view.stack.correction && html("p", { class: "note" }, `Corrected in review. ${view.stack.correction}.`),
@@ -56,7 +56,8 @@ async function showExam() {
   const address = location.hash;
   const exam = exams.find(({ exam_id }) => `#${exam_id}` === address);
   if (!exam) return;
-  const panels = [await stackPanel(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? trustSentence(exam.trusted, exam.doubt))];
+  const verdicts = exam.stack_id && [trustSentence(exam.trusted, exam.doubt), " ", rightVerdict(exam)];
+  const panels = [await stackPanel(exam, "Function", "../", exam.stack_id, DATA.function, exam.reason ?? verdicts)];
   if (DATA.scar.length) {
     const finding =
       exam.abnormal === null
@@ -78,11 +79,11 @@ function listExams() {
     const firstReason = verdict?.split(". ")[0] ?? null;
     return { ...exam, place, verdict, corrected: anyCorrected ? exam.correction !== null : null, why_not: exam.trusted ? null : firstReason };
   });
-  const scarColumns = DATA.scar.slice(0, 1).map(numericColumn).map((column) => ({
-    ...column,
-    /** @param {ListedExam} exam */
-    show: (exam) => [column.show(exam), exam.infarct_stack_id && !exam.infarct_trusted && html("div", { class: "muted" }, "not trusted")],
-  }));
+  /** @type {(quantity: Quantity<FunctionMeasure | ScarMeasure>, isDoubted: (exam: ListedExam) => boolean) => ListColumn<ListedExam>} */
+  const judgedColumn = (quantity, isDoubted) => {
+    const column = numericColumn(quantity);
+    return { ...column, show: (exam) => [column.show(exam), isDoubted(exam) && html("div", { class: "muted" }, "not trusted")] };
+  };
   /** @type {ListColumn<ListedExam>[]} */
   const columns = [
     { name: "place", title: "Patient", show: (exam) => html("span", { class: "id" }, exam.subject_id) },
@@ -92,8 +93,10 @@ function listExams() {
     numericColumn(["age_years", "Age", "", 0]),
     { name: "sex", title: "Sex" },
     { name: "group", title: "Group" },
-    ...DATA.function.map(numericColumn),
-    ...scarColumns,
+    ...DATA.function.map((quantity) =>
+      judgedColumn(quantity, (exam) => quantity[0] === "rv_ef_percent" && exam.rv_ef_percent !== null && exam.rv_trusted === false),
+    ),
+    ...DATA.scar.slice(0, 1).map((quantity) => judgedColumn(quantity, (exam) => Boolean(exam.infarct_stack_id) && !exam.infarct_trusted)),
     { name: "verdict", title: "Cine", show: (exam) => [exam.verdict, exam.corrected && " (corrected)"] },
   ];
   showList(rows, columns, "place", "exam");

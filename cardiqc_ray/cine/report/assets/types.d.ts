@@ -3,7 +3,7 @@
 type CineMeasure = NumericColumn<CineStack>;
 /** `further` are the measures of the small table. `max_risk` is null if the run's gate has no threshold on risk. */
 type CineStackData = PageWords<CineMeasure> & { further: Quantity<CineMeasure>[]; max_risk: number | null };
-type ShownCineSlice = ReviewedSlice &
+type ShownCineSlice = ReviewedSlice & SlicePresence &
   Pick<CineSlice, "frame" | "risk" | "quality" | "segmented" | "model_keep" | "model_reason" | "rv_keep" | "fractal_dimension">;
 type CineView = View<CineStack, ShownCineSlice> & {
   segments: Omit<WallSegment, "stack_id">[];
@@ -20,7 +20,7 @@ type ExamScar = Pick<InfarctStack, "abnormal" | ScarMeasure> & {
   [Name in "stack_id" | "reason" | "trusted" | "doubt" as `infarct_${Name}`]: InfarctStack[Name] | null;
 };
 type Exam = Pick<ExamRow, "exam_id" | "subject_id" | "visit" | "days_since_first" | "age_years" | "sex" | "group" | "stack_id" | "reason"> &
-  Pick<CineStack, "vendor" | "flags" | "trusted" | "doubt" | "correction" | FunctionMeasure> &
+  Pick<CineStack, "vendor" | "flags" | "trusted" | "doubt" | "rv_trusted" | "rv_doubt" | "correction" | FunctionMeasure> &
   Partial<ExamScar>;
 /** A row of the list of exams. `place` is its place in tables/exams, and `why_not` its first reason to be left out. */
 type ListedExam = Exam & { place: number; verdict: string | null; corrected: boolean | null; why_not: string | null };

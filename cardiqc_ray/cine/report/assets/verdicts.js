@@ -19,11 +19,12 @@ function drawSummary(view) {
     "summary",
     identityLine(stack),
     stack.trusted !== null && trustLine(stack),
+    stack.rv_trusted !== null && html("p", {}, rightVerdict(stack)),
     html(
       "dl",
       { class: "figures" },
       measures.map(([name, title, unit, digits]) => [
-        keyFigure(title, number(stack[name], digits), stack[name] !== null && unit),
+        keyFigure(title, number(stack[name], digits), stack[name] !== null && [unit, name !== "ef_percent" && intervalAfter(stack, name)]),
         name === "ef_percent" && stack.ef_low !== null && keyFigure("Its 90% interval", interval(stack.ef_low, stack.ef_high)),
       ]),
       keyFigure("TV%, kept slices", number(stack.tv_percent_kept, 1)),
@@ -57,6 +58,7 @@ function drawSlice(view, slice) {
     badge(slice.keep, slice.keep ? "✓ Kept" : "✕ Rejected", decidedHow),
     html("p", {}, slice.model_keep ? `The model kept it, as ${slice.quality} quality.` : `The model rejected it: ${slice.model_reason}.`),
     html("p", { class: "muted" }, `Risk ${number(slice.risk, 3)}; ${threshold}.`, !slice.segmented && " The mask is empty."),
+    presenceLine(view, slice),
     timingLine(view, slice),
     slice.corrected && html("p", {}, "A reviewer corrected its mask."),
     slice.rv_keep === false && html("p", {}, "The right ventricle's contour may be wrong here."),

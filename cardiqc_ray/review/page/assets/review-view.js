@@ -3,11 +3,6 @@
 
 /** @type {Record<string, string>} */
 const PHASE_TITLES = { ED: "End-diastole", ES: "End-systole", single: "Slices" };
-/**
- * The columns that hold the ends of a measure's 90% interval.
- * @type {Partial<Record<ListedMeasure, ListedMeasure[]>>}
- */
-const INTERVAL_COLUMNS = { ef_percent: ["ef_low", "ef_high"], infarct_percent: ["infarct_low", "infarct_high"] };
 const CARD_CAPTION_PX = 21;
 const STRIP_HEADING_PX = 24;
 const MIN_TILE_PX = 48;
@@ -29,8 +24,7 @@ function drawSummary({ stack, model, edited }) {
     .filter(([name]) => stack[name] !== null || (model?.[name] ?? null) !== null)
     .map(([name, title, unit, digits]) => {
       const [now, before] = [number(stack[name], digits), number(model?.[name], digits)];
-      const [low = null, high = null] = (INTERVAL_COLUMNS[name] ?? []).map((column) => stack[column]);
-      const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, low !== null && ` (${interval(low, high)})`));
+      const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, intervalAfter(stack, name)));
       return html("div", {}, html("dt", {}, title, model && before !== now && `, was ${before}`), value);
     });
   fill(
@@ -43,6 +37,8 @@ function drawSummary({ stack, model, edited }) {
       stack.review && badge(stack.review === "keep", stack.review === "keep" ? "Accepted" : "Rejected"),
       stack.corrected && badge(true, "Corrected"),
       stack.doubt && `${stack.doubt}. `,
+      rightVerdict(stack),
+      " ",
       html("span", { class: "id muted" }, stack.stack_id),
     ),
     edited && html("p", { class: "note", id: "edited" }, edited),
@@ -62,6 +58,7 @@ function drawVerdict(view, slice) {
     html("p", {}, html("b", {}, sliceName(slice)), " ", badge(slice.keep, verdict, byWhom), DATA.judged && ` Risk ${number(slice.risk, 2)}.`),
     slice.model_keep === false && html("p", { class: "muted" }, `The model rejected it: ${slice.model_reason}.`),
     slice.rv_keep === false && html("p", { class: "muted" }, "The right ventricle's contour may be wrong here."),
+    presenceLine(view, slice),
     timingLine(view, slice),
     commentLine(slice),
   );

@@ -84,7 +84,7 @@ async function loadView(place) {
 
 /**
  * Load and show a place of the queue. The slice that is shown large is `wantedSlice`, or else the queue's slice, or
- * else the first that has a ventricle, since most goes wrong at the base.
+ * else the one that the doubt names, or else the first that has a ventricle, since most goes wrong at the base.
  * @param {Place} place
  * @param {SlicePlace | ShownDecision} [wantedSlice]
  */
@@ -94,8 +94,9 @@ async function goTo(place, wantedSlice) {
   const queuedSlice = "risk" in item && item.stack_id === next.stack.stack_id ? item : null;
   const wanted = wantedSlice?.phase && wantedSlice.slice_index !== null ? wantedSlice : queuedSlice;
   const firstPhase = slicesFromBase(next, phasesOf(next)[0]);
+  const doubted = !next.stack.trusted && firstPhase.find((slice) => slice.slice_index === next.stack.doubt_slice);
   if (next.stack.stack_id !== view?.stack.stack_id) brush.on = false;
-  await show(next, (wanted && next.slices.find((slice) => isSameSlice(slice, wanted))) || firstPhase.find(hasLeftVentricle) || firstPhase[0]);
+  await show(next, (wanted && next.slices.find((slice) => isSameSlice(slice, wanted))) || doubted || firstPhase.find(hasLeftVentricle) || firstPhase[0]);
   if (next.none_waits) addStatus(next.decided < next.total ? "What is left is open with others." : "Everything is decided.");
 }
 

@@ -9,10 +9,8 @@ type Mode = "exams" | "slices";
 type Reviewer = { browser: string; mode: Mode; who?: string };
 type Signature = Pick<Reviewer, "who" | "browser">;
 
-/** The measures of a stack of any pipeline. It has only those of its pipeline. */
-type Measures = Partial<Record<ListedMeasure, number | null>>;
 /** A slice of any pipeline. `by` names the reviewer who last decided on it. */
-type SliceInReview = ReviewedSlice & { model_keep: boolean | null; model_reason: string | null; by: string | null } &
+type SliceInReview = ReviewedSlice & SlicePresence & { model_keep: boolean | null; model_reason: string | null; by: string | null } &
   Partial<Pick<CineSlice, "frame" | "risk" | "rv_keep" | "rv_voxels" | "segmented"> & Pick<InfarctSlice, "cavity_voxels" | "myocardium_voxels">>;
 
 /** An item of the queue. `with` names the other reviewers who have its stack open. */
@@ -27,7 +25,7 @@ type News = { decisions: number; others: [who: string, stack_id: string][] };
 type Place = { rank?: number; risk?: number; undecided?: boolean; stack_id?: string };
 
 /** A stack under review, and the queue around it. The page itself adds `sheet` and `pictured`. */
-type ReviewView = View<StackRow & Measures, SliceInReview> & {
+type ReviewView = View<StackRow & Measures & RightVerdict, SliceInReview> & {
   /** Whether the stack's pictures could be loaded. */
   pictured: boolean;
   /** The model's measures, if the stack was corrected. */
