@@ -97,7 +97,7 @@ def _volume_stacks(folder: PurePosixPath, found: Findings, manifest: Manifest, s
         subject, kind = str(folder if is_acdc else PurePosixPath(name)), format_of(name) or "nifti"
         ref = StackRef(kind, name, subject, (source,), (name,), facts=_facts(found[source]), refusal=failure)
         if header := headers.get(source):
-            ref = replace(ref, sources=(source, header.data) if header.data else (source,), revised=header.sheared)
+            ref = replace(ref, sources=(source, header.data) if header.data else (source,), revised=header.revised)
         stacks.append(ref)
     return stacks
 
@@ -121,7 +121,7 @@ def _acdc_patient(
         ed_es=info.ed_es,
         refusal=next(filter(None, (_failure(found[image]) for image in chosen)), None),
         cine=cines[0] if len(cines) == 1 else None,
-        revised=any(headers[image].sheared for image in chosen if image in headers),
+        revised=any(headers[image].revised for image in chosen if image in headers),
     )
 
 

@@ -12,21 +12,23 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from cardiqc_ray.archive.dicom.exams import assemble_exam
-from cardiqc_ray.archive.dicom.header import DicomImage, image_of
-from cardiqc_ray.archive.dicom.kinds import Reconstruction
+from cardiqc_ray.archive.dicom.header import CLOCKS_IN_MS, DicomImage, image_of
+from cardiqc_ray.archive.dicom.kinds import Reconstruction, SeriesKind
 from cardiqc_ray.archive.dicom.planes import MIN_PLANES, MOST_TILT_DEGREES
 from cardiqc_ray.archive.dicom.selection import SelectStacks
-from cardiqc_ray.archive.dicom.slices import ED_BY_MS, MOST_REPEATS, degrees
-from cardiqc_ray.archive.dicom.tags import Tags
+from cardiqc_ray.archive.dicom.slices import ED_BY_MS, MOST_REPEATS, degrees, gather_slices, join_phases
+from cardiqc_ray.archive.dicom.tags import Tags, number
 from cardiqc_ray.archive.file_names import parse_name
+from cardiqc_ray.archive.volumes.equidistant import original_name
 from cardiqc_ray.archive.volumes.nifti import LPS_TO_RAS, NiftiHeader, nifti_stem, placement
 from cardiqc_ray.archive.volumes.sidecars import Sidecar
 from cardiqc_ray.core.flags import Flag
-from cardiqc_ray.core.manifest import Failure, Manifest, Source, Status
+from cardiqc_ray.core.manifest import Failure, Manifest, Source, StackRef, Status
 from cardiqc_ray.core.types import Array, Phase
 from cardiqc_ray.storage.walk import natural_sort_key
 
-_TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?=[a-z]?$|_)")
+# Times are rounded in names, and a letter then tells apart the files of one name.
+_TRIGGER = re.compile(r"_t(\d+(?:\.\d+)?)(?:[a-z]?$|(?=_))")
 # A study's date and time, as dcm2niix writes them, or a numbered person or visit.
 _EXAM_IN_NAME = re.compile(
     r"(?<!\d)\d{14}(?!\d)|(?<![a-z])(?:patient|pat|subject|subj|sub|case|ses|visit)[ _-]?\d+", re.I
@@ -34,11 +36,19 @@ _EXAM_IN_NAME = re.compile(
 # Two files that together are longer than this are two hearts.
 _LONGEST_STACK_MM = 160
 _COMPONENTS = {"ph": "PHASE", "real": "REAL", "imaginary": "IMAGINARY"}
+_RESAMPLED = "a converter's resampled copy of another image"
+_MISPLACED = Failure(
+    Status.FAILED, "its files don't say where their slices lie: keep the converter's _Eq_1 files, or give the DICOM"
+)
+_UNEVEN = "its slices are unevenly spaced, so the converter's resampled copy is used"
 
 
 @dataclass(frozen=True, eq=False)
 class _File:
-    """A volume that states its position. `series` is its name without the trigger time, and `affine` gives LPS mm."""
+    """A volume that states its position. `series` is its name without the trigger time, and `affine` gives LPS mm.
+
+    If its slices are unevenly spaced, `heights` has their distances from the first, which the affine can't state.
+    """
 
     source: Source
     header: NiftiHeader
@@ -46,16 +56,24 @@ class _File:
     tags: Tags
     series: str
     trigger: float | None
+    heights: tuple[float, ...]
 
     @property
     def normal(self) -> Array:
         normal = np.cross(self.affine[:3, 0], self.affine[:3, 1])
         return normal / np.linalg.norm(normal)
 
+    @property
+    def corners(self) -> Array:
+        """The position of each slice's first pixel."""
+        step = self.affine[:3, 2]
+        indices = np.divide(self.heights, abs(step @ self.normal)) if self.heights else range(self.header.shape[1])
+        return self.affine[:3, 3] + np.outer(indices, step)
+
     def extent(self, normal: Array) -> list[float]:
         """Return the heights of the centres of the file's two end slices along `normal`, ascending."""
-        _, slices, rows, columns = self.header.shape
-        return sorted((self.affine @ [columns / 2, rows / 2, k, 1])[:3] @ normal for k in (0, slices - 1))
+        rows, columns = self.header.shape[2:]
+        return sorted((self.corners[[0, -1]] + self.affine[:3, :2] @ [columns / 2, rows / 2]) @ normal)
 
 
 def assemble_converted(
@@ -65,21 +83,25 @@ def assemble_converted(
 
     The keys of `sidecars` are their paths without the extension.
     """
-    files, done = list(_files_with_position(headers, sidecars)), set[Source]()
+    copies = {original_name(source.name) or "": source for source in headers if headers[source].original_heights}
+    heights = {name: headers[copy].original_heights for name, copy in copies.items()}
+    originals = {source: header for source, header in headers.items() if not header.original_heights}
+    files, done = list(_files_with_position(originals, sidecars, heights)), set[Source]()
     for file in files:
-        if file.tags and (images := _images(file, 0, None))[0].series.foreign and _is_volume(file):
+        if file.tags and _is_volume(file) and _is_other_kind(images := _images(file, 0, None)):
             chosen = select(images)
             if not chosen.stacks and file.trigger is None:
                 manifest.left_out[file.source] = Failure(Status.SKIPPED, chosen.why_left_out(images[0]))
                 done.add(file.source)
     for exam, exam_files in _by_exam([file for file in files if file.source not in done]).items():
         images = list(_parts(exam_files))
-        if len({image.source for image in images}) < 2:
+        if len({image.source for image in images}) < 2 and not any(image.source.name in copies for image in images):
             continue
         subject = f"{PurePosixPath(exam_files[0].source.name).parent}/{exam}"
         stacks, left_out = assemble_exam(images, images[0].series.exam, select)
         stacks_of_file = Counter[str]()
         for ref in stacks:
+            ref = replace(ref, refusal=_MISPLACED) if _may_be_misplaced(ref, exam_files) else ref
             first = min((source.name for source in ref.sources), key=natural_sort_key)
             # A pipeline that selects single planes may make several stacks of one file, and each needs a name.
             name = f"{first}/*{stacks_of_file[first] or ''}"
@@ -91,20 +113,51 @@ def assemble_converted(
             manifest.stacks.append(
                 replace(ref, format=kind, name=name, subject=subject, sources=sources, paths=(first,), flags=flags)
             )
-        if stacks:
-            manifest.left_out |= left_out
-            done |= {image.source for image in images}
+        # If they make no stack, the files are tried alone. But a frame of a cine is no still.
+        used = {image.source for image in images} if stacks else _frames_of_cines(images, headers)
+        manifest.left_out |= {source: left_out[source] for source in used & left_out.keys()}
+        done |= used
+    for source in originals:
+        if copy := copies.get(source.name):
+            spare, reason = (copy, _RESAMPLED) if source in done else (source, _UNEVEN)
+            manifest.left_out[spare] = Failure(Status.SKIPPED, reason)
+            done.add(spare)
     return done
 
 
-def _files_with_position(headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar]) -> Iterator[_File]:
+def _may_be_misplaced(ref: StackRef, files: list[_File]) -> bool:
+    """Say whether a cine that was split by heart rate doesn't add up, and has no copies to place uneven slices by."""
+    series = {file.series for file in files if file.source in ref.sources}
+    parts = [file for file in files if file.series in series and file.trigger]
+    is_split = len({(file.series, *file.corners[0].round()) for file in parts}) > len(series)
+    if not is_split or any(file.heights for file in parts) or all(file.header.shape[1] < 3 for file in parts):
+        return False
+    used = Counter(ref.sources[place.source] for places in ref.layout for place in places if place)
+    return Flag.MISSING_SLICE in ref.flags or any(used[file.source] < file.header.shape[1] for file in parts)
+
+
+def _is_other_kind(images: list[DicomImage]) -> bool:
+    return bool(images[0].series.foreign or images[0].series.described_as == SeriesKind.OTHER_BODY_PART)
+
+
+def _frames_of_cines(images: list[DicomImage], headers: Mapping[Source, NiftiHeader]) -> set[Source]:
+    """List the files that hold one of the many trigger times of a plane."""
+    slices = join_phases(gather_slices([image for image in images if headers[image.source].shape[0] == 1])[0])
+    cines = (slice_ for slice_ in slices if len(slice_.frames) > MOST_REPEATS and slice_.clock in CLOCKS_IN_MS)
+    return {image.source for slice_ in cines for image in slice_.frames}
+
+
+def _files_with_position(
+    headers: Mapping[Source, NiftiHeader], sidecars: Mapping[str, Sidecar], heights: Mapping[str, tuple[float, ...]]
+) -> Iterator[_File]:
     for source, header in headers.items():
         if (affine := placement(header.grid)) is not None:
             path = nifti_stem(source.name) or source.name
             stem, sidecar = PurePosixPath(path).name, sidecars.get(path)
             trigger = _TRIGGER.search(stem)
             tags, series = sidecar.tags if sidecar else {}, _TRIGGER.sub("", stem)
-            yield _File(source, header, LPS_TO_RAS @ affine, tags, series, float(trigger[1]) if trigger else None)
+            time = (number(tags.get("TriggerDelayTime")) or float(trigger[1])) if trigger else None
+            yield _File(source, header, LPS_TO_RAS @ affine, tags, series, time, heights.get(source.name, ()))
 
 
 def _is_volume(file: _File) -> bool:
@@ -119,9 +172,9 @@ def _by_exam(files: list[_File]) -> dict[str, list[_File]]:
         return words[0] if words else ""
 
     shared = Counter(word for word, _ in {(first_word(file), file.series) for file in files})
-    exams = defaultdict[str, list[_File]](list)
+    exams, with_volume = defaultdict[str, list[_File]](list), {file.series for file in files if _is_volume(file)}
     for file in files:
-        word = first_word(file) if shared[first_word(file)] >= MIN_PLANES or _is_volume(file) else ""
+        word = first_word(file) if shared[first_word(file)] >= MIN_PLANES or file.series in with_volume else ""
         exams[" ".join([word, *_EXAM_IN_NAME.findall(file.series), file.tags.get("PatientID", "")]).strip()].append(
             file
         )
@@ -129,7 +182,7 @@ def _by_exam(files: list[_File]) -> dict[str, list[_File]]:
 
 
 def _parts(files: list[_File]) -> Iterator[DicomImage]:
-    """Yield the images of the files that are no stack alone: too thin, one of many moments, or half a heart."""
+    """Yield the images of the files that are no stack alone: thin, uneven, one of many moments, or half a heart."""
     series, delays = defaultdict[str, list[_File]](list), defaultdict[bytes, set[str]](set)
     for file in files:
         series[file.series].append(file)
@@ -141,13 +194,16 @@ def _parts(files: list[_File]) -> Iterator[DicomImage]:
         in_ms = max(times) > 2 * ED_BY_MS
         timed = len(times) > MOST_REPEATS or (len(times) > 1 and in_ms)
         clock = "TriggerTime" if in_ms else "TemporalPositionIndex" if timed else None
+        # The slices of late enhancement may each have a trigger time of their own.
+        corners = [tuple(corner) for file in series[name] for corner in file.corners.round()]
+        is_still = not clock or len(set(corners)) == len(corners)
         for file in series[name]:
             # Where each phase was a series, only the sidecars have the times.
             is_phase = file.header.shape[0] == 1 and (timed or len(delays[file.affine.tobytes()]) > MOST_REPEATS)
             # Two slices with no sidecar are as likely to be all that there is of one patient.
             is_thin = file.header.shape[1] == 1 or (file.tags and not _is_volume(file))
-            if is_phase or is_thin or _is_block(file, files):
-                yield from _images(file, order, clock)
+            if is_phase or is_thin or file.heights or _is_block(file, files):
+                yield from _images(file, order, clock, is_still)
 
 
 def _is_block(file: _File, files: list[_File]) -> bool:
@@ -172,10 +228,11 @@ def _is_block(file: _File, files: list[_File]) -> bool:
     return continued
 
 
-def _images(file: _File, order: int, clock: str | None) -> list[DicomImage]:
+def _images(file: _File, order: int, clock: str | None, is_still: bool = True) -> list[DicomImage]:
     """Describe a file's images as DICOM would.
 
     `order` stands in for a series number. `clock` names the attribute that takes the trigger time in the file's name.
+    A series `is_still` if it shows no plane at several such times.
     """
     (frames, slices, rows, columns), axes = file.header.shape, file.affine[:3, :2].T
     sizes = np.linalg.norm(axes, axis=1)
@@ -200,10 +257,10 @@ def _images(file: _File, order: int, clock: str | None) -> list[DicomImage]:
         else:
             when = {"TemporalPositionIndex": str(frame + 1 if frames > 1 else moment or 1)}
             when |= {"TriggerTime": file.tags.get("TriggerDelayTime", "0")} if file.tags and frames == 1 else {}
-        where = {"ImagePositionPatient": _text((file.affine @ [0, 0, index, 1])[:3], 4)}
+        where = {"ImagePositionPatient": _text(file.corners[index], 4)}
         image = image_of(tags | when | where, file.source, frame * slices + index, False, True, None)
         # Without a sidecar nothing says which sequence a still is, so the infarct pipeline looks at its pixels.
-        unknown = not file.tags and frames == 1 and not clock and not moment
+        unknown = not file.tags and frames == 1 and is_still and (clock or not moment)
         images.append(replace(image, series=image.series._replace(late=Reconstruction.MAGNITUDE)) if unknown else image)
     return images
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from cardiqc_ray.archive.volumes.axes import Axes, mm_per_unit
+from cardiqc_ray.archive.volumes.nrrd import NrrdHeader, axes_of, read_nrrd_header
 from cardiqc_ray.core.errors import BadInput, NotOurs
 from cardiqc_ray.core.limits import check_unpacked
 from cardiqc_ray.core.manifest import Format, Source
@@ -28,17 +30,19 @@ FORMATS: dict[str, Format] = {
 }
 _READERS = {"nrrd": "NrrdImageIO", "metaimage": "MetaImageIO", "analyze": "NiftiImageIO"}
 _DATA_FILE = re.compile(rb"^\s*(?:data ?file\s*:|ElementDataFile\s*[=:])[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
+_DISTANCE_UNITS = re.compile(rb"^\s*DistanceUnits\s*[=:][ \t]*(\S*)", re.MULTILINE)
 _HEADER_BYTES = 2**20
 _ANALYZE_HEADER_BYTES = 348
+_ANALYZE_UNIT = slice(56, 60)
 _CORRUPT = "corrupt: the file is cut short, or isn't NRRD, MetaImage or Analyze"
 
 
 @dataclass(frozen=True)
 class Volume:
-    """An image's `shape` and `voxels` (x, y, z, ...), its `affine` to LPS mm, and any separate file of its `data`."""
+    """An image's `shape` and `voxels` (x, y, z, ...), where its `axes` lie, and any separate file of its `data`."""
 
     shape: tuple[int, ...]
-    affine: Array
+    axes: Axes
     data: Source | None
     voxels: Array | None
 
@@ -58,34 +62,45 @@ def read_volume(store: Store, source: Source, with_voxels: bool) -> Volume:
     itk.ProcessObject.SetGlobalWarningDisplay(False)
     suffix, data = PurePosixPath(source.name).suffix.lower(), _data_file(store, source)
     with tempfile.TemporaryDirectory() as folder:
-        copies = {source: f"volume{suffix}"}
+        path, data_path = Path(folder, f"volume{suffix}"), None
         if data:
             name = PurePosixPath(data.name).name
-            copies[data] = f"volume{name[len(PurePosixPath(source.name).stem) :].lower()}" if suffix == ".hdr" else name
-        for original, name in copies.items():
-            check_unpacked(store.size(original))
-            with store.open(original) as stream, Path(folder, name).open("wb") as copy:
-                shutil.copyfileobj(stream, copy)
+            ending = name[len(PurePosixPath(source.name).stem) :].lower()
+            data_path = Path(folder, f"volume{ending}" if suffix == ".hdr" else name)
+            _copy(store, data, data_path, is_nrrd=False)
+        nrrd = _copy(store, source, path, is_nrrd=FORMATS[suffix] == "nrrd")
         reader = itk.ImageFileReader()
         reader.SetImageIO(_READERS[FORMATS[suffix]])
-        reader.SetFileName(str(Path(folder, copies[source])))
+        reader.SetFileName(str(path))
         try:
             reader.ReadImageInformation()
+            size, components = reader.GetSize(), reader.GetNumberOfComponents()
+            kind = itk.GetPixelIDValueAsString(reader.GetPixelID())
+            axes = axes_of(nrrd, size, "8-bit" in kind) if nrrd else _axes(reader, _stated_unit(path))
             image = reader.Execute() if with_voxels else None
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             raise BadInput(_CORRUPT) from None
-        if data and suffix == ".hdr" and with_voxels:
-            _check_length(Path(folder, copies[data]), math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")))
-    components, kind = reader.GetNumberOfComponents(), itk.GetPixelIDValueAsString(reader.GetPixelID())
+        if data_path and suffix == ".hdr" and with_voxels:
+            _check_length(data_path, math.prod(size) * int(reader.GetMetaData("bitpix")))
     if "complex" in kind or (components in (3, 4) and "8-bit" in kind):
         raise NotOurs("not a greyscale magnitude image")
-    # A cine's frames are a fourth axis, or the components of each voxel.
-    shape = (*(*reader.GetSize(), 1)[: max(3, reader.GetDimension())], components)
-    voxels = None
+    # A cine's frames are an axis of their own, or the components of each voxel.
+    others = (length for axis, length in enumerate(size) if axis not in axes.spatial)
+    shape, voxels = (*(*(size[axis] for axis in axes.spatial), 1)[:3], *others, components), None
     if image is not None:
-        voxels = itk.GetArrayFromImage(image).reshape(*shape[-2::-1], components)
-        voxels = np.moveaxis(voxels, -1, 0).T
-    return Volume(shape, _affine(reader), data, voxels)
+        stored = itk.GetArrayFromImage(image).reshape(*size[::-1], components)
+        voxels = axes.in_order(np.moveaxis(stored, -1, 0).T)
+    return Volume(shape, axes, data, voxels)
+
+
+def _copy(store: Store, source: Source, path: Path, is_nrrd: bool) -> NrrdHeader | None:
+    """Copy a file to `path`. Of a NRRD header, which is returned, the copy gets only how the voxels are stored."""
+    check_unpacked(store.size(source))
+    with store.open(source) as stream, path.open("wb") as copy:
+        if nrrd := read_nrrd_header(stream, _HEADER_BYTES) if is_nrrd else None:
+            copy.write(nrrd.storage)
+        shutil.copyfileobj(stream, copy)
+    return nrrd
 
 
 def _check_length(path: Path, bits: int) -> None:
@@ -100,12 +115,25 @@ def _check_length(path: Path, bits: int) -> None:
     raise BadInput(_CORRUPT)
 
 
-def _affine(reader: Any) -> Array:
-    count, affine = reader.GetDimension(), np.eye(4)
-    axes = min(count, 3)
-    affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (count, count)) * reader.GetSpacing())[:axes, :axes]
-    affine[:axes, 3] = reader.GetOrigin()[:axes]
-    return affine
+def _axes(reader: Any, unit: str) -> Axes:
+    """Place the axes of a MetaImage or Analyze file. Time is the axis that points along the fourth coordinate."""
+    count, scale = reader.GetDimension(), mm_per_unit(unit)
+    directions = np.reshape(reader.GetDirection(), (count, count))
+    spatial = sorted(np.argsort(np.abs(directions[3:]).sum(0), kind="stable")[:3].tolist())
+    steps = (directions * reader.GetSpacing())[:3, spatial].T
+    return Axes.of(spatial, scale * steps, scale * np.array(reader.GetOrigin()[:3]), scale != 1 or max(spatial) > 2)
+
+
+def _stated_unit(path: Path) -> str:
+    """Return the unit of length that a MetaImage or Analyze header names, which ITK ignores."""
+    with path.open("rb") as stream:
+        start = stream.read(_HEADER_BYTES)
+    if path.suffix != ".hdr":
+        named = _DISTANCE_UNITS.search(start.partition(b"ElementDataFile")[0])
+        return named[1].decode(errors="replace") if named else ""
+    # NIfTI has another use for these bytes, and many writers of Analyze leave rubbish there.
+    unit = start[_ANALYZE_UNIT].rstrip(b"\0 .").decode(errors="replace")
+    return unit if unit in ("cm", "um") else ""
 
 
 def _data_file(store: Store, source: Source) -> Source | None:

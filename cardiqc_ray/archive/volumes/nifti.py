@@ -14,7 +14,8 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from cardiqc_ray.archive.volumes import itk_formats
-from cardiqc_ray.core.errors import BadInput, NotOurs
+from cardiqc_ray.archive.volumes.equidistant import original_heights, original_name
+from cardiqc_ray.core.errors import BadInput, InputError, NotOurs
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.limits import check_size
 from cardiqc_ray.core.manifest import Format, Source
@@ -25,8 +26,10 @@ LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _SUFFIXES = (".nii", ".nii.gz", *itk_formats.FORMATS)
 # By NIfTI's codes for metres and microns.
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
-# By NIfTI's codes for seconds and milliseconds.
-_MS_PER_UNIT = {8: 1000.0, 16: 1.0}
+# By NIfTI's codes for seconds, milliseconds and microseconds.
+_MS_PER_UNIT = {8: 1000.0, 16: 1.0, 24: 0.001}
+# ITK uses an sform only if its directions are orthonormal to 1e-4. This leaves room for its single precision.
+_RIGHT_ANGLE_TOLERANCE = 5e-5
 _SHORTEST_BEAT_MS = 350
 _LONGEST_BEAT_MS = 1800
 _NIFTI_ERRORS = (OSError, EOFError, ValueError, OverflowError, KeyError, zlib.error, HeaderDataError, WrapStructError)
@@ -43,24 +46,42 @@ def nifti_stem(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class NiftiHeader:
-    """What a volume's header says. `shape` is (frames, slices, rows, columns), and `data` any separate voxel file."""
+    """What a volume's header says. `shape` is (frames, slices, rows, columns), and `data` any separate voxel file.
+
+    A volume is `revised` if an earlier release read it differently. One that dcm2niix resampled from an uneven volume
+    has the `original_heights` of that one's slices, in mm from the first.
+    """
 
     shape: tuple[int, ...]
     grid: Grid
     flags: tuple[Flag, ...]
-    sheared: bool
+    revised: bool
     format: Format = "nifti"
     data: Source | None = None
+    original_heights: tuple[float, ...] = ()
 
 
 def read_header(store: Store, source: Source) -> NiftiHeader:
     if kind := itk_formats.format_of(source.name):
         volume = itk_formats.read_volume(store, source, with_voxels=False)
-        header: Any = nibabel.Nifti1Header(grid_from_affine(LPS_TO_RAS @ volume.affine, None).nifti_header)
-        header.set_xyzt_units("mm")
-        return replace(_describe(header, volume.shape), format=kind, data=volume.data)
+        header: Any = nibabel.Nifti1Header(grid_from_affine(LPS_TO_RAS @ volume.axes.affine, None).nifti_header)
+        header.set_xyzt_units("mm", "msec" if volume.axes.frame_ms else None)
+        header["pixdim"][4] = volume.axes.frame_ms or 1
+        described = _describe(header, volume.shape)
+        return replace(described, format=kind, data=volume.data, revised=described.revised or volume.axes.revised)
     with _opened(store, source) as stream:
-        return _parse(stream)[1]
+        described = _parse(stream)[1]
+    return replace(described, original_heights=_original_heights(store, source))
+
+
+def _original_heights(store: Store, copy: Source) -> tuple[float, ...]:
+    if name := original_name(copy.member or copy.path):
+        with suppress(InputError, KeyError):  # People often keep only the copy.
+            original = read_nifti(store, copy._replace(member=name) if copy.member else Source(name))
+            even = read_nifti(store, copy)
+            if even.grid.spacing and len(original.pixels) == len(even.pixels):
+                return original_heights(original.pixels[0], even.pixels[0], even.grid.spacing.slice)
+    return ()
 
 
 def read_nifti(store: Store, source: Source) -> Stack:
@@ -123,7 +144,8 @@ def _describe(header: Any, stored_shape: tuple[int, ...]) -> NiftiHeader:
     upright = _upright_sizes(header, slice_axis) if sizes is not None else None
     if upright is not None:
         sizes = upright * _mm_per_unit(header)
-        geometry["pixdim"][1:4] = upright
+        if not header["qform_code"]:  # A qform's scale is `pixdim`, and the mask must lie where that puts its image.
+            geometry["pixdim"][1:4] = upright
     spacing = None if sizes is None else Spacing(*(round(float(sizes[axis]), 6) for axis in order))
     return NiftiHeader(
         in_stack_order, Grid(spacing, bytes(geometry.binaryblock), slice_axis), flags, upright is not None
@@ -135,12 +157,11 @@ def _upright_sizes(header: Any, slice_axis: int) -> Array | None:
 
     The length of a leaning axis is more than that distance, and would make every volume too large.
     """
-    order, axes = list(_stack_order(slice_axis))[::-1], header.get_sform()[:3, :3]
+    axes = header.get_sform()[:3, :3]
     lengths = np.linalg.norm(axes, axis=0)
     if not (header["sform_code"] and np.isfinite(axes).all() and np.linalg.det(axes)):
         return None
-    upright = np.empty(3)
-    upright[order] = np.abs(np.diag(np.linalg.qr(axes[:, order])[1]))
+    upright = np.linalg.norm(_piled(header.get_sform(), slice_axis)[:3, :3], axis=0)
     if np.allclose(upright, lengths, rtol=5e-4, atol=0):
         return None
     return upright * np.abs(header["pixdim"][1:4]) if np.allclose(lengths, 1, atol=1e-4) else upright
@@ -157,9 +178,18 @@ def _transform_flags(header: Any) -> tuple[Flag, ...]:
     """
     if header["qform_code"] and header["sform_code"] and header["pixdim"][0] in (-1, 1):
         with suppress(ValueError, HeaderDataError):
-            if not np.allclose(header.get_qform(), header.get_sform(), atol=0.05):
+            sform = header.get_sform()
+            if not any(np.allclose(header.get_qform(), alike, atol=0.05) for alike in (sform, _piled(sform))):
                 return (Flag.QFORM_DIFFERS_FROM_SFORM,)
     return ()
+
+
+def _piled(affine: Array, slice_axis: int = 2) -> Array:
+    """Return the affine of the same slices piled straight on the first, as ITK and dcm2niix load a leaning stack."""
+    order, piled = list(_stack_order(slice_axis))[::-1], affine.copy()
+    directions, lengths = np.linalg.qr(affine[:3, order])
+    piled[:3, order] = directions * np.diag(lengths)
+    return piled
 
 
 def _voxel_sizes(header: Any, shape: tuple[int, ...]) -> tuple[Array | None, tuple[Flag, ...]]:
@@ -271,8 +301,8 @@ def _in_mm(header: Any) -> tuple[Array, Array | None]:
 def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:
     """Make a grid from the affine of voxels (column, row, slice).
 
-    A qform can't shear, so a sheared stack gets only an sform. Its `pixdim` has the distance between the slices, which
-    is what other tools take volumes from.
+    A qform can't shear, so a sheared stack gets only an sform until it is encoded. Its `pixdim` has the distance
+    between the slices, which is what other tools take volumes from.
     """
     header: Any = nibabel.Nifti1Header()
     header.set_sform(affine, "scanner")
@@ -284,6 +314,24 @@ def grid_from_affine(affine: Array, spacing: Spacing | None) -> Grid:
     return Grid(spacing, bytes(header.binaryblock))
 
 
+def _make_readable_by_itk(header: Any, slice_axis: int) -> None:
+    """Add a qform with the slices piled straight, if the only transform is an sform that isn't at right angles.
+
+    ITK, and so 3D Slicer and ITK-SNAP, refuse such a file. Readers that prefer the sform still get the true positions.
+    """
+    if header["qform_code"] or not header["sform_code"]:
+        return
+    sform, sizes = header.get_sform(), header["pixdim"][1:4].copy()
+    if not (np.isfinite(sform).all() and np.linalg.det(sform)):
+        header["sform_code"] = 0
+        return
+    directions = sform[:3, :3] / np.linalg.norm(sform[:3, :3], axis=0)
+    if np.abs(directions @ directions.T - np.eye(3)).max() > _RIGHT_ANGLE_TOLERANCE:
+        header.set_qform(_piled(sform, slice_axis), int(header["sform_code"]))
+        if np.allclose(np.linalg.norm(sform[:3, :3], axis=0), 1, atol=1e-4):  # Only `pixdim` has the sizes.
+            header["pixdim"][1:4] = sizes
+
+
 def encode_nifti(voxels: Array, grid: Grid) -> bytes:
     """Encode (slice, row, column) or (frame, slice, row, column) as .nii.gz, with the axes and geometry of `grid`."""
     if grid.nifti_header is None:
@@ -291,6 +339,7 @@ def encode_nifti(voxels: Array, grid: Grid) -> bytes:
     in_space = (voxels.ndim - 3 + np.argsort(_stack_order(grid.slice_axis))).tolist()
     data = voxels.transpose(*in_space, *range(voxels.ndim - 3))
     header = header_of(grid)
+    _make_readable_by_itk(header, grid.slice_axis)
     pixdim = header["pixdim"].copy()
     header.set_data_shape(data.shape)
     header.set_data_dtype(data.dtype)

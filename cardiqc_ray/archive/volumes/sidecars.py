@@ -14,6 +14,7 @@ _DICOM_KEYWORDS = (
     *("SequenceName", "ScanOptions", "FlipAngle", "SliceThickness", "Manufacturer", "MagneticFieldStrength"),
     "TriggerDelayTime",
 )
+_RENAMED_KEYWORDS = {"BodyPart": "BodyPartExamined"}
 _KEYWORDS_IN_SECONDS = ("EchoTime", "InversionTime")
 
 
@@ -33,5 +34,8 @@ def read_sidecar(store: Store, source: Source) -> Sidecar:
     if not (isinstance(entries, dict) and ("ConversionSoftware" in entries or entries.get("Modality") == "MR")):
         raise NotOurs("a stray file: JSON that describes no image")
     stated = {key: entries[key] for key in _DICOM_KEYWORDS if entries.get(key) is not None}
+    stated |= {keyword: entries[key] for key, keyword in _RENAMED_KEYWORDS.items() if entries.get(key)}
     tags = {key: "\\".join(map(str, value)) if isinstance(value, list) else str(value) for key, value in stated.items()}
+    if "ScanningSequence" in tags:  # Earlier versions join its terms with underscores.
+        tags["ScanningSequence"] = tags["ScanningSequence"].replace("_", "\\")
     return Sidecar(tags | {key: str(1000 * number(str(entries.get(key)))) for key in _KEYWORDS_IN_SECONDS})
