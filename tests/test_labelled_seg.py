@@ -72,6 +72,23 @@ def test_two_segs_on_a_cine_are_an_exam(tmp_path, drawn, images, kind):
     assert case.stack.grid.spacing == pytest.approx(HEART.spacing)
 
 
+@pytest.mark.parametrize("inside", [1, 2, 200])
+def test_a_mask_that_is_stored_as_fractional_is_read_whatever_its_value(tmp_path, drawn, images, inside):
+    """dcmjs declares a maximum of 255, fills the segments with 1, and compresses them."""
+    seg = segmentation(images, 0, drawn[1][0], "FRACTIONAL")
+    seg.save_as(tmp_path / "seg")
+    seg = pydicom.dcmread(tmp_path / "seg")
+    seg.compress(pydicom.uid.RLELossless, np.uint8(inside) * (seg.pixel_array > 0))
+    seg.save_as(tmp_path / "seg")
+    assert np.array_equal(only_case(tmp_path).labels[0].values, drawn[1][0])
+
+
+def test_probabilities_that_are_all_low_are_no_contours(tmp_path, drawn, images):
+    chances = np.stack([drawn[1][0] == 1, drawn[1][0] == 2], -1) * 0.3 + 0.01
+    segmentation(images, 0, chances, "FRACTIONAL").save_as(tmp_path / "seg")
+    assert "fractions reach only 79 of 255" in fault(tmp_path)
+
+
 def test_a_cropped_and_flipped_seg_is_placed_by_its_geometry(tmp_path, drawn, images):
     """Its frames name no images, as dcmqi's don't where the grids differ. Its outer contour is filled."""
     seg, truth = segmentation(images, 0, np.stack([drawn[1][0] > 0, drawn[1][0] == 2], -1)), drawn[1][0]

@@ -76,15 +76,15 @@ def _parse(seg: Any) -> SegFile:
     series = seg.get("ReferencedSeriesSequence") or ()
     listed = [item for entry in series for item in entry.get("ReferencedInstanceSequence") or ()]
     all_images = _images(list(seg.get("SourceImageSequence") or listed))
-    frames = []
-    for groups, pixels in zip(per_frame, seg.pixel_array.reshape(-1, *shape), strict=True):
+    frames, stored = [], seg.pixel_array.reshape(-1, *shape)
+    least = _least_inside(stored, int(seg.MaximumFractionalValue)) if seg.SegmentationType == "FRACTIONAL" else 1
+    for groups, pixels in zip(per_frame, stored, strict=True):
 
         def group(name: str, groups: Any = groups) -> Any:
             return groups.get(name) or shared.get(name) or ()
 
         values = pixels
         if seg.SegmentationType != "LABELMAP":
-            least = seg.MaximumFractionalValue / 2 if seg.SegmentationType == "FRACTIONAL" else 1
             values = (pixels >= least) * np.uint16(group("SegmentIdentificationSequence")[0].ReferencedSegmentNumber)
         if values.any():
             derivations = group("DerivationImageSequence")
@@ -93,6 +93,22 @@ def _parse(seg: Any) -> SegFile:
             frames.append(SegFrame(values, _plane(shape, *geometry), _images(named) or all_images))
     segments = {int(item.SegmentNumber): _segment(item) for item in seg.SegmentSequence}
     return SegFile(segments, frames, seg.get("Manufacturer") == "cardiqc")
+
+
+def _least_inside(frames: Array, maximum: int) -> float:
+    """Return the value from which a pixel of a fractional segmentation belongs to its segment.
+
+    That is half the maximum. But dcmjs calls a plain mask fractional in order to compress it, and fills it with 1s.
+    """
+    peaks, half = frames.max((1, 2)), max(maximum / 2, 1)
+    if peaks.max() >= half:
+        return half
+    if any(((frame > 0) & (frame < peak)).any() for frame, peak in zip(frames, peaks, strict=True)):
+        raise BadInput(
+            f"its fractions reach only {peaks.max()} of {maximum}, so no pixel is likely to be in a segment. "
+            "Save it as a binary segmentation"
+        )
+    return 1
 
 
 def _segment(item: Any) -> Segment:
