@@ -13,6 +13,7 @@ from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.cine.training.predictions import mask_stacks, predict_as_curated
 from cardiqc_ray.cine.training.scoring import INTERVALS, compare
+from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.commands.evaluate import evaluate
 from cardiqc_ray.core.config import Resources
 from cardiqc_ray.core.progress import SILENT
@@ -21,7 +22,9 @@ from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.learn.workers import Workers
 from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
-from tests.support import leave_ray_out, save_dicom, save_nifti
+from cardiqc_ray.review.decisions import Action, Decision
+from cardiqc_ray.review.log import append_decision
+from tests.support import leave_ray_out, save_dicom, save_nifti, table
 from tests.test_labelled_seg import HEADER, segmentation
 
 # Its true ED is frame 0, and its true ES frame 6.
@@ -150,3 +153,11 @@ def test_any_stack_can_be_masked_and_one_that_curate_skips_gives_none(cine, work
     assert others == [None, None]
     assert [(mask.frame, len(mask.slices)) for mask in masked.phases.values()] == [(0, 7), (6, 7)]
     assert "retimed_slices" in masked.columns["flags"]
+
+
+def test_a_reviewed_run_is_scored_in_the_frames_that_curate_finds(cine, tmp_path, without_ray):
+    curate(save_nifti(tmp_path / "input/p1.nii.gz", cine[0].pixels).parent, run := tmp_path / "run")
+    (row,) = table(run, "stacks").to_dict("records")
+    append_decision(run, Decision("1", "2020-01-01T00:00:00+00:00", "a", Action.KEEP, row["stack_id"], row["image_id"]))
+    figures = evaluate(run, None, tmp_path / "scores").scores["figures"]
+    assert [figures[name]["value"] for name in ("ed_frames_off", "es_frames_off", "ef_percent_error")] == [0, 0, 0]
