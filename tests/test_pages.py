@@ -286,9 +286,10 @@ def test_the_evaluation_page(page, tmp_path):
     assert texts(page, "#groups td")[:3] == [MARKUP, "2", "0.800 (0.70–0.90)"]
     assert texts(page, "#agreement figcaption") == ["EDV. Bias +2.0 mL, limits −1.9 to +5.9; n = 3."]
     assert texts(page, "#verdicts tbody tr") == ["Reliable 4 0", "Unreliable 1 3"]
-    assert texts(page, "#thirds tbody tr")[2].startswith("Apex 0.650 (0.650 to 0.650) 0.900")
-    assert [row.split()[:3] for row in texts(page, "#gates > table tbody tr")][::2] == [
-        ["risk", "1.000", "1.000"],
+    assert texts(page, "#thirds tbody tr")[2].startswith("Apex 0.650 (too few patients) 0.900")
+    gates = [row.replace("too few patients", "") for row in texts(page, "#gates > table tbody tr")]
+    assert [row.split()[:3] for row in gates][::2] == [
+        ["risk", "1.000", "1.00"],
         ["position", "alone", "0.500"],
         ["detector", "confidence", "alone"],
     ]

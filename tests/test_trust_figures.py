@@ -1,5 +1,6 @@
 """The figures that say what `trusted` and the intervals are worth."""
 
+import numpy as np
 import pytest
 
 from cardiqc_ray.cine.training.records import ExamVerdict
@@ -67,3 +68,11 @@ def test_the_right_ventricle_and_the_volumes_have_their_own_figures():
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert found.keys() <= FIGURES.keys()
+
+
+def test_no_share_of_fifteen_exams_is_certain():
+    exam = UNKNOWN | {"reference_ef_percent": 50, "ef_percent": 51, "ef_low": 46, "ef_high": 56}
+    exam |= {"trusted": True, "beyond_ventricle": False}
+    found = bootstrap([exam | {"patient": k} for k in range(15)], _exam_figures)
+    for name in ("ef_far_off_trusted", "beyond_ventricle_trusted", "beyond_ventricle", "trusted", "ef_interval_holds"):
+        assert np.ptp(found[name]["interval"]) == pytest.approx(0.204, abs=1e-3), name

@@ -8,14 +8,17 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.learn.metrics import Share
 
 RESAMPLES = 500
 Z_95 = NormalDist().inv_cdf(0.975)
-_FEWEST_PATIENTS = 5
+FEWEST_PATIENTS = 5
+# So many resamples miss a kind of patient of which there are fewer than five.
+_MOST_UNKNOWN_RESAMPLES_SHARE = 0.01
 
 
 class Figure(TypedDict):
-    """One score, with the two ends of its 95% interval where there is one."""
+    """One score, with the two ends of its 95% interval where it has one. None says that patients were too few."""
 
     value: float
     interval: NotRequired[list[float] | None]
@@ -29,25 +32,45 @@ Columns = dict[str, Array]
 def bootstrap(rows: Sequence[Mapping[str, object]], compute: Callable[[Columns], dict[str, float]]) -> Figures:
     """Compute figures from the rows' numeric columns, with intervals from resampling whole patients.
 
-    A figure that is NaN is left out, and a single patient gives no interval. A patient who is drawn twice gets two
-    numbers in the column `patient`.
+    A figure that is NaN is left out, and one that rests on under five patients has no interval. A patient who is drawn
+    twice gets two numbers in the column `patient`.
     """
     if not rows:
         return {}
     columns = numeric_columns(rows)
     patient_rows = [np.flatnonzero(columns["patient"] == patient) for patient in np.unique(columns["patient"])]
-    count, resampled = len(patient_rows), []
-    for draw in np.random.default_rng(0).integers(count, size=(RESAMPLES if count > 1 else 0, count)):
-        chosen = np.concatenate([patient_rows[patient] for patient in draw])
-        numbers = np.repeat(np.arange(count), [len(patient_rows[patient]) for patient in draw])
-        resampled.append(compute({name: values[chosen] for name, values in columns.items()} | {"patient": numbers}))
-
-    def interval(name: str) -> list[float] | None:
-        values = [figures.get(name, np.nan) for figures in resampled]
-        return np.nanpercentile(values, [2.5, 97.5]).tolist() if values else None
-
     known = {name: value for name, value in compute(columns).items() if not np.isnan(value)}
-    return {name: Figure(value=value, interval=interval(name)) for name, value in known.items()}
+    if (count := len(patient_rows)) < FEWEST_PATIENTS:
+        return {name: Figure(value=float(value), interval=None) for name, value in known.items()}
+
+    def figures_of(draws: Array) -> Columns:
+        found = []
+        for draw in draws:
+            chosen = np.concatenate([patient_rows[patient] for patient in draw])
+            numbers = np.repeat(np.arange(len(draw)), [len(patient_rows[patient]) for patient in draw])
+            found.append(compute({name: values[chosen] for name, values in columns.items()} | {"patient": numbers}))
+        return {name: np.array([figures.get(name, np.nan) for figures in found]) for name in known}
+
+    alone = figures_of(np.arange(count)[:, None])
+    resampled = figures_of(np.random.default_rng(0).integers(count, size=(RESAMPLES, count)))
+    return {
+        name: Figure(value=float(value), interval=_interval(value, alone[name], resampled[name]))
+        for name, value in known.items()
+    }
+
+
+def _interval(value: float, alone: Array, resampled: Array) -> list[float] | None:
+    """Return a figure's interval, from its value in each patient `alone` and in each resample."""
+    alone = alone[~np.isnan(alone)]
+    if not len(alone):  # Like an AUROC, it sets two kinds of patient against each other. A perfect one never varies.
+        if np.isnan(resampled).mean() > _MOST_UNKNOWN_RESAMPLES_SHARE or value in (0, 1):
+            return None
+    elif len(alone) < FEWEST_PATIENTS:
+        return None
+    elif isinstance(value, Share) and np.isin(alone, (0, 1)).all() and np.isclose(alone.mean(), value):
+        # Each patient is a yes or a no. Resampling would make 0 of 15 seem certain.
+        return list(wilson(value, len(alone)))
+    return np.nanpercentile(resampled, [2.5, 97.5]).tolist()
 
 
 def numeric_columns(rows: Sequence[Mapping[str, object]]) -> Columns:
@@ -70,7 +93,7 @@ def clustered_interval(events: Array, trials: Array) -> tuple[float, float] | No
     do, and at most the true number. A share of 0 or 1 shows no variance, and n is then the number of patients.
     """
     patients, total = len(trials), float(trials.sum())
-    if patients < _FEWEST_PATIENTS:
+    if patients < FEWEST_PATIENTS:
         return None
     share = float(events.sum()) / total
     variance = patients / (patients - 1) * float(np.square(events - share * trials).sum()) / total**2

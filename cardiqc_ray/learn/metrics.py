@@ -10,6 +10,10 @@ _CHANCE_BIN_EDGES = np.array([0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8])
 _IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 
 
+class Share(float):
+    """A figure that is a share of patients, exams or slices. Its interval has a width even at 0 or 1."""
+
+
 def column(rows: Sequence[Mapping[str, object]], name: str) -> Array:
     return np.array([row[name] for row in rows])
 
@@ -94,4 +98,4 @@ def verdict_figures(keep: Array, unreliable: Array) -> dict[str, float]:
     counts = np.array(confusion(keep, unreliable))
     with np.errstate(invalid="ignore"):
         recall, f1 = counts.diagonal() / counts.sum(1), 2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))
-    return {"unreliable_rejected": float(recall[1]), "reliable_kept": float(recall[0]), "macro_f1": mean(f1)}
+    return {"unreliable_rejected": Share(recall[1]), "reliable_kept": Share(recall[0]), "macro_f1": mean(f1)}

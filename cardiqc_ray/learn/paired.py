@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from cardiqc_ray.core.types import Array
+from cardiqc_ray.learn.intervals import FEWEST_PATIENTS
 
 _RESAMPLES = 2000
 
@@ -81,7 +82,7 @@ def rank_biserial(differences: Array) -> float:
 
 def _bootstrap_difference(arm: Array, against: Array, patients: Array) -> list[float | None]:
     member = patients == np.unique(patients)[:, None]
-    if len(member) < 2:
+    if len(member) < FEWEST_PATIENTS:
         return [None, None]
     rng = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.learn.intervals import Z_95, Figure, Figures, wilson
+from cardiqc_ray.learn.intervals import FEWEST_PATIENTS, Z_95, Figure, Figures, wilson
 from cardiqc_ray.learn.metrics import auroc
 
 
@@ -36,7 +36,11 @@ def decision_figures(probabilities: Array, abnormal: Array) -> Figures:
         "f1": _f1(hits, int((called | abnormal).sum())),
         "brier": Figure(value=float(np.mean((probabilities - abnormal) ** 2))),
     }
-    return {name: figure for name, figure in figures.items() if figure}
+    known = {name: figure for name, figure in figures.items() if figure}
+    for figure in known.values():
+        if len(called) < FEWEST_PATIENTS and "interval" in figure:
+            figure["interval"] = None
+    return known
 
 
 def _proportion(hits: int, trials: int) -> Figure | None:

@@ -32,6 +32,8 @@ def figure_text(figure: Figure | None, digits: int, interval_digits: int | None 
     """Round a figure for display. An unknown figure is a dash."""
     if not figure:
         return FigureText("–")
+    if figure.get("interval", ()) is None:
+        return FigureText(f"{figure['value']:z.{digits}f}", "too few patients")
     ends = (f"{end:z.{interval_digits or digits}f}" for end in figure.get("interval") or ())
     return FigureText(f"{figure['value']:z.{digits}f}", " to ".join(ends))
 

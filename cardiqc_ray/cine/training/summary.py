@@ -30,7 +30,7 @@ from cardiqc_ray.core.config import GateKind
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.learn.intervals import Columns, Figures, bootstrap, numeric_columns
-from cardiqc_ray.learn.metrics import error_figures, mean, patient_mean
+from cardiqc_ray.learn.metrics import Share, error_figures, mean, patient_mean
 
 # An exam was measured wrongly if its EF or its EDV is off by more than this.
 WRONG_EF_POINTS = 5
@@ -140,17 +140,16 @@ def _exam_figures(columns: Columns) -> dict[str, float]:
         figures |= error_figures(columns, name)
     # The columns of the verdicts are lacking until the exams have been judged.
     columns = defaultdict(partial(np.full, len(columns["patient"]), np.nan), columns)
-    figures |= {
-        name: patient_mean(columns[name], columns) for name in ("beyond_ventricle", "ed_frames_off", "es_frames_off")
-    }
+    figures |= {name: patient_mean(columns[name], columns) for name in ("ed_frames_off", "es_frames_off")}
     for name in INTERVALS:
         figures |= _interval_figures(columns, name)
-    figures["beyond_ventricle_trusted"] = _mean_among(columns["trusted"] == 1, columns["beyond_ventricle"], columns)
+    figures["beyond_ventricle"] = Share(patient_mean(columns["beyond_ventricle"], columns))
+    figures["beyond_ventricle_trusted"] = _share_among(columns["trusted"] == 1, columns["beyond_ventricle"], columns)
     return figures | _trust_figures(columns) | _trust_figures(columns, "rv_") | _width_figures(columns)
 
 
-def _mean_among(chosen: Array, values: Array, columns: Columns) -> float:
-    return patient_mean(np.where(chosen, values, np.nan), columns)
+def _share_among(chosen: Array, holds: Array, columns: Columns) -> Share:
+    return Share(patient_mean(np.where(chosen, holds, np.nan), columns))
 
 
 def _errors(columns: Columns, name: str) -> Array:
@@ -164,7 +163,7 @@ def _interval_figures(columns: Columns, name: Measure) -> dict[str, float]:
     if not known.any():
         return {}
     return {
-        f"{stem}_interval_holds": _mean_among(known, (low <= reference) & (reference <= high), columns),
+        f"{stem}_interval_holds": _share_among(known, (low <= reference) & (reference <= high), columns),
         f"{stem}_interval_width": float(np.median((high - low)[known])),
     }
 
@@ -175,10 +174,10 @@ def _trust_figures(columns: Columns, prefix: str = "") -> dict[str, float]:
     has_reference, measured = ~np.isnan(columns[f"reference_{prefix}ef_percent"]), ~np.isnan(errors)
     trusted, far_off = verdicts == 1, errors > FAR_OFF_EF_POINTS
     return {
-        f"{prefix}ef_far_off": _mean_among(measured, far_off, columns),
-        f"{prefix}trusted": _mean_among(has_reference & ~np.isnan(verdicts), trusted, columns),
-        f"{prefix}ef_far_off_trusted": _mean_among(measured & trusted, far_off, columns),
-        f"{prefix}ef_percent_error_trusted": _mean_among(trusted, errors, columns),
+        f"{prefix}ef_far_off": _share_among(measured, far_off, columns),
+        f"{prefix}trusted": _share_among(has_reference & ~np.isnan(verdicts), trusted, columns),
+        f"{prefix}ef_far_off_trusted": _share_among(measured & trusted, far_off, columns),
+        f"{prefix}ef_percent_error_trusted": patient_mean(np.where(trusted, errors, np.nan), columns),
     }
 
 

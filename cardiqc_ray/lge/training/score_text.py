@@ -62,7 +62,7 @@ def all_tables(scores: InfarctScores) -> list[TextTable]:
 def _cell(figure: Figure | None, digits: int = 2) -> str:
     """Write a figure with its interval in brackets, unless the interval has no width."""
     text, ends = figure_text(figure, digits, interval_digits=2), figure.get("interval") if figure else None
-    return str(text) if ends and ends[0] < ends[1] else text.value
+    return text.value if ends and ends[0] == ends[1] else str(text)
 
 
 def _segmentation_table(scores: InfarctScores) -> TextTable:

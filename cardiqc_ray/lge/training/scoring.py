@@ -10,7 +10,7 @@ import numpy as np
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.learn.conformal import fit_interval_weights
 from cardiqc_ray.learn.intervals import Columns, Figure, Figures, bootstrap
-from cardiqc_ray.learn.metrics import auroc, column, error_figures, mean
+from cardiqc_ray.learn.metrics import Share, auroc, column, error_figures, mean
 from cardiqc_ray.learn.statistics import decision_figures, friedman
 from cardiqc_ray.lge.calibration import Calibration, Platt
 from cardiqc_ray.lge.config import ALWAYS, Candidate
@@ -216,10 +216,10 @@ def _segmentation_figures(columns: Columns) -> dict[str, float]:
     for name in ("infarct_percent", *RULES):
         figures |= error_figures(columns | {f"reference_{name}": truth}, name)
     return figures | {
-        "interval_holds": mean(np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high))),
+        "interval_holds": Share(mean(np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high)))),
         "interval_width": mean(high - low),
-        "taken": mean(columns["taken"]),
-        "trusted": mean(columns["trusted"]),
+        "taken": Share(mean(columns["taken"])),
+        "trusted": Share(mean(columns["trusted"])),
         "error_if_trusted": mean(errors[columns["trusted"] == 1]),
         "error_if_not_trusted": mean(errors[columns["trusted"] == 0]),
     }

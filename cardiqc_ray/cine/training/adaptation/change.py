@@ -8,7 +8,7 @@ import numpy as np
 from cardiqc_ray.cine.training.records import Change, ScoredExam
 from cardiqc_ray.cine.training.score_text import FIGURES
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.learn.intervals import Columns, numeric_columns
+from cardiqc_ray.learn.intervals import FEWEST_PATIENTS, Columns, numeric_columns
 from cardiqc_ray.learn.metrics import mean_by_patient
 from cardiqc_ray.learn.paired import student_margin
 
@@ -42,13 +42,13 @@ def changes(before: Sequence[ScoredExam], after: Sequence[ScoredExam]) -> dict[s
         if not (patients := len(old)):
             continue
         change = float(np.mean(new - old))
-        margin = student_margin(new - old) if patients > 1 else np.inf
+        margin = student_margin(new - old) if patients >= FEWEST_PATIENTS else np.inf
         is_clear = patients >= _FEWEST_PATIENTS_FOR_A_FINDING and abs(change) > margin
         found[name] = {
             "patients": patients,
             "before": float(old.mean()),
             "after": float(new.mean()),
-            "change": {"value": change, "interval": [change - margin, change + margin] if patients > 1 else None},
+            "change": {"value": change, "interval": [change - margin, change + margin] if margin < np.inf else None},
             "finding": "can't tell" if not is_clear else "better" if change * compared.sign_of_gain > 0 else "worse",
         }
     return found
