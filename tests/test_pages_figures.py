@@ -92,9 +92,10 @@ def test_the_flow_adds_up_after_review():
 
 
 def test_the_baseline_has_only_trusted_first_visits():
-    columns = ("visit", "trusted", "group", "ef_percent")
-    rows = [(1, True, "HCM", 50.0), (1, True, "HCM", 60.0), (1, True, None, 70.0), (1, True, "DCM", None)]
-    rows += [(2, True, "HCM", 10.0), (None, True, "HCM", 10.0), (1, False, "NOR", 10.0), (1, None, "NOR", 10.0)]
+    columns = ("baseline", "trusted", "group", "ef_percent")
+    rows = [(True, True, "HCM", 50.0), (True, True, "HCM", 60.0), (True, True, None, 70.0), (True, True, "DCM", None)]
+    rows += [(False, True, "HCM", 10.0), (None, True, "HCM", 10.0)]
+    rows += [(True, False, "NOR", 10.0), (True, None, "NOR", 10.0)]
     groups = baseline_by_group(pa.Table.from_pylist([dict(zip(columns, row, strict=True)) for row in rows]))
     assert {name: mean_and_spread(exams, "ef_percent") for name, exams in groups.items()} == {
         "All": (3, 60, 10),

@@ -10,6 +10,7 @@ from cardiqc_ray.run.description import private_of
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.spreadsheet import encode_csv
 from cardiqc_ray.storage.tables import read_table, table_of
+from cardiqc_ray.study.ages import with_all_intervals
 from cardiqc_ray.study.exams import IDENTIFIERS_FILE
 from cardiqc_ray.study.flow import FlowRow, exam_flow
 
@@ -37,10 +38,10 @@ def table_files(run: RunTables, slices: pa.Table, filtered: bool, identified: bo
             raise UsageError(_NO_EXAMS)
         outcome.notes.append(_NO_EXAMS)
         return files
-    exams = run.exams.filter(chosen) if filtered else run.exams
+    exams = _with_identifiers(run, run.exams) if identified else run.exams
+    exams = exams.filter(chosen) if filtered else exams
     outcome.exams = len(exams)
     if identified:
-        exams = _with_identifiers(run, exams)
         outcome.notes.append(_IDENTIFIED)
     flow = table_of(exam_flow(run.exams.to_pylist(), set(exams["exam_id"].to_pylist())), FlowRow)
     return [*files, ("exams.csv", encode_csv(exams)), ("flow.csv", encode_csv(flow))]
@@ -51,6 +52,7 @@ def _with_identifiers(run: RunTables, exams: pa.Table) -> pa.Table:
         private = read_table(private_of(run.path) / IDENTIFIERS_FILE)
     except FileNotFoundError:
         raise UsageError(f"--identified needs private/exams, which {run.path} lacks.") from None
+    exams = with_all_intervals(exams, private)
     private = private.take(pc.index_in(exams["exam_id"], private["exam_id"])).drop_columns("exam_id")
     for place, name in enumerate(private.column_names, 1):
         exams = exams.add_column(place, name, private[name])

@@ -1,10 +1,15 @@
-"""The baseline table of a paper: the mean and spread of each measure at the patients' first visits, by group."""
+"""Each patient's baseline exam, and a paper's baseline table: the mean and spread of each measure there, by group."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from cardiqc_ray.core.flags import Flag
+from cardiqc_ray.core.manifest import Status
+from cardiqc_ray.core.rows import ExamRow, StackRow
 
 
 class MeanAndSpread(NamedTuple):
@@ -15,9 +20,33 @@ class MeanAndSpread(NamedTuple):
     standard_deviation: float | None
 
 
+def find_baseline(visits: Sequence[ExamRow], stacks_of: Mapping[str, Sequence[StackRow]]) -> str | None:
+    """Return the ID of one patient's first exam with a cine, or None if there is none or the order isn't known.
+
+    A cine that failed or isn't trusted counts, or a follow-up would pass for the baseline. A still stack, or one in an
+    unusual plane, counts only for a patient who has nothing better.
+    """
+    stacks = [stack for visit in visits for stack in stacks_of[visit["exam_id"]] if stack["status"] != Status.SKIPPED]
+    least = min(map(_doubts, stacks), default=None)
+    with_cine = {stack["exam_id"] for stack in stacks if _doubts(stack) == least}
+    candidates = [visit for visit in visits if visit["exam_id"] in with_cine]
+    first = (visit for visit in candidates if all(visit is other or _is_before(visit, other) for other in candidates))
+    return next((visit["exam_id"] for visit in first), None)
+
+
+def _doubts(stack: StackRow) -> tuple[bool, bool]:
+    """Say why a stack may be no short-axis cine, with the gravest reason first."""
+    return stack["n_frames"] == 1, Flag.UNUSUAL_ORIENTATION in (stack["flags"] or ())
+
+
+def _is_before(visit: ExamRow, other: ExamRow) -> bool:
+    orders = (visit["visit"], other["visit"]), (visit["days_since_first"], other["days_since_first"])
+    return visit["visit"] == 1 or any(a is not None and b is not None and a < b for a, b in orders)
+
+
 def baseline_by_group(exams: pa.Table) -> dict[str, pa.Table]:
-    """Select the first visits that are trusted: all of them under "All", and then those of each group."""
-    baseline = exams.filter((pc.field("visit") == 1) & pc.field("trusted"))
+    """Select the baseline exams that are trusted: all of them under "All", and then those of each group."""
+    baseline = exams.filter(pc.field("baseline") & pc.field("trusted"))
     groups = sorted(set(baseline["group"].to_pylist()) - {None})
     return {"All": baseline} | {f"Group {name}": baseline.filter(pc.field("group") == name) for name in groups}
 
