@@ -12,7 +12,8 @@ from typing import Self
 
 from cardiqc_ray import __version__
 from cardiqc_ray.archive.assembly import Scan
-from cardiqc_ray.archive.patients.table import entries_of_exams, read_patients
+from cardiqc_ray.archive.patients.groups import how_to_use
+from cardiqc_ray.archive.patients.table import PatientTable, entries_of_exams, read_patients
 from cardiqc_ray.cluster.session import Session
 from cardiqc_ray.core.description import Counts
 from cardiqc_ray.core.errors import StorageError, UsageError
@@ -85,7 +86,7 @@ def scan_run(
     apply_review: ApplyReview,
 ) -> RunSummary:
     """List the files and stacks, and run no model. Stacks that have results keep them."""
-    started, patients = time.monotonic(), read_patients(groups) if groups else None
+    started, patients = time.monotonic(), _read_groups(groups, progress)
     check_folders(source, out)
     with (
         open_run(out, key_file, pipeline) as run,
@@ -117,7 +118,7 @@ def make_run(
     Each of `parts` is a run of another pipeline inside this one, from the same scan and with the same IDs. They are
     finished first, since this run's tables and pages show theirs.
     """
-    started, patients, source = time.monotonic(), read_patients(groups) if groups else None, job.source
+    started, patients, source = time.monotonic(), _read_groups(groups, progress), job.source
     check_folders(source, out)
     with open_run(out, key_file, pipeline) as main, Session(address) as session, ExitStack() as held:
         runs = [_Run(pipeline, job, main)]
@@ -153,6 +154,13 @@ def make_run(
             summaries = [run.finish(scan, tables, notes, inputs, progress) for run, scan, tables, notes in built]
     whole, *of_parts = reversed(summaries)
     return replace(whole, seconds=time.monotonic() - started, parts=of_parts)
+
+
+def _read_groups(groups: Path | None, progress: Progress) -> PatientTable | None:
+    patients = read_patients(groups) if groups else None
+    if patients and patients.ignored:
+        progress.say(f"{groups}: {how_to_use(patients.ignored, 'group')}")
+    return patients
 
 
 @dataclass(frozen=True)
