@@ -1,6 +1,8 @@
 """Reads the tables that `fit-gate` takes: the five published features and a quality label, as CSV or Parquet."""
 
 import csv
+import re
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -56,15 +58,17 @@ def read_features(path: Path) -> pd.DataFrame:
     if {*_AREA_SHARES} <= {*table} and table.get("lv_area", pd.Series()).isna().any(axis=None):
         features[2::2] = _AREA_SHARES
     if missing := [name for name in (*features, "quality") if name not in table]:
-        raise UsageError(f"{path} needs a header on its first line, and lacks: {', '.join(missing)}.")
+        raise UsageError(f"{path} needs a header, and lacks: {', '.join(missing)}.")
     wanted = [*features, "quality", *filter(None, [patient])]
     if twice := [name for name in wanted if list(table).count(name) > 1]:
         raise UsageError(f"{path} has two columns named {twice[0]}.")
     text = table[wanted].astype("string").fillna("").apply(lambda cells: cells.str.strip())
     text = text[(text != "").any(axis=1)].rename(columns={patient: "patient"})
+    if len(text) and not text[features].iloc[0].str.match(r"[-+.]?\d").any():  # It is a row of units.
+        text = text[1:]
     if not 0 < len(text) <= _MOST_ROWS:
         raise UsageError(f"{path} has {len(text):,} rows, and must have from 1 to {_MOST_ROWS:,}.")
-    numbers = text[features].apply(pd.to_numeric, errors="coerce").astype(float)
+    numbers = _numbers(text[features])
     checked = numbers.assign(**{name: text[name].astype(object) for name in text if name not in features})
     checked["quality"] = checked["quality"].str.lower()
     faults = {name: (~np.isfinite(numbers[name]), "a number") for name in features}
@@ -78,16 +82,26 @@ def read_features(path: Path) -> pd.DataFrame:
     return checked
 
 
+def _numbers(text: pd.DataFrame) -> pd.DataFrame:
+    """Parse the features. A comma parts thousands in a table with decimal points, and is otherwise the decimal mark."""
+    text = text.apply(lambda cells: cells.str.normalize("NFKC"))
+    has_points = text.apply(lambda cells: cells.str.contains(".", regex=False)).any(axis=None)
+    comma, meaning = (r"^([1-9]\d{0,2}),(?=\d{3}(?:\.|$))", r"\1") if has_points else (",", ".")
+    return text.replace(comma, meaning, regex=True).apply(pd.to_numeric, errors="coerce").astype(float)
+
+
 def _read(path: Path) -> pd.DataFrame:
     try:
         if path.is_dir() or path.suffix.lower() == ".parquet":
             return pd.read_parquet(path).reset_index(drop=True)
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        # A title may stand above the header.
+        start = next((number for number, line in enumerate(lines) if re.search("lv.confidence", line, re.I)), 0)
         # The header is read as a row, or pandas would rename a repeated name, and take surplus cells for an index.
         cells = pd.read_csv(
-            path,
+            StringIO("".join(lines[start:])),
             sep=None,
             engine="python",
-            encoding="utf-8-sig",
             header=None,
             dtype=str,
             keep_default_na=False,
