@@ -38,7 +38,7 @@ def dataset_files(
         "labels": {"background": 0} | labels | {"ignore": _ignore(structures)},
         "numTraining": len(folds),
         "file_ending": ".nii.gz",
-        # The default reader, SimpleITK, refuses a stack whose slices lean.
+        # The default reader, SimpleITK, would straighten a stack whose slices lean.
         "overwrite_image_reader_writer": "NibabelIO",
     }
     without_validation = [{"train": sorted(folds), "val": []}]
