@@ -3,7 +3,7 @@
     python -m benchmarks.infarcts DATA [--every N]
 
 DATA holds `emidec/png`, and cines with their masks in folders of patients under `acdc`, `acdc-more` and `children`.
-Each stack goes through the steps of `infarct predict` with no header that says it is late enhancement.
+Each stack goes through the steps of `curate --infarcts` with no header that says it is late enhancement.
 """
 
 import argparse
@@ -37,7 +37,7 @@ from cardiqc_ray.storage.locations import locate
 
 
 class Predict:
-    """Runs the steps of `infarct predict` on one stack. It returns the mask and the rows, or None if it is skipped."""
+    """Runs the steps of `curate --infarcts` on one stack. It returns the mask and the rows, or None for a skip."""
 
     def __init__(self, bundle: InfarctBundle, data: Path) -> None:
         self._models = LgeModels(Job(data, bundle, PredictSettings(), Resources()), False, 1)

@@ -122,11 +122,18 @@ def test_every_form_of_a_stack_gets_its_true_size(predicted):
 def test_cine_is_refused_with_the_reason(predicted, cardiqc, tmp_path, ran):
     files = table(predicted / "run", "files")
     skipped = files[files.status == "skipped"]
-    assert len(skipped) == 8
+    assert len(skipped) == 7
     assert skipped.reason.str.contains("cardiqc curate is for cine").all()
-    code, said = cardiqc("infarct", "predict", predicted / "input/cine", "--out", tmp_path)
+    code, said = cardiqc("infarct", "predict", predicted / "input/cine/4d.nii.gz", "--out", tmp_path)
     assert code == 1
     assert "a cine, not late enhancement" in said
+
+
+def test_a_frame_of_a_cine_is_measured_in_doubt_but_skipped_among_cines(predicted, tmp_path, ran):
+    row = by_path(predicted / "run").loc["cine/frame.nii.gz"]
+    assert (row.status, row.trusted, "frame of a cine" in row.doubt) == ("ok", False, True)
+    curate(predicted / "input/cine/frame.nii.gz", tmp_path, infarcts=True)
+    assert table(tmp_path / "infarct", "stacks").reason.str.startswith("a frame of a cine").tolist() == [True]
 
 
 def _save_magnitude(folder):
@@ -136,13 +143,16 @@ def _save_magnitude(folder):
     save_nifti(folder / "bare.nii", magnitude.astype(np.uint16))
 
 
-def test_a_bundle_that_knows_no_magnitude_image_takes_one_on_dicoms_word_and_flags_it(tmp_path, ran):
+def test_a_bundle_that_knows_no_magnitude_image_flags_one(tmp_path, ran):
     _save_magnitude(tmp_path / "input")
     earlier = partial(predict, tmp_path / "input", bundle=EARLIER_INFARCT_STARTER)
     counts = earlier(tmp_path / "run").counts
-    assert (counts.stacks, counts.flags["unfamiliar_contrast"]) == ({"ok": 1, "skipped": 1}, 1)
-    (tmp_path / "config.yaml").write_text("predict: {magnitude: true}")
-    assert earlier(tmp_path / "vouched", config=tmp_path / "config.yaml").counts.flags["unfamiliar_contrast"] == 2
+    assert (counts.stacks, counts.flags["unfamiliar_contrast"]) == ({"ok": 2}, 2)
+    # Runs up to 0.3.0 have stored this setting.
+    stored = json.loads((tmp_path / "run/run.json").read_text())
+    stored["config"]["predict"]["magnitude"] = True
+    (tmp_path / "run/run.json").write_text(json.dumps(stored))
+    assert earlier(tmp_path / "run").counts == counts
 
 
 def test_the_starter_measures_a_magnitude_image_like_a_phase_sensitive_one(tmp_path, ran):
@@ -158,8 +168,9 @@ def test_real_magnitude_images_are_told_from_real_cine_frames(real_data, tmp_pat
         shutil.copy(real_data / f"{path}.nii.gz", tmp_path / f"input/{name}.nii.gz")
     predict(tmp_path / "input", tmp_path / "run")
     rows = by_path(tmp_path / "run")
-    assert rows.status["late.nii.gz"] == "ok"
-    assert rows.reason[["adult.nii.gz", "child.nii.gz"]].str.startswith("a frame of a cine").all()
+    doubted = {name: "frame of a cine" in doubt for name, doubt in rows.doubt.fillna("").items()}
+    assert (rows.status == "ok").all()
+    assert doubted == {"late.nii.gz": False, "adult.nii.gz": True, "child.nii.gz": True}
 
 
 def test_predict_and_evaluate_call_the_same_slices(tmp_path, ran):

@@ -12,7 +12,7 @@ from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.lge.bundle import STARTER as INFARCT_STARTER
 from cardiqc_ray.lge.bundle import open_infarct_bundle
 from cardiqc_ray.lge.config import PredictSettings
-from cardiqc_ray.lge.pipeline import LGE
+from cardiqc_ray.lge.pipeline import LGE, LGE_AMONG_CINES
 from cardiqc_ray.run.bundles import bundle_of_run
 from cardiqc_ray.run.description import description_of
 from cardiqc_ray.run.execute import RunSummary, make_run
@@ -55,7 +55,7 @@ def curate(
     job = Job(locate(source), models, choices, settings.resources, remembered)
     if infarcts or infarct_bundle or description_of(out / LGE.name).get("part"):
         scars = open_infarct_bundle(infarct_bundle or bundle_of_run(out / LGE.name, LGE, INFARCT_STARTER))
-        parts.append((LGE, Job(job.source, scars, PredictSettings(spacing=choices.spacing), job.resources)))
+        parts.append((LGE_AMONG_CINES, Job(job.source, scars, PredictSettings(spacing=choices.spacing), job.resources)))
     if not models.index.gate.ef_interval:
         progress.say("The bundle has no interval for EF, so no stack is trusted unseen. Today's starter has one.")
     return make_run(CINE, job, out, address, groups, key_file, retry_failed, progress, parts, apply_review=apply_review)

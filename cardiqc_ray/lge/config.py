@@ -192,12 +192,13 @@ class InfarctRecipe(Section):
 
 
 class PredictSettings(Choices):
-    """The settings of `infarct predict`.
+    """The settings of `infarct predict`."""
 
-    `magnitude` vouches that still images are late enhancement, where neither a header nor their contrast says so.
-    """
-
-    magnitude: bool = False
+    @model_validator(mode="before")
+    @classmethod
+    def _without_magnitude(cls, given: object) -> object:
+        """Drop `magnitude`, which runs up to 0.3.0 have stored. What it asked for is now always done."""
+        return {key: value for key, value in given.items() if key != "magnitude"} if isinstance(given, dict) else given
 
 
 class InfarctConfig(InfarctRecipe):

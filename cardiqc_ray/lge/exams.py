@@ -3,6 +3,7 @@
 from cardiqc_ray.core.manifest import Manifest
 from cardiqc_ray.core.progress import Progress
 from cardiqc_ray.core.verdicts import Review
+from cardiqc_ray.lge.flags import InfarctFlag
 from cardiqc_ray.lge.rows import InfarctStack
 from cardiqc_ray.lge.steps import LgeJob
 from cardiqc_ray.run.folder import RunFolder
@@ -10,8 +11,9 @@ from cardiqc_ray.run.tables import RunTables
 
 
 def merit(stack: InfarctStack) -> tuple[float, ...]:
-    """Rank an exam's stacks: by what reviewers said of them, and then by their number of slices."""
-    return stack["review"] != Review.REJECT, stack["review"] == Review.KEEP, stack["n_slices"] or 0
+    """Rank an exam's stacks: by what reviewers said of them, by looking like late enhancement, and by their slices."""
+    looks_late = InfarctFlag.NOT_LATE_CONTRAST not in (stack["flags"] or ())
+    return stack["review"] != Review.REJECT, stack["review"] == Review.KEEP, looks_late, stack["n_slices"] or 0
 
 
 def count_abnormal(job: LgeJob, run: RunFolder, tables: RunTables, manifest: Manifest, progress: Progress) -> list[str]:

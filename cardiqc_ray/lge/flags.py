@@ -37,7 +37,7 @@ class InfarctFlag(Worded):
     UNFAMILIAR_CONTRAST = "unfamiliar_contrast", "A magnitude image, and the bundle learnt from phase-sensitive ones"
     NOT_LATE_CONTRAST = (
         "not_late_contrast",
-        "The pixels look like a cine's, although the header or the config says late enhancement",
+        "The pixels look like a frame of a cine: check that this is late enhancement",
     )
 
 

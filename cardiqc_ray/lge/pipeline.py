@@ -1,5 +1,7 @@
 """The infarct pipeline: all that happens to a stack of late enhancement, from the archive to its rows of the tables."""
 
+from dataclasses import replace
+
 from cardiqc_ray.archive.dicom.selection import late_stacks
 from cardiqc_ray.core.steps import steps
 from cardiqc_ray.lge.exams import count_abnormal, merit
@@ -7,7 +9,14 @@ from cardiqc_ray.lge.measures import measure_stack
 from cardiqc_ray.lge.report.pages import write_lge_report
 from cardiqc_ray.lge.rows import SEGMENTS, InfarctSlice, InfarctStack
 from cardiqc_ray.lge.settings import InfarctSettings
-from cardiqc_ray.lge.steps import LgeModels, collect_masks, segment_and_classify, skip_cine, skip_cine_frame
+from cardiqc_ray.lge.steps import (
+    LgeModels,
+    check_contrast,
+    collect_masks,
+    segment_and_classify,
+    take_still,
+    take_still_of_mixed_archive,
+)
 from cardiqc_ray.lge.trust import judge_stack
 from cardiqc_ray.run.pipeline import Pipeline, Tables
 
@@ -25,9 +34,9 @@ LGE = Pipeline(
         extra=[SEGMENTS],
     ),
     select=late_stacks,
-    before_models=steps(skip_cine),
+    before_models=steps(take_still),
     load_models=LgeModels,
-    on_models=steps(segment_and_classify, skip_cine_frame, collect_masks),
+    on_models=steps(segment_and_classify, check_contrast, collect_masks),
     read_settings=InfarctSettings.of_run,
     from_masks=steps(measure_stack),  # The infarct's size and its interval, and flags.
     from_measures=steps(judge_stack),  # `keep` for each slice, and `trusted` for the stack.
@@ -35,3 +44,5 @@ LGE = Pipeline(
     finish=count_abnormal,
     report=write_lge_report,
 )
+# For `curate --infarcts`, whose INPUT may hold single frames of cines too.
+LGE_AMONG_CINES = replace(LGE, before_models=steps(take_still_of_mixed_archive))

@@ -23,23 +23,33 @@ from cardiqc_ray.run.job import Job
 from cardiqc_ray.run.pipeline import ReadStack
 
 LgeJob = Job[InfarctBundle, PredictSettings]
-_ADVICE = "cardiqc curate is for cine, and the setting predict.magnitude says that such images are late enhancement"
+_ADVICE = "If it is late enhancement, cardiqc infarct predict measures it"
 _MAGNITUDE = f"a magnitude image, since its air is black, and the bundle knows only phase-sensitive ones. {_ADVICE}"
 _CINE_FRAME = f"a frame of a cine, by its contrast. {_ADVICE}"
 
 
 class Still(NamedTuple):
-    """A stack of one frame. It is `declared_late` where DICOM or the user says that it is late enhancement."""
+    """A stack of one frame. It is `declared_late` where DICOM or the command says that it is late enhancement."""
 
     stack: Stack
     declared_late: bool
 
 
-def skip_cine(job: LgeJob, read: ReadStack) -> Still:
+def take_still(job: LgeJob, read: ReadStack) -> Still:
+    """Take any stack of one frame for late enhancement, since the user asked for its infarct."""
+    return _still(job, read.stack, declared_late=True)
+
+
+def take_still_of_mixed_archive(job: LgeJob, read: ReadStack) -> Still:
+    """Take a stack of one frame from among cines, where only a DICOM header says that it is late enhancement."""
+    return _still(job, read.stack, declared_late=read.format == "dicom")
+
+
+def _still(job: LgeJob, stack: Stack, declared_late: bool) -> Still:
     """Skip a stack with several frames, and a magnitude image that the bundle can't outline well enough to tell."""
-    if len(read.stack.pixels) > 1:
+    if len(stack.pixels) > 1:
         raise NotLate
-    stack, declared_late = usable_still(read.stack), read.format == "dicom" or job.choices.magnitude
+    stack = usable_still(stack)
     if job.bundle.index.phase_sensitive and not may_be_phase_sensitive(stack.pixels[0]):
         if not declared_late:
             raise NotOurs(_MAGNITUDE)
@@ -68,8 +78,11 @@ def segment_and_classify(models: LgeModels, still: Still) -> tuple[Still, LgePre
     return still, found
 
 
-def skip_cine_frame(models: LgeModels, segmented: tuple[Still, LgePrediction]) -> tuple[Stack, LgePrediction]:
-    """Skip one frame of a cine. The ventricle's contrast tells it from late enhancement, so that was found first."""
+def check_contrast(models: LgeModels, segmented: tuple[Still, LgePrediction]) -> tuple[Stack, LgePrediction]:
+    """Flag what looks like one frame of a cine, or skip it if nothing declared it late enhancement.
+
+    The ventricle's contrast tells the two apart, so that was found first.
+    """
     (stack, declared_late), found = segmented
     if InfarctFlag.UNFAMILIAR_CONTRAST in stack.flags or looks_late(stack.pixels[0], found, models.contrasts):
         return stack, found
