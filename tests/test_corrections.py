@@ -480,7 +480,7 @@ def opened(tmp_path):
 
 def read_back(image, path, grid=GRID):
     SimpleITK.WriteImage(image, path, useCompression=True)
-    return read_drawn_mask(path, grid, LABELS.shape, {"myocardium": 1, "cavity": 2})
+    return read_drawn_mask(path, grid, LABELS.shape, {"myocardium": 1, "cavity": 2}).values
 
 
 @pytest.mark.parametrize("ending", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"])
@@ -511,7 +511,7 @@ def slicer_file(path, layers, segments, space="right-anterior-superior"):
         fields = {"ID": f"id{k}", "Name": name, "Layer": layer, "LabelValue": value}
         lines += [f"Segment{k}_{key}:={text}" for key, text in fields.items()]
     path.write_bytes("\n".join([*lines, "", ""]).encode() + gzip.compress(cut.tobytes()))
-    return read_drawn_mask(path, GRID, LABELS.shape, {"myocardium": 1, "cavity": 2})
+    return read_drawn_mask(path, GRID, LABELS.shape, {"myocardium": 1, "cavity": 2}).values
 
 
 def test_slicers_segmentations_are_read_by_their_segments(tmp_path):
@@ -553,7 +553,7 @@ def test_a_header_that_itk_reads_otherwise_still_fits(tmp_path):
     header["pixdim"][1:4] = 1.4, 1.5, 10
     grid = Grid(Spacing(10, 1.5, 1.4), header.binaryblock)
     (path := tmp_path / "run.nii.gz").write_bytes(encode_nifti(LABELS, grid))
-    assert np.array_equal(read_drawn_mask(path, grid, LABELS.shape, {}), LABELS)
+    assert np.array_equal(read_drawn_mask(path, grid, LABELS.shape, {}).values, LABELS)
     SimpleITK.WriteImage(SimpleITK.ReadImage(path) + 0, tmp_path / "saved.nii.gz")
     assert is_same_geometry(nibabel.load(tmp_path / "saved.nii.gz").header, grid)
     assert not is_same_geometry(nibabel.load(tmp_path / "saved.nii.gz").header, GRID)

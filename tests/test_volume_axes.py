@@ -145,7 +145,7 @@ def test_the_mask_of_leaning_dicom_opens_in_itk_and_comes_back(tmp_path, voxels)
     (path := tmp_path / "image.nii.gz").write_bytes(encode_nifti(CINE[0], grid))
     assert only_stack(path).flags == ()
     SimpleITK.WriteImage(SimpleITK.ReadImage(path) % 3, tmp_path / "edited.nrrd")
-    np.testing.assert_array_equal(read_drawn_mask(tmp_path / "edited.nrrd", grid, (6, 32, 40), {}), CINE[0] % 3)
+    np.testing.assert_array_equal(read_drawn_mask(tmp_path / "edited.nrrd", grid, (6, 32, 40), {}).values, CINE[0] % 3)
 
 
 @pytest.mark.parametrize("mm", [0.02, 3])

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel
 import numpy as np
@@ -29,6 +29,7 @@ _ITK_READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaIma
 _TOLERANCE = 0.2
 # Slicer keeps overlapping segments in layers.
 _MOST_LAYERS = 8
+_DEFAULT_NAME = re.compile(r"(?:segment|label)[ _]?(\d{1,3})", re.IGNORECASE)
 _UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, ImageFileError, HeaderDataError)
 
 
@@ -41,8 +42,15 @@ class _Drawn:
     fields: Mapping[str, str]
 
 
-def read_drawn_mask(path: Path, grid: Grid, shape: tuple[int, ...], names: Mapping[str, int]) -> Array:
-    """Read labels in the stack's `shape` (slice, row, column). A segment with one of the `names` gets that value."""
+class DrawnMask(NamedTuple):
+    """A file's labels (slice, row, column), and those of them that were `named` for what they are."""
+
+    values: Array
+    named: set[int]
+
+
+def read_drawn_mask(path: Path, grid: Grid, shape: tuple[int, ...], names: Mapping[str, int]) -> DrawnMask:
+    """Read labels in the stack's `shape`. A segment with one of the `names` gets that value."""
     if not path.is_file():
         raise UsageError(f"{path} isn't a file.")
     try:
@@ -52,14 +60,14 @@ def read_drawn_mask(path: Path, grid: Grid, shape: tuple[int, ...], names: Mappi
     voxels = drawn.voxels
     if voxels.dtype.kind not in "iuf" or not ((voxels >= 0) & (voxels < 2**16) & (voxels == voxels.round())).all():
         raise UsageError(f"{path} has values that are no labels. Save it as a label map, without smoothing.")
-    values, problem = _labels(path, drawn, names), ""
+    (values, named), problem = _labels(path, drawn, names), ""
     with TemporaryDirectory() as folder:
         (blank := Path(folder, "grid.nii.gz")).write_bytes(encode_nifti(np.zeros(shape, np.uint8), grid))
         size = _read_nifti(blank, math.prod(shape)).voxels.shape[:3]
         for affine in _affines_of(blank):
             placed = _placed(values, np.linalg.inv(affine) @ drawn.affine, size, grid, "Segment0_ID" in drawn.fields)
             if not isinstance(placed, str):
-                return np.moveaxis(placed.T, 2 - grid.slice_axis, 0)
+                return DrawnMask(np.moveaxis(placed.T, 2 - grid.slice_axis, 0), named)
             problem = problem or placed
     raise UsageError(
         f"{path} is on another grid than the stack: {problem}. Edit a copy of the run's mask, and save it without "
@@ -114,14 +122,18 @@ def _affines_of(mask: Path) -> Iterator[Array]:
         yield _read_with_itk(mask, "NiftiImageIO").affine
 
 
-def _labels(path: Path, drawn: _Drawn, names: Mapping[str, int]) -> Array:
-    """Merge all segments into one map. Layers repeat their values, so a name such as Segment_2 then says which."""
+def _labels(path: Path, drawn: _Drawn, names: Mapping[str, int]) -> tuple[Array, set[int]]:
+    """Merge all segments into one map, and list the labels that one of the `names` gave.
+
+    Slicer names a segment after the label that it was imported from, and may store it under any value. So Segment_2 is
+    label 2. Layers repeat their values, so there any number at the end of a name counts.
+    """
     layers, fields = drawn.voxels.astype(np.uint16), drawn.fields
     segments = [key.removesuffix("ID") for key in fields if re.fullmatch(r"Segment\d+_ID", key)]
     if not segments:
         if layers.shape[3] > 1:
             raise UsageError(f"{path} has {layers.shape[3]} frames or colours. Give one phase's label map.")
-        return layers[..., 0]
+        return layers[..., 0], set()
     known, values = {_plain(name): value for name, value in names.items()}, np.zeros(layers.shape[:3], np.uint16)
     used = dict[int, str]()
     for segment in segments:
@@ -130,14 +142,14 @@ def _labels(path: Path, drawn: _Drawn, names: Mapping[str, int]) -> Array:
         layer = int(fields.get(f"{segment}Layer", segment.removeprefix("Segment").rstrip("_")))
         if layer >= layers.shape[3] or not (inside := layers[..., layer] == stored).any():
             continue
-        numbered = re.search(r"\d{1,3}$", name) if layers.shape[3] > 1 else None
-        value = known.get(_plain(name)) or (int(numbered[0]) if numbered else stored)
+        numbered = _DEFAULT_NAME.fullmatch(name) or (re.search(r"(\d{1,3})$", name) if layers.shape[3] > 1 else None)
+        value = known.get(_plain(name)) or (int(numbered[1]) if numbered else 0) or stored
         if names and used.setdefault(value, name) != name:
             raise UsageError(f'{path}: the segments "{used[value]}" and "{name}" would both be {value}. Rename them.')
         if values[inside].any():
             raise UsageError(f'{path}: the segment "{name}" overlaps another, and a voxel has one label. Part them.')
         values[inside] = value
-    return values
+    return values, {value for value, name in used.items() if _plain(name) in known}
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,6 @@
 """A whole mask from a file, checked for the mistakes that would give a plausible wrong number."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from cardiqc_ray.review.drawn_masks import read_drawn_mask
 from cardiqc_ray.review.kind import Brush
 
 _ALIKE_FROM_DICE = 0.5
+# A label fits another's place far better than its own where its Dice there is this many times as high.
+_FAR_BETTER_FIT = 2
 # A right ventricle has at least these shares of the left cavity's slices, and of its volume.
 _RIGHT_SLICES_SHARE = 0.4
 _RIGHT_VOLUME_SHARE = 0.05
@@ -44,7 +46,8 @@ def replacement(
     if rv:
         if RIGHT not in labels.schema:
             raise UsageError("This run's masks have no right ventricle, so leave out --rv.")
-        if len(np.unique((right := read_drawn_mask(rv, grid, labels.values.shape, {}))[right > 0])) > 1:
+        right = read_drawn_mask(rv, grid, labels.values.shape, {}).values
+        if len(np.unique(right[right > 0])) > 1:
             raise UsageError(f"{rv} has several labels. --rv takes the right ventricle alone, as 0 and 1.")
         if both := np.count_nonzero((right > 0) & labels.ventricle):
             if both > np.count_nonzero(right) / 2:
@@ -65,7 +68,7 @@ def _read_mask(mask: Path, now: LabelMap, grid: Grid, brushes: Mapping[str, Brus
     names |= {name: int(brush.value) for key, brush in brushes.items() for name in (key, brush.title)}
     titles = {value: name.lower() for name, value in names.items() if value < schema.classes}
     meanings = ", ".join(f"{value} {title}" for value, title in sorted(titles.items()))
-    values = read_drawn_mask(mask, grid, now.values.shape, names)
+    values, named = read_drawn_mask(mask, grid, now.values.shape, names)
     if (largest := int(values.max())) >= schema.classes:
         raise UsageError(f"{mask} has the value {largest}. The run's labels are {meanings}.")
     labels = replace(now, values=values.astype(np.uint8))
@@ -86,7 +89,34 @@ def _read_mask(mask: Path, now: LabelMap, grid: Grid, brushes: Mapping[str, Brus
             f"3D Slicer gives a new segment that value. The run's labels are {meanings}. "
             "If it is the right ventricle, give it in a file of its own, with --rv."
         )
+    if moved := _renumbered(labels.values, now.values * now.ventricle, named):
+        where = " and ".join(f"its {value} lies where the present mask has {was}" for value, was in moved.items())
+        raise UsageError(
+            f"{mask} seems to be renumbered: {where}. 3D Slicer may do that as it saves. The run's labels are "
+            f"{meanings}. Restore those numbers, or give the segments those names and save them as .seg.nrrd."
+        )
     return labels
+
+
+def _renumbered(drawn: Array, present: Array, named: Collection[int]) -> dict[int, int]:
+    """Map each drawn label that has taken the place of another to that other. One that was `named` is meant so.
+
+    Redrawing lets a label grow over its neighbour, but leaves what remains of the neighbour where it was.
+    """
+    regions, earlier = (
+        {value: values == value for value in np.unique(values[values > 0]).tolist()} for values in (drawn, present)
+    )
+
+    def stays(value: int) -> bool:
+        smaller = min(np.count_nonzero(drawn == value), np.count_nonzero(earlier[value]))
+        return bool(2 * np.count_nonzero(drawn[earlier[value]] == value) > smaller)
+
+    vacated, moved = [value for value in earlier if not stays(value)], {}
+    for value in sorted(regions.keys() - {*named}):
+        least = max(_ALIKE_FROM_DICE, _FAR_BETTER_FIT * dice(regions[value], present == value))
+        if taken := [other for other in vacated if dice(regions[value], earlier[other]) > least]:
+            moved[value] = taken[0]
+    return moved
 
 
 def _within_the_wall(labels: LabelMap) -> Array:
