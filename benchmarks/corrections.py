@@ -39,7 +39,9 @@ def main(data: Path, folds: list[int]) -> None:
         assess, patients = assessor(bundle, fold), split["test"] if fold is None else split["folds"][fold]
         for patient in (name for name in patients if name.startswith("acdc")):
             exams.append(assess(read_cases(data / patient, read_label_mapping("acdc"))[0])[0])
-    queue = sorted(exams, key=lambda row: urgency(cast(CineStack, row)), reverse=True)
+    queue = sorted(
+        exams, key=lambda row: urgency(cast(CineStack, {**row, "flags": row["flags"].split()})), reverse=True
+    )
     errors = np.array([abs((row["ef_percent"] or 0) - (row["reference_ef_percent"] or 0)) for row in queue])
     shuffled = errors_left(np.random.default_rng(0).permuted(np.tile(errors, (_SHUFFLES, 1)), axis=1))
     curves = {
