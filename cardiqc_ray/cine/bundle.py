@@ -1,7 +1,8 @@
 """A cine bundle: the detector, the segmenters and the gates."""
 
+import json
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,15 +10,16 @@ from pydantic import BaseModel
 
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.interval import EfInterval
+from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.published.cleaning import CleaningRules
 from cardiqc_ray.core.config import Config, DataSource, GateKind, Recipe
 from cardiqc_ray.core.description import BundleDescription
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, LabelSchema
-from cardiqc_ray.nets.bundle import BundleIndex, StoredBundle, check_recipe, read_bundle, segmenter_file
+from cardiqc_ray.nets.bundle import INDEX, BundleIndex, StoredBundle, check_recipe, read_bundle, segmenter_file
 from cardiqc_ray.storage.locations import Location, locate
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 STARTER = Path(__file__).parent.parent / "starter"
 DETECTOR, CLEANER = "detector.safetensors", "cleaner.safetensors"
 GATE, PUBLISHED_GATE = "gate.skops", "published-gate.skops"
@@ -29,12 +31,16 @@ DERIVED_NOTE = (
 
 @dataclass(frozen=True)
 class Networks:
-    """Weights that work together: a bundle's, or those of one fold. `segmenters` has a list for each fold."""
+    """Weights that work together: a bundle's, or those of one fold. `segmenters` has a list for each fold.
+
+    `presence` decides in which slices their outlines count.
+    """
 
     detector: bytes
     cleaner: bytes | None
     segmenters: list[list[bytes]]
     schema: LabelSchema = LEFT_VENTRICLE
+    presence: Presence = field(default_factory=Presence)
 
 
 class Baseline(BaseModel):
@@ -56,6 +62,7 @@ class GateRecord(BaseModel):
     baselines: dict[str, Baseline] = {}
     right_ventricle: RightGate | None = None
     ef_interval: EfInterval | None = None
+    presence: Presence = Presence()
 
 
 class Parent(BaseModel):
@@ -114,7 +121,8 @@ class Bundle(StoredBundle[Index]):
     @property
     def networks(self) -> Networks:
         segmenters = [[self.files[name] for name in fold] for fold in self.index.segmenter_files]
-        return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters, self.index.label_schema)
+        schema, presence = self.index.label_schema, self.index.gate.presence
+        return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters, schema, presence)
 
     def require_gate(self, kind: GateKind) -> None:
         if kind != "risk" and not self.index.gate.cleaning:
@@ -134,7 +142,7 @@ def _parse(stored: dict[str, Any], folder: Location) -> Index:
     """Read bundle.json of any format.
 
     Format 1 had one set of segmenters, and patients kept apart to fit the gate on. Before format 3, networks learnt
-    from images as they were framed.
+    from images as they were framed. Format 3 had a rule for the basal slice in place of presence.
     """
     version, stored = stored.get("format_version", FORMAT_VERSION), deepcopy(stored)
     if version in (1, 2):
@@ -142,9 +150,26 @@ def _parse(stored: dict[str, Any], folder: Location) -> Index:
     if version == 1:
         stored["recipe"]["data"].pop("calibration_share", None)
         stored["recipe"]["data"]["folds"] = 1
-    elif version not in (2, FORMAT_VERSION):
+    elif version not in (2, 3, FORMAT_VERSION):
         raise UsageError(f"{folder} is a bundle of format {version}. Upgrade cardiqc to open it.")
-    return Index.model_validate(stored)
+    return _with_presence(stored) if version == 3 else Index.model_validate(stored)
+
+
+def _with_presence(stored: dict[str, Any]) -> Index:
+    """Read format 3. The starter's presence takes the place of the basal rule, wherever that rule held.
+
+    A share of 0 turned the rule off, to keep basal slices that the starter would drop. There the networks decide.
+    """
+    shares = [stored["recipe"]["segmenter"].pop(name, None) for name in ("basal_ring", "basal_ring_at_es")]
+    index = Index.model_validate(stored)
+    if index.recipe.segmenter.sees_stacks and 0 not in shares:
+        index.gate.presence = starter_presence()
+    return index
+
+
+def starter_presence() -> Presence:
+    """Read the starter's model of presence, without its networks."""
+    return Presence.model_validate(json.loads((STARTER / INDEX).read_bytes())["gate"]["presence"])
 
 
 def check_agrees(settings: Config, bundle: Bundle) -> None:

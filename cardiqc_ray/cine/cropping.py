@@ -1,6 +1,6 @@
 """The two ways to show a stack to a segmenter: a crop for each slice, or one crop for the whole stack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from cardiqc_ray.cine.boxes import cavity_evidence, heart_crop, place_crops, search_crops
 from cardiqc_ray.cine.masks import CropSegmentation, without_strays
+from cardiqc_ray.cine.types import Ventricle
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.types import Array, Detection
 from cardiqc_ray.methods.crop import Crop
@@ -30,8 +31,8 @@ class SliceCropping:
         """Return a crop for each slice (None if no ventricle was found), and the size of each slice's cavity."""
         return place_crops(detections, self.recipe.crop), np.array(list(map(cavity_evidence, detections)))
 
-    def clean(self, segmentation: CropSegmentation, systolic: bool = False) -> CropSegmentation:
-        """Return the segmentation as it is, since slices under different crops can't be compared."""
+    def clean(self, segmentation: CropSegmentation, present: Mapping[Ventricle, Array]) -> CropSegmentation:
+        """Return the segmentation as it is, as published. Slices under different crops can't be compared."""
         return segmentation
 
 
@@ -56,6 +57,6 @@ class StackCropping:
         best = max(range(len(searches)), key=lambda index: searches[index].side ** 2 * hearts[index].sum())
         return [heart_crop(searches[best], hearts[best], self.recipe.crop.heart_margin)] * len(images), cavities[best]
 
-    def clean(self, segmentation: CropSegmentation, systolic: bool = False) -> CropSegmentation:
-        """Remove what lies apart from the heart, and a basal slice whose ring is open."""
-        return without_strays(segmentation, self.recipe.segmenter.basal_ring_in(systolic))
+    def clean(self, segmentation: CropSegmentation, present: Mapping[Ventricle, Array]) -> CropSegmentation:
+        """Keep each ventricle in the slices where it is `present`, and remove what lies apart from the heart."""
+        return without_strays(segmentation.where_present(present))

@@ -1,6 +1,6 @@
 """Turning the networks' probabilities in crops into a phase's mask on the source's grid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,16 +8,16 @@ import numpy as np
 from scipy import ndimage
 
 from cardiqc_ray.cine.prepare import Prepared
+from cardiqc_ray.cine.types import Ventricle
 from cardiqc_ray.core.labels import Label, LabelMap, LabelSchema
 from cardiqc_ray.core.types import Array, EnsembleOutput
 from cardiqc_ray.methods.crop import Crop
-from cardiqc_ray.methods.shapes import between, bounds, decode, ring_closure, slice_areas, stray_pieces
-from cardiqc_ray.methods.stack_shape import bulk_comes_first
+from cardiqc_ray.methods.shapes import between, bounds, decode, slice_areas, stray_pieces
 
 # Between pixels that are all this likely to be background, no resampling finds a ventricle.
 _SURE_BACKGROUND_PROBABILITY = 0.51
-# An end slice's ventricle is a speck if its area is below this share of its neighbour's.
-_SPECK_SHARE = 0.1
+# A faint outline is divided by its peak probability, but by no less than this: a lower peak outlines nothing.
+_LEAST_PEAK = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,26 @@ class CropSegmentation:
         """Count each slice's pixels that are probably cavity, even in the small pieces that `labels` leaves out."""
         return slice_areas(self.labels.schema.probability("cavity", self.probabilities, -1) > 0.5)
 
+    def where_present(self, present: Mapping[Ventricle, Array]) -> Self:
+        """Return the segmentation given that each ventricle is in these slices, and in no others.
+
+        A pixel's probability is that of the slice being ventricle, times that of the pixel if it is. Where the first
+        is so low that most of the outline is lost, it is divided out.
+        """
+        schema, probabilities, values = self.labels.schema, self.probabilities.copy(), self.labels.values.copy()
+        gains = np.ones((len(values), schema.classes), probabilities.dtype)
+        for ventricle, slices in present.items():
+            whole = schema.probability(ventricle, probabilities, -1)
+            peaks = whole.max((1, 2)).clip(_LEAST_PEAK)
+            faint = 2 * slice_areas(whole > 0.5) < slice_areas(whole > peaks[:, None, None] / 2)
+            gains[:, schema.regions[ventricle]] = (slices * np.where(faint, 1 / peaks, 1))[:, None]
+        for k in np.flatnonzero((gains != 1).any(1)):
+            structures = probabilities[k, ..., 1:] * gains[k, 1:]
+            total = structures.sum(-1, keepdims=True)
+            probabilities[k] = np.dstack([1 - np.minimum(total, 1), structures / np.maximum(total, 1)])
+            values[k] = decode(probabilities[k], schema).values
+        return type(self)(probabilities, LabelMap(values, schema))
+
     def without(self, region: Array) -> Self:
         """Return a copy in which `region` is certainly background."""
         schema, probabilities, values = self.labels.schema, self.probabilities.copy(), self.labels.values.copy()
@@ -49,23 +69,10 @@ class CropSegmentation:
         return type(self)(probabilities, LabelMap(values, schema))
 
 
-def without_strays(segmentation: CropSegmentation, basal_ring: float) -> CropSegmentation:
-    """Turn stray pieces, specks and an open base into background. All slices must be under the same crop.
-
-    The base is open if muscle surrounds less than the share `basal_ring` of its blood.
-    """
+def without_strays(segmentation: CropSegmentation) -> CropSegmentation:
+    """Turn the pieces that lie apart from the heart into background. All slices must be under the same crop."""
     labels = segmentation.labels
     stray = stray_pieces(labels.ventricle) | stray_pieces(labels.right_ventricle)
-    # Where the networks can't tell whether a slice is still ventricle, they leave a speck.
-    areas = slice_areas(labels.ventricle & ~stray)
-    if len(drawn := np.flatnonzero(areas)) > 1:
-        ends = [end for end, beside in (drawn[:2], drawn[:-3:-1]) if areas[end] < _SPECK_SHARE * areas[beside]]
-        base = labels[k := int(drawn[0 if bulk_comes_first(areas) else -1])]
-        if labels.myocardium.any() and not (base.cavity.any() and ring_closure(base) >= basal_ring):
-            ends.append(k)
-        for end in ends:
-            # The probabilities also show the slice's smaller pieces, which `labels` leaves out.
-            stray[end] |= labels.schema.probability("left_ventricle", segmentation.probabilities[end], -1) > 0.5
     if not stray.any():
         return segmentation
     widened = ndimage.binary_dilation(stray, np.ones((1, 3, 3), bool))

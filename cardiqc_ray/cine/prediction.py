@@ -9,18 +9,23 @@ from cardiqc_ray.cine.boxes import SURE_CONFIDENCE
 from cardiqc_ray.cine.masks import CropSegmentation, native_mask
 from cardiqc_ray.cine.phased_stack import CroppedStack, PhaseFrame
 from cardiqc_ray.cine.prepare import Prepared
+from cardiqc_ray.cine.presence.decision import Decision
 from cardiqc_ray.cine.rows import CineSlice
-from cardiqc_ray.cine.types import PhaseMask, Prediction
+from cardiqc_ray.cine.types import PhaseMask, Prediction, Terms, Ventricle
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Box, Detection, EnsembleOutput, Phase
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
 
 class LabelledFrame(NamedTuple):
-    """A phase's mask on the source's grid, and the features that each of its slices has by itself."""
+    """A phase's mask on the source's grid, and the features that each of its slices has by itself.
+
+    `presence_terms` is as in `PhaseMask`.
+    """
 
     labels: LabelMap
     rows: list[CineSlice]
+    presence_terms: dict[Ventricle, Terms]
 
 
 def label_frame(
@@ -29,21 +34,24 @@ def label_frame(
     outputs: Sequence[EnsembleOutput],
     raw: CropSegmentation,
     clean: CropSegmentation,
+    decision: Decision,
 ) -> LabelledFrame:
     """Make a phase's mask and features from the ensemble's `outputs`, which has one for each slice of `frame.pixels`.
 
-    `raw` is the outputs' segmentation, and `clean` the same without its strays.
+    `raw` is the outputs' segmentation, and `clean` what the `decision` on presence leaves of it.
     """
     rows, crops = list(frame.rows), frame.crops or []
     raw_areas, clean_areas = raw.cavity_areas(), clean.cavity_areas()
     for place, (index, pixels) in enumerate(frame.pixels.items()):
         box = frame.detections[index].ventricle
         row = rows[index] | features.crop_features(pixels, outputs[place], clean.labels[place], crops[index], box)
-        # Cavity that is removed right beside the ventricle is doubt about its end, which `risk` already weighs.
+        # Cavity that is removed right beside the ventricle is doubt about its end, which presence already weighs.
         if not clean_areas[max(0, place - 1) : place + 2].any():
             row["stray_share"] = int(raw_areas[place]) / max(int(clean_areas.sum()), 1)
         rows[index] = row
-    return LabelledFrame(native_mask(stack, crops, list(frame.pixels), clean), rows)
+    mask = native_mask(stack, crops, list(frame.pixels), clean)
+    rows = [row | presence for row, presence in zip(rows, decision.columns(stack, crops, mask), strict=True)]
+    return LabelledFrame(mask, rows, decision.terms)
 
 
 def assemble_prediction(
@@ -54,9 +62,9 @@ def assemble_prediction(
     Slices that were `screened` keep the base at the end that the boxes showed, since they were judged by that.
     """
     stack, masks = phased.prepared, dict[Phase, PhaseMask]()
-    base_first = base_comes_first([labels for labels, _ in labelled.values()])
+    base_first = base_comes_first([frame.labels for frame in labelled.values()])
     for phase, frame in phased.frames.items():
-        labels, rows = labelled[phase]
+        labels, rows, terms = labelled[phase]
         in_stack = features.stack_features(labels, rows, phased.base_first if screened else base_first)
         parts = zip(rows, in_stack, stack.metrics_of(frame.index), strict=True)
         rows = [row | relative | metrics for row, relative, metrics in parts]
@@ -64,7 +72,7 @@ def assemble_prediction(
             Detection(_on_source_grid(found.ventricle, stack), _on_source_grid(found.cavity, stack))
             for found in frame.detections
         ]
-        masks[phase] = PhaseMask(stack.frame_numbers[frame.index], labels, rows, boxes)
+        masks[phase] = PhaseMask(stack.frame_numbers[frame.index], labels, rows, boxes, list(frame.pixels), terms)
     has_heart = any(_shows_heart(mask.features, trusts_rings) for mask in masks.values())
     first_crops = next(iter(phased.frames.values())).crops or ()
     return Prediction(masks, has_heart, phased.cavity_curve, first_crops, base_first)

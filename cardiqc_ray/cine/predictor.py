@@ -1,6 +1,6 @@
 """The steps from a cine's enhanced images to its masks. Training and scoring run these very steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +15,9 @@ from cardiqc_ray.cine.phased_stack import CroppedStack, DetectedStack, PhasedSta
 from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.prediction import LabelledFrame, assemble_prediction, label_frame
 from cardiqc_ray.cine.prepare import Prepared
+from cardiqc_ray.cine.presence.decision import Decision, nothing_present
+from cardiqc_ray.cine.presence.evidence import FrameEvidence
+from cardiqc_ray.cine.presence.terms import stack_terms
 from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config, Recipe
@@ -47,7 +50,7 @@ class CinePredictor:
         # int8 is scaled by the whole stack, which must not affect a network that sees single slices.
         self.runtime = runtime = replace(runtime, int8=runtime.int8 and recipe.segmenter.sees_stacks)
         self.recipe, self.phase_rule, self.screen = recipe, config.curate.phases, screen
-        self.schema = networks.schema
+        self.schema, self.presence = networks.schema, networks.presence
         self.detector = load_detector(recipe.detector, networks.detector, runtime)
         self.cleaner = load_detector(recipe.cleaning, networks.cleaner, runtime) if networks.cleaner else None
         folds = networks.segmenters[: config.curate.folds]
@@ -108,10 +111,8 @@ def segment(models: CinePredictor, stacks: Sequence[CroppedStack]) -> list[tuple
     """Segment the crops, to get masks on the source's grid and the features by which each slice will be judged."""
     outputs, segmented = _run_segmenters(models, stacks), []
     for number, stack in enumerate(stacks):
-        labelled = {
-            phase: _label(models, stack.prepared, frame, outputs.get((number, phase), []), phase == Phase.ES)
-            for phase, frame in stack.frames.items()
-        }
+        shown = {phase: outputs[number, phase] for phase, frame in stack.frames.items() if frame.pixels}
+        labelled = _label_phases(models, stack, shown)
         prediction = assemble_prediction(stack, labelled, bool(models.screen), models.cropping.trusts_rings)
         segmented.append((stack.prepared, prediction))
     return segmented
@@ -193,16 +194,30 @@ def _run_segmenters(
     return outputs
 
 
-def _label(
-    models: CinePredictor, stack: Prepared, frame: PhaseFrame, outputs: Sequence[EnsembleOutput], systolic: bool
-) -> LabelledFrame:
-    if models.cleaner:
-        cleaning = _cleaning_features(models, stack.images[frame.index], frame.detections)
-        frame = replace(frame, rows=[row | more for row, more in zip(frame.rows, cleaning, strict=True)])
-    if not outputs:
-        return LabelledFrame(empty_mask(stack, models.schema), frame.rows)
-    raw = CropSegmentation.of_outputs(outputs, models.schema)
-    return label_frame(stack, frame, outputs, raw, models.cropping.clean(raw, systolic))
+def _label_phases(
+    models: CinePredictor, stack: CroppedStack, outputs: Mapping[Phase, Sequence[EnsembleOutput]]
+) -> dict[Phase, LabelledFrame]:
+    """Decide in which slices each ventricle is present, and make the masks. A phase without `outputs` is empty."""
+    prepared, labelled = stack.prepared, dict[Phase, LabelledFrame]()
+    raw = {phase: CropSegmentation.of_outputs(in_phase, models.schema) for phase, in_phase in outputs.items()}
+    evidence = {phase: FrameEvidence.of(raw[phase], stack.frames[phase].pixels) for phase in raw}
+    terms = stack_terms(evidence)
+    for phase, cropped in stack.frames.items():
+        frame = _with_cleaning_features(models, prepared, cropped) if models.cleaner else cropped
+        if phase in outputs:
+            decision = Decision.by(models.presence, evidence[phase], terms[phase], prepared)
+            clean = models.cropping.clean(raw[phase], decision.present)
+            labelled[phase] = label_frame(prepared, frame, outputs[phase], raw[phase], clean, decision)
+        else:
+            mask = empty_mask(prepared, models.schema)
+            rows = [row | absent for row, absent in zip(frame.rows, nothing_present(mask), strict=True)]
+            labelled[phase] = LabelledFrame(mask, rows, {})
+    return labelled
+
+
+def _with_cleaning_features(models: CinePredictor, stack: Prepared, frame: PhaseFrame) -> PhaseFrame:
+    cleaning = _cleaning_features(models, stack.images[frame.index], frame.detections)
+    return replace(frame, rows=[row | more for row, more in zip(frame.rows, cleaning, strict=True)])
 
 
 def _cleaning_features(models: CinePredictor, images: Array, detections: Sequence[Detection]) -> list[CineSlice]:

@@ -1,12 +1,18 @@
 """What the networks make of a cine, and what the gates make of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.labels import LabelMap
-from cardiqc_ray.core.types import Detection, Phase
+from cardiqc_ray.core.types import Array, Detection, Phase
 from cardiqc_ray.methods.crop import Crop
+
+# A ventricle, by the name of its region.
+Ventricle = Literal["left_ventricle", "right_ventricle"]
+# Each term of presence, by its name, with its value in each slice of a frame.
+Terms = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -19,12 +25,17 @@ class Verdict:
 
 @dataclass(frozen=True)
 class PhaseMask:
-    """One phase on the native grid: its frame in the source, its mask, and each slice's features and boxes."""
+    """One phase on the native grid: its frame in the source, its mask, and each slice's features and boxes.
+
+    `shown` are the indices of the slices that the segmenter saw. Training reads their `presence_terms`.
+    """
 
     frame: int
     labels: LabelMap
     features: list[CineSlice]
     boxes: list[Detection]
+    shown: Sequence[int] = ()
+    presence_terms: dict[Ventricle, Terms] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import typer
 
 from cardiqc_ray.cli import console
 from cardiqc_ray.cli.options import Address, Bundle, Config, Data, Groups, Labels, MovedInput, NewBundle, RunKey, Scores
+from cardiqc_ray.core.errors import UsageError
 
 if TYPE_CHECKING:
     from cardiqc_ray.cine.training.records import CineScores
@@ -26,6 +27,10 @@ def train(
         str | None,
         typer.Option("--from", metavar="starter|BUNDLE", help="Adapt this bundle, in minutes. Ten patients will do."),
     ] = None,
+    networks: Annotated[
+        str | None,
+        typer.Option(metavar="BUNDLE", help="Keep the networks of this bundle, trained on DATA, and refit the rest."),
+    ] = None,
     config: Config = None,
     groups: Groups = None,
     source: MovedInput = None,
@@ -36,7 +41,9 @@ def train(
     from cardiqc_ray.commands.adapt import adapt_bundle
     from cardiqc_ray.commands.train import train
 
-    command = train if parent is None else partial(adapt_bundle, parent=parent)
+    if parent and networks:
+        raise UsageError("--from adapts a bundle's networks, and --networks keeps them. Give only one.")
+    command = partial(train, networks=networks) if parent is None else partial(adapt_bundle, parent=parent)
     with console.progress() as progress:
         evaluation = command(
             data,

@@ -11,6 +11,7 @@ from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.protocol import adapt, split_for_adapting, teachable_to_parent
 from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.folds import files_of
+from cardiqc_ray.cine.training.predictions import require_cines
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.scoring import exam_names, gate_settings, in_convention
 from cardiqc_ray.core.config import Config, DataSource, Recipe
@@ -56,6 +57,7 @@ def adapt_bundle(
         dataset = read_sets(data, labels, recipe.data.sets, groups, without_misfits=True, read_run=read_run)
         read = distinct_cases(dataset, progress)
         cases = teachable_to_parent(read.cases, old, read.expert_trabeculae)
+        require_cines(workers.session, cases)
         split = split_for_adapting(cases, recipe)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": read.repeats})
         progress.say(f"Patients: {len(split.development)}, each left out once to score it.")
@@ -77,10 +79,11 @@ def adapt_bundle(
             "fitted_for": {name: hashes[name] for name in networks},
             "right_ventricle": adapted.gates.right,
             "ef_interval": adapted.ef_interval,
+            "presence": adapted.networks.presence,
         }
         credited = [DataSource(name=data.name, credit=data.credit, licence=data.licence) for data in old.index.sources]
         index = Index(
-            recipe=adapted.recipe,
+            recipe=recipe,
             parent=Parent(hash=old.hash, sources=credited),
             labels={value: label.name.lower() for value, label in meanings.items()},
             label_schema=old.index.label_schema,

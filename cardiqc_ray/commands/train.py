@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from cardiqc_ray.cine.bundle import DERIVED_NOTE, GateRecord, Index
+from cardiqc_ray.cine.bundle import DERIVED_NOTE, STARTER, GateRecord, Index, open_bundle
 from cardiqc_ray.cine.gates.storage import pack_gates
 from cardiqc_ray.cine.report.evaluation import write_evaluation_page
 from cardiqc_ray.cine.training.card import model_card
@@ -12,9 +12,11 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
-from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases
+from cardiqc_ray.cine.training.predictions import require_cines
+from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases, with_presence
 from cardiqc_ray.cine.training.records import CineScores, ScoredSlice
 from cardiqc_ray.cine.training.scoring import exam_names, gate_settings
+from cardiqc_ray.cine.training.stored_networks import SPLIT, recipe_around, stored_split
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.labelled.label_maps import read_label_mapping
@@ -35,6 +37,7 @@ def train(
     labels: str | None,
     out: Location | str,
     *,
+    networks: Location | str | None = None,
     config: Path | None = None,
     groups: Path | None = None,
     source: Location | str | None = None,
@@ -44,29 +47,38 @@ def train(
 ) -> Evaluation[CineScores]:
     """Make the bundle `out` from labelled scans. If it was stopped, the same call goes on from its checkpoints.
 
-    `labels` is None where the config names `data.sets`.
+    `labels` is None where the config names `data.sets`. With `networks`, a bundle that was trained on the same
+    patients or "starter", that bundle's networks and split are kept, and all else is fitted anew.
     """
     settings, meanings = read_config(config), read_label_mapping(labels).meanings if labels else {}
-    recipe, data, out = settings.recipe, locate(data), locate(out)
+    old_folder = None if networks is None else locate(STARTER if networks == "starter" else networks)
+    old = open_bundle(old_folder) if old_folder else None
+    recipe, data, out = recipe_around(old, settings) if old else settings.recipe, locate(data), locate(out)
     with training_into(out, "bundle", "BUNDLE", address, settings.resources, progress) as (private, workers):
         dataset = read_sets(data, labels, recipe.data.sets, groups, read_run=ReviewedRunReader(source, key_file))
-        cases, repeats, fingerprints, expert_trabeculae = distinct_cases(dataset, progress)
-        split = split_cases(cases, recipe, expert_trabeculae)
-        write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": repeats})
+        cases, repeats, fingerprints, expert_trabeculae = read = distinct_cases(dataset, progress)
+        require_cines(workers.session, cases)
+        if old and old_folder:
+            split = stored_split(old, old_folder, read)
+        else:
+            split = split_cases(cases, recipe, expert_trabeculae)
+        write_json((out if recipe.data.public else private) / SPLIT, asdict(split) | {"repeats": repeats})
         development, test = (
             [case for case in cases if case.patient in part] for part in (split.development, split.test)
         )
         progress.say(split.summary)
 
-        trained = train_networks(development, split, recipe, private / "checkpoints", workers)
+        stored = old.networks if old else None
+        trained = train_networks(development, split, recipe, private / "checkpoints", workers, stored)
+        trained = with_presence(development, split, trained, recipe, workers)
         compared, damaged = predict_out_of_fold(development, split, trained, recipe, workers)
         fitted = fit_gates(compared, damaged, recipe, private / "grid", workers)
         tested = final_test(test, trained, fitted, recipe, workers)
 
-        networks, gate = files_of(trained.whole()), fitted.gates.risk
+        weights, gate = files_of(trained.whole()), fitted.gates.risk
         scores: CineScores = {**tested.scores, **gate_settings("risk", gate, recipe)}
         out_of_fold = fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)}
-        files = networks | pack_gates(fitted.gates)
+        files = weights | pack_gates(fitted.gates)
         hashes = file_hashes(files)
         index = Index(
             recipe=recipe,
@@ -78,11 +90,12 @@ def train(
                 terms=gate.terms,
                 max_risk=gate.max_risk,
                 high_risk=gate.high_risk,
-                fitted_for={name: hashes[name] for name in networks},
+                fitted_for={name: hashes[name] for name in weights},
                 cleaning=fitted.gates.cleaning,
                 baselines=fitted.baselines,
                 right_ventricle=fitted.gates.right,
                 ef_interval=fitted.ef_interval,
+                presence=trained.presence.whole,
             ),
             seen=sorted(fingerprint for patient in split.development for fingerprint in fingerprints[patient]),
             scores=dict(scores),

@@ -211,20 +211,13 @@ class SegmenterConfig(Section):
     """The segmenters and their training. Each of `networks` is trained in every fold.
 
     With `quarter_turns`, the only augmentation is a turn by 90°, 180° or 270°, with that chance.
-    Networks that see whole stacks count a basal slice only if muscle surrounds `basal_ring` of its blood.
-    Adapting may give ES a share of its own.
     """
 
     networks: tuple[Network, ...] = Field(default=(Network(skips="add", context=3, slope=0),), min_length=1)
     views: int = Field(default=1, ge=1, le=8)
     quarter_turns: Share | None = None
-    basal_ring: Share = 0.6
-    basal_ring_at_es: Share | None = None
     loss: Loss = Loss()
     schedule: SegmenterSchedule = SegmenterSchedule()
-
-    def basal_ring_in(self, systolic: bool) -> float:
-        return self.basal_ring_at_es if systolic and self.basal_ring_at_es is not None else self.basal_ring
 
     @property
     def sees_stacks(self) -> bool:

@@ -56,7 +56,7 @@ def measure_exam(bundle: str, gpu: bool, out: Path, exam: Path) -> float | None:
     fullness, cavities = models.segmenter.segment_roughly(cine)[0] @ [crop.side**2 for crop in crops], []
     phases = models.segmenter.segment([cine[fullness.argmax()], cine[fullness.argmin()]])
     for phase, outputs in zip(("ED", "ES"), phases, strict=True):
-        segmentation = models.cropping.clean(CropSegmentation.of_outputs(outputs, models.schema))
+        segmentation = CropSegmentation.of_outputs(outputs, models.schema)
         labels = native_mask(stack, crops, range(len(crops)), segmentation)
         (out / f"{exam.name}_{phase}.nii.gz").write_bytes(encode_nifti(labels.values, stack.grid))
         cavities.append(int(labels.cavity.sum()))

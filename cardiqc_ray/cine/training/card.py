@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
+from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import breakdown_tables, figure_table, gate_table
 from cardiqc_ray.core.config import DataSet, DataSource, Network
@@ -36,6 +37,12 @@ def credit_lines(sources: Sequence[DataSource]) -> str:
         convention = " It is drawn by another convention, and is scored apart." if apart else ""
         lines.append(f"- **{source.name}.** Credit: {source.credit}. Licence: {source.licence}.{convention}")
     return "\n".join(lines)
+
+
+def _describe_presence(index: Index) -> str:
+    if index.gate.presence == Presence():
+        return "The networks decide by themselves in which slices a ventricle is present."
+    return "Presence: a logistic regression for each ventricle, fitted out of fold, decides which slices it reaches."
 
 
 def _describe_interval(index: Index, development: CineScores) -> str:
@@ -74,6 +81,7 @@ Treat the weights as bound by the same terms. The data were split by patient: {d
 {recipe.detector.slices} slices.
 - Segmenter: the mean over the folds of {" and ".join(map(_describe_network, recipe.segmenter.networks))}, on crops of \
 {recipe.crop.size} pixels.
+- {_describe_presence(index)}
 - Default gate: logistic regression. A slice is rejected above a risk of {index.gate.max_risk:.3f}, and is `high` \
 up to {index.gate.high_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.

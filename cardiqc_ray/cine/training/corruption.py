@@ -29,10 +29,10 @@ class CorruptedCase:
         return self.case.name
 
     def stack(self) -> Stack:
-        """Return the damaged images. A lone frame is given the phase that it is named, as it would be in a pair."""
-        stack = replace(self.case.stack, phases={self.case.named: 0}) if self.case.named else self.case.stack
+        """Return the labelled frames with their damage. An intact case is shown within its whole cine."""
         if not self.damage:
-            return stack
+            return self.case.in_cine()
+        stack = replace(self.case, cine=None).in_cine()
         pixels = np.stack([window(volume, 99) for volume in self.case.stack.pixels])
         rng = np.random.default_rng(self.seed)
         for (frame, k), (kind, strength) in self.damage.items():

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cardiqc_ray.cine.bundle import CLEANER, DETECTOR, Networks
+from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.published.quality_labels import fit_scale, label_slices
 from cardiqc_ray.cine.published.quality_scale import QualityScale
 from cardiqc_ray.cine.published.slice_dice import DiceTrial, read_dice
 from cardiqc_ray.cine.training.cases import Case, phantom_cases
 from cardiqc_ray.cine.training.networks import NetworkTrial, Role, plan_trial, teachable, what_is_learnt
+from cardiqc_ray.cine.training.presence_fit import FittedPresence
 from cardiqc_ray.cine.training.slices import Selection
+from cardiqc_ray.cine.training.stored_networks import StoredNetwork
 from cardiqc_ray.cluster.trials import Trial
 from cardiqc_ray.core.config import Recipe
+from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import LabelSchema
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.split import Split
@@ -25,7 +29,8 @@ class Trained:
     """The finished trials of a bundle's networks.
 
     `segmenters` has a list for each fold. Of `detectors` and `cleaners`, the last learnt from all folds.
-    `qualities` has each case's labels (frame, slice), from the segmenters that didn't see it.
+    `qualities` has each case's labels (frame, slice), from the segmenters that didn't see it. Until `presence` is
+    fitted, the networks decide by themselves where the ventricles end.
     """
 
     segmenters: list[list[NetworkTrial]]
@@ -34,16 +39,19 @@ class Trained:
     scale: QualityScale
     qualities: dict[str, Array]
     schema: LabelSchema
+    presence: FittedPresence
 
     def blind_to(self, fold: int) -> Networks:
         """Return networks that never saw this fold. With `detector.folds: 0`, that holds only for the segmenters."""
         k = fold % max(1, len(self.detectors) - 1)
         segmenters = [trial.weights() for trial in self.segmenters[fold]]
-        return Networks(self.detectors[k].weights(), self.cleaners[k].weights(), [segmenters], self.schema)
+        detector, cleaner = self.detectors[k].weights(), self.cleaners[k].weights()
+        return Networks(detector, cleaner, [segmenters], self.schema, self.presence.without_fold[fold])
 
     def whole(self) -> Networks:
         segmenters = [[trial.weights() for trial in fold] for fold in self.segmenters]
-        return Networks(self.detectors[-1].weights(), self.cleaners[-1].weights(), segmenters, self.schema)
+        detector, cleaner = self.detectors[-1].weights(), self.cleaners[-1].weights()
+        return Networks(detector, cleaner, segmenters, self.schema, self.presence.whole)
 
 
 def files_of(networks: Networks) -> dict[str, bytes]:
@@ -53,14 +61,28 @@ def files_of(networks: Networks) -> dict[str, bytes]:
     return {DETECTOR: networks.detector, CLEANER: networks.cleaner} | files
 
 
-def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: Location, workers: Workers) -> Trained:
-    """Train the networks, and label each slice's quality. `cases` are those of the folds, never a test patient's."""
+def train_networks(
+    cases: Sequence[Case], split: Split, recipe: Recipe, folder: Location, workers: Workers, stored: Networks | None
+) -> Trained:
+    """Train the networks, or take the `stored` ones, and label each slice's quality.
+
+    `cases` are those of the folds, never a test patient's.
+    """
     learnt, schema = what_is_learnt(cases, recipe)
+    if stored and stored.schema != schema:
+        raise UsageError(
+            "The masks don't mark the ventricles that these networks learnt. Give the same labels."
+        )
     cases, phantoms = (teachable(part, learnt) for part in (cases, phantom_cases(recipe.data.phantoms, recipe.seed)))
     folds, kinds = range(len(split.folds)), range(len(recipe.segmenter.networks))
     judged = [case for case in cases if case.has_bundle_convention]
 
     def plan(name: str, role: Role, without: Sequence[int], selection: Selection | None = None) -> NetworkTrial:
+        if stored:
+            assert stored.cleaner
+            of_detectors = {"detector": stored.detector, "cleaner": stored.cleaner}
+            weights = stored.segmenters[without[0]][role] if isinstance(role, int) else of_detectors[role]
+            return StoredNetwork.of(weights, recipe, role, schema, folder)
         patients = set(split.without(*without))
         training = [case for case in cases if case.patient in patients] + phantoms
         return plan_trial(name, recipe, role, training, folder, selection, schema=schema)
@@ -87,4 +109,5 @@ def train_networks(cases: Sequence[Case], split: Split, recipe: Recipe, folder: 
     if waits:
         detectors = plan_detectors("detector", {name: labels == "high" for name, labels in qualities.items()})
         workers.run("Training detectors", detectors, [*cases, *phantoms])
-    return Trained(segmenters, detectors, cleaners, scale, qualities, schema)
+    unfitted = FittedPresence(Presence(), [Presence()] * len(folds))
+    return Trained(segmenters, detectors, cleaners, scale, qualities, schema, unfitted)

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cardiqc_ray.cine.measures import LVNC_TV_PERCENT, trabeculated_percent
+from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.published.quality_labels import label_test_slices, with_quality_labels
 from cardiqc_ray.cine.published.scores import quality_figures
 from cardiqc_ray.cine.settings import CineSettings
@@ -11,7 +13,8 @@ from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase, damaged_copies
 from cardiqc_ray.cine.training.fitting import Fitted
 from cardiqc_ray.cine.training.folds import Trained
-from cardiqc_ray.cine.training.predictions import predict_cases
+from cardiqc_ray.cine.training.predictions import predict_as_curated, predict_cases
+from cardiqc_ray.cine.training.presence_fit import fit_presence
 from cardiqc_ray.cine.training.records import Scored, ScoredSlice
 from cardiqc_ray.cine.training.scoring import Compared, compare, compare_slices
 from cardiqc_ray.cine.training.summary import judge_and_score
@@ -64,10 +67,16 @@ def _non_compaction_strata(cases: Sequence[Case]) -> dict[str, str]:
     return {case.patient: f"{highest[case.patient] >= LVNC_TV_PERCENT} {case.group}" for case in cases}
 
 
+def with_presence(cases: Sequence[Case], split: Split, trained: Trained, recipe: Recipe, workers: Workers) -> Trained:
+    """Fit presence out of fold, starting from the networks' own decision."""
+    blind = [trained.blind_to(fold) for fold in range(len(split.folds))]
+    return replace(trained, presence=fit_presence(cases, split.fold_of, blind, recipe, Presence(), workers))
+
+
 def predict_out_of_fold(
     cases: Sequence[Case], split: Split, trained: Trained, recipe: Recipe, workers: Workers
 ) -> tuple[Compared, list[ScoredSlice]]:
-    """Predict each case by the networks that left its fold out.
+    """Predict each case by the networks and the presence that left its fold out.
 
     Beside the comparison with the references, return the rows of damaged copies of some slices.
     """
@@ -99,9 +108,8 @@ def damaged_slices(corrupted: CorruptedCase, prediction: Prediction, unreliable_
 
 def final_test(cases: Sequence[Case], trained: Trained, fitted: Fitted, recipe: Recipe, workers: Workers) -> Scored:
     """Score the finished bundle on the test patients. Nothing is chosen or fitted after this."""
-    shown = [(0, CorruptedCase(case)) for case in cases]
-    predictions = predict_cases(workers, "Final test", [(recipe, trained.whole())], shown)
-    compared = compare(cases, predictions, recipe.gate.unreliable_dice)
+    predictions, found = predict_as_curated(workers, "Final test", (recipe, trained.whole()), cases)
+    compared = compare(cases, predictions, recipe.gate.unreliable_dice, found)
     labels = label_test_slices(cases, trained.segmenters, trained.scale, workers)
     compared = compared._replace(slices=with_quality_labels(compared.slices, cases, labels))
     settings = CineSettings(fitted.ef_interval, recipe.gate.widest_ef)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
-from cardiqc_ray.cine.training.adaptation.protocol import Adapted, goes_beyond_ventricle
+from cardiqc_ray.cine.training.adaptation.protocol import Adapted
 from cardiqc_ray.cine.training.adaptation.refit import PATIENTS_FOR_NEW_INTERVAL
 from cardiqc_ray.cine.training.card import NO_INTERVAL, credit_lines, score_tables
 from cardiqc_ray.cine.training.cases import Case
+from cardiqc_ray.cine.training.presence_fit import goes_beyond_ventricle
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import CHANGE_BASIS, REVIEWED_NOTE, change_table
 from cardiqc_ray.cine.training.scoring import exams_with_ef
@@ -61,12 +62,9 @@ def adapted_card(index: Index, parent: Index, scores: CineScores, schedule: Sche
     assert index.parent
     recipe, gate = index.recipe, index.gate
     length = f"{schedule.epochs} epochs" if schedule.epochs else f"{schedule.steps} steps"
-    at_ed, at_es = (
-        f"counts only if muscle surrounds {ring:.0%} of its blood" if ring else "counts even if its ring is open"
-        for ring in map(recipe.segmenter.basal_ring_in, (False, True))
-    )
-    base = at_ed if at_ed == at_es else f"at ED {at_ed}, and at ES {at_es}"
-    rule = f"- A basal slice {base}.\n" if recipe.segmenter.sees_stacks else ""
+    moved = "" if gate.presence == parent.gate.presence else ", moved towards where these masks end the ventricles"
+    presence = f"- Presence, which decides the base and the apex, is the parent's{moved}.\n"
+    presence = presence if recipe.segmenter.sees_stacks else ""
     preface = "".join(f"**{note}**\n\n" if note.startswith("Warning") else f"{note}\n\n" for note in notes)
     return f"""# Model card
 
@@ -98,8 +96,8 @@ Treat the weights as bound by the terms of all of them. `cardiqc evaluate` leave
 
 - Each segmenter went on for {length} without one of {recipe.data.folds} folds of the patients, was scored on \
 that fold, and went on as long again with all of them. It is told which frame is ES, and may draw that by another rule.
-{rule}- `risk` is the parent's, moved as far as these patients justify. A slice is rejected above {gate.max_risk:.3f}, \
-and was above {parent.gate.max_risk:.3f}.
+{presence}- `risk` is the parent's, moved as far as these patients justify. A slice is rejected above \
+{gate.max_risk:.3f}, and was above {parent.gate.max_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
 - {_describe_interval(index, parent)} \
 An exam isn't trusted if its interval is wider than {recipe.gate.widest_ef:g}.

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
-import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.pipeline import Pipeline
 
@@ -25,11 +23,11 @@ from cardiqc_ray.cine.training.records import ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import exams_with_ef
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.conformal import COVERAGE
+from cardiqc_ray.learn.logistic import fit_near
 from cardiqc_ray.learn.metrics import column
 
 # The prior's standard deviation for the change in log odds: for all slices, and for one standard deviation of a term.
-_INTERCEPT_SD = 0.7
-_WEIGHT_SD = 0.15
+_PRIOR_SD = 0.7, 0.15
 # The parent's threshold counts as much as this many unreliable masks.
 _PRIOR_MASKS = 50
 # The parent's interval counts as much as this many exams.
@@ -62,7 +60,7 @@ def _refit_left(parent: Gate, slices: Sequence[ScoredSlice], catch: float) -> Ga
     if not with_wall and unreliable.mean() <= parent.risks(rows).mean():
         return parent  # A wall that isn't labelled never fails, so such masks can show more failures but not fewer.
     classifier: Pipeline = deepcopy(parent.classifier)
-    weights, intercept = _fit_near(*coefficients(classifier), risk.terms(rows, parent.terms), unreliable)
+    weights, intercept = fit_near(*coefficients(classifier), risk.terms(rows, parent.terms), unreliable, _PRIOR_SD)
     scaler, regression = classifier
     regression.coef_[0], regression.intercept_[0] = weights * scaler.scale_, intercept + weights @ scaler.mean_
     gate = replace(parent, classifier=classifier)
@@ -72,27 +70,10 @@ def _refit_left(parent: Gate, slices: Sequence[ScoredSlice], catch: float) -> Ga
 
 def _refit_right(parent: RightGate, rows: Sequence[ScoredSlice], catch: float) -> RightGate:
     terms, unreliable = right_ventricle.terms(rows, list(parent.weights)), column(rows, "rv_unreliable")
-    weights, intercept = _fit_near(list(parent.weights.values()), parent.intercept, terms, unreliable)
+    weights, intercept = fit_near(list(parent.weights.values()), parent.intercept, terms, unreliable, _PRIOR_SD)
     max_risk = _shifted_threshold(parent.max_risk, expit(terms @ weights + intercept), unreliable, catch)
     named = dict(zip(parent.weights, weights.tolist(), strict=True))
     return RightGate(weights=named, intercept=intercept, max_risk=max_risk)
-
-
-def _fit_near(weights: Sequence[float], intercept: float, terms: Array, positive: Array) -> tuple[Array, float]:
-    """Fit a logistic regression under a normal prior around the given weights and intercept."""
-    # A term that hardly varies among these slices could otherwise take any weight.
-    centre, scale = terms.mean(0), _WEIGHT_SD / np.maximum(terms.std(0), 0.1)
-    design = np.column_stack([(terms - centre) * scale, np.full(len(terms), _INTERCEPT_SD)])
-    before = terms @ weights + intercept
-
-    def cost(move: Array) -> tuple[float, Array]:
-        odds = before + design @ move
-        value = np.sum(np.logaddexp(0, odds) - positive * odds) + move @ move / 2
-        return float(value), design.T @ (expit(odds) - positive) + move
-
-    move = minimize(cost, np.zeros(design.shape[1]), jac=True).x
-    shift = move[:-1] * scale
-    return weights + shift, float(intercept + _INTERCEPT_SD * move[-1] - shift @ centre)
 
 
 def _shifted_threshold(parent: float, risks: Array, unreliable: Array, catch: float) -> float:
