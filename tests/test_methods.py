@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from cardiqc_ray.cine.boxes import follow, place_crops
 from cardiqc_ray.cine.features import nothing_segmented, stack_features
 from cardiqc_ray.cine.phases import cavity_curve, find_phases
-from cardiqc_ray.cine.training.trabeculae import derive_trabeculae
 from cardiqc_ray.core.config import Cropping, Enhancement
 from cardiqc_ray.core.labels import LEFT_VENTRICLE, Label, LabelMap
 from cardiqc_ray.core.types import Box, Detection
@@ -19,6 +18,7 @@ from cardiqc_ray.methods.enhancement import enhance, to_bytes, window, working_s
 from cardiqc_ray.methods.orientation import VIEWS, Orientation
 from cardiqc_ray.methods.shapes import bounds, box_iou, decode, dice, ring_closure
 from cardiqc_ray.methods.stack_shape import base_comes_first
+from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from tests.support import noise
 
 

@@ -34,6 +34,7 @@ class Networks:
     """Weights that work together: a bundle's, or those of one fold. `segmenters` has a list for each fold.
 
     `presence` decides in which slices their outlines count.
+    With `derived_trabeculae`, they learnt no expert's trabeculae, so the intensity rule replaces that class.
     """
 
     detector: bytes
@@ -41,6 +42,7 @@ class Networks:
     segmenters: list[list[bytes]]
     schema: LabelSchema = LEFT_VENTRICLE
     presence: Presence = field(default_factory=Presence)
+    derived_trabeculae: bool = False
 
 
 class Baseline(BaseModel):
@@ -122,7 +124,8 @@ class Bundle(StoredBundle[Index]):
     def networks(self) -> Networks:
         segmenters = [[self.files[name] for name in fold] for fold in self.index.segmenter_files]
         schema, presence = self.index.label_schema, self.index.gate.presence
-        return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters, schema, presence)
+        derived = self.index.trabeculae == "derived"
+        return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters, schema, presence, derived)
 
     def require_gate(self, kind: GateKind) -> None:
         if kind != "risk" and not self.index.gate.cleaning:

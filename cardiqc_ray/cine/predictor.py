@@ -19,6 +19,7 @@ from cardiqc_ray.cine.presence.decision import Decision, nothing_present
 from cardiqc_ray.cine.presence.evidence import FrameEvidence
 from cardiqc_ray.cine.presence.terms import stack_terms
 from cardiqc_ray.cine.rows import CineSlice
+from cardiqc_ray.cine.trabeculae import with_derived_trabeculae
 from cardiqc_ray.cine.types import Prediction
 from cardiqc_ray.core.config import Config, Recipe
 from cardiqc_ray.core.steps import Batched, steps
@@ -51,6 +52,7 @@ class CinePredictor:
         self.runtime = runtime = replace(runtime, int8=runtime.int8 and recipe.segmenter.sees_stacks)
         self.recipe, self.phase_rule, self.screen = recipe, config.curate.phases, screen
         self.schema, self.presence = networks.schema, networks.presence
+        self.derives_trabeculae = networks.derived_trabeculae
         self.detector = load_detector(recipe.detector, networks.detector, runtime)
         self.cleaner = load_detector(recipe.cleaning, networks.cleaner, runtime) if networks.cleaner else None
         folds = networks.segmenters[: config.curate.folds]
@@ -114,6 +116,8 @@ def segment(models: CinePredictor, stacks: Sequence[CroppedStack]) -> list[tuple
         shown = {phase: outputs[number, phase] for phase, frame in stack.frames.items() if frame.pixels}
         labelled = _label_phases(models, stack, shown)
         prediction = assemble_prediction(stack, labelled, bool(models.screen), models.cropping.trusts_rings)
+        if models.derives_trabeculae:
+            prediction = with_derived_trabeculae(stack.prepared, prediction)
         segmented.append((stack.prepared, prediction))
     return segmented
 

@@ -61,7 +61,7 @@ def adapt_bundle(
         split = split_for_adapting(cases, recipe)
         write_json((out if recipe.data.public else private) / "split.json", asdict(split) | {"repeats": read.repeats})
         progress.say(f"Patients: {len(split.development)}, each left out once to score it.")
-        adapted = adapt(old, recipe, schedule, cases, split, private / "checkpoints", workers)
+        adapted = adapt(old, recipe, schedule, cases, split, private / "checkpoints", workers, read.expert_trabeculae)
 
         scored, gate = adapted.out_of_fold, adapted.gates.risk
         found = changes(in_convention(adapted.before), in_convention(scored.exams))

@@ -1,7 +1,7 @@
 """`cardiqc train` checks the data, trains the networks and the gates, and writes the bundle with its evidence."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, STARTER, GateRecord, Index, open_bundle
@@ -70,6 +70,7 @@ def train(
 
         stored = old.networks if old else None
         trained = train_networks(development, split, recipe, private / "checkpoints", workers, stored)
+        trained = replace(trained, derived_trabeculae=not expert_trabeculae)
         trained = with_presence(development, split, trained, recipe, workers)
         compared, damaged = predict_out_of_fold(development, split, trained, recipe, workers)
         fitted = fit_gates(compared, damaged, recipe, private / "grid", workers)

@@ -55,9 +55,9 @@ def candidate_voxels(mask: LabelMap, ventricle: Ventricle, outlined: Array) -> A
     """Count the cavity that each slice has, or would have if it were ventricle.
 
     An empty slice has what the networks `outlined` there. That may be a fragment or nothing, so it has at least what
-    the mask's nearest slices suggest: their mean in a gap, and beyond an end a cavity that tapers as it did up to there.
+    the mask's nearest slices suggest: their mean in a gap, and beyond an end a cavity that goes on tapering.
     """
-    cavity, drawn = slice_areas(mask.region(CAVITY_OF[ventricle])), mask.region(ventricle).any((1, 2))
+    cavity, drawn = slice_areas(mask.region(CAVITY_OF[ventricle])), slice_areas(mask.region(ventricle)) > 0
     if not drawn.any():
         return outlined
     suggested = np.interp(np.arange(len(mask)), np.flatnonzero(drawn), cavity[drawn])

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from cardiqc_ray.cine.training.sources import WholeCine
-from cardiqc_ray.cine.training.trabeculae import derive_trabeculae
 from cardiqc_ray.core.config import Enhancement
 from cardiqc_ray.core.errors import InputError
 from cardiqc_ray.core.labels import Label, LabelMap
@@ -16,6 +15,7 @@ from cardiqc_ray.core.types import Array, Phase, Stack
 from cardiqc_ray.methods.pixels import Framing, usable_pixels, without_padding
 from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import MIN_SLICES
+from cardiqc_ray.methods.trabeculae import derive_trabeculae
 from cardiqc_ray.phantom.heart import Heart
 
 LEFT_LABELS = frozenset({Label.COMPACT, Label.CAVITY, Label.TRABECULAE})
@@ -123,7 +123,10 @@ class Case:
         """Add trabeculae by `derive_trabeculae`. That needs the wall, so a case without one stays as it is."""
         if Label.COMPACT not in self.labelled:
             return self
-        labels = tuple(map(derive_trabeculae, self.stack.pixels, self.labels))
+        labels = tuple(
+            derive_trabeculae(*frame, self.stack.grid.spacing)
+            for frame in zip(self.stack.pixels, self.labels, strict=True)
+        )
         return replace(self, labels=labels, labelled=self.labelled | {Label.TRABECULAE})
 
     @cached_property

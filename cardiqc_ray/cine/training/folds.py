@@ -40,18 +40,19 @@ class Trained:
     qualities: dict[str, Array]
     schema: LabelSchema
     presence: FittedPresence
+    derived_trabeculae: bool = False
 
     def blind_to(self, fold: int) -> Networks:
         """Return networks that never saw this fold. With `detector.folds: 0`, that holds only for the segmenters."""
-        k = fold % max(1, len(self.detectors) - 1)
-        segmenters = [trial.weights() for trial in self.segmenters[fold]]
-        detector, cleaner = self.detectors[k].weights(), self.cleaners[k].weights()
-        return Networks(detector, cleaner, [segmenters], self.schema, self.presence.without_fold[fold])
+        return self._networks(fold % max(1, len(self.detectors) - 1), [fold], self.presence.without_fold[fold])
 
     def whole(self) -> Networks:
-        segmenters = [[trial.weights() for trial in fold] for fold in self.segmenters]
-        detector, cleaner = self.detectors[-1].weights(), self.cleaners[-1].weights()
-        return Networks(detector, cleaner, segmenters, self.schema, self.presence.whole)
+        return self._networks(-1, range(len(self.segmenters)), self.presence.whole)
+
+    def _networks(self, detector: int, folds: Sequence[int], presence: Presence) -> Networks:
+        segmenters = [[trial.weights() for trial in self.segmenters[fold]] for fold in folds]
+        detectors = self.detectors[detector].weights(), self.cleaners[detector].weights()
+        return Networks(*detectors, segmenters, self.schema, presence, self.derived_trabeculae)
 
 
 def files_of(networks: Networks) -> dict[str, bytes]:
@@ -70,9 +71,7 @@ def train_networks(
     """
     learnt, schema = what_is_learnt(cases, recipe)
     if stored and stored.schema != schema:
-        raise UsageError(
-            "The masks don't mark the ventricles that these networks learnt. Give the same labels."
-        )
+        raise UsageError("The masks don't mark the ventricles that these networks learnt. Give the same labels.")
     cases, phantoms = (teachable(part, learnt) for part in (cases, phantom_cases(recipe.data.phantoms, recipe.seed)))
     folds, kinds = range(len(split.folds)), range(len(recipe.segmenter.networks))
     judged = [case for case in cases if case.has_bundle_convention]

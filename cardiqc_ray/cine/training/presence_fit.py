@@ -22,6 +22,7 @@ from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.types import Array, Phase
 from cardiqc_ray.learn.logistic import fit_near
 from cardiqc_ray.learn.workers import Workers
+from cardiqc_ray.methods.shapes import slice_areas
 from cardiqc_ray.methods.stack_shape import MIN_SLICES, base_comes_first
 
 # The prior's standard deviation for the change in log odds: for all slices, and for one standard deviation of a term.
@@ -129,7 +130,7 @@ def examples_of(case: Case, prediction: Prediction, weight: float, fold: int) ->
     for phase, frame in case.stack.phases.items() if prediction.has_heart else ():
         mask = prediction.phases[phase]
         for ventricle, terms in mask.presence_terms.items():
-            drawn = case.labels[frame].region(ventricle).any((1, 2))
+            drawn = slice_areas(case.labels[frame].region(ventricle)) > 0
             if _LABEL_OF[ventricle] in case.labelled_in[frame] and drawn.any():
                 yield Example(ventricle, terms, drawn[list(mask.shown)], weight, fold)
 

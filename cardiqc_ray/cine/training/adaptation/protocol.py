@@ -82,17 +82,19 @@ def adapt(
     split: Split,
     folder: Location,
     workers: Workers,
+    expert_trabeculae: bool,
 ) -> Adapted:
     """Adapt the parent's segmenters, presence, gates and interval to the cases."""
     old, gates = parent.networks, gates_to_refit(parent)
     trials = plan_adapting(old, recipe, schedule, cases, split.folds, folder)
     workers.run("Adapting networks", [trial for fold in trials for trial in fold], cases)
     parents = [replace(old, segmenters=[fold]) for fold in old.segmenters]
-    blind = [replace(old, segmenters=[[trial.blind.weights() for trial in fold]]) for fold in trials]
+    new = replace(old, derived_trabeculae=old.derived_trabeculae and not expert_trabeculae)
+    blind = [replace(new, segmenters=[[trial.blind.weights() for trial in fold]]) for fold in trials]
     presence = fit_presence(cases, split.fold_of, blind, recipe, old.presence, workers)
     blind = [replace(one, presence=fitted) for one, fitted in zip(blind, presence.without_fold, strict=True)]
     segmenters = [[trial.whole.weights() for trial in fold] for fold in trials]
-    networks = replace(old, segmenters=segmenters, presence=presence.whole)
+    networks = replace(new, segmenters=segmenters, presence=presence.whole)
 
     folds, models = [split.fold_of[case.patient] for case in cases], [(recipe, one) for one in parents + blind]
     shown = [
