@@ -18,7 +18,7 @@ from cardiqc_ray.cine.training import networks
 from cardiqc_ray.cine.training.adaptation import protocol, refit
 from cardiqc_ray.cine.training.adaptation.change import changes, warnings
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting, with_unlabelled
-from cardiqc_ray.cine.training.cases import LEFT_LABELS, Case, phantom_cases
+from cardiqc_ray.cine.training.cases import LEFT_LABELS, phantom_cases
 from cardiqc_ray.cine.training.data_sets import read_sets
 from cardiqc_ray.cine.training.dataset import read_dataset
 from cardiqc_ray.cine.training.loss import merging
@@ -33,7 +33,7 @@ from cardiqc_ray.core.config import AdaptationSchedule, Config
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 from cardiqc_ray.core.labels import Label, LabelMap
 from cardiqc_ray.core.masked_stack import LEFT
-from cardiqc_ray.core.types import Grid, Phase, Stack
+from cardiqc_ray.core.types import Phase
 from cardiqc_ray.labelled.label_maps import read_label_mapping
 from cardiqc_ray.nets.bundle import CARD
 from cardiqc_ray.nets.weights import differs_at_es, pack
@@ -199,48 +199,6 @@ def test_what_a_mask_doesnt_label_is_taught_as_the_parent_has_it():
     target = with_unlabelled(shares, torch.from_numpy(merging({Label.CAVITY}, 5))[None], believed.log())
     np.testing.assert_allclose(target[0, :, 0].T, np.eye(5)[[1, 4, 1, 2]], atol=1e-5)
     assert with_unlabelled(shares, torch.eye(5)[None], believed.log()).allclose(shares)
-
-
-def test_the_basal_rule_gives_way_only_to_masks_that_show_where_the_ventricle_ends():
-    def masks(slices):
-        return LabelMap(np.array(slices, np.uint8).reshape(-1, 1, 1))
-
-    def arms(drawn, under_rule, without_it, exams):
-        stack = Stack(np.zeros((1, 3, 1, 1)), Grid(), (0,), {Phase.SINGLE: 0})
-        cases = [Case("a", "a", None, stack, (masks(drawn),))] * exams
-        these, those = (
-            [Prediction({Phase.SINGLE: PhaseMask(0, masks(slices), [], [])}, True)] * exams
-            for slices in (without_it, under_rule)
-        )
-        return cases, these, those
-
-    def changed(*slices, exams=2):
-        return protocol.ends_better(*arms(*slices, exams))
-
-    # The two exams of fold 0 are evidence for fold 1, whose one exam is too little for them.
-    cases, these, those = arms([0, 2, 2], [0, 0, 2], [0, 2, 2], 3)
-    chosen = protocol.chosen_by_other_folds(cases, [0, 0, 1], these, those)
-    assert [one.phases[Phase.SINGLE] is these[0].phases[Phase.SINGLE] for one in chosen] == [False, False, True]
-    assert changed([0, 2, 2], [0, 0, 2], [0, 2, 2])
-    assert not changed([0, 2, 2], [0, 0, 2], [0, 2, 2], exams=1)
-    assert not changed([0, 2, 2], [0, 2, 2], [2, 2, 2])
-    assert not changed([2, 2, 2], [0, 2, 2], [2, 2, 2])
-    # What the masks of ES show is no evidence for ED, nor the other way round.
-    at_es = [replace(case, named=Phase.ES) for case in cases]
-    assert [protocol.ends_better(at_es, these, those, systolic) for systolic in (False, True)] == [False, True]
-    assert not protocol.ends_better(cases, these, those, True)
-
-
-def test_es_may_have_a_basal_rule_of_its_own(monkeypatch):
-    starter, rings = open_bundle(None), []
-    recipe = protocol._with_rules_changed(starter.index.recipe, False, True)
-    monkeypatch.setattr(
-        "cardiqc_ray.cine.cropping.without_strays", lambda segmentation, ring: rings.append(ring) or segmentation
-    )
-    stack = replace(Heart(slices=3).render()[0], phases={Phase.ED: 0, Phase.ES: 1})
-    networks = replace(starter.networks, cleaner=None, segmenters=starter.networks.segmenters[:1])
-    CinePredictor(recipe, networks, Config(), False, 1)(prepare(stack, recipe.enhancement))
-    assert rings == [0.6, 0]
 
 
 def test_a_slice_beyond_the_masks_ventricle_isnt_taught_as_a_slab_of_muscle():

@@ -266,3 +266,34 @@ def test_train_and_evaluate_on_ray_stay_on_this_machine(data, tmp_path):
         json.loads((tmp_path / "scores/scores.json").read_text())["figures"].items()
         <= bundle.index.scores["figures"].items()
     )
+
+
+def test_refitting_around_a_bundles_networks_trains_nothing(watched, data, tmp_path, monkeypatch):
+    first = watched[0] / "bundle"
+    leave_ray_out(monkeypatch)
+    monkeypatch.setattr("cardiqc_ray.learn.trials.fit", None)
+    train_command.train(data, "lvnc", tmp_path, networks=first, config=watched[0] / "config.yaml")
+    before, after = open_bundle(first), open_bundle(tmp_path)
+    assert replace(after.networks, presence=before.networks.presence) == before.networks
+    assert (split_of(tmp_path), after.index.seen) == (split_of(first), before.index.seen)
+    assert after.index.development["quality_scale"] == before.index.development["quality_scale"]
+    # The detectors that left out a fold weren't kept, and the bundle's own has seen every patient.
+    assert set(before.index.gate.terms) - set(after.index.gate.terms) >= {"detector_doubt"}
+
+
+def test_refitting_refuses_patients_that_the_networks_werent_trained_with(watched, data, tmp_path, monkeypatch):
+    first, other = watched[0] / "bundle", shutil.copytree(data, tmp_path / "data")
+    leave_ray_out(monkeypatch)
+
+    def refuse(reason, networks=first, **more):
+        with pytest.raises(UsageError, match=reason):
+            train_command.train(other, "lvnc", tmp_path / "out", networks=networks, **more)
+
+    refuse("trained with otherwise", config=ROOT / "configs/paper.yaml")
+    refuse("split.json", shutil.copytree(first, tmp_path / "shared", ignore=shutil.ignore_patterns("private")))
+    save(other, patient := split_of(first)["folds"][0][0], seed=77)
+    refuse(f"{patient} has other images")
+    save(other, "new", seed=78)
+    refuse("new is in the data, but not in its split")
+    shutil.rmtree(other / patient)
+    refuse(f"{patient} is in its split, but not in the data")
