@@ -13,7 +13,7 @@ from cardiqc_ray.archive.mask_detection import is_mask, named_like_mask
 from cardiqc_ray.archive.volumes import acdc, nifti
 from cardiqc_ray.archive.volumes.sidecars import Sidecar, read_sidecar
 from cardiqc_ray.core.errors import BadInput, InputError, NotOurs, ReferenceMask, StorageError
-from cardiqc_ray.core.manifest import Cause, Failure, Source, Status
+from cardiqc_ray.core.manifest import Failure, Source
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.s3 import HEAD_BYTES
 from cardiqc_ray.storage.store import TAR_SUFFIXES, Store
@@ -74,8 +74,7 @@ def _finding(store: Store, source: Source) -> Finding:
     except StorageError:
         raise
     except Exception as error:  # One odd file among a million mustn't end the scan.
-        reason = f"{Cause.UNEXPECTED.wording} {type(error).__name__} in reading the header"
-        return Failure(Status.FAILED, reason, cause=Cause.UNEXPECTED)
+        return Failure.unexpected(error, "reading the header")
 
 
 def _examine(store: Store, source: Source) -> Finding:

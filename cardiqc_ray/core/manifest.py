@@ -67,6 +67,12 @@ class Failure:
     def of_worker(cls, reason: str, item: Any = None) -> "Failure":
         return cls(Status.FAILED, reason, item)
 
+    @classmethod
+    def unexpected(cls, error: Exception, doing: str) -> "Failure":
+        """Describe an error that nobody foresaw by its type alone, since its message may quote an identifier."""
+        reason = f"{Cause.UNEXPECTED.wording} {type(error).__name__} in {doing}"
+        return cls(Status.FAILED, reason, cause=Cause.UNEXPECTED)
+
 
 class Move(NamedTuple):
     """The affine map from an image's pixels (x, y) to those of its stack's grid."""
@@ -154,6 +160,8 @@ class StackRef:
     ed_sources: int = 0
     # Whether releases before 0.3.0 read the same files differently.
     revised: bool = False
+    # Whether 0.3.0 did.
+    revised_again: bool = False
     # Why the stack can't be used, if the headers alone show that.
     refusal: Failure | None = None
     # The name of the stack's DICOM exam.

@@ -8,7 +8,7 @@ from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.storage.tables import read_table
 
 # The version of the rules of assembly, which run.json keeps. Runs from before 0.3.0 have none.
-ASSEMBLY = 2
+ASSEMBLY = 3
 
 
 def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
@@ -31,7 +31,7 @@ def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
             return True
         if ref.refusal:
             return stack_id not in failed
-        is_changed = ref.revised or stack_id in failed or set(ref.sources) != earlier[stack_id]
+        is_changed = ref.revised or ref.revised_again or stack_id in failed or set(ref.sources) != earlier[stack_id]
         return is_changed and run.record(ref, manifest) is None
 
     return sum(sources <= manifest.stamps.keys() and differs(stack_id) for stack_id, sources in earlier.items())

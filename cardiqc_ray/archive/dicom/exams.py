@@ -21,8 +21,13 @@ _FLAGS_SINCE_0_3_0 = {Flag.STRESS, Flag.PARTIAL_CYCLE, Flag.MIXED_HEART_RATES}
 
 def assemble_visit(images: Sequence[DicomImage], exam: Exam, select: SelectStacks) -> Manifest:
     """Make the manifest of one exam. Its subject is left empty, since that depends on the archive's other exams."""
-    stacks, left_out = assemble_exam(images, exam, select)
     visit = exam_reference(images, exam)
+    try:
+        stacks, left_out = assemble_exam(images, exam, select)
+    except Exception as error:  # One odd exam among thousands mustn't end the scan.
+        failure = Failure.unexpected(error, "putting the exam's images together")
+        left_out = dict.fromkeys((image.source for image in images), failure)
+        return Manifest(left_out=left_out, exams=[replace(visit, refusal=failure)])
     return Manifest(
         [replace(ref, exam=visit.name) for ref in stacks],
         left_out,
@@ -50,7 +55,7 @@ def assemble_exam(
 def _stack_reference(group: Group, exam: Exam, chosen: Selection) -> StackRef:
     first = _first_acquired(group)
     series = first.series
-    name = repr((tuple(exam), series.uid, series.number, series.sequence.identity, tuple(first.plane)))
+    name = repr((exam.identity, series.uid, series.number, series.sequence.identity, tuple(first.plane)))
     folder = str(PurePosixPath(first.frames[0].source.name).parent)
     facts = HeaderFacts(vendor=series.vendor, field_strength_t=series.field_strength)
     all_sources = tuple(dict.fromkeys(image.source for slice_ in group.slices for image in slice_.frames))
@@ -92,6 +97,8 @@ def _stack_reference(group: Group, exam: Exam, chosen: Selection) -> StackRef:
         shape=stack.typical.plane.shape,
         grid=stack.grid,
         revised=bool(flags & _FLAGS_SINCE_0_3_0),
+        # A stack that 0.3.0 wrongly took for one at rest is now `revised`, unless another flag made it so already.
+        revised_again=Flag.CONFLICTING_SPACING in flags or {Flag.STRESS} < flags & _FLAGS_SINCE_0_3_0,
     )
 
 

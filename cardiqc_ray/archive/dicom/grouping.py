@@ -1,35 +1,36 @@
 """Decide which slices are one stack. Geometry decides; other attributes only split slices that compete for a plane.
 
-The steps are to find blocks of evenly spaced slices, to join blocks where one fills or continues another, to split
-stacks where two acquisitions share the planes, and to set aside what is only a part or a copy of another stack.
+Within each frame of reference, the steps are to find blocks of evenly spaced slices, to join blocks where one fills or
+continues another, and to split stacks where two acquisitions share the planes. Then what is only a part or a copy of
+another stack is set aside.
 
 Blocks are joined if they tilt by 10° at most, and no slice is over a fifth of the spacing off its place. Rest and
 stress are separated by heart rates over 30% apart, by a rise of 15% when three or more planes are acquired again, or by
 their descriptions. Another whole acquisition is a second stack if its grid, sequence or format differs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 import numpy as np
 
+from cardiqc_ray.archive.dicom.frames_of_reference import FramesOfReference
 from cardiqc_ray.archive.dicom.planes import (
     MIN_PLANES,
     MOST_TILT_DEGREES,
+    SAME_VIEW_DEGREES,
     by_plane,
     empty_places,
     is_even,
     precision_mm,
     rounding_mm,
+    steps_beyond,
     usual_gap,
 )
-from cardiqc_ray.archive.dicom.slices import Slice, in_order_acquired
+from cardiqc_ray.archive.dicom.slices import Slice, in_order_acquired, partition
 from cardiqc_ray.archive.dicom.timing import by_heart_rate, is_at_stress
-from cardiqc_ray.core.types import Array
 
-# Planes that are further apart in direction than this are different views.
-SAME_VIEW_DEGREES = 20
 _EXTRA_SLICE = "an extra slice: a fuller stack covers the same heart"
 _COPY = "a derived or lossy copy of another stack"
 
@@ -50,9 +51,10 @@ class Group:
         return all(slice_.series.named_stress for slice_ in self.slices)
 
 
-def group_slices(slices: Sequence[Slice]) -> list[Group]:
+def group_slices(slices: Sequence[Slice], frames_of_reference: FramesOfReference) -> list[Group]:
     """Put every slice into one group, or among one group's extras. Under MIN_PLANES planes are no short-axis stack."""
-    groups = sorted(map(Group, _stacks(list(slices))), key=lambda group: (-group.planes, _demerits(group.slices)))
+    stacks = chain.from_iterable(map(_stacks, frames_of_reference.separate(slices)))
+    groups = sorted(map(Group, stacks), key=lambda group: (-group.planes, _demerits(group.slices)))
     kept: list[Group] = []
     for group in groups:
         same_view = [other for other in groups if other.planes >= MIN_PLANES and _is_same_view(other, group)]
@@ -82,7 +84,7 @@ def _why_spare(group: Group, fuller: Group) -> str | None:
     """Return why `group` isn't needed beside a `fuller` one of the same view, or None if it is needed."""
     if group.planes < MIN_PLANES:
         return _EXTRA_SLICE if group.first.degrees_to(fuller.first) <= MOST_TILT_DEGREES else None
-    if not (_steps_beyond(fuller.slices, group.slices) < 0.5).any():
+    if not (steps_beyond(fuller.slices, group.slices) < 0.5).any():
         return None
     if _demerits(group.slices) > _demerits(fuller.slices):
         return _COPY
@@ -96,14 +98,8 @@ def _is_whole(slices: list[Slice], stack: list[Slice]) -> bool:
     return enough and heights[-1] - heights[0] > 0.6 * (stack_heights[-1] - stack_heights[0])
 
 
-def _steps_beyond(stack: list[Slice], slices: list[Slice]) -> Array:
-    """Return how many slice spacings each plane of `slices` lies beyond the stack's nearer end; negative inside it."""
-    stack_heights, heights = list(by_plane(stack)), np.array(list(by_plane(slices, stack[0].normal)))
-    return np.maximum(stack_heights[0] - heights, heights - stack_heights[-1]) / usual_gap(stack_heights)
-
-
 def _stacks(slices: list[Slice]) -> list[list[Slice]]:
-    blocks = [block for parallel in _partition(slices, Slice.parallel_to) for block in _even_blocks(parallel)]
+    blocks = [block for parallel in partition(slices, Slice.parallel_to) for block in _even_blocks(parallel)]
     blocks.sort(key=lambda block: -len(by_plane(block)))
     joined = []
     while blocks and len(by_plane(blocks[0])) >= MIN_PLANES:
@@ -112,18 +108,8 @@ def _stacks(slices: list[Slice]) -> list[list[Slice]]:
             blocks.remove(block)
             stack = stack + block
         joined.append(stack)
-    joined += _partition(list(chain(*blocks)), Slice.parallel_to)
+    joined += partition(list(chain(*blocks)), Slice.parallel_to)
     return [acquisition for stack in joined for acquisition in _acquisitions(stack)]
-
-
-def _partition(slices: list[Slice], alike: Callable[[Slice, Slice], bool]) -> list[list[Slice]]:
-    """Sort slices into lists, in each of which all are `alike` to the first."""
-    kinds: list[list[Slice]] = []
-    for slice_ in slices:
-        if not (kind := next((kind for kind in kinds if alike(kind[0], slice_)), [])):
-            kinds.append(kind)
-        kind.append(slice_)
-    return kinds
 
 
 def _missing_indices(slices: list[Slice]) -> list[int] | None:
@@ -139,7 +125,7 @@ def _even_blocks(parallel: list[Slice]) -> list[list[Slice]]:
     They are one block if they make a grid. Otherwise the likeliest even row is taken out, again and again.
     """
     blocks: list[list[Slice]] = []
-    while (count := len(by_plane(parallel))) >= MIN_PLANES:
+    while parallel and (count := len(by_plane(parallel))) >= MIN_PLANES:
         absent = _missing_indices(parallel)
         # A lone plane beyond a gap may be another scan, which `_continues` decides.
         if absent is not None and len(absent) <= 1 and not {1, count - 1}.intersection(absent):
@@ -188,7 +174,7 @@ def _continues(stack: list[Slice], block: list[Slice]) -> bool:
     tilt = stack[0].degrees_to(block[0])
     if tilt > SAME_VIEW_DEGREES:
         return False
-    beyond, heights = _steps_beyond(stack, block), list(by_plane(block))
+    beyond, heights = steps_beyond(stack, block), list(by_plane(block))
     nearest = float(beyond.min())
     if (beyond < 0.5).mean() > 0.5:
         return False
@@ -204,7 +190,7 @@ def _acquisitions(stack: list[Slice]) -> list[list[Slice]]:
     """Split a stack into rest and stress, and split off a whole acquisition of another sequence or format."""
     largest, others = _without_competitors(by_heart_rate(stack), between_too=True)
     if not others:
-        largest, others = _without_competitors(_partition(in_order_acquired(stack), _is_same_scan), between_too=False)
+        largest, others = _without_competitors(partition(in_order_acquired(stack), _is_same_scan), between_too=False)
         if not (others and _is_whole(others, largest)):
             return [stack]
     return _acquisitions(largest) + _stacks(others)
@@ -226,7 +212,7 @@ def _without_competitors(kinds: list[list[Slice]], between_too: bool) -> tuple[l
         heights = list(by_plane(largest))
         added = len(by_plane(largest + kind)) - len(heights)
         complete = between_too and len(heights) >= MIN_PLANES and is_even(heights, rounding_mm(largest))
-        if 2 * added < len(by_plane(kind)) or (complete and (_steps_beyond(largest, kind) < 0).mean() > 0.5):
+        if 2 * added < len(by_plane(kind)) or (complete and (steps_beyond(largest, kind) < 0).mean() > 0.5):
             others += kind
         else:
             largest = largest + kind

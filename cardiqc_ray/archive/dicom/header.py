@@ -19,6 +19,7 @@ from cardiqc_ray.archive.dicom import kinds
 from cardiqc_ray.archive.dicom.stored import locate_pixels
 from cardiqc_ray.archive.dicom.tags import (
     Tags,
+    decoded_tags,
     frame_tags,
     number,
     private_tags,
@@ -59,6 +60,16 @@ class Exam(NamedTuple):
     sex: str
     age: str
     height: str
+    # These three as if the file were in UTF-8, which some are that name another character set, or none.
+    utf8_patient_id: str
+    utf8_issuer: str
+    utf8_name: str
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The part that the IDs of the exam and its stacks are made from. Stored runs depend on its spelling."""
+        patient = self.utf8_patient_id, self.utf8_issuer, self.utf8_name, self.birth, self.sex, self.age, self.height
+        return self.date, self.time, self.study, *patient
 
 
 class PulseSequence(NamedTuple):
@@ -108,6 +119,9 @@ class Series(NamedTuple):
     derived: bool
     accession: str
     weight: float
+    # The width of the field of view, and the most points that were sampled along a side. Both are 0 if not stated.
+    diameter_mm: float
+    sampled_points: float
 
 
 class Plane(NamedTuple):
@@ -140,6 +154,7 @@ class DicomImage:
     # Why the image can't be used. Such an image may have no `plane`.
     fault: str | None
     pixels: StoredPixels | None = None
+    frame_of_reference: str = ""
 
     @property
     def demerits(self) -> tuple[bool, bool, bool]:
@@ -188,6 +203,7 @@ def read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage
 def _read_images(stream: IO[bytes], source: Source, size: int) -> list[DicomImage]:
     dataset, following, stored_class, syntax = read_header(stream)
     tags = private_tags(dataset) | standard_tags(dataset)
+    tags |= decoded_tags(dataset, tags)
     sop_class = tags.get("SOPClassUID") or stored_class
     if kind := kinds.foreign_object(sop_class, tags):
         raise NotOurs(kind.wording)
@@ -258,6 +274,7 @@ def image_of(
         ends_well,
         fault,
         pixels,
+        tags.get("FrameOfReferenceUID", ""),
     )
 
 
@@ -270,8 +287,10 @@ _EXAM_KEYWORDS = (
     *("StudyDate", "StudyTime", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
     *("PatientName", "PatientBirthDate", "PatientSex", "PatientAge", "PatientSize"),
 )
+_UTF8_KEYWORDS = {keyword: f"{keyword}AsUtf8" for keyword in ("PatientID", "IssuerOfPatientID", "PatientName")}
 _SERIES_KEYWORDS = (
     *_EXAM_KEYWORDS,
+    *_UTF8_KEYWORDS.values(),
     *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "BodyPartExamined", "ImageType", "FrameType"),
     *("ComplexImageComponent", "ScanningSequence", "SequenceName", "PulseSequenceName", "EchoNumbers"),
     *("EchoPulseSequence", "InversionTime", "InversionRecovery", "PhaseContrast", "Manufacturer"),
@@ -279,7 +298,7 @@ _SERIES_KEYWORDS = (
     *("SequenceVariant", "ScanOptions", "EchoTime", "FlipAngle", "Tagging"),
     *("EchoPlanarPulseSequence", "EffectiveEchoTime", "InversionTimes", "AcquisitionContrast"),
     *("PrepulseType", "PrepulseDelay", "GEImageComponent", "HeartRate", "NominalInterval", "RRIntervalTimeNominal"),
-    *("AccessionNumber", "PatientWeight"),
+    *("AccessionNumber", "PatientWeight", "ReconstructionDiameter", "AcquisitionMatrix"),
 )
 
 
@@ -291,8 +310,9 @@ def _series(values: tuple[str | None, ...]) -> Series:
     sequence = re.sub(r"[\d_*]", "", tags.get("SequenceName") or tags.get("PulseSequenceName", ""))
     variant, echo = tags.get("SequenceVariant", ""), tags.get("EchoNumbers", "1").replace("0", "1")
     field = number(tags.get("MagneticFieldStrength"))
+    as_utf8 = (tags.get(other, tags.get(keyword, "")) for keyword, other in _UTF8_KEYWORDS.items())
     return Series(
-        Exam(*(tags.get(keyword, "") for keyword in _EXAM_KEYWORDS)),
+        Exam(*(tags.get(keyword, "") for keyword in _EXAM_KEYWORDS), *as_utf8),
         tags.get("SeriesInstanceUID", ""),
         number(tags.get("SeriesNumber")),
         PulseSequence(sequence, variant, echo, kinds.echo_ms(tags), number(tags.get("FlipAngle"))),
@@ -309,6 +329,8 @@ def _series(values: tuple[str | None, ...]) -> Series:
         kinds.is_derived(tags),
         tags.get("AccessionNumber", ""),
         number(tags.get("PatientWeight")),
+        number(tags.get("ReconstructionDiameter")),
+        max(map(number, tags.get("AcquisitionMatrix", "").split("\\"))),
     )
 
 

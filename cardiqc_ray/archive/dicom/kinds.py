@@ -7,6 +7,7 @@ stack or a tagged cine.
 import re
 from enum import StrEnum, auto
 
+from cardiqc_ray.archive.dicom.stress import names_stress
 from cardiqc_ray.archive.dicom.tags import Tags, number
 from cardiqc_ray.core.wording import Worded
 
@@ -31,6 +32,7 @@ class SeriesKind(Worded):
     LOCALISER = "localiser", "a localiser or other still image"
     ECHO_PLANAR = "echo_planar", "an echo-planar image (diffusion or functional), not a cine of the heart"
     DARK_BLOOD = "dark_blood", "a spin-echo (dark-blood) image"
+    VOLUME = "volume", "a 3D volume of thin slices, not a short-axis stack"
     OTHER_BODY_PART = "other_body_part", "another body part"
 
 
@@ -72,8 +74,14 @@ _MAY_NAME_TAGGING = (
     "SequenceName",
     "SeriesDescription",
 )
-_STRESS = re.compile(r"(?<![a-z])(stress|dobu|exercise|adenosin|regadenoson|dipyridamol)", re.I)
-_AT_REST = re.compile(r"(?<![a-z])(rest(ing)?|baseline|before|pre)(?![a-z])", re.I)
+# Each maker, and how its scanners spell it. A name may run on, as in CANON_MEC.
+_VENDORS = {
+    **{name: name.upper() for name in ("Siemens", "Philips", "Canon", "Toshiba", "Hitachi")},
+    "GE": "GE(MS|HC|MEDICAL|HEALTHCARE)?(?![A-Z])|GENERAL.?ELECTRIC",
+    "Fujifilm": "FUJI",
+    "United Imaging": "UNITED.?IMAGING",
+    "UIH": "UIH",
+}
 _GE_COMPONENTS = {"1": "PHASE", "2": "REAL", "3": "IMAGINARY"}
 # Cine and late enhancement have echoes of a few milliseconds, and T2-weighted images of 50 or more.
 _LONG_ECHO_MS = 30
@@ -195,12 +203,8 @@ def described_as(tags: Tags) -> SeriesKind | None:
 
 
 def is_named_stress(tags: Tags) -> bool:
-    """Say whether the header names the image as taken under stress, which late enhancement never is.
-
-    A stress protocol names its scans at rest too, as in "pre-dobutamine", and those don't count.
-    """
-    description = tags.get("SeriesDescription", "")
-    named = "STRESS" in _type_words(tags) or bool(_STRESS.search(description) and not _AT_REST.search(description))
+    """Say whether the header names the image as taken under stress, which late enhancement never is."""
+    named = "STRESS" in _type_words(tags) or names_stress(tags.get("SeriesDescription", ""))
     return named and not late_enhancement(tags)
 
 
@@ -211,8 +215,8 @@ def is_derived(tags: Tags) -> bool:
 def vendor(tags: Tags) -> str | None:
     """Return the scanner's maker from a fixed list, so that no free text leaves the header."""
     name = tags.get("Manufacturer", "").upper()
-    known = ("Siemens", "Philips", "GE", "Canon", "Toshiba", "Hitachi", "Fujifilm", "United Imaging", "UIH")
-    return next((maker for maker in known if re.search(rf"\b{maker.upper()}\b", name)), "other" if name else None)
+    makers = (maker for maker, spelling in _VENDORS.items() if re.search(f"(?<![A-Z])({spelling})", name))
+    return next(makers, "other" if name else None)
 
 
 def echo_ms(tags: Tags) -> float:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-import numpy as np
-
-from cardiqc_ray.archive.dicom.grouping import SAME_VIEW_DEGREES, Group
+from cardiqc_ray.archive.dicom.grouping import Group
 from cardiqc_ray.archive.dicom.header import DicomImage
 from cardiqc_ray.archive.dicom.kinds import Reconstruction
+from cardiqc_ray.archive.dicom.planes import SAME_VIEW_DEGREES, covers
 from cardiqc_ray.archive.dicom.slices import MOST_REPEATS, Slice
 
 # Healthy muscle is nulled at about this inversion time.
@@ -84,9 +83,5 @@ def spare_reconstructions(ranked: Sequence[list[Group]]) -> list[Group]:
     spare: list[Group] = []
     for rank in reversed(range(len(ranked))):
         others = [group for group in chain(*ranked[:rank], *ranked[rank + 1 :]) if group not in spare]
-        spare += [group for group in ranked[rank] if any(_covers(other.slices, group.slices) for other in others)]
+        spare += [group for group in ranked[rank] if any(covers(other.slices, group.slices) for other in others)]
     return spare
-
-
-def _covers(group: list[Slice], other: list[Slice]) -> bool:
-    return all(any(a.parallel_to(b) and np.allclose(a.centre, b.centre, atol=1) for a in group) for b in other)

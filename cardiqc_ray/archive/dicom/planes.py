@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cardiqc_ray.archive.dicom.slices import Slice, in_order_acquired
+from cardiqc_ray.archive.dicom.slices import MOST_REPEATS, Slice, in_order_acquired, partition
+from cardiqc_ray.core.limits import MAX_SLICES
 from cardiqc_ray.core.types import Array
 
 # A short-axis stack has at least this many.
 MIN_PLANES = 3
 # A cut through the ventricle at this angle is 1.5% too large.
 MOST_TILT_DEGREES = 10
+# Planes that are further apart in direction than this are different views.
+SAME_VIEW_DEGREES = 20
 # The share of the spacing by which a slice may lie off its place. The volume is then off by about 1%.
 _MOST_OFF_GRID_SHARE = 0.2
 # Two positions that are rounded to whole mm may each be off by half the diagonal of a 1 mm cube.
@@ -50,6 +53,27 @@ def usual_gap(heights: Sequence[float]) -> float:
     return float(np.sort(np.diff(heights))[(len(heights) - 2) // 2])
 
 
+def steps_beyond(stack: Sequence[Slice], slices: Sequence[Slice]) -> Array:
+    """Return how many slice spacings each plane of `slices` lies beyond the stack's nearer end; negative inside it."""
+    stack_heights, heights = list(by_plane(stack)), np.array(list(by_plane(slices, stack[0].normal)))
+    return np.maximum(stack_heights[0] - heights, heights - stack_heights[-1]) / usual_gap(stack_heights)
+
+
+def covers(stack: Sequence[Slice], slices: Sequence[Slice]) -> bool:
+    """Say whether each of `slices` lies just where one of the stack's does."""
+    return all(any(a.parallel_to(b) and np.allclose(a.centre, b.centre, atol=1) for a in stack) for b in slices)
+
+
+def slices_of_volumes(slices: Sequence[Slice], thinnest_mm: float) -> list[Slice]:
+    """Return the slices of the series that have many parallel planes, which lie closer than `thinnest_mm`."""
+    in_volumes = list[Slice]()
+    for parallel in partition(slices, lambda a, b: a.series.uid == b.series.uid and a.parallel_to(b)):
+        heights = np.unique([round(float(slice_.centre @ parallel[0].normal), 1) for slice_ in parallel])
+        if len(heights) > MOST_REPEATS and np.diff(heights).mean() < thinnest_mm:
+            in_volumes += parallel
+    return in_volumes
+
+
 def is_even(heights: Sequence[float], rounding: float = 0) -> bool:
     gaps = np.diff(heights)
     return bool(len(gaps) and np.abs(gaps - gaps.mean()).max() <= precision_mm(gaps.mean(), rounding))
@@ -59,6 +83,8 @@ def empty_places(planes: Planes) -> list[int] | None:
     """Return the indices without a plane on an even grid from the first to the last, or None if no grid fits."""
     heights = np.array(list(planes))
     steps = np.round(np.diff(heights) / usual_gap(list(planes))).astype(int)
+    if steps.max() > MAX_SLICES:
+        return None
     indices = np.concatenate([[0], steps.cumsum()])
     step = (heights[-1] - heights[0]) / indices[-1]
     tolerance = max(

@@ -9,10 +9,11 @@ from itertools import chain
 import numpy as np
 
 from cardiqc_ray.archive.dicom import late
-from cardiqc_ray.archive.dicom.grouping import SAME_VIEW_DEGREES, Group, group_slices
+from cardiqc_ray.archive.dicom.frames_of_reference import FramesOfReference
+from cardiqc_ray.archive.dicom.grouping import Group, group_slices
 from cardiqc_ray.archive.dicom.header import DicomImage
 from cardiqc_ray.archive.dicom.kinds import SeriesKind
-from cardiqc_ray.archive.dicom.planes import MIN_PLANES
+from cardiqc_ray.archive.dicom.planes import MIN_PLANES, SAME_VIEW_DEGREES, slices_of_volumes
 from cardiqc_ray.archive.dicom.slices import MOST_REPEATS, Slice, degrees, gather_slices, join_phases
 from cardiqc_ray.archive.dicom.timing import is_dynamic
 from cardiqc_ray.core.errors import NotLate
@@ -24,6 +25,10 @@ _USUAL_AXIS = np.array([0.57, -0.67, -0.47]) / math.hypot(0.57, 0.67, 0.47)
 _USUAL_AXIS_TOLERANCE_DEGREES = 40
 # A plane at this angle to the short axis, or more, is a long-axis view.
 _LONG_AXIS_VIEW_DEGREES = 60
+# Planes within 1 mm count as one, so closer slices than this make no stack.
+_THINNEST_SLICES_MM = 1.1
+# No cine has closer slices than this, so such a still isn't one phase of a cine.
+_THINNEST_STILL_SLICES_MM = 3
 
 # Why an image is in no stack: a sentence, or an enum that has one as its wording.
 Reason = str | Worded
@@ -39,6 +44,7 @@ class Selection:
     # Damaged or incomplete slices that are in no stack. One that lies just beyond a stack's end fails that stack.
     remains: list[Slice] = field(default_factory=list)
     reasons: dict[DicomImage, Reason] = field(default_factory=dict)
+    frames_of_reference: FramesOfReference = field(default_factory=FramesOfReference)
 
     def leave_out(self, slices: Iterable[Slice], reason: Reason) -> None:
         self.reasons |= {image: reason for slice_ in slices for image in slice_.frames}
@@ -55,8 +61,9 @@ class Selection:
         return slices
 
     def group(self, slices: Sequence[Slice]) -> list[Group]:
-        """Group slices into possible stacks, and leave out the extra slices beside them."""
-        groups = group_slices(slices)
+        """Group slices into possible stacks, and leave out 3D volumes and the extra slices beside a stack."""
+        self.leave_out(in_volumes := set(slices_of_volumes(slices, _THINNEST_SLICES_MM)), SeriesKind.VOLUME)
+        groups = group_slices([slice_ for slice_ in slices if slice_ not in in_volumes], self.frames_of_reference)
         for group in groups:
             for slice_, reason in group.extras.items():
                 self.leave_out([slice_], reason)
@@ -87,10 +94,14 @@ def single_planes(images: Iterable[DicomImage]) -> Selection:
 
 def cine_stacks(images: Sequence[DicomImage]) -> Selection:
     """Select an exam's short-axis cine stacks."""
-    chosen = Selection(most_gaps=1, reasons={image: image.series.foreign for image in images if image.series.foreign})
+    chosen = Selection(most_gaps=1, frames_of_reference=FramesOfReference.of_exam(images))
+    chosen.reasons = {image: image.series.foreign for image in images if image.series.foreign}
     flow_planes = {image.plane for image in images if image.series.foreign == SeriesKind.FLOW}
     slices = join_phases(chosen.slices_of(images))
     chosen.leave_out(filter(is_dynamic, slices), SeriesKind.PERFUSION)
+    stills = [slice_ for slice_ in slices if len(slice_.frames) == 1]
+    for slice_ in slices_of_volumes(stills, _THINNEST_STILL_SLICES_MM):
+        chosen.leave_out([slice_], slice_.series.described_as or SeriesKind.VOLUME)
     slices = [slice_ for slice_ in slices if slice_.frames[0] not in chosen.reasons]
     groups = [group for alike in _separate_stills(slices) for group in chosen.group(alike)]
     candidates = [group for group in groups if group.planes >= MIN_PLANES]
@@ -130,7 +141,7 @@ def _has_other_views(slice_: Slice, slices: list[Slice]) -> bool:
 
 def late_stacks(images: Sequence[DicomImage]) -> Selection:
     """Select an exam's short-axis stacks of late enhancement, each in its best reconstruction."""
-    chosen = Selection(reasons=_why_not_late(images))
+    chosen = Selection(reasons=_why_not_late(images), frames_of_reference=FramesOfReference.of_exam(images))
     by_rank = [list(late.separate_repeats(chosen.slices_of(alike))) for alike in late.by_reconstruction(images)]
     moving = [slice_ for slice_ in chain(*by_rank) if len(slice_.frames) > 1]
     stills = [slice_ for slice_ in chain(*by_rank) if len(slice_.frames) == 1]

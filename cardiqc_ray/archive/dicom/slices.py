@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -87,6 +87,16 @@ class Slice:
 def degrees(normal: Array, other_normal: Array) -> float:
     """Return the angle between two planes, from their normals."""
     return math.degrees(math.acos(min(1.0, abs(float(normal @ other_normal)))))
+
+
+def partition(slices: Iterable[Slice], alike: Callable[[Slice, Slice], bool]) -> list[list[Slice]]:
+    """Sort slices into lists, in each of which all are `alike` to the first."""
+    kinds: list[list[Slice]] = []
+    for slice_ in slices:
+        if not (kind := next((kind for kind in kinds if alike(kind[0], slice_)), [])):
+            kinds.append(kind)
+        kind.append(slice_)
+    return kinds
 
 
 def in_order_acquired(slices: Sequence[Slice]) -> list[Slice]:

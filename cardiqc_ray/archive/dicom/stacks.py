@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cardiqc_ray.archive.dicom.placing import place_slices
+from cardiqc_ray.archive.dicom.placing import has_conflicting_spacing, place_slices
 from cardiqc_ray.archive.dicom.planes import (
     MIN_PLANES,
     MOST_TILT_DEGREES,
@@ -101,6 +101,7 @@ def assemble_stack(slices: Sequence[Slice], remains: Sequence[Slice], most_gaps:
     for gap in gaps:
         columns.insert(gap, Column([None] * len(images[0])))
     found = {
+        Flag.CONFLICTING_SPACING: any(map(has_conflicting_spacing, used)),
         Flag.MISSING_SLICE: bool(gaps),
         Flag.REACQUIRED_SLICE: Dropped.EARLIER in dropped.values(),
         Flag.REPEAT_UNUSABLE: Dropped.UNUSABLE in dropped.values(),

@@ -5,6 +5,7 @@ pydicom's conversion of values would take most of a scan's time, and its warning
 
 import functools
 import math
+import re
 import struct
 import warnings
 import zlib
@@ -14,6 +15,7 @@ from io import BytesIO
 from typing import IO, NamedTuple
 
 from pydicom import Dataset, config
+from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_VR
 from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_partial
@@ -21,6 +23,7 @@ from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import STR_VR
+from pydicom.values import convert_single_string
 
 from cardiqc_ray.archive.dicom.elements import Elements, Unusual, read_elements
 from cardiqc_ray.core.limits import check_unpacked
@@ -30,7 +33,7 @@ Attributes = Dataset | Elements
 
 _KEYWORDS = """
     SOPClassUID SOPInstanceUID Modality ImageType FrameType ComplexImageComponent SeriesDescription
-    BodyPartExamined Manufacturer
+    BodyPartExamined Manufacturer SpecificCharacterSet FrameOfReferenceUID ReconstructionDiameter AcquisitionMatrix
     PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex PatientAge PatientSize PatientWeight
     StudyInstanceUID StudyDate StudyTime AccessionNumber SeriesInstanceUID SeriesNumber InstanceNumber
     AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
@@ -44,6 +47,13 @@ _KEYWORDS = """
     SamplesPerPixel PhotometricInterpretation RescaleSlope RescaleIntercept LossyImageCompression
 """
 _WANTED = {int(Tag(keyword)): (keyword, dictionary_VR(keyword) in STR_VR) for keyword in _KEYWORDS.split()}
+# Text that people type, which is in the file's character set.
+_TYPED = {
+    keyword: int(Tag(keyword))
+    for keyword in ("PatientID", "IssuerOfPatientID", "PatientName", "AccessionNumber", "SeriesDescription")
+}
+# Japanese is written in ASCII's bytes, after an escape.
+_NOT_ASCII = re.compile(rb"[\x1b\x80-\xff]")
 _GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence", "FrameContentSequence"),
     *("CardiacSynchronizationSequence", "PixelValueTransformationSequence", "MRImageFrameTypeSequence"),
@@ -212,6 +222,20 @@ def standard_tags(dataset: Attributes) -> Tags:
             if text:
                 tags[keyword] = text
     return tags
+
+
+def decoded_tags(dataset: Attributes, tags: Tags) -> Tags:
+    """Decode the typed text that isn't ASCII by the file's character set. Keep what `tags` has under "…AsUtf8"."""
+    decoded = Tags()
+    for keyword, tag in _TYPED.items():
+        if keyword in tags and isinstance(value := _stored_value(dataset, tag), bytes) and _NOT_ASCII.search(value):
+            encodings = convert_encodings([term.strip() for term in tags.get("SpecificCharacterSet", "").split("\\")])
+            decoded |= {keyword: convert_single_string(value, encodings).strip(), f"{keyword}AsUtf8": tags[keyword]}
+    return decoded
+
+
+def _stored_value(dataset: Attributes, tag: int) -> object:
+    return (dataset[tag] if isinstance(dataset, dict) else dataset.get_item(tag)).value
 
 
 def _converted(dataset: Attributes, tag: int) -> str:

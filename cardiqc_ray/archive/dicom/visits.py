@@ -43,7 +43,7 @@ def exam_reference(images: Sequence[DicomImage], exam: Exam) -> ExamRef:
     fault = _commonest(image.fault or "" for image in images if not image.series.foreign)
     folder = str(PurePosixPath(min(image.source.name for image in images)).parent)
     refusal = Failure(Status.FAILED, fault) if fault else None
-    return ExamRef(repr(tuple(exam)), "", (folder,), exam.patient_id, details, refusal)
+    return ExamRef(repr(exam.identity), "", (folder,), exam.patient_id, details, refusal)
 
 
 def _commonest(values: Iterable[_Value]) -> _Value | None:
