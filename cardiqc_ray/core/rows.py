@@ -85,6 +85,7 @@ class ExamRow(TypedDict, total=False):
     exam_id: str
     subject_id: str
     visit: int | None
+    baseline: bool
     days_since_first: int | None
     age_years: float | None
     sex: str | None

@@ -28,6 +28,7 @@ from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.tables import table_of, write_table
 from cardiqc_ray.study.exams import IDENTIFIERS_FILE
 from cardiqc_ray.study.visits import Visit, describe_visits, distinct_visits, exams_of, visit_notes
+from cardiqc_ray.study.weights import without_absurd_weights
 
 # Brings tables into line with their run's review log. Review lies above this layer, so the commands hand this in.
 ApplyReview = Callable[[RunTables, SourceImages], RunTables]
@@ -37,7 +38,9 @@ def rebuild_tables(
     run: RunFolder, pipeline: AnyPipeline, scan: Scan, patients: PatientTable, apply_review: ApplyReview
 ) -> tuple[RunTables, list[str]]:
     """Build and store every table, and return notes for the summary. `patients` holds until another table is given."""
-    entries = entries_of_exams(exams_of(scan, scan.stacks), patients)
+    exams = exams_of(scan, scan.stacks)
+    plausible, weight_notes = without_absurd_weights(patients, exams)
+    entries = entries_of_exams(exams, plausible)
     if patients.rows:
         run.remember_patients(patients)
     visit_of = describe_visits(exams_of(scan, run.without_reference_masks(scan)), entries, run.pseudonym)
@@ -69,7 +72,7 @@ def rebuild_tables(
         )
     if patients.rows and (unmatched := sum(ref.exam_name not in entries for ref in scan.stacks)):
         notes.append(f"{unmatched:,} of {len(scan.stacks):,} stacks have no row in the table of groups.")
-    return tables, notes + table_notes(patients)
+    return tables, notes + table_notes(patients) + weight_notes
 
 
 def measured_rows(ref: StackRef, record: Record, visit: Visit) -> StackRows:

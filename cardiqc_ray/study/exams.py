@@ -1,7 +1,8 @@
 """The table of exams: each exam with the columns of its best stack, and those that a pipeline's steps add."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -11,6 +12,8 @@ from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.rows import ExamRow, StackRow
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import schema_of
+from cardiqc_ray.study.ages import without_telling_intervals
+from cardiqc_ray.study.baseline import find_baseline
 
 EXAMS_FILE = "tables/exams/part-0.parquet"
 # In private/.
@@ -50,7 +53,7 @@ def exam_table(
 
     exams = [
         Exam(visit, found := stacks_of[visit["exam_id"]], max(found, key=rank, default=None))
-        for visit in sorted(visits, key=_patient_and_time)
+        for visit in sorted(_as_published(visits, stacks_of), key=_patient_and_time)
     ]
     exam_columns = schema_of(ExamRow)
     stack_columns = [
@@ -63,8 +66,19 @@ def exam_table(
     return pa.table(columns)
 
 
-def _patient_and_time(visit: ExamRow) -> tuple[str, int, int, str]:
-    return visit["subject_id"], visit["days_since_first"] or 0, visit["visit"] or 0, visit["exam_id"]
+def _as_published(visits: Iterable[ExamRow], stacks_of: Mapping[str, Sequence[StackRow]]) -> Iterator[ExamRow]:
+    """Decide what follows from all of a patient's visits. It is done here, so that a stored run's tables get it too."""
+    by_subject = defaultdict[str, list[ExamRow]](list)
+    for visit in visits:
+        by_subject[visit["subject_id"]].append(visit)
+    for subject_visits in map(without_telling_intervals, by_subject.values()):
+        baseline_id = find_baseline(subject_visits, stacks_of)
+        yield from (visit | {"baseline": visit["exam_id"] == baseline_id} for visit in subject_visits)
+
+
+def _patient_and_time(visit: ExamRow) -> tuple[str, float, int, str]:
+    days = visit["days_since_first"]
+    return visit["subject_id"], math.inf if days is None else days, visit["visit"] or 0, visit["exam_id"]
 
 
 def _joined_row(exam: Exam[StackT]) -> dict[str, object]:

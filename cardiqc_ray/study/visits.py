@@ -12,12 +12,11 @@ from cardiqc_ray.archive.patients.table import ExamEntry
 from cardiqc_ray.core.manifest import ExamDetails, ExamRef, Manifest, StackRef, Status
 from cardiqc_ray.core.rows import ExamIdentifiers, ExamRow, StackFacts
 from cardiqc_ray.methods.body import body_surface_area, height_and_weight
+from cardiqc_ray.study.ages import HIGHEST_PUBLISHED_AGE_YEARS
 
 Value = TypeVar("Value")
 # Makes a public ID from the letter that it starts with and a private name.
 Pseudonym = Callable[[str, str], str]
-# Few people are older, so a higher age could identify somebody.
-_HIGHEST_PUBLISHED_AGE_YEARS = 90
 _NO_ENTRY = ExamEntry()
 
 
@@ -53,7 +52,7 @@ class Visit:
     is_merged: bool = False
 
     def row(self, no_stack_reason: str) -> ExamRow:
-        """Return the exam's public columns. Its best stack, if it has one, replaces `status` and `reason` later."""
+        """Return the exam's columns, which `exam_table` completes. Its best stack replaces `status` and `reason`."""
         return ExamRow(
             exam_id=self.exam_id,
             subject_id=self.subject_id,
@@ -172,7 +171,7 @@ def _combine(exam: ExamRef, entry: ExamEntry, has_row_alone: bool) -> Visit:
     real_header_id = exam.patient_id if unless_placeholder(exam.patient_id) else None
     place = entry.place if has_row_alone else None
     return Visit(
-        age_years=None if age is None else min(age, _HIGHEST_PUBLISHED_AGE_YEARS),
+        age_years=None if age is None else min(age, HIGHEST_PUBLISHED_AGE_YEARS),
         sex=preferred(entry.sex, header.get("sex")),
         height_m=height,
         weight_kg=weight,
@@ -220,7 +219,7 @@ def visit_notes(visits: Sequence[Visit], stacks: Iterable[StackFacts]) -> list[s
     notes = [
         (
             sum(visit.number is None for visit in visits),
-            "exams have no visit number, so none of them counts as a first visit. Give each its date in --groups",
+            "exams have no visit number, so their patients may have no baseline. Give each its date in --groups",
         ),
         (
             sum(len(subjects) > 1 for subjects in people.values()),

@@ -1,16 +1,25 @@
 """Read the table of --groups, and find what it says of each exam."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from datetime import datetime
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from cardiqc_ray.archive.dicom.visits import OLDEST_YEARS
 from cardiqc_ray.archive.patients.aliases import match_rows
-from cardiqc_ray.archive.patients.groups import GROUP_COLUMNS, KEY_COLUMNS, letters, read_cells, read_groups_file
+from cardiqc_ray.archive.patients.groups import (
+    GROUP_COLUMNS,
+    HOSPITAL_ID_COLUMNS,
+    KEY_COLUMNS,
+    STUDY_ID_COLUMNS,
+    letters,
+    read_cells,
+    read_groups_file,
+)
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.manifest import ExamRef
 from cardiqc_ray.core.types import Json
@@ -22,21 +31,31 @@ _PLACE_COLUMNS = ("folder", "file", "path")
 _UNITS = {
     "age_years": {"": 1, "y": 1, "yrs": 1, "years": 1, "months": 1 / 12},
     "height": {"": 1, "m": 1, "cm": 1, "mm": 1, "in": 0.0254, "inches": 0.0254},
-    "weight": {"": 1, "kg": 1, "g": 1, "lb": 0.45359, "lbs": 0.45359},
+    "weight": {"": 1, "kg": 1, "g": 1, "kgs": 1} | dict.fromkeys(("lb", "lbs", "pounds"), 0.45359),
 }
 _FIGURE_HEADINGS = ("{}", "body {}", "patient {}", "{} at scan", "{} at exam", "{} at mri", "{} at cmr")
 # For each of these columns, the unit that each of its headings states.
 _UNIT_OF_HEADING = {
     name: {letters(form.format(name.partition("_")[0]) + unit): unit for form in _FIGURE_HEADINGS for unit in units}
+    | {letters(f"{name.partition('_')[0]} in {unit}"): unit for unit in units if unit}
     for name, units in _UNITS.items()
+}
+_SCANS = ("cmr", "mr", "mri", "cardiac mri", "scan", "exam", "examination", "study", "imaging", "acquisition", "visit")
+_DATE_HEADINGS = (
+    *("study date", "scan date", "exam date", "mri date", "date"),
+    *(form.format(scan) for scan in _SCANS for form in ("{} date", "date of {}", "date {}", "{} date time")),
+)
+# For each heading of a date, the order that it states, as "Scan date (dd/mm/yyyy)" does.
+_ORDER_OF_HEADING = {
+    letters(heading + order): order for order in ("", "ddmmyyyy", "mmddyyyy", "yyyymmdd") for heading in _DATE_HEADINGS
 }
 # The headings that each field of `_Cells` may have, the likeliest first.
 _HEADINGS: dict[str, Sequence[str]] = {
-    "patient_id": [name for name in KEY_COLUMNS if name not in _PLACE_COLUMNS],
+    "patient_id": [*(name for name in KEY_COLUMNS if name not in _PLACE_COLUMNS), *HOSPITAL_ID_COLUMNS],
     "place": _PLACE_COLUMNS,
     "group": GROUP_COLUMNS,
     "sex": ("sex", "gender", "patient sex"),
-    "study_date": ("study date", "scan date", "exam date", "mri date", "date"),
+    "study_date": list(_ORDER_OF_HEADING),
     "accession_number": ("accession number", "accession"),
     **{name: list(headings) for name, headings in _UNIT_OF_HEADING.items()},
 }
@@ -46,6 +65,12 @@ _DATE_FORMATS = (
     *("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *(form.format(month) for form in ("%d {} %Y", "%d-{}-%Y", "%d{}%Y", "{} %d, %Y") for month in ("%b", "%B")),
 )
+_FIGURE = re.compile(r"(\d{1,6}(?:[.,]\d+)?(?:e[+-]?0?\d)?) ?([a-z]*)")
+# A date that lost its format in a spreadsheet, from 1982 to 2064. The fraction is the time of day.
+_COUNT_OF_DAYS = re.compile(r"[3-5]\d{4}([.,]\d+)?")
+_SPREADSHEET_DAY_0 = date(1899, 12, 30)
+# What a spreadsheet's summaries are called, where a patient would be.
+_SUMMARIES = ("total", "totals", "sum", "mean", "average", "median")
 _TIME_OF_DAY = re.compile(r"(?<=\d)[ T]+\d.*")
 
 
@@ -75,6 +100,8 @@ class PatientRow(_Cells):
     unread: tuple[str, ...] = ()
     # Release 0.2.0 stored this, which may be a patient's ID or a place.
     name: str | None = None
+    # The unit that the weight's cell or heading states. `weight` is in kg either way.
+    weight_unit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +124,8 @@ class PatientTable:
 
     rows: tuple[PatientRow, ...] = ()
     unknown_columns: int = 0
+    # The headings of the columns that aren't used. They aren't stored.
+    ignored: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def to_json(self) -> list[Json]:
         """Return the form that private/groups.json has: each row's known cells, with the count in the first row."""
@@ -115,51 +144,79 @@ class PatientTable:
 
 def read_patients(path: Location) -> PatientTable:
     """Read the rows that name a patient or a place, and say something more."""
+    keys = (*KEY_COLUMNS, *_PLACE_COLUMNS, *HOSPITAL_ID_COLUMNS, *STUDY_ID_COLUMNS)
     wanted = [heading for name in _HEADINGS if name not in ("patient_id", "place") for heading in _HEADINGS[name]]
-    header, lines = read_cells(read_groups_file(path), str(path), (*KEY_COLUMNS, *_PLACE_COLUMNS), wanted)
+    headings, lines = read_cells(read_groups_file(path), str(path), keys, wanted)
+    header = list(map(letters, headings))
+    columns = _find_columns(header)
     values, unread = defaultdict[int, dict[str, Any]](dict), defaultdict[int, list[str]](list)
-    for name, headings in _HEADINGS.items():
-        if heading := next((heading for heading in map(letters, headings) if heading in header), None):
-            texts = [cells[header.index(heading)] for _, cells in lines]
-            for (line, _), text, value in zip(lines, texts, _parse_column(name, heading, texts), strict=True):
-                if value is not None:
-                    values[line][name] = value
-                elif text.lower() not in _BLANK:
-                    unread[line].append(_in_words(name))
+    for name, index in columns.items():
+        texts = [cells[index] for _, cells in lines]
+        for (line, _), text, value in zip(lines, texts, _parse_column(name, header[index], texts), strict=True):
+            if value is None and text.lower() not in _BLANK:
+                unread[line].append(_in_words(name))
+            elif value is not None:
+                values[line][name] = value
+                if name == "weight":
+                    values[line]["weight_unit"] = _stated_unit(text, header[index])
+    # A hospital's number beside a folder only adds to it, so each of a patient's folders may have its own group.
+    is_by_place = "patient_id" in columns and header[columns["patient_id"]] in map(letters, HOSPITAL_ID_COLUMNS)
     rows, groups = list[PatientRow](), dict[str, str]()
     for line, _ in lines:
         row = PatientRow(line, unread=tuple(unread[line]), **values[line])
-        if (key := row.patient_id or row.place) and len(values[line]) > 1:
+        if not row.group and (row.patient_id or row.place or "").lower() in _SUMMARIES:
+            continue
+        if (key := (is_by_place and row.place) or row.patient_id or row.place) and len(values[line]) > 1:
             if row.group and groups.setdefault(key, row.group) != row.group:
                 raise UsageError(f"{path}, line {line}: this row's name was given another group above.")
             rows.append(row)
     if not rows:
         raise UsageError(f"{path} has no row with a group, or with anything else about a patient.")
-    known = {letters(heading) for headings in _HEADINGS.values() for heading in headings}
-    return PatientTable(tuple(rows), sum(bool(heading) and heading not in known for heading in header))
+    ignored = [heading for index, heading in enumerate(headings) if heading and index not in columns.values()]
+    return PatientTable(tuple(rows), len(ignored), tuple(ignored))
+
+
+def _find_columns(header: list[str]) -> dict[str, int]:
+    """Map each field of `_Cells` that the table has to the index of its column."""
+    is_keyed = any(letters(heading) in header for heading in (*_HEADINGS["patient_id"], *_PLACE_COLUMNS))
+    known = _HEADINGS if is_keyed else _HEADINGS | {"patient_id": STUDY_ID_COLUMNS}
+    present = {name: [heading for heading in map(letters, known[name]) if heading in header] for name in known}
+    return {name: header.index(headings[0]) for name, headings in present.items() if headings}
+
+
+def _stated_unit(weight: str, heading: str) -> str | None:
+    found = _FIGURE.fullmatch(weight.lower())
+    return (found and found[2]) or _UNIT_OF_HEADING["weight"][heading] or None
 
 
 def _parse_column(name: str, heading: str, texts: list[str]) -> Sequence[str | float | None]:
+    # East Asian keyboards type digits and letters of their own.
+    plain = [unicodedata.normalize("NFKC", text) for text in texts]
     if name in _UNITS:
-        return [_parse_figure(name, text, _UNIT_OF_HEADING[name][heading]) for text in texts]
+        return [_parse_figure(name, text, _UNIT_OF_HEADING[name][heading]) for text in plain]
     if name == "study_date":
-        return _parse_dates(texts)
+        return _parse_dates(plain, _ORDER_OF_HEADING[heading])
     if name == "sex":
-        return [_SEXES.get(text.lower()) for text in texts]
+        return [_SEXES.get(text.lower()) for text in plain]
     return [(text if name == "group" else text.replace("\\", "/").strip("/")) or None for text in texts]
 
 
 def _parse_figure(name: str, text: str, heading_unit: str) -> float | None:
-    found = re.fullmatch(r"(\d{1,6}(?:[.,]\d+)?) ?([a-z]*)", text.lower())
+    found = _FIGURE.fullmatch(text.lower())
     if not found or (factor := _UNITS[name].get(found[2] or heading_unit)) is None:
         return None
     value = round(float(found[1].replace(",", ".")) * factor, 3)
     return None if name == "age_years" and value > OLDEST_YEARS else value
 
 
-def _parse_dates(texts: list[str]) -> list[str | None]:
+def _parse_dates(texts: list[str], order: str) -> list[str | None]:
     """Parse a column in the format that reads the most cells. If two read as many, they must agree on a cell."""
-    readings = [[_parse_date(text, form) for text in texts] for form in _DATE_FORMATS]
+    if all(_COUNT_OF_DAYS.fullmatch(text) or text.lower() in _BLANK for text in texts):
+        counts = (int(text[:5]) if _COUNT_OF_DAYS.fullmatch(text) else None for text in texts)
+        return [str(_SPREADSHEET_DAY_0 + timedelta(count)) if count else None for count in counts]
+    other_order = {"ddmmyyyy": "%m", "mmddyyyy": "%d"}.get(order)
+    forms = [form for form in _DATE_FORMATS if form[:2] != other_order]
+    readings = [[_parse_date(text, form) for text in texts] for form in forms]
     fewest_unread = min(reading.count(None) for reading in readings)
     best = [reading for reading in readings if reading.count(None) == fewest_unread]
     return [_agreed(days) for days in zip(*best, strict=True)]
