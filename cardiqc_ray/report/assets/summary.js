@@ -14,15 +14,27 @@ const INTERVAL_COLUMNS = {
   rv_esv_ml: ["rv_esv_low_ml", "rv_esv_high_ml"],
   infarct_percent: ["infarct_low", "infarct_high"],
 };
+const MAIN_MEASURES = ["ef_percent", "infarct_percent"];
+const INTERVAL_TITLE = "Its 90% interval";
+
+/** @type {(stack: Measures, name: ListedMeasure) => string | false} */
+function intervalOf(stack, name) {
+  const [low = null, high = null] = (INTERVAL_COLUMNS[name] ?? []).map((column) => stack[column]);
+  return low !== null && interval(low, high);
+}
+
+/** @type {(ends: string | false) => Child} */
+const inBrackets = (ends) => ends && html("span", { title: INTERVAL_TITLE }, ` (${ends})`);
 
 /**
- * Give a measure's 90% interval in brackets, to follow its unit, if it has one.
+ * Make a measure's large figure. A main measure's interval gets a figure of its own, and any other's follows the unit.
  * @param {Measures} stack
- * @param {ListedMeasure} name
+ * @param {Quantity<ListedMeasure>} quantity
  */
-function intervalAfter(stack, name) {
-  const [low = null, high = null] = (INTERVAL_COLUMNS[name] ?? []).map((column) => stack[column]);
-  return low !== null && html("span", { title: "Its 90% interval" }, ` (${interval(low, high)})`);
+function measureFigures(stack, [name, title, unit, digits]) {
+  const [ends, isMain] = [intervalOf(stack, name), MAIN_MEASURES.includes(name)];
+  const figure = keyFigure(title, number(stack[name], digits), stack[name] !== null && [unit, !isMain && inBrackets(ends)]);
+  return [figure, isMain && ends && keyFigure(INTERVAL_TITLE, ends)];
 }
 
 /** @param {StackRow} stack */

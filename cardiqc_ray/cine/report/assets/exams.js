@@ -39,7 +39,7 @@ async function stackPanel(exam, title, runPath, stackId, quantities, remark) {
     "div",
     {},
     html("h3", {}, title, " ", html("a", { class: "id", href: `${runPath}report/stack.html#${stackId}` }, stackId)),
-    html("dl", { class: "figures" }, known.map(([name, label, unit, digits]) => keyFigure(label, number(exam[name], digits), [unit, view && intervalAfter(view.stack, name)]))),
+    html("dl", { class: "figures" }, known.map((quantity) => measureFigures({ ...view?.stack, ...exam }, quantity))),
     remark && html("p", {}, remark),
     view && [
       view.stack.correction && html("p", { class: "note" }, `Corrected in review. ${view.stack.correction}.`),

@@ -23,10 +23,7 @@ function drawSummary(view) {
     html(
       "dl",
       { class: "figures" },
-      measures.map(([name, title, unit, digits]) => [
-        keyFigure(title, number(stack[name], digits), stack[name] !== null && [unit, name !== "ef_percent" && intervalAfter(stack, name)]),
-        name === "ef_percent" && stack.ef_low !== null && keyFigure("Its 90% interval", interval(stack.ef_low, stack.ef_high)),
-      ]),
+      measures.map((quantity) => measureFigures(stack, quantity)),
       keyFigure("TV%, kept slices", number(stack.tv_percent_kept, 1)),
       stack.lvnc !== null && keyFigure("TV% over LVNC cut-off", stack.lvnc ? "yes" : "no"),
       keyFigure("Slices kept", number(stack.n_kept), `of ${view.slices.length}`),

@@ -24,7 +24,7 @@ function drawSummary({ stack, model, edited }) {
     .filter(([name]) => stack[name] !== null || (model?.[name] ?? null) !== null)
     .map(([name, title, unit, digits]) => {
       const [now, before] = [number(stack[name], digits), number(model?.[name], digits)];
-      const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, intervalAfter(stack, name)));
+      const value = html("dd", {}, html("span", { id: name }, now), " ", html("small", {}, unit, inBrackets(intervalOf(stack, name))));
       return html("div", {}, html("dt", {}, title, model && before !== now && `, was ${before}`), value);
     });
   fill(
