@@ -14,7 +14,7 @@ from cardiqc_ray.core.manifest import Source
 from cardiqc_ray.core.types import Spacing
 from cardiqc_ray.phantom.dicom import SHORT_AXIS, PhantomExam
 from tests import rewrites as to
-from tests.support import noise, reasons, save_dicom, table
+from tests.support import noise, reasons, save_dicom, save_nifti, table
 from tests.test_assembly import assert_clean, exam, stacks_of
 
 GAPS_MM = [0, 0.3, 0.5, 0.9, 1, 1, 1.001, 1.2, 1.5, 2, 2.5, 3, 5, 8, 10, 10, 10, 17.7, 1e7]
@@ -113,3 +113,15 @@ def test_an_error_in_one_exam_fails_only_that_one(tmp_path, monkeypatch):
     reason = "unexpected IndexError in putting the exam's images together"
     assert (counts.stacks, counts.reasons) == ({"pending": 1}, {"failed": {reason: 40}})
     assert sorted(table(tmp_path / "run", "exams")["status"]) == ["failed", "pending"]
+
+
+def test_an_error_in_one_folder_of_volumes_fails_only_that_one(tmp_path, monkeypatch):
+    def fails_for_one(headers, *rest):
+        return set() if Source("sound/sa.nii") in headers else [][0]
+
+    monkeypatch.setattr("cardiqc_ray.archive.folders.assemble_converted", fails_for_one)
+    for folder in ("odd", "sound"):
+        save_nifti(tmp_path / f"input/{folder}/sa.nii", noise(3, 32, 32))
+    counts = scan(tmp_path / "input", tmp_path / "run").counts
+    reason = "unexpected IndexError in putting the folder's files together"
+    assert (counts.stacks, counts.reasons) == ({"pending": 1}, {"failed": {reason: 1}})

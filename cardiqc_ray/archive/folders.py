@@ -49,8 +49,11 @@ def assemble_folders(
     unpaired = list[StackRef]()
     for folder, found in folders.items():
         named = folder if folder.name else PurePosixPath((root if root.is_dir() else root.parent).resolve().name)
-        unpaired += _volume_stacks(named, found, manifest, select)
-        unpaired += _picture_stacks(named, found, folder in with_dicom, manifest)
+        try:
+            unpaired += _volume_stacks(named, found, manifest, select)
+            unpaired += _picture_stacks(named, found, folder in with_dicom, manifest)
+        except Exception as error:  # One odd folder among thousands mustn't end the scan.
+            manifest.left_out |= dict.fromkeys(found, Failure.unexpected(error, "putting the folder's files together"))
     manifest.stacks += pair_phases(unpaired, _headers(findings))
     return manifest
 
