@@ -64,7 +64,7 @@ def read_features(path: Path) -> pd.DataFrame:
         raise UsageError(f"{path} has two columns named {twice[0]}.")
     text = table[wanted].astype("string").fillna("").apply(lambda cells: cells.str.strip())
     text = text[(text != "").any(axis=1)].rename(columns={patient: "patient"})
-    if len(text) and not text[features].iloc[0].str.match(r"[-+.]?\d").any():  # It is a row of units.
+    if len(text) and _is_row_of_units(text.iloc[0][[*features, "quality"]]):
         text = text[1:]
     if not 0 < len(text) <= _MOST_ROWS:
         raise UsageError(f"{path} has {len(text):,} rows, and must have from 1 to {_MOST_ROWS:,}.")
@@ -80,6 +80,10 @@ def read_features(path: Path) -> pd.DataFrame:
             row = wrong.idxmax()
             raise UsageError(f'{path}, row {row + 1} below the header: {name} is "{text[name][row]}", not {expected}.')
     return checked
+
+
+def _is_row_of_units(cells: pd.Series) -> bool:
+    return not (cells.str.match(r"[-+.]?\d").any() or cells.str.lower().isin(QUALITIES).any())
 
 
 def _numbers(text: pd.DataFrame) -> pd.DataFrame:
