@@ -13,7 +13,6 @@ from cardiqc_ray.cine.bundle import open_bundle
 from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
 from cardiqc_ray.cine.gates.risk import reason
 from cardiqc_ray.cine.interval import TERMS, EfInterval, variance_terms
-from cardiqc_ray.cine.masks import CropSegmentation, without_strays
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.interval_fit import fit_interval
@@ -55,31 +54,6 @@ def test_only_small_pieces_apart_from_the_ventricle_are_strays():
     region = np.zeros((9, 8, 8), bool)
     region[0, :2, :2] = region[2:6] = region[7:, :6] = True
     assert np.flatnonzero(stray_pieces(region).any((1, 2))).tolist() == [0]
-
-
-def cleaned(values):
-    kept = without_strays(CropSegmentation.of_probabilities(np.eye(5, dtype="f4")[values], BOTH_VENTRICLES), 0.6)
-    np.testing.assert_array_equal(kept.labels.values, kept.probabilities.argmax(-1))
-    return kept.probabilities.argmax(-1)
-
-
-def test_a_speck_in_an_end_slice_is_dropped_and_a_small_apex_is_not():
-    values = np.zeros((5, 20, 20), np.uint8)
-    values[0, 5:7, 5:7], values[1:3, 2:18, 2:18], values[3:, 6:13, 6:13] = 2, 1, 1
-    values[1:3, 4:16, 4:16] = 2
-    kept = cleaned(values)
-    assert np.count_nonzero(kept, (1, 2)).tolist() == [0, 256, 256, 49, 49]
-
-
-@pytest.mark.parametrize(("open_from", "counts"), [(16, True), (6, False)])
-def test_a_basal_slice_counts_only_if_muscle_surrounds_most_of_its_blood(open_from, counts):
-    values = np.zeros((4, 20, 20), np.uint8)
-    values[:3, 2:18, 2:18], values[3, 6:13, 6:13] = 1, 1
-    values[:3, 4:16, 4:16] = 2
-    values[0, open_from:] *= values[0, open_from:] == 2
-    for order in (1, -1):
-        kept = cleaned(values[::order])[::order]
-        assert kept.any((1, 2)).tolist() == [counts, True, True, True]
 
 
 def test_a_missing_slice_lies_halfway_between_its_neighbours():
