@@ -22,7 +22,8 @@ from cardiqc_ray.storage.store import Store
 
 _BAD_SPACING: dict[str, str] = {
     Flag.IMPOSSIBLE_SPACING: "its header's voxel size is impossible for a heart scan. Check its units",
-    Flag.CONFLICTING_SPACING: "its header gives one voxel size in pixdim and another in the sform",
+    Flag.CONFLICTING_SPACING: "its header gives two voxel sizes: in pixdim and the sform, or in PixelSpacing and the "
+    "field of view",
 }
 
 
