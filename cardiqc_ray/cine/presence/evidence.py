@@ -9,7 +9,7 @@ from cardiqc_ray.cine.masks import CropSegmentation
 from cardiqc_ray.cine.types import Ventricle
 from cardiqc_ray.core.labels import LabelMap, LabelSchema
 from cardiqc_ray.core.types import Array
-from cardiqc_ray.methods.shapes import ring_closure, slice_areas
+from cardiqc_ray.methods.shapes import slice_areas
 
 CAVITY_OF: dict[Ventricle, str] = {"left_ventricle": "cavity", "right_ventricle": "right_ventricle"}
 
@@ -24,8 +24,8 @@ class VentricleEvidence:
     """One ventricle in each slice of a frame.
 
     `peak` is the highest probability of any pixel, and `confidence` that of a typical pixel of the ventricle. `area`
-    and `cavity` are expected areas, in the crop's pixels. The rest describes the outline that the slice has if it is
-    ventricle: the share of its cavity that is `dark`, and of its area that the slice before or after it has too.
+    and `cavity` are expected areas, in the crop's pixels. `dark` is the share of the candidate's cavity that looks like
+    muscle: a ventricle has trabeculae, and an atrium or the aorta has none.
     """
 
     peak: Array
@@ -33,23 +33,20 @@ class VentricleEvidence:
     area: Array
     cavity: Array
     dark: Array
-    shared_before: Array
-    shared_after: Array
 
 
 @dataclass(frozen=True)
 class FrameEvidence:
     """The slices of a frame that the networks saw, whose places in the stack are `indices`.
 
-    `candidates` has the outline of each slice if it is ventricle. Of the left ventricle's, `bright_wall` is the share
-    of the wall that looks like blood, and `opening` the share of the cavity's border that has no wall.
+    `candidates` has the outline of each slice if it is ventricle. `bright_wall` is the share of its wall that looks
+    like blood, as where the networks close a ring that is open.
     """
 
     indices: list[int]
     candidates: LabelMap
     ventricles: dict[Ventricle, VentricleEvidence]
     bright_wall: Array
-    opening: Array
 
     @classmethod
     def of(cls, raw: CropSegmentation, pixels: dict[int, Array]) -> Self:
@@ -59,9 +56,7 @@ class FrameEvidence:
         candidates = raw.where_present(everywhere).labels
         bright, dark = _bright_and_dark(np.stack(list(pixels.values())), labels)
         ventricles = {ventricle: _ventricle_evidence(ventricle, raw, candidates, dark) for ventricle in everywhere}
-        walled = labels.myocardium.any()
-        opening = np.array([1 - ring_closure(candidates[k]) if walled else 0 for k in range(len(labels))])
-        return cls(list(pixels), candidates, ventricles, _share(bright, candidates.myocardium), opening)
+        return cls(list(pixels), candidates, ventricles, _share(bright, candidates.myocardium))
 
 
 def _ventricle_evidence(
@@ -70,16 +65,13 @@ def _ventricle_evidence(
     whole, cavity = (
         candidates.schema.probability(region, raw.probabilities, -1) for region in (ventricle, CAVITY_OF[ventricle])
     )
-    area, outline = whole.sum((1, 2)).clip(1e-6), candidates.region(ventricle)
-    around = np.pad(outline, ((1, 1), (0, 0), (0, 0)))
+    area = whole.sum((1, 2)).clip(1e-6)
     return VentricleEvidence(
         peak=whole.max((1, 2)),
         confidence=np.square(whole).sum((1, 2)) / area,
         area=area,
         cavity=cavity.sum((1, 2)).clip(1e-6),
         dark=_share(dark, candidates.region(CAVITY_OF[ventricle])),
-        shared_before=_share(around[:-2], outline),
-        shared_after=_share(around[2:], outline),
     )
 
 

@@ -38,51 +38,40 @@ def _frame_terms(frame: FrameEvidence, ventricle: Ventricle, base_first: bool, p
     basal = places < middle if base_first else places > middle
     in_first_half = basal == base_first
 
-    def inner(values: Array) -> Array:
+    def neighbours(values: Array) -> tuple[Array, Array]:
+        """Return the values of the inner and the outer neighbour, which are 0 beyond the stack."""
         around = np.pad(values, 1)
-        return np.where(in_first_half, around[2:], around[:-2])
+        return np.where(in_first_half, around[2:], around[:-2]), np.where(in_first_half, around[:-2], around[2:])
 
-    def outer(values: Array) -> Array:
-        around = np.pad(values, 1)
-        return np.where(in_first_half, around[:-2], around[2:])
-
-    sure, cavity = seen.peak * seen.confidence, seen.cavity / seen.cavity.max() + _SPECK_SHARE
+    inner, outer = neighbours(seen.peak * seen.confidence)
     beside = [other.peak * other.confidence for name, other in frame.ventricles.items() if name != ventricle]
     other = beside[0] if beside else np.zeros(len(places))
-    last = 1 - outer(sure)
     return {
         "peak": _log_odds(seen.peak),
         "confidence": _log_odds(seen.confidence),
-        "size": seen.area / seen.area.max(),
         "dark_cavity": seen.dark,
         "bright_wall": frame.bright_wall,
-        "ring_opening": frame.opening,
-        "inner_neighbour": inner(sure),
-        "overlap_with_inner": np.where(in_first_half, seen.shared_after, seen.shared_before),
-        "larger_than_inner": np.log(cavity / np.maximum(inner(cavity), _SPECK_SHARE)).clip(0),
-        "last_at_base": last * basal,
-        "last_at_base_of_es": last * basal * (phase == Phase.ES),
-        "last_at_apex": last * ~basal,
-        "end_of_stack": 1 - outer(np.ones(len(places))),
+        "inner_neighbour": inner,
+        "last_at_base": (1 - outer) * basal,
+        "last_at_base_of_es": (1 - outer) * basal * (phase == Phase.ES),
         "other_ventricle_absent": other.max() - other,
-        "other_ventricle_absent_beyond": other.max() - outer(other),
+        "other_ventricle_absent_beyond": other.max() - neighbours(other)[1],
     }
 
 
 def _phase_terms(frames: Mapping[Phase, FrameEvidence], ventricle: Ventricle, phase: Phase) -> Terms:
-    """Compare a slice's cavity with the other phase's. A ventricle empties as an atrium fills."""
+    """Compare how far each slice has emptied at ES with the whole ventricle. An atrium fills as a ventricle empties.
+
+    A still stack can't show that, and often holds only the slices that someone chose to outline.
+    """
     cavity = frames[phase].ventricles[ventricle].cavity
-    share, ends = np.zeros(len(cavity)), np.zeros(len(cavity))
-    if others := [frame.ventricles[ventricle].cavity for name, frame in frames.items() if name != phase]:
-        speck = _SPECK_SHARE * cavity.max()
-        share = np.log((cavity + speck) / (others[0] + speck)) - np.log(cavity.sum() / others[0].sum())
-    else:
+    fuller, ends = np.zeros(len(cavity)), np.zeros(len(cavity))
+    if len(frames) == 1:
         ends[[0, -1]] = 1
-    return {
-        "fuller_at_es": share * (phase == Phase.ES),
-        "fuller_at_ed": share * (phase != Phase.ES),
-        "end_of_still_stack": ends,
-    }
+    elif phase == Phase.ES:
+        at_ed, speck = frames[Phase.ED].ventricles[ventricle].cavity, _SPECK_SHARE * cavity.max()
+        fuller = np.log((cavity + speck) / (at_ed + speck)) - np.log(cavity.sum() / at_ed.sum())
+    return {"fuller_at_es": fuller, "end_of_still_stack": ends}
 
 
 def _log_odds(probability: Array) -> Array:
