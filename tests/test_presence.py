@@ -68,6 +68,9 @@ def test_no_term_depends_on_the_order_of_the_slices():
 def test_unfitted_presence_is_the_networks_own():
     chances = Presence().left_ventricle.chances(pair_terms(0.4)[Phase.ES][LEFT])
     assert chances == pytest.approx([0.4, 1, 1, 1, 1, 1], abs=0.003)
+    raw, _ = rings([10] * 3, [0.3, 0.9, 0.9])
+    cleaned = predictor(Presence()).cropping.clean(raw, {LEFT: np.array([True, True, False])})
+    np.testing.assert_array_equal(cleaned.labels.values, raw.labels.values)
 
 
 def test_a_slice_between_two_of_the_ventricle_is_ventricle():

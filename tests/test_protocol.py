@@ -74,10 +74,10 @@ def watched(data, tmp_path_factory):
         return score(trial, case, segment)
 
     def noting_models(session, items, read, build, resources):
-        for _, ensemble, corrupted in items:
+        for _, ensemble, shown in items:
             models = build.args[0].args[0][ensemble][1]
             for weights in (models.detector, models.cleaner, *chain(*models.segmenters)):
-                run_on[weights].add(corrupted.case.patient)
+                run_on[weights].add(shown.name)
         return in_process(session, items, read, build, resources)
 
     with pytest.MonkeyPatch.context() as monkeypatch:

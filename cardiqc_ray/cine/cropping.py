@@ -8,6 +8,7 @@ import numpy as np
 
 from cardiqc_ray.cine.boxes import cavity_evidence, heart_crop, place_crops, search_crops
 from cardiqc_ray.cine.masks import CropSegmentation, without_strays
+from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.types import Ventricle
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.types import Array, Detection
@@ -42,6 +43,7 @@ class StackCropping:
 
     recipe: Recipe
     segmenter: "Segmenter"
+    presence: Presence
     shares_crops: ClassVar[bool] = True
     trusts_rings: ClassVar[bool] = True
 
@@ -59,4 +61,5 @@ class StackCropping:
 
     def clean(self, segmentation: CropSegmentation, present: Mapping[Ventricle, Array]) -> CropSegmentation:
         """Keep each ventricle in the slices where it is `present`, and remove what lies apart from the heart."""
-        return without_strays(segmentation.where_present(present))
+        decided = {ventricle: slices for ventricle, slices in present.items() if self.presence.decides(ventricle)}
+        return without_strays(segmentation.where_present(decided))

@@ -60,7 +60,8 @@ class CinePredictor:
         self.es_segmenter = None
         if any(differs_at_es(weights) for fold in folds for weights in fold):
             self.es_segmenter = load_segmenter(recipe, folds, runtime, schema=networks.schema, systolic=True)
-        self.cropping = StackCropping(recipe, self.segmenter) if recipe.segmenter.sees_stacks else SliceCropping(recipe)
+        sees_stacks = recipe.segmenter.sees_stacks
+        self.cropping = StackCropping(recipe, self.segmenter, self.presence) if sees_stacks else SliceCropping(recipe)
 
     def __call__(self, stack: Prepared) -> Prediction:
         return steps(find_ed_and_es, Batched(detect), crop, Batched(segment))(self, stack)[1]

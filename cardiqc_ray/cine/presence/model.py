@@ -30,6 +30,9 @@ class Presence(BaseModel):
     def of(self, ventricle: Ventricle) -> Regression:
         return self.left_ventricle if ventricle == "left_ventricle" else self.right_ventricle
 
+    def decides(self, ventricle: Ventricle) -> bool:
+        return self.of(ventricle) != Regression()
+
 
 def without_gaps(chances: Array) -> Array:
     """Raise each slice's chance to that of a ventricle on both sides of it, however poor its own image is."""
