@@ -47,6 +47,18 @@ def test_a_few_slices_of_another_frame_of_reference_neither_replace_nor_continue
     assert_clean(*stacks_of(tmp_path, exam(**FIRST) + long_axis(**FIRST) + later), ("extra_slices_ignored",))
 
 
+@pytest.mark.parametrize(("planes", "mm"), [(slice(2, 5), 0), (slice(1, 4), 20), (slice(5, 8), 10), (slice(4, 8), 20)])
+def test_a_short_retake_is_kept_apart_though_no_other_series_vouches_for_the_uids(tmp_path, planes, mm):
+    later = to.move(to.again(exam()[planes], **SECOND), mm)
+    assert_clean(*stacks_of(tmp_path, exam(**FIRST) + later), ("extra_slices_ignored",))
+
+
+def test_a_repeat_counts_where_every_series_has_its_own_frame_of_reference(tmp_path):
+    slices = exam(**FIRST) + long_axis(FrameOfReferenceUID="1.2.5") + to.again(exam()[2:5], **SECOND)
+    (stack,) = stacks_of(tmp_path, slices)
+    assert stack.flags == ("reacquired_slice",)
+
+
 @pytest.mark.parametrize(
     "series_of", [lambda k, frame: k, lambda k, frame: k // 4, lambda k, frame: k % 2, lambda k, frame: frame]
 )
@@ -93,7 +105,7 @@ def test_a_pixel_size_that_the_field_of_view_contradicts_gives_no_volumes(tmp_pa
     stated = {"ReconstructionDiameter": diameter, "AcquisitionMatrix": [224, 0, 0, 192]}
     ref = only_ref(save_dicom(tmp_path, to.images_of(exam(noise(2, 3, *shape), Spacing(10, mm, mm), **stated))))
     assert ref.flags == ("conflicting_spacing",) * conflicts
-    assert (ref.grid.spacing is None, ref.revised_again) == (conflicts, conflicts)
+    assert (ref.grid.spacing is None, ref.revised) == (conflicts, conflicts)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +113,8 @@ def test_a_pixel_size_that_the_field_of_view_contradicts_gives_no_volumes(tmp_pa
     [
         *("SAX dobutamine 30 pre contrast", "pre-Gd SAX stress", "stress_cine_pre_KM", "adenosine before gadolinium"),
         *("pre contrast dobutamine", "SA dobu 20 REST slab", "CineStress", "SAX DOB20", "sa 40 µg", "post-exercise"),
-        *("dobutamine 7.5 pre", "SA 15mcg"),
+        *("dobutamine 7.5 pre", "SA 15mcg", "dobutamine 40 pre atropine", "peak stress no atropine"),
+        "SAX dobutamine 20 no handgrip",
     ],
 )
 def test_descriptions_of_stress(description):

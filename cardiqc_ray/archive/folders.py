@@ -124,7 +124,7 @@ def _acdc_patient(
         ed_es=info.ed_es,
         refusal=next(filter(None, (_failure(found[image]) for image in chosen)), None),
         cine=cines[0] if len(cines) == 1 else None,
-        revised=any(headers[image].revised for image in chosen if image in headers),
+        revised=max((headers[image].revised for image in chosen if image in headers), default=0),
     )
 
 

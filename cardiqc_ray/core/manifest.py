@@ -158,10 +158,8 @@ class StackRef:
     ed_es: tuple[int, int] | None = None
     # Where ED and ES are separate files or folders, the first so many `sources` hold ED.
     ed_sources: int = 0
-    # Whether releases before 0.3.0 read the same files differently.
-    revised: bool = False
-    # Whether 0.3.0 did.
-    revised_again: bool = False
+    # How many times cardiqc has changed its reading of these same files. A result of an earlier count is made anew.
+    revised: int = 0
     # Why the stack can't be used, if the headers alone show that.
     refusal: Failure | None = None
     # The name of the stack's DICOM exam.

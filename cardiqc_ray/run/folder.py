@@ -82,7 +82,7 @@ class RunFolder:
         if ref.signature:
             return ref.signature
         stamps = repr([(tuple(source), manifest.stamps[source]) for source in ref.files_read])
-        return self.pseudonym("v", stamps + " revised" * ref.revised + " again" * ref.revised_again)
+        return self.pseudonym("v", stamps + " revised" * ref.revised)
 
     def commit(
         self, result: Result, signature: str, earlier: Collection[str] | None = None, permit: Permit | None = None

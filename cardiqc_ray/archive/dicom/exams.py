@@ -15,8 +15,8 @@ from cardiqc_ray.core.errors import InputError
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.manifest import Failure, HeaderFacts, Manifest, Place, Source, StackRef, Status
 
-# Before 0.3.0 the same files gave a stack without these flags.
-_FLAGS_SINCE_0_3_0 = {Flag.STRESS, Flag.PARTIAL_CYCLE, Flag.MIXED_HEART_RATES}
+# An earlier release may have read the same files without these flags. Each set counts as one revision of the stack.
+_REVISED_FLAGS = ({Flag.PARTIAL_CYCLE, Flag.MIXED_HEART_RATES}, {Flag.STRESS}, {Flag.CONFLICTING_SPACING})
 
 
 def assemble_visit(images: Sequence[DicomImage], exam: Exam, select: SelectStacks) -> Manifest:
@@ -96,9 +96,7 @@ def _stack_reference(group: Group, exam: Exam, chosen: Selection) -> StackRef:
         layout=layout,
         shape=stack.typical.plane.shape,
         grid=stack.grid,
-        revised=bool(flags & _FLAGS_SINCE_0_3_0),
-        # A stack that 0.3.0 wrongly took for one at rest is now `revised`, unless another flag made it so already.
-        revised_again=Flag.CONFLICTING_SPACING in flags or {Flag.STRESS} < flags & _FLAGS_SINCE_0_3_0,
+        revised=sum(bool(flags & new) for new in _REVISED_FLAGS),
     )
 
 

@@ -1,7 +1,8 @@
 """Keep apart the slices whose positions can't be compared, because the patient left the scanner between them.
 
 The scanner then starts a new frame of reference. But anonymisers also give each series, or each file, a frame's UID of
-its own, so the UIDs are believed only in an exam where several series share one.
+its own, so the UIDs are believed only in an exam where several series share one. In other exams they part only two
+stacks that overlap.
 """
 
 from collections import defaultdict
@@ -22,6 +23,8 @@ class FramesOfReference:
     """What the frame-of-reference UIDs of one exam are worth."""
 
     are_believed: bool = False
+    # Whether three or more series each have their own. Two alone may be from before and after the patient left.
+    are_per_series: bool = False
     made_up: frozenset[str] = frozenset()
 
     @classmethod
@@ -34,7 +37,8 @@ class FramesOfReference:
         small = frozenset(uid for uid in planes if len(planes[uid]) < MIN_PLANES)
         are_believed = any(len(series[uid]) > 1 for uid in planes.keys() - small)
         # Nobody leaves the scanner after every slice.
-        return cls(are_believed, small if len(small) >= MIN_PLANES else frozenset())
+        made_up = small if len(small) >= MIN_PLANES else frozenset()
+        return cls(are_believed, not are_believed and len(series) > 2, made_up)
 
     def separate(self, slices: Sequence[Slice]) -> list[list[Slice]]:
         """Split slices into parts, so that no stack may take slices from two. Those with no UID join the largest."""
@@ -42,7 +46,7 @@ class FramesOfReference:
 
         def are_apart(block: list[Slice], larger: list[Slice]) -> bool:
             differ = len({uids[block[0]], uids[larger[0]]} - {""}) == 2
-            return differ and (self.are_believed or _is_planned_anew(block, larger))
+            return differ and (self.are_believed or self._is_retake(block, larger))
 
         blocks = partition(slices, lambda a, b: uids[a] == uids[b] and (self.are_believed or a.parallel_to(b)))
         parts: list[list[list[Slice]]] = []
@@ -57,15 +61,17 @@ class FramesOfReference:
         uids = {image.frame_of_reference for image in slice_.frames} - {""}
         return _MADE_UP if len(uids) > 1 or uids & self.made_up else "".join(uids)
 
+    def _is_retake(self, block: list[Slice], larger: list[Slice]) -> bool:
+        """Say whether a block is a stack that lies at least half within a larger one, and mustn't be mixed with it.
 
-def _is_planned_anew(block: list[Slice], larger: list[Slice]) -> bool:
-    """Say whether a block takes the same heart again from another place. That is so whoever wrote its UID.
-
-    A block that continues the larger one, repeats its very planes, or fills the gaps between them is part of its stack.
-    """
-    count = len(by_plane(block))
-    if count < MIN_PLANES or block[0].degrees_to(larger[0]) > SAME_VIEW_DEGREES or covers(larger, block):
-        return False
-    together = list(by_plane(larger + block))
-    fills_gaps = len(together) == len(by_plane(larger)) + count and is_even(together)
-    return not fills_gaps and bool((steps_beyond(larger, block) < 0.5).sum() >= max(MIN_PLANES, count / 2))
+        A block that continues the larger one, or fills its gaps, is part of its stack. So is a repeat of all its
+        planes, which replaces it whole, and a repeat of some planes if the UIDs are plainly an anonymiser's.
+        """
+        count = len(by_plane(block))
+        if count < MIN_PLANES or block[0].degrees_to(larger[0]) > SAME_VIEW_DEGREES:
+            return False
+        if covers(larger, block):
+            return not (self.are_per_series or covers(block, larger))
+        together = list(by_plane(larger + block))
+        fills_gaps = len(together) == len(by_plane(larger)) + count and is_even(together)
+        return not fills_gaps and bool((steps_beyond(larger, block) < 0.5).mean() >= 0.5)

@@ -12,7 +12,8 @@ _NAMES_DOSE = re.compile(
     r"(?<![a-z])dob(?:u[a-z]*)? ?0*[1-9]\d?(?!\d| ?(?:ch?|cv|k|d|mm|sl[a-z]*)\b)"
     r"|[1-9]0? ?(?:mcg|[uμ]g|gamma)(?![a-z])"
 )
-_DENIES_AGENT = re.compile(rf"(?<![a-z])(?:pre|before|vor|no|non|without) ?(?:{_AGENT}|dob|adeno|rega)")
+# Atropine is given on top of dobutamine, so the heart is under stress before it too.
+_DENIES_AGENT = re.compile(rf"(?<![a-z])(?:pre|before|vor|no|non|without) ?(?!atropin)(?:{_AGENT}|dob|adeno|rega)")
 # "Pre" alone means rest, but "pre contrast" and the like say nothing of the heart.
 _NAMES_REST = re.compile(
     r"(?<![a-z])(?:rest(?:ing)?|baseline|ruhe|repos|reposo|riposo)(?![a-z])"
@@ -25,6 +26,6 @@ def names_stress(description: str) -> bool:
     """Say whether a description names stress. A stress protocol's scans at rest, such as "pre-dobutamine", don't."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", description)
     words = re.sub(r"(?:[^\w.]|_)+", " ", spaced.casefold()).strip()
-    if _DENIES_AGENT.search(words):
-        return False
-    return bool(_NAMES_DOSE.search(words) or (_NAMES_AGENT.search(words) and not _NAMES_REST.search(words)))
+    if _NAMES_DOSE.search(_DENIES_AGENT.sub("", words)):
+        return True
+    return bool(_NAMES_AGENT.search(words)) and not (_DENIES_AGENT.search(words) or _NAMES_REST.search(words))

@@ -48,14 +48,14 @@ def nifti_stem(name: str) -> str | None:
 class NiftiHeader:
     """What a volume's header says. `shape` is (frames, slices, rows, columns), and `data` any separate voxel file.
 
-    A volume is `revised` if an earlier release read it differently. One that dcm2niix resampled from an uneven volume
-    has the `original_heights` of that one's slices, in mm from the first.
+    `revised` is as in `StackRef`. A volume that dcm2niix resampled from an uneven one has the `original_heights` of
+    that one's slices, in mm from the first.
     """
 
     shape: tuple[int, ...]
     grid: Grid
     flags: tuple[Flag, ...]
-    revised: bool
+    revised: int
     format: Format = "nifti"
     data: Source | None = None
     original_heights: tuple[float, ...] = ()
@@ -68,7 +68,7 @@ def read_header(store: Store, source: Source) -> NiftiHeader:
         header.set_xyzt_units("mm", "msec" if volume.axes.frame_ms else None)
         header["pixdim"][4] = volume.axes.frame_ms or 1
         described = _describe(header, volume.shape)
-        return replace(described, format=kind, data=volume.data, revised=described.revised or volume.axes.revised)
+        return replace(described, format=kind, data=volume.data, revised=described.revised + volume.axes.revised)
     with _opened(store, source) as stream:
         described = _parse(stream)[1]
     return replace(described, original_heights=_original_heights(store, source))
@@ -148,7 +148,7 @@ def _describe(header: Any, stored_shape: tuple[int, ...]) -> NiftiHeader:
             geometry["pixdim"][1:4] = upright
     spacing = None if sizes is None else Spacing(*(round(float(sizes[axis]), 6) for axis in order))
     return NiftiHeader(
-        in_stack_order, Grid(spacing, bytes(geometry.binaryblock), slice_axis), flags, upright is not None
+        in_stack_order, Grid(spacing, bytes(geometry.binaryblock), slice_axis), flags, int(upright is not None)
     )
 
 
