@@ -3,6 +3,7 @@
 import subprocess
 
 import dcm2niix
+import nibabel
 import numpy as np
 import pytest
 
@@ -56,6 +57,14 @@ def test_without_the_resampled_copies_it_is_refused(tmp_path):
     for copy in list((nifti := converted(philips(tmp_path))).glob("*_Eq_1.nii")):
         copy.unlink()
     assert "_Eq_1 files" in only_ref(nifti).refusal.reason
+
+
+def test_a_cine_whose_slices_and_frames_were_mixed_up_is_refused(tmp_path):
+    """dcm2niix may write such a header for a Siemens series that is numbered slice by slice."""
+    image = nibabel.Nifti1Image(CINE.T, np.diag([1.5, 1.25, 10, 1]))
+    image.header.set_sform(np.diag([1.5, 1.25, 0, 1]))
+    nibabel.save(nibabel.Nifti1Image(CINE.T, None, image.header), tmp_path / "cine.nii")
+    assert "mixed up slices and frames" in only_ref(tmp_path).refusal.reason
 
 
 def test_its_frames_are_no_late_enhancement(tmp_path):

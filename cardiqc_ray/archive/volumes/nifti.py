@@ -70,8 +70,18 @@ def read_header(store: Store, source: Source) -> NiftiHeader:
         described = _describe(header, volume.shape)
         return replace(described, format=kind, data=volume.data, revised=described.revised + volume.axes.revised)
     with _opened(store, source) as stream:
-        described = _parse(stream)[1]
+        stored, described = _parse(stream)
+    if _is_mixed_up(stored, described):
+        raise BadInput(
+            "its header puts all slices in one place, so the converter has mixed up slices and frames: give the DICOM"
+        )
     return replace(described, original_heights=_original_heights(store, source))
+
+
+def _is_mixed_up(stored: Any, header: NiftiHeader) -> bool:
+    """Say whether a cine's slices have no step in its sform. dcm2niix writes that when it takes frames for slices."""
+    has_step = stored.get_sform()[:3, :3].any(0).tolist()
+    return bool(stored["sform_code"]) and min(header.shape[:2]) > 1 and has_step == [True, True, False]
 
 
 def _original_heights(store: Store, copy: Source) -> tuple[float, ...]:
