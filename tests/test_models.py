@@ -133,8 +133,8 @@ def test_a_damaged_or_newer_bundle_is_refused(copied):
     edit_index(copied, lambda index: index["hashes"].update({"detector.safetensors": sha256(b"other")}))
     with pytest.raises(UsageError, match="fitted for other networks"):
         open_bundle(copied)
-    edit_index(copied, lambda index: index.update(format_version=4))
-    with pytest.raises(UsageError, match="format 4"):
+    edit_index(copied, lambda index: index.update(format_version=5))
+    with pytest.raises(UsageError, match="format 5"):
         open_bundle(copied)
 
 
