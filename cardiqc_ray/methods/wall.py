@@ -86,6 +86,7 @@ def thickness_mm(wall: Wall) -> Array:
     in the wall is shortened by the cosine of that slant, which comes from the surface halfway through the wall.
     """
     middle = gaussian_filter1d((wall.inner + wall.outer) / 2, 10 * _RAYS_PER_DEGREE, axis=1, mode="wrap")
+    middle[middle == 0] = np.nan  # The rays miss a ragged outline on that side.
     around = (np.roll(middle, -1, 1) - np.roll(middle, 1, 1)) / (2 * (ANGLES[1] - ANGLES[0]) * middle)
     along = np.zeros_like(middle)
     if len(wall.slices) > 1:
