@@ -208,3 +208,12 @@ def test_a_regular_number_is_a_patients_id_unless_contradicted(tmp_path, patient
         save_dicom(tmp_path, person(1, patient_id, **one) + person(2, patient_id, **other))
     ).stacks
     assert (first.subject == second.subject) == same
+
+
+@pytest.mark.parametrize("absurd", [{"PixelSpacing": ["1e-300", "1e-300"]}, {"ImagePositionPatient": ["1e300", 0, 0]}])
+def test_lengths_that_would_overflow_fail_their_files(tmp_path, absurd):
+    found = inventory(save_dicom(tmp_path, to.images_of(to.update(exam(), **absurd))))
+    assert not found.stacks
+    assert {failure.reason for failure in found.left_out.values()} == {
+        "PixelSpacing or ImagePositionPatient is far beyond what a scanner gives"
+    }

@@ -282,6 +282,9 @@ def _clock_reading(text: str) -> float | None:
     return None if math.isnan(value := number(text, math.nan)) else value
 
 
+# Only a damaged header has lengths beyond these. They would overflow, and LAPACK may never return from an infinity.
+_SHORTEST_MM = 1e-6
+_LONGEST_MM = 1e6
 _PLANE_KEYWORDS = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "Rows", "Columns")
 _EXAM_KEYWORDS = (
     *("StudyDate", "StudyTime", "StudyInstanceUID", "PatientID", "IssuerOfPatientID"),
@@ -350,7 +353,10 @@ def _plane(orientation: str | None, position: str | None, spacing: str | None, r
     sizes = _numbers("PixelSpacing", spacing, 2)
     if min(sizes) <= 0:
         raise BadInput("PixelSpacing isn't above 0")
-    return Plane(axes, _numbers("ImagePositionPatient", position, 3), sizes, (int(rows), int(columns)))
+    corner = _numbers("ImagePositionPatient", position, 3)
+    if min(sizes) < _SHORTEST_MM or max(*sizes, *map(abs, corner)) > _LONGEST_MM:
+        raise BadInput("PixelSpacing or ImagePositionPatient is far beyond what a scanner gives")
+    return Plane(axes, corner, sizes, (int(rows), int(columns)))
 
 
 def _numbers(keyword: str, text: str | None, count: int) -> Vector:
