@@ -31,7 +31,7 @@ def count_reassembled(run: RunFolder, manifest: Manifest) -> int:
             return True
         if ref.refusal:
             return stack_id not in failed
-        is_changed = ref.revised or stack_id in failed or set(ref.sources) != earlier[stack_id]
+        is_changed = ref.revised > 0 or stack_id in failed or set(ref.sources) != earlier[stack_id]
         return is_changed and run.record(ref, manifest) is None
 
     return sum(sources <= manifest.stamps.keys() and differs(stack_id) for stack_id, sources in earlier.items())
