@@ -53,6 +53,11 @@ def test_a_short_retake_is_kept_apart_though_no_other_series_vouches_for_the_uid
     assert_clean(*stacks_of(tmp_path, exam(**FIRST) + later), ("extra_slices_ignored",))
 
 
+def test_a_short_retake_is_kept_apart_from_a_stack_with_a_uid_for_each_file(tmp_path):
+    slices = to.own_uids(exam(), "FrameOfReferenceUID") + to.again(exam()[2:5], **SECOND)
+    assert_clean(*stacks_of(tmp_path, slices), ("extra_slices_ignored",))
+
+
 def test_a_repeat_counts_where_every_series_has_its_own_frame_of_reference(tmp_path):
     slices = exam(**FIRST) + long_axis(FrameOfReferenceUID="1.2.5") + to.again(exam()[2:5], **SECOND)
     (stack,) = stacks_of(tmp_path, slices)

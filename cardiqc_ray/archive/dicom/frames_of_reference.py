@@ -38,7 +38,8 @@ class FramesOfReference:
         are_believed = any(len(series[uid]) > 1 for uid in planes.keys() - small)
         # Nobody leaves the scanner after every slice.
         made_up = small if len(small) >= MIN_PLANES else frozenset()
-        return cls(are_believed, not are_believed and len(series) > 2, made_up)
+        series_count = len(set[str]().union(*series.values()))
+        return cls(are_believed, not are_believed and series_count > 2, made_up)
 
     def separate(self, slices: Sequence[Slice]) -> list[list[Slice]]:
         """Split slices into parts, so that no stack may take slices from two. Those with no UID join the largest."""
