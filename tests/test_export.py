@@ -400,6 +400,16 @@ def test_seg_leaves_out_a_slice_that_was_filled_in(tmp_path, cine):
     assert np.array_equal(read, np.delete(truth, 2, 0))
 
 
+def test_a_stack_with_conflicting_spacing_still_has_its_seg(tmp_path, cine):
+    images, truth = classic(cine[0].pixels, ReconstructionDiameter=350), cine[1].values[0]
+    assert (
+        only_ref(save_dicom(tmp_path / "input", [image for frames in images for image in frames])).grid.spacing is None
+    )
+    uids = [frames[0].SOPInstanceUID for frames in images]
+    read = seg_of(tmp_path / "input", truth, 0).get_pixels_by_source_instance(uids, combine_segments=True)
+    assert np.array_equal(read, truth)
+
+
 def test_seg_refuses_images_that_it_cant_tell_apart(tmp_path, cine):
     images = classic(cine[0].pixels, SOPInstanceUID="1.2.3")
     save_dicom(tmp_path / "input", [image for frames in images for image in frames])

@@ -26,6 +26,7 @@ from pydicom.valuerep import DA, TM, format_number_as_ds
 from cardiqc_ray import __version__
 from cardiqc_ray.archive.dicom.header import DicomImage, open_dicom, read_images
 from cardiqc_ray.archive.dicom.tags import without_pydicom_warnings
+from cardiqc_ray.archive.volumes.nifti import header_of
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.labels import Label
 from cardiqc_ray.core.manifest import Place, Source, StackRef
@@ -70,7 +71,8 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
 
     A slice that isn't usable is filled with the segment "not evaluated", since an empty one would read as background.
     """
-    assert case.grid.spacing
+    # The header has this distance even for a stack that has no spacing because its pixel size is contradicted.
+    distance = case.grid.spacing.slice if case.grid.spacing else float(header_of(case.grid)["pixdim"][3])
     # pydicom's warnings quote identifiers, and a UID must be repeated as it is even where it breaks the rules.
     with without_pydicom_warnings(), pydicom.config.disable_value_validation():
         places = [ref.layout[case.source_frame(k)][k] for k in range(len(case.values))]
@@ -79,7 +81,7 @@ def seg_file(case: ExportCase, structures: list[Structure], derived: bool, store
         masks = zip(case.labelled(len(structures) + 1)[present], origins, strict=True)
         values = np.stack([_as_acquired(mask, origin.place) for mask, origin in masks])
         values[~case.usable[present]] = len(structures) + 1
-        stand_ins = [_stand_in(origin, origins[0], case.grid.spacing.slice) for origin in origins]
+        stand_ins = [_stand_in(origin, origins[0], distance) for origin in origins]
         seg = Segmentation(
             stand_ins,
             values,
