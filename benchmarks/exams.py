@@ -39,7 +39,7 @@ def assessor(bundle: Bundle, fold: int | None) -> Assess:
     networks, recipe, gates = replace(bundle.networks, cleaner=None), bundle.index.recipe, load_gates(bundle)
     networks = networks if fold is None else replace(networks, segmenters=[networks.segmenters[fold]])
     predict = CinePredictor(recipe, networks, Config(), False, 1)
-    settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
+    settings = CineSettings(bundle.index.gate.verdict)
 
     def assess(case: Case) -> tuple[ScoredExam, list[ScoredSlice]]:
         prediction = predict_here(predict, case.stack)
@@ -96,24 +96,16 @@ def acdc_rows(case: Case, assess: Assess) -> Iterator[Json]:
         }
 
 
-def child_row(folder: Path, assess: Assess, bundle: Bundle) -> Json:
+def child_row(folder: Path, assess: Assess) -> Json:
     """Score one child. Its ED and ES are separate stacks, which hold only the contoured slices."""
     cases = [case for case in read_cases(folder, read_label_mapping({1: "cavity"})) if "lv" in case.name]
-    (ed, ed_rows), (es, es_rows) = (assess(case) for phase in Phase for case in cases if case.named == phase)
+    ed, es = (assess(case)[0] for phase in Phase for case in cases if case.named == phase)
     result = {"hearts missed": not (ed["heart_found"] and es["heart_found"])}
-    if result["hearts missed"] or not bundle.index.gate.ef_interval:
+    if result["hearts missed"]:
         return result
     ed_volumes, es_volumes = (np.array([exam["cavity_ml"], exam["reference_cavity_ml"]], float) for exam in (ed, es))
     ef, reference = (100 * (1 - es_volumes / ed_volumes)).tolist()
-    slices = [row | {"phase": phase} for phase, rows in ((Phase.ED, ed_rows), (Phase.ES, es_rows)) for row in rows]
-    interval = bundle.index.gate.ef_interval.around(ef, slices)
-    low, high = np.array([interval["ef_low"], interval["ef_high"]], float).tolist()
-    return result | {
-        "EF bias": ef - reference,
-        "EF error": abs(ef - reference),
-        "interval holds": low <= reference <= high,
-        "width": high - low,
-    }
+    return result | {"EF bias": ef - reference, "EF error": abs(ef - reference)}
 
 
 def main(data: Path, folds: list[int]) -> None:
@@ -125,7 +117,7 @@ def main(data: Path, folds: list[int]) -> None:
             if patient.startswith("acdc"):
                 adults += acdc_rows(read_cases(data / patient, read_label_mapping("acdc"))[0], assess)
             elif patient.startswith("children"):
-                children.append(child_row(data / patient, assess, bundle))
+                children.append(child_row(data / patient, assess))
     table = pd.DataFrame(adults).groupby("variant", sort=False)
     print(table.agg({name: "max" if "largest" in name else "sum" for name in list(adults[0])[1:]}).round(3).to_string())
     print(f"\n{len(children)} children, on average:", pd.DataFrame(children, dtype=float).mean().round(2), sep="\n")

@@ -17,7 +17,7 @@ segmenter:
   schedule: {steps: 3, batch: 4}
 cleaning:
   schedule: {steps: 3, batch: 4}
-gate: {damaged_copies: 1, grid: small}
+gate: {damaged_copies: 1, spoilt_copies: 1, grid: small}
 adapt:
   schedule: {steps: 3, batch: 4}
 compare:

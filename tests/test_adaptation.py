@@ -9,9 +9,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from cardiqc_ray.cine.bundle import GATE, open_bundle
+from cardiqc_ray.cine.bundle import GATE, open_bundle, starter_gates
 from cardiqc_ray.cine.cycle import segment_frames
-from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import prepare
 from cardiqc_ray.cine.training import networks
@@ -144,7 +143,8 @@ def test_a_bundle_of_format_2_adapts_to_fewer_patients_than_it_has_folds(adapted
     changed = {name for name, content in old.files.items() if new.files[name] != content}
     assert changed == {GATE, *(f"segmenter-{k}.safetensors" for k in range(10))}
     assert new.index.recipe.enhancement == old.index.recipe.enhancement
-    assert "There is no interval for EF" in (tmp_path / CARD).read_text()
+    assert (old.index.gate.verdict, new.index.gate.verdict.detectors) == (None, starter_gates().verdict.detectors)
+    assert "The verdict is the starter's" in (tmp_path / CARD).read_text()
 
 
 def test_what_cant_be_adapted_is_refused(adapted, tmp_path, cardiqc):
@@ -297,25 +297,6 @@ def test_the_card_warns_of_a_loss_and_of_too_few_patients():
     assert ["it got worse" in text for text in warnings(changes(after, before))] == [True, True]
     for unclear in (changes(before[:4], after[:4]), changes(before, exam_rows(0.9 + noise, [7] * 10))):
         assert ["too few to tell" in text for text in warnings(unclear)] == [True]
-
-
-def test_few_patients_can_widen_the_interval_but_not_narrow_it():
-    parent = EfInterval(weights={"constant": 25})
-    slices = [
-        {"exam": k, "phase": phase, "blood_voxels": 9, "trabeculae_voxels": 0, "risk": 0, "expected_cavity_dice": 1}
-        for k in range(40)
-        for phase in ("ED", "ES")
-    ]
-
-    def reach(errors, reviewed=False):
-        interval = refit.refit_interval(parent, exam_rows([1] * len(errors), errors), slices, reviewed)
-        return interval.weights["constant"] ** 0.5
-
-    assert reach([]) == reach([0.1] * 10) == reach([1] * 40, reviewed=True) == pytest.approx(5)
-    assert reach([1] * 40) == pytest.approx(1)
-    rng = np.random.default_rng(0)
-    held = [1 - np.exp(-reach(rng.exponential(4, 10)) / 4) for _ in range(200)]
-    assert np.mean(held) > 0.85 > 1 - np.exp(-5 / 4)
 
 
 def test_the_gate_moves_with_the_evidence(features):

@@ -67,7 +67,7 @@ def reviewers(path, pipeline, model, judge):
 
 def fitted(left=None, right=None):
     """Give the columns of a fitted verdict that has these doubts."""
-    sure = {"flags": [], "calibrated": True, "model_doubt": left, "rv_model_doubt": right}
+    sure = {"flags": [], "model_doubt": left, "rv_model_doubt": right}
     return sure | {"uncertainty": 2 if left else 0.5, "rv_uncertainty": 2 if right else 0.5}
 
 

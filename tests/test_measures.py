@@ -96,7 +96,6 @@ def with_slice_3_shifted(values):
     [
         (lambda values: values, []),
         (lambda values: values[::-1], []),
-        (lambda values: values[2:], ["base_not_covered"]),
         (lambda values: values[:5], ["apex_not_covered"]),
         (lambda values: values[4::-1], ["apex_not_covered"]),
         (lambda values: values[2:4], ["too_few_slices"]),

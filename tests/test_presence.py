@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cardiqc_ray.cine.bundle import open_bundle, starter_presence
+from cardiqc_ray.cine.bundle import open_bundle, starter_gates
 from cardiqc_ray.cine.cycle import segment_frames
 from cardiqc_ray.cine.masks import CropSegmentation
 from cardiqc_ray.cine.predictor import CinePredictor
@@ -91,7 +91,7 @@ def test_ten_patients_teach_another_basal_convention_at_es(sureness, drawn):
         Example(LEFT, terms[Phase.ED][LEFT], np.ones(6, bool), 1, 0),
         Example(LEFT, terms[Phase.ES][LEFT], np.array([drawn, *[True] * 5]), 1, 0),
     ]
-    parent = starter_presence()
+    parent = starter_gates().presence
     moved = moved_towards(parent, patient * 10)
     assert (parent.left_ventricle.chances(patient[1].terms)[0] >= 0.5) != drawn
     for example in patient:
@@ -149,5 +149,5 @@ def test_a_bundle_of_format_3_gets_the_starters_presence_unless_it_kept_open_rin
     stored = json.loads(path.read_text())
     stored["recipe"]["segmenter"] |= rule
     path.write_text(json.dumps(stored))
-    assert starter_presence() != Presence()
-    assert open_bundle(path.parent).networks.presence == (starter_presence() if fitted else Presence())
+    assert starter_gates().presence != Presence()
+    assert open_bundle(path.parent).networks.presence == (starter_gates().presence if fitted else Presence())

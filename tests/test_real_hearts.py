@@ -43,7 +43,7 @@ def test_the_held_out_patients_meet_the_targets_and_the_card(real_data, held_out
     predict = CinePredictor(recipe, bundle.networks, Config(), False, 1)
     predictions = [predict_here(predict, case.stack) for case in cases]
     compared = compare(cases, predictions, recipe.gate.unreliable_dice)
-    settings = CineSettings(bundle.index.gate.ef_interval, recipe.gate.widest_ef)
+    settings = CineSettings(bundle.index.gate.verdict)
     scores = judge_and_score(compared, load_gates(bundle), "risk", bundle.index.gate.baselines, settings).scores
     figures = {name: figure["value"] for name, figure in scores["figures"].items()}
     assert scores["patients_without_ef"] == 0

@@ -10,13 +10,11 @@ import pytest
 import torch
 
 from cardiqc_ray.cine.bundle import open_bundle
-from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
+from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.gates.risk import reason
-from cardiqc_ray.cine.interval import TERMS, EfInterval, variance_terms
 from cardiqc_ray.cine.regional import measure_regions
 from cardiqc_ray.cine.settings import CineSettings
-from cardiqc_ray.cine.training.interval_fit import fit_interval
-from cardiqc_ray.cine.trust import ACQUISITION_FLAGS, SEGMENTATION_FLAGS, find_doubts, judge_stack
+from cardiqc_ray.cine.trust import ACQUISITION_FLAGS, find_doubts, judge_stack
 from cardiqc_ray.commands.curate import curate
 from cardiqc_ray.core.config import Network
 from cardiqc_ray.core.errors import UsageError
@@ -62,44 +60,7 @@ def test_a_missing_slice_lies_halfway_between_its_neighbours():
     assert not between(radius < 0, radius < 30).any()
 
 
-def slices_of(ed, es, risks=None, **more):
-    return [
-        {"phase": phase, "blood_voxels": voxels, "trabeculae_voxels": 0, "risk": (risks or {}).get((phase, k), 0)}
-        | {"expected_cavity_dice": 1, "interpolated": k == more.get("missing")}
-        for phase, counts in (("ED", ed), ("ES", es))
-        for k, voxels in enumerate(counts)
-    ]
-
-
-def test_doubt_about_a_basal_slice_counts_by_how_far_ef_would_move():
-    ed, es = [300, 300, 300, 100], [0, 200, 150, 50]
-    assert variance_terms(slices_of(ed, es)) == dict.fromkeys(TERMS, 0) | {"constant": 1}
-    # The empty slice would add 200 of 1,000 to ESV, which is 20 points. The first at ED is worth 300 · 400 / 1,000².
-    terms = variance_terms(slices_of(ed, es, {("ES", 0): 0.5, ("ED", 0): 0.25}))
-    assert (terms["missed_slices"], terms["risky_slices"]) == pytest.approx((0.5 * 20**2, 0.25 * 12**2))
-
-
-def test_a_missing_slice_widens_the_interval_and_most_at_the_base():
-    interval, ed, es = EfInterval(weights={"constant": 9}), [300, 300, 300, 300, 100], [0, 0, 200, 180, 150]
-    whole, middle, base = (interval.around(60, slices_of(ed, es, missing=k))["ef_high"] for k in (None, 3, 1))
-    assert 63 == whole < middle < base
-    assert interval.around(None, []) == {}
-
-
-def test_a_fitted_interval_holds_nine_in_ten_new_exams_whether_sure_or_not():
-    rng = np.random.default_rng(0)
-    doubt = rng.exponential(1, 6000) ** 2
-    terms = [dict(zip(TERMS, (1, rng.random(), 0, one), strict=True)) for one in doubt]
-    errors = rng.laplace(0, np.sqrt(1 + 4 * doubt))
-    interval = fit_interval(terms[:1000], errors[:1000])
-    held = (np.abs(errors) <= list(map(interval.reach, terms)))[1000:]
-    assert [held[chosen].mean() for chosen in (doubt[1000:] < 0.3, doubt[1000:] > 2)] == pytest.approx(
-        [0.9, 0.9], abs=0.03
-    )
-    assert fit_interval(terms[:8], errors[:8]) is None
-
-
-SOUND = {"flags": ["shifted_slices"], "calibrated": True, "review": None}
+SOUND = {"flags": ["shifted_slices"], "uncertainty": 0.5, "review": None}
 FLAGS = wordings(Flag, CineFlag)
 
 
@@ -108,18 +69,20 @@ def trust(stack, slices):
     return {name: verdict[name] for name in ("trusted", "doubt")}
 
 
-@pytest.mark.parametrize("flag", [*ACQUISITION_FLAGS, *SEGMENTATION_FLAGS])
-def test_a_reviewer_can_vouch_for_the_masks_but_not_for_the_scan(flag):
-    assert trust(SOUND | {"flags": [flag]}, []) == {"trusted": False, "doubt": FLAGS[flag]}
-    assert trust(SOUND | {"flags": [flag], "review": "keep"}, [])["trusted"] == (flag in SEGMENTATION_FLAGS)
+@pytest.mark.parametrize("flag", FLAGS)
+def test_only_a_fact_of_the_scan_costs_trust_by_its_flag_and_no_reviewer_can_vouch_for_that(flag):
+    doubt = FLAGS[flag] if flag in ACQUISITION_FLAGS else None
+    for review in (None, "keep"):
+        assert trust(SOUND | {"flags": [flag], "review": review}, []) == {"trusted": not doubt, "doubt": doubt}
 
 
-def test_rejected_slices_that_the_interval_has_weighed_are_no_further_doubt_up_to_half():
-    stack = SOUND | {"flags": ["low_coverage"], "ef_low": 55}
-    assert [trust(stack | {"coverage": share}, [])["trusted"] for share in (0.6, 0.4)] == [True, False]
+def test_a_reviewer_can_overrule_the_fitted_verdict():
+    doubted = SOUND | {"uncertainty": 3, "model_doubt": "Slice 2"}
+    assert trust(doubted, []) == {"trusted": False, "doubt": "Slice 2"}
+    assert trust(doubted | {"review": "keep"}, [])["trusted"]
 
 
-def test_a_rejected_stack_and_an_ef_with_no_interval_arent_trusted():
+def test_a_rejected_stack_and_an_ef_with_no_verdict_arent_trusted():
     assert trust(SOUND, [{"review": "keep"}]) == {"trusted": True, "doubt": None}
     assert "rejected" in trust(SOUND | {"review": "reject"}, [])["doubt"]
     assert "rejected a slice" in trust(SOUND | {"review": "keep"}, [{"review": "reject"}])["doubt"]
@@ -127,14 +90,8 @@ def test_a_rejected_stack_and_an_ef_with_no_interval_arent_trusted():
     row |= dict.fromkeys(["compact_voxels", "blood_voxels", "trabeculae_voxels"], 1)
     far_apart = StackRows(SOUND | {"review": "keep", "slice_spacing_mm": 17.7}, [row])
     assert "apart" in judge_stack(CineSettings(), far_apart).stack["doubt"]
-    assert "no interval" in trust(SOUND | {"calibrated": None}, [])["doubt"]
+    assert "no fitted verdict" in trust(SOUND | {"uncertainty": None, "calibrated": True}, [])["doubt"]
     assert "one moment" in trust(SOUND | {"review": "keep"}, [{"phase": "single"}])["doubt"]
-
-
-@pytest.mark.parametrize(("frames", "partial"), [(20, False), (17, False), (8, True), (3, True), (2, False)])
-def test_a_cine_that_doesnt_come_round_is_flagged(frames, partial):
-    curve = (1 - 0.6 * np.sin(np.pi * np.arange(frames) / 20) ** 2).tolist()
-    assert is_partial_cycle(curve) == partial
 
 
 @pytest.mark.parametrize("order", [1, -1])

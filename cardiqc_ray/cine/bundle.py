@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from cardiqc_ray.cine.gates.right_ventricle import RightGate
-from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.published.cleaning import CleaningRules
+from cardiqc_ray.cine.verdict.model import VerdictModel
 from cardiqc_ray.core.config import Config, DataSource, GateKind, Recipe
 from cardiqc_ray.core.description import BundleDescription
 from cardiqc_ray.core.errors import UsageError
@@ -54,7 +54,7 @@ class Baseline(BaseModel):
 
 
 class GateRecord(BaseModel):
-    """The fitted gates. Format 1 has no cleaning rules or baselines, and those before 3 have no `ef_interval`."""
+    """The fitted gates. Format 1 has no cleaning rules or baselines, and those before 4 have no `verdict`."""
 
     terms: tuple[str, ...]
     max_risk: float
@@ -63,8 +63,8 @@ class GateRecord(BaseModel):
     cleaning: CleaningRules | None = None
     baselines: dict[str, Baseline] = {}
     right_ventricle: RightGate | None = None
-    ef_interval: EfInterval | None = None
     presence: Presence = Presence()
+    verdict: VerdictModel | None = None
 
 
 class Parent(BaseModel):
@@ -95,7 +95,7 @@ class Index(BundleIndex):
         return {
             "licence_of_data": "; ".join(dict.fromkeys(one.licence for one in self.sources)),
             "max_risk": self.gate.max_risk,
-            "ef_interval": {"weights": self.gate.ef_interval.weights} if self.gate.ef_interval else None,
+            "verdict": self.gate.verdict.model_dump(mode="json") if self.gate.verdict else None,
             "trabeculae": self.trabeculae,
             "note": DERIVED_NOTE if self.trabeculae == "derived" else None,
         }
@@ -166,13 +166,13 @@ def _with_presence(stored: dict[str, Any]) -> Index:
     shares = [stored["recipe"]["segmenter"].pop(name, None) for name in ("basal_ring", "basal_ring_at_es")]
     index = Index.model_validate(stored)
     if index.recipe.segmenter.sees_stacks and 0 not in shares:
-        index.gate.presence = starter_presence()
+        index.gate.presence = starter_gates().presence
     return index
 
 
-def starter_presence() -> Presence:
-    """Read the starter's model of presence, without its networks."""
-    return Presence.model_validate(json.loads((STARTER / INDEX).read_bytes())["gate"]["presence"])
+def starter_gates() -> GateRecord:
+    """Read the starter's presence, gates and verdict, without its networks."""
+    return GateRecord.model_validate(json.loads((STARTER / INDEX).read_bytes())["gate"])
 
 
 def check_agrees(settings: Config, bundle: Bundle) -> None:

@@ -9,7 +9,7 @@ from cardiqc_ray.cine.settings import CineSettings
 def derive_measures(settings: CineSettings, rows: CineRows) -> CineRows:
     """Add the stroke volumes, the cardiac output, and the measures over the body surface area."""
     stack = rows.stack
-    (left, right), rate, area = stroke_volumes(stack), stack.get("heart_rate_bpm"), stack.get("bsa_m2")
+    (left, right), rate, area = _stroke_volumes(stack), stack.get("heart_rate_bpm"), stack.get("bsa_m2")
     output = left * rate / 1000 if left is not None and rate else None
 
     def indexed(measure: float | None) -> float | None:
@@ -30,7 +30,7 @@ def derive_measures(settings: CineSettings, rows: CineRows) -> CineRows:
     return replace(rows, stack=stack | derived)
 
 
-def stroke_volumes(stack: CineStack) -> tuple[float | None, float | None]:
+def _stroke_volumes(stack: CineStack) -> tuple[float | None, float | None]:
     """Return EDV − ESV of the left ventricle, and of the right."""
     volumes = (stack.get("edv_ml"), stack.get("esv_ml")), (stack.get("rv_edv_ml"), stack.get("rv_esv_ml"))
     left, right = (edv - esv if edv and esv else None for edv, esv in volumes)

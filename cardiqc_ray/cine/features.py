@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.core.labels import LabelMap, LabelSchema
@@ -38,7 +39,9 @@ def crop_features(pixels: Array, output: EnsembleOutput, labels: LabelMap, crop:
     """Describe a segmented slice, from its crop's pixels, the ensemble's output and the labels decoded from that."""
     wall, cavity = (labels.schema.probability(region, output.mean, -1) for region in ("wall", "cavity"))
     ventricle, myocardium, inside = labels.ventricle, labels.myocardium, labels.cavity
-    blood, muscle, contrast = pixels[labels.region("blood")], pixels[myocardium], 0.0
+    # The cavity's outermost pixels are a blur of blood and muscle, whichever label the networks learnt to give them.
+    core = labels.region("blood") & ndimage.binary_erosion(inside)
+    blood, muscle, contrast = pixels[core if core.any() else labels.region("blood")], pixels[myocardium], 0.0
     if blood.size and muscle.size:
         contrast = float((blood.mean() - muscle.mean()) / np.sqrt(blood.var() + muscle.var() + 1))
     outer, inner = (np.sqrt(np.count_nonzero(region) / np.pi) for region in (ventricle, inside))

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from cardiqc_ray.cine.derived import stroke_volumes
 from cardiqc_ray.cine.rows import CineSlice, CineStack, MaskedCine
 from cardiqc_ray.core.flags import Flag, updated_flags
 from cardiqc_ray.core.labels import LabelMap
@@ -54,13 +53,6 @@ class CineFlag(Worded):
 _PLAUSIBLE_EF_PERCENT = (5, 90)
 _PLAUSIBLE_RV_EF_PERCENT = (0, 90)
 _PLAUSIBLE_EDV_ML = (20, 600)
-# The base descends as the heart empties, and the right ventricle's most. So a first slice that has this share of the
-# largest slice's area at ES lies well inside the heart.
-_INSIDE_FROM_LV_SHARE = 0.85
-_INSIDE_FROM_RV_SHARE = 0.5
-# A whole ventricle is a little longer than it is wide, and its first slice has few of the papillary muscles. The base
-# is there if the length over the width exceeds the first slice's share of the most trabeculae by this much.
-_WHOLE_FROM_EXCESS = 0.65
 # A ventricle shortens by about a sixth as it empties, so no phase should be much shorter than the other.
 _SHORTEST_PHASE_SHARE = 0.65
 # Cavity that was left out of the mask may have been ventricle, beyond a slice that failed.
@@ -69,11 +61,13 @@ _MOST_STRAY_SHARE = 0.03
 _OPEN_CYCLE_SHARE = 0.6
 # Sound slices agree in timing with the others by 0.25 to 0.6, and those that are frozen or not gated by under 0.15.
 _IN_TIME_FROM_AGREEMENT = 0.15
+# The tip of the apex may show too little motion to tell its timing.
+_NEGLIGIBLE_EDV_SHARE = 0.03
 # Stroke volumes differ when they are this far apart, and a third of the larger. Contours alone often part them by less.
 _STROKES_APART_ML = 30
 
 
-def stack_flags(stack: MaskedCine, measures: CineStack, slices: Sequence[CineSlice], widest_ef: float) -> list[str]:
+def stack_flags(stack: MaskedCine, measures: CineStack, slices: Sequence[CineSlice]) -> list[str]:
     """List a measured stack's flags. Those that follow from the masks are decided anew, and the scan's stay."""
     # A blank slice shows nothing, so it doesn't show that the ventricle has ended.
     blank = {row["slice_index"] for row in slices if row.get("rms_contrast_before") == 0}
@@ -82,11 +76,10 @@ def stack_flags(stack: MaskedCine, measures: CineStack, slices: Sequence[CineSli
     unsegmented = any(row.get("screened_out") for row in slices)
     if unsegmented:  # The mask's shape then says nothing about the heart's.
         raised = dict.fromkeys(raised, False)
-    low, high = measures["ef_low"], measures["ef_high"]
     raised |= {
         Flag.NO_SPACING: stack.grid.spacing is None,
         CineFlag.SLICES_NOT_SEGMENTED: unsegmented,
-        CineFlag.WIDE_EF_INTERVAL: low is not None and high is not None and high - low > widest_ef,
+        CineFlag.OUT_OF_TIME: bool(slices_out_of_time(slices)),
     }
     if source := stack.source:
         missing = {source.frame_numbers[frame] for frame, _ in source.missing_images}
@@ -107,17 +100,15 @@ def mask_flags(
     whole = not is_sparse(len(slices), spacing)
     shown = np.array([index for index in slices if index not in blank_slices], int)
     shown = shown if base_comes_first(list(masks.values())) else shown[::-1]
-    from_base = {phase: labels[shown] for phase, labels in masks.items()}
-    areas, (left, right) = slice_areas(from_base[fullest(masks)].cavity), stroke_volumes(measures)
+    areas = slice_areas(masks[fullest(masks)].cavity)[shown]
     return {
         Flag.TOO_FEW_SLICES: not whole,
         CineFlag.PHASE_NOT_SEGMENTED: not all(labels.cavity.any() for labels in masks.values()),
         Flag.GAP: any(map(has_gap, masks.values())) or stray_share > _MOST_STRAY_SHARE,
         CineFlag.UNEVEN_PHASES: min(lengths) < _SHORTEST_PHASE_SHARE * max(lengths),
-        CineFlag.BASE_NOT_COVERED: whole and _base_is_cut(from_base, spacing),
         CineFlag.APEX_NOT_COVERED: whole and areas[-1] > APEX_SHARE * areas.max(),
         Flag.SHIFTED_SLICES: whole and all(map(has_shifted_slice, masks.values())),
-        CineFlag.STROKE_VOLUMES_DIFFER: _differ(left, right),
+        CineFlag.STROKE_VOLUMES_DIFFER: _strokes_differ(measures),
         CineFlag.IMPLAUSIBLE_EF: _is_outside(measures["ef_percent"], _PLAUSIBLE_EF_PERCENT),
         CineFlag.IMPLAUSIBLE_RV_EF: _is_outside(measures["rv_ef_percent"], _PLAUSIBLE_RV_EF_PERCENT),
         CineFlag.IMPLAUSIBLE_VOLUME: _is_outside(measures["edv_ml"], _PLAUSIBLE_EDV_ML),
@@ -125,20 +116,24 @@ def mask_flags(
     }
 
 
-def is_partial_cycle(cavity_curve: Sequence[float], beat_gap: float | None = None) -> bool:
-    """Say whether the frames end far from where they began, in the cavity's size or in the whole picture.
+def slices_out_of_time(slices: Sequence[CineSlice]) -> list[int]:
+    """List the slices that don't beat with the others, but for the tip of the apex."""
+    cavities = [row["blood_voxels"] + row["trabeculae_voxels"] for row in slices]
+    at_ed = sum(voxels for row, voxels in zip(slices, cavities, strict=True) if row["phase"] != Phase.ES)
+    return sorted(
+        {
+            row["slice_index"]
+            for row, voxels in zip(slices, cavities, strict=True)
+            if row["phase"] != Phase.SINGLE
+            and not is_in_time(row.get("timing_agreement"))
+            and voxels > _NEGLIGIBLE_EDV_SHARE * at_ed
+        }
+    )
 
-    Just two frames are an ED and an ES that somebody chose.
-    """
-    if len(cavity_curve) <= 2:
-        return False
-    jump, reach = abs(cavity_curve[-1] - cavity_curve[0]), max(cavity_curve) - min(cavity_curve)
-    return 0 < _OPEN_CYCLE_SHARE * reach < jump or not closes_beat(beat_gap)
 
-
-def closes_beat(beat_gap: float | None) -> bool:
-    """Say whether the last picture leads back to the first. A cine that has too few frames to tell is taken to."""
-    return (beat_gap or 0) <= _OPEN_CYCLE_SHARE
+def closes_beat(gap: float | None) -> bool:
+    """Say whether the last frame leads back to the first. A cine that has too few frames to tell is taken to."""
+    return (gap or 0) <= _OPEN_CYCLE_SHARE
 
 
 def is_in_time(timing_agreement: float | None) -> bool:
@@ -146,28 +141,13 @@ def is_in_time(timing_agreement: float | None) -> bool:
     return timing_agreement is None or timing_agreement >= _IN_TIME_FROM_AGREEMENT
 
 
-def _differ(left_ml: float | None, right_ml: float | None) -> bool:
-    if left_ml is None or right_ml is None:
+def _strokes_differ(measures: CineStack) -> bool:
+    edv, esv, rv_edv, rv_esv = measures["edv_ml"], measures["esv_ml"], measures["rv_edv_ml"], measures["rv_esv_ml"]
+    if not (edv and esv and rv_edv and rv_esv):
         return False
+    left_ml, right_ml = edv - esv, rv_edv - rv_esv
     return abs(left_ml - right_ml) > max(_STROKES_APART_ML, max(left_ml, right_ml) / 3)
 
 
 def _is_outside(value: float | None, limits: tuple[float, float]) -> bool:
     return value is not None and not limits[0] <= value <= limits[1]
-
-
-def _base_is_cut(masks: Mapping[Phase, LabelMap], spacing: Spacing | None) -> bool:
-    """Say whether the stack starts inside the ventricle. The masks' slices must run from the base."""
-    full = masks[fullest(masks)]
-    areas, muscles = slice_areas(full.ventricle), slice_areas(full.region("trabeculae"))
-    length = np.count_nonzero(areas) * spacing.slice / _width_mm(max(areas.max(), 1), spacing) if spacing else 1
-    if length - (muscles[0] / muscles.max() if muscles.any() else 1) > _WHOLE_FROM_EXCESS:
-        return False
-    if Phase.ES in masks and (right := slice_areas(masks[Phase.ES].right_ventricle)).any():
-        return bool(right[0] > _INSIDE_FROM_RV_SHARE * right.max() and masks[Phase.ES][0].cavity.any())
-    cavities = (slice_areas(labels.cavity) for labels in masks.values())
-    return all(cavity[0] > _INSIDE_FROM_LV_SHARE * cavity.max() for cavity in cavities)
-
-
-def _width_mm(area: int, spacing: Spacing) -> float:
-    return 2 * float(np.sqrt(area * spacing.pixel_mm2 / np.pi))

@@ -22,15 +22,15 @@ from cardiqc_ray.methods.stack_shape import is_sparse, lacks_wall
 
 LVNC_TV_PERCENT = 27.4
 # Where a person has drawn the left ventricle, the model's doubts about that slice no longer count.
-_NO_DOUBT = CineSlice(risk=0.0, expected_cavity_dice=1.0, stray_share=0.0, screened_out=False)
+_NO_DOUBT = CineSlice(stray_share=0.0, screened_out=False)
 
 
 def measure_stack(settings: CineSettings, stack: MaskedCine) -> CineRows:
-    """Measure a stack: its volumes, EF with its interval, mass, wall, strain and curves, and the flags they raise."""
+    """Measure a stack: its volumes, EF, mass, wall, strain and curves, and the flags they raise."""
     regions = measure_regions(stack)
     motion = measure_motion(stack, regions)
     slices = [row for phase in stack.phases for row in _slice_rows(stack, phase, regions, motion)]
-    risk_rows = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
+    standing = [row | _NO_DOUBT if is_drawn(row) else row for row in slices]
     ed_or_still = stack.masks[fullest(stack.phases)]
     measures = measure_volumes(stack.masks, stack.grid.spacing) | regions.columns | motion.columns
     segments = [row | motion.segments.get(row["segment"], WallSegment()) for row in regions.segments]
@@ -38,13 +38,12 @@ def measure_stack(settings: CineSettings, stack: MaskedCine) -> CineRows:
         measures["tv_percent"] = None  # The mask comes from an editor in which nobody marked them.
     if stack.corrected and lacks_wall(ed_or_still):
         measures |= {"mass_g": None, "tv_percent": None}
-    if any(row.get("screened_out") for row in risk_rows):
+    if any(row.get("screened_out") for row in standing):
         # The published gate left some slices unsegmented, and a sum over the rest would pass for a small heart.
         measures, segments, motion = all_null(measures), [], Motion()
     columns = stack.columns | measures | _frame_numbers(stack)
-    columns |= _ef_interval(settings, columns["ef_percent"], risk_rows)
     columns["lvnc"] = _is_lvnc(columns["tv_percent"]) if settings.has_expert_trabeculae else None
-    columns["flags"] = stack_flags(stack, columns, risk_rows, settings.widest_ef)
+    columns["flags"] = stack_flags(stack, columns, standing)
     rates, curves = measure_curves(stack, columns, motion.cavity_areas)
     extra_rows = SEGMENTS.holding(segments) | STRAIN.holding(motion.points) | CURVES.holding(curves)
     return StackRows(columns | rates, slices, extra_rows, motion.animation)
@@ -129,12 +128,6 @@ def _slice_rows(stack: MaskedCine, phase: Phase, regions: Regions, motion: Motio
 def _frame_numbers(stack: MaskedCine) -> CineStack:
     ed, es = stack.phases.get(Phase.ED), stack.phases.get(Phase.ES)
     return CineStack(ed_frame=ed.frame if ed else None, es_frame=es.frame if es else None)
-
-
-def _ef_interval(settings: CineSettings, ef: float | None, slices: list[CineSlice]) -> CineStack:
-    interval = settings.ef_interval
-    unknown = CineStack(ef_low=None, ef_high=None, calibrated=interval is not None)
-    return unknown | interval.around(ef, slices) if interval else unknown
 
 
 def _is_lvnc(tv_percent: float | None) -> bool | None:

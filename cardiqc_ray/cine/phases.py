@@ -71,3 +71,12 @@ def find_phases(curve: Array) -> dict[Phase, int]:
     if np.ptp(curve) <= 1e-3:
         return {Phase.SINGLE: 0}
     return {Phase.ED: int(curve.argmax()), Phase.ES: int(curve.argmin())}
+
+
+def cavity_gap(curve: Sequence[float]) -> float | None:
+    """Measure how far the cavity ends from where it began, as a share of its change from ED to ES.
+
+    Just two frames are an ED and an ES that somebody chose, so they have no gap.
+    """
+    stroke = max(curve) - min(curve) if len(curve) > 2 else 0
+    return abs(curve[-1] - curve[0]) / stroke if stroke else None

@@ -6,12 +6,13 @@ from cardiqc_ray.cine.derived import derive_measures
 from cardiqc_ray.cine.exams import add_infarct_measures, distrust_empty_exams, merit
 from cardiqc_ray.cine.measures import measure_stack
 from cardiqc_ray.cine.predictor import crop, detect, find_ed_and_es, segment
-from cardiqc_ray.cine.prepare import align_slices, enhance_stack, read_other_frames, skip_late_enhancement
+from cardiqc_ray.cine.prepare import align_slices, check_levels, enhance_stack, read_other_frames, skip_late_enhancement
 from cardiqc_ray.cine.report.cohort import write_cine_report
 from cardiqc_ray.cine.rows import CURVES, SEGMENTS, STRAIN, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.steps import CineModels, collect_masks, judge_slices, segment_all_frames
 from cardiqc_ray.cine.trust import judge_stack
+from cardiqc_ray.cine.verdict.estimate import estimate_errors
 from cardiqc_ray.core.steps import Batched, steps
 from cardiqc_ray.run.pipeline import Pipeline, Tables
 
@@ -26,14 +27,14 @@ CINE = Pipeline(
         CineStack, CineSlice, lambda row: "kept" if row["keep"] else "rejected", extra=[SEGMENTS, CURVES, STRAIN]
     ),
     select=cine_stacks,
-    before_models=steps(read_other_frames, skip_late_enhancement, align_slices, enhance_stack),
+    before_models=steps(read_other_frames, skip_late_enhancement, align_slices, enhance_stack, check_levels),
     load_models=CineModels,
     on_models=steps(
         find_ed_and_es, Batched(detect), crop, Batched(segment), judge_slices, segment_all_frames, collect_masks
     ),
     read_settings=CineSettings.of_run,
     from_masks=steps(measure_stack),  # Volumes, EF, the wall's strain, and flags.
-    from_measures=steps(derive_measures, judge_stack),  # Stroke volumes and the like, then `keep` and `trusted`.
+    from_measures=steps(derive_measures, estimate_errors, judge_stack),  # Stroke volumes, intervals, then `trusted`.
     merit=merit,
     per_exam=[distrust_empty_exams, add_infarct_measures],
     finish=audit_labels,

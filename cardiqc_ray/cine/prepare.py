@@ -1,4 +1,4 @@
-"""The cine's steps that need no model: skipping other sequences, aligning slices in time, and enhancing the images."""
+"""The cine's steps that need no model: skipping other sequences, comparing the slices, and enhancing the images."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +10,14 @@ from cardiqc_ray.archive.reading import with_whole_cine
 from cardiqc_ray.cine.bundle import Bundle
 from cardiqc_ray.cine.phases import coarse_frames
 from cardiqc_ray.cine.rows import CineSlice
-from cardiqc_ray.cine.timing import TimedStack, align_in_time
+from cardiqc_ray.cine.timing import TimedStack, align_in_time, pixel_mm
 from cardiqc_ray.core.config import Curation, Enhancement
 from cardiqc_ray.core.errors import NotOurs
 from cardiqc_ray.core.types import Array, Grid, Phase, Stack
 from cardiqc_ray.methods.contrast import is_plainly_phase_sensitive
 from cardiqc_ray.methods.enhancement import enhance, to_bytes, working_shape
 from cardiqc_ray.methods.image_metrics import entropy, rms_contrast, sharpness
+from cardiqc_ray.methods.levels import Levels, compare_levels
 from cardiqc_ray.methods.orientation import Orientation
 from cardiqc_ray.methods.pixels import Framing, Padding, usable_pixels, with_padding
 from cardiqc_ray.methods.time_axis import is_one_slice_in_time
@@ -70,6 +71,7 @@ class Prepared:
     source: Array
     times_ms: tuple[float, ...]
     timing: Timing | None = None
+    levels: Levels | None = None
 
     def on_source_grid(self, values: Array) -> Array:
         """Put an array (slice, row, column) of `native_shape` back in the source's orientation, with its padding."""
@@ -109,6 +111,11 @@ def enhance_stack(job: CineJob, timed: TimedStack) -> Prepared:
         for frame in coarse_frames(len(prepared.images)):
             prepared.images[frame]
     return prepared
+
+
+def check_levels(job: CineJob, prepared: Prepared) -> Prepared:
+    """Compare each slice with the one before it, which shows a level that was taken twice or skipped."""
+    return replace(prepared, levels=compare_levels(prepared.source, pixel_mm(prepared.grid, prepared.source)))
 
 
 def prepare(stack: Stack, config: Enhancement) -> Prepared:

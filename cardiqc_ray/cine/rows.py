@@ -58,15 +58,15 @@ class CineStack(StackFacts, total=False):
     gcs_percent: float | None
     grs_percent: float | None
     beat_gap: float | None
+    cavity_gap: float | None
     # Each slice's `timing_agreement`, which stays the same when a reviewer moves ED or ES.
     timing_agreements: Annotated[list[float], NOT_A_COLUMN]
     lvnc: bool | None
     calibrated: bool | None
     uncertainty: float | None
     rv_uncertainty: float | None
-    # The main cause of an `uncertainty` above 1, in words. It goes into `doubt` unless a reviewer accepts the stack.
-    model_doubt: Annotated[str | None, NOT_A_COLUMN]
-    rv_model_doubt: Annotated[str | None, NOT_A_COLUMN]
+    model_doubt: str | None
+    rv_model_doubt: str | None
     trusted: bool | None
     doubt: str | None
     rv_trusted: bool | None
@@ -117,6 +117,10 @@ class CineSlice(SliceKey, total=False):
     circumferential_percent: float | None
     timing_agreement: float | None
     size_agreement: float | None
+    # Its level in the chest.
+    previous_likeness: float | None
+    previous_steps: float | None
+    frame_likeness: float | None
     # The features by which the gates judge it.
     position: float
     lv_confidence: float

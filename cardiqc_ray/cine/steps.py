@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from cardiqc_ray.cine.cycle import segment_frames
-from cardiqc_ray.cine.flags import CineFlag, is_partial_cycle
+from cardiqc_ray.cine.flags import CineFlag, closes_beat
 from cardiqc_ray.cine.gates.storage import load_gates
+from cardiqc_ray.cine.phases import cavity_gap
 from cardiqc_ray.cine.predictor import CinePredictor
 from cardiqc_ray.cine.prepare import CineJob, Prepared
 from cardiqc_ray.cine.report.preview import preview
@@ -22,6 +23,7 @@ from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.masked_stack import FrameMask, MaskedStack, ModelOutput
 from cardiqc_ray.core.types import Grid, Phase, Stack, shift_slices
 from cardiqc_ray.methods.contrast import is_unlike_cine
+from cardiqc_ray.methods.levels import Levels
 
 
 class CineModels(CinePredictor):
@@ -91,8 +93,10 @@ def gather_facts(models: CinePredictor, prepared: Prepared, prediction: Predicti
     """Gather the facts that only the images can tell. Training and scoring take them from here too."""
     spacing, timing, n_slices = prepared.grid.spacing, prepared.timing, prepared.images.shape[1]
     shifts, beat_gap = (timing.shifts.tolist(), timing.beat_gap) if timing else ([], None)
+    gap = cavity_gap(prediction.cavity_curve or ())
     flags = {
-        Flag.PARTIAL_CYCLE: not prepared.phases and is_partial_cycle(prediction.cavity_curve or (), beat_gap),
+        # A source that names its ED and ES has an EF even from a part of the beat.
+        Flag.PARTIAL_CYCLE: gap is not None and not (closes_beat(gap) and closes_beat(beat_gap)),
         CineFlag.RETIMED_SLICES: any(shifts),
         CineFlag.NOT_CINE_CONTRAST: prediction.has_heart and _may_be_another_sequence(prepared, prediction),
     }
@@ -102,11 +106,20 @@ def gather_facts(models: CinePredictor, prepared: Prepared, prediction: Predicti
         slice_spacing_mm=spacing.slice if spacing else None,
         runtime=str(models.runtime),
         beat_gap=beat_gap,
+        cavity_gap=gap,
         frame_shifts=shifts if any(shifts) else [],
         timing_agreements=timing.agreement.tolist() if timing else [],
         flags=[*prepared.flags, *(flag for flag, raised in flags.items() if raised)],
     )
-    return CineFacts(prepared.grid, columns, [CineSlice()] * n_slices)
+    return CineFacts(prepared.grid, columns, _level_rows(prepared.levels) if prepared.levels else [{}] * n_slices)
+
+
+def _level_rows(levels: Levels) -> list[CineSlice]:
+    values = np.column_stack([levels.likeness, levels.steps, levels.frame_likeness])
+    return [
+        CineSlice(previous_likeness=likeness, previous_steps=steps, frame_likeness=frame_likeness)
+        for likeness, steps, frame_likeness in np.where(np.isnan(values), np.array(None), values.round(4)).tolist()
+    ]
 
 
 def collect_masks(models: CineModels, beat: WholeBeat) -> ModelOutput[CineStack, CineSlice]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cardiqc_ray.cine.flags import CineFlag, is_in_time
+from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.rows import CineRows, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.core.flags import Flag, updated_flags
@@ -12,7 +12,8 @@ from cardiqc_ray.core.types import Phase
 from cardiqc_ray.core.verdicts import Doubt, Review, in_words, review_doubts, slice_verdict, stack_verdict
 from cardiqc_ray.core.wording import Worded
 
-# No look at the masks can clear these: the scan doesn't hold a whole, resting heart, or its size isn't known.
+# Facts that no look at the masks can change: the scan doesn't hold a whole, resting heart, or its size isn't known.
+# Every other flag only describes, and the fitted verdict weighs what lies behind it.
 ACQUISITION_FLAGS = (
     Flag.NO_SPACING,
     Flag.CONFLICTING_SPACING,
@@ -28,55 +29,27 @@ ACQUISITION_FLAGS = (
     CineFlag.SLICES_NOT_SEGMENTED,
     CineFlag.PHASE_NOT_SEGMENTED,
 )
-# A reviewer who accepts the whole stack has seen that these don't hold.
-SEGMENTATION_FLAGS = (
-    CineFlag.BASE_NOT_COVERED,
-    CineFlag.APEX_NOT_COVERED,
-    Flag.GAP,
-    CineFlag.UNEVEN_PHASES,
-    CineFlag.WIDE_EF_INTERVAL,
-    CineFlag.LOW_COVERAGE,
-    CineFlag.IMPLAUSIBLE_EF,
-    Flag.IMPLAUSIBLE_MASS,
-    CineFlag.IMPLAUSIBLE_VOLUME,
-)
 # Guidelines ask for slices about 10 mm apart. At 13, one slice won or lost at the base is a fifth of the ventricle.
 FAR_APART_MM = 13
 # Coverage is the share of the segmented ventricle that lies in kept slices. Below this share a stack is flagged.
 _LOW_COVERAGE = 0.7
-# An interval for EF has weighed the rejected slices already, so with one the flag raises no doubt down to this share.
-_LEAST_COVERAGE_WITH_INTERVAL = 0.5
-# The tip of the apex may show too little motion to tell its timing, and holds too little for that to matter.
-_NEGLIGIBLE_EDV_SHARE = 0.03
 
 
 class CineDoubt(Worded):
     """The doubts that aren't flags."""
 
     STILL = "still", "It shows one moment of the heartbeat, which may not be ED"
-    NO_INTERVAL = "no_interval", "Its bundle has no interval for EF, so nothing says how far off it may be"
+    NO_VERDICT = "no_verdict", "Its bundle has no fitted verdict, so nothing says how far off it may be"
     NOT_EJECTING = "not_ejecting", "ESV isn't below EDV, which can't be right"
     NO_RV = "no_rv", "Its bundle doesn't outline the right ventricle"
     RV_NOT_SEGMENTED = "rv_not_segmented", "One phase has no right ventricle at all"
     RV_NOT_EJECTING = "rv_not_ejecting", "The right ventricle's ESV isn't below its EDV, which can't be right"
-    NO_RV_INTERVAL = "no_rv_interval", "Nothing says how far off the right ventricle's measures may be"
 
 
 class ModelDoubt(NamedTuple):
     """The fitted verdict's main reason not to trust a ventricle."""
 
     wording: str
-
-
-class NamedSlices(NamedTuple):
-    """The slices that the doubt before this one is about."""
-
-    indices: list[int]
-
-    @property
-    def wording(self) -> str:
-        *others, last = map(str, self.indices)
-        return f"Those are slices {', '.join(others)} and {last}" if others else f"That is slice {last}"
 
 
 def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack, CineSlice]:
@@ -90,7 +63,7 @@ def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack,
         {**row, **slice_verdict(row, row["model_keep"], row["model_reason"])} for row in rows.slices
     ]
     stack = stack | measure_kept(stack, slices)
-    stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack, slices)))
+    stack["flags"] = sorted(updated_flags(stack["flags"], _flags_from_rows(stack)))
     rv_doubts = find_rv_doubts(stack, slices)
     stack |= {"rv_trusted": not rv_doubts, "rv_doubt": in_words(rv_doubts)}
     return JudgedRows({**stack, **stack_verdict(stack, find_doubts(stack, slices))}, slices, rows.extra_rows)
@@ -98,23 +71,14 @@ def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack,
 
 def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
     """List the reasons not to trust a measured stack's left ventricle, with the gravest first."""
-    accepted, flags = stack.get("review") == Review.KEEP, set(stack["flags"])
-    if stack.get("ef_low") is not None and (stack.get("coverage") or 0) >= _LEAST_COVERAGE_WITH_INTERVAL:
-        flags.discard(CineFlag.LOW_COVERAGE)
     doubts = _shared_doubts(stack, slices)
     if _has_empty_phase(slices, lambda row: row.get("blood_voxels") or row.get("trabeculae_voxels")):
         doubts.append(CineFlag.PHASE_NOT_SEGMENTED)
     if _ejects_nothing(stack.get("ef_percent")):
         doubts.append(CineDoubt.NOT_EJECTING)
-    if not accepted:
-        doubts += [flag for flag in SEGMENTATION_FLAGS if flag in flags]
-        if cause := stack.get("model_doubt"):
-            doubts.append(ModelDoubt(cause))
     if _is_still(slices):
         doubts.append(CineDoubt.STILL)
-    if not (stack.get("calibrated") or accepted):
-        doubts.append(CineDoubt.NO_INTERVAL)
-    return doubts
+    return doubts + _model_doubts(stack, stack.get("uncertainty"), stack.get("model_doubt"), doubts)
 
 
 def find_rv_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
@@ -128,14 +92,7 @@ def find_rv_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]
         doubts.append(CineDoubt.RV_NOT_EJECTING)
     if _is_still(slices):
         doubts.append(CineDoubt.STILL)
-    if stack.get("review") != Review.KEEP:
-        if CineFlag.IMPLAUSIBLE_RV_EF in stack["flags"]:
-            doubts.append(CineFlag.IMPLAUSIBLE_RV_EF)
-        if cause := stack.get("rv_model_doubt"):
-            doubts.append(ModelDoubt(cause))
-        if stack.get("rv_uncertainty") is None and not doubts:
-            doubts.append(CineDoubt.NO_RV_INTERVAL)
-    return doubts
+    return doubts + _model_doubts(stack, stack.get("rv_uncertainty"), stack.get("rv_model_doubt"), doubts)
 
 
 def is_beyond_review(stack: CineStack) -> bool:
@@ -146,11 +103,16 @@ def is_beyond_review(stack: CineStack) -> bool:
 
 def _shared_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
     """List the doubts that bear on both ventricles: a reviewer's rejection, and the faults of the scan."""
-    doubts = review_doubts(stack, slices)
-    doubts += [flag for flag in ACQUISITION_FLAGS if flag in stack["flags"]]
-    if CineFlag.OUT_OF_TIME in stack["flags"] and stack.get("review") != Review.KEEP:
-        doubts += [CineFlag.OUT_OF_TIME, NamedSlices(slices_out_of_time(slices))]
-    return doubts
+    return [*review_doubts(stack, slices), *(flag for flag in ACQUISITION_FLAGS if flag in stack["flags"])]
+
+
+def _model_doubts(stack: CineStack, uncertainty: float | None, cause: str | None, others: list[Doubt]) -> list[Doubt]:
+    """Give the fitted verdict's doubt, or say that there is no such verdict. Accepting the stack clears either."""
+    if stack.get("review") == Review.KEEP:
+        return []
+    if uncertainty is None:
+        return [] if others else [CineDoubt.NO_VERDICT]
+    return [ModelDoubt(cause)] if cause else []
 
 
 def _is_still(slices: Sequence[CineSlice]) -> bool:
@@ -165,21 +127,6 @@ def _has_empty_phase(slices: Sequence[CineSlice], voxels: Callable[[CineSlice], 
 
 def _ejects_nothing(ef_percent: float | None) -> bool:
     return ef_percent is not None and ef_percent <= 0
-
-
-def slices_out_of_time(slices: Sequence[CineSlice]) -> list[int]:
-    """List the slices that don't beat with the others, and hold enough of the cavity to move EF."""
-    cavities = [row["blood_voxels"] + row["trabeculae_voxels"] for row in slices]
-    at_ed = sum(voxels for row, voxels in zip(slices, cavities, strict=True) if row["phase"] != Phase.ES)
-    return sorted(
-        {
-            row["slice_index"]
-            for row, voxels in zip(slices, cavities, strict=True)
-            if row["phase"] != Phase.SINGLE
-            and not is_in_time(row.get("timing_agreement"))
-            and voxels > _NEGLIGIBLE_EDV_SHARE * at_ed
-        }
-    )
 
 
 def measure_kept(stack: CineStack, slices: Sequence[CineSlice]) -> CineStack:
@@ -202,12 +149,11 @@ def measure_kept(stack: CineStack, slices: Sequence[CineSlice]) -> CineStack:
     )
 
 
-def _flags_from_rows(stack: CineStack, slices: Sequence[CineSlice]) -> dict[str, bool]:
+def _flags_from_rows(stack: CineStack) -> dict[str, bool]:
     """Say whether each of the flags that need no mask is raised."""
     flags, spacing_mm = stack["flags"], stack.get("slice_spacing_mm") or 0
     all_segmented = CineFlag.SLICES_NOT_SEGMENTED not in flags
     return {
-        CineFlag.OUT_OF_TIME: bool(slices_out_of_time(slices)),
         CineFlag.LOW_COVERAGE: all_segmented and (stack["coverage"] or 0) < _LOW_COVERAGE,
         CineFlag.SLICES_FAR_APART: spacing_mm > FAR_APART_MM and Flag.TOO_FEW_SLICES not in flags,
     }

@@ -27,7 +27,7 @@ from cardiqc_ray.storage.settings import read_config
 
 # A config may set the seed, and these settings of `data` and of `gate`. The rest of the recipe is the parent's.
 _FREE_DATA_SETTINGS = {"name", "credit", "licence", "sets", "public"}
-_FREE_GATE_SETTINGS = {"catch", "widest_ef"}
+_FREE_GATE_SETTINGS = {"catch", "widest_ef", "widest_edv", "miss_chance", "rv_miss_chance"}
 
 
 def adapt_bundle(
@@ -78,7 +78,7 @@ def adapt_bundle(
             "high_risk": gate.high_risk,
             "fitted_for": {name: hashes[name] for name in networks},
             "right_ventricle": adapted.gates.right,
-            "ef_interval": adapted.ef_interval,
+            "verdict": adapted.verdict,
             "presence": adapted.networks.presence,
         }
         credited = [DataSource(name=data.name, credit=data.credit, licence=data.licence) for data in old.index.sources]

@@ -56,6 +56,9 @@ def curate(
     if infarcts or infarct_bundle or description_of(out / LGE.name).get("part"):
         scars = open_infarct_bundle(infarct_bundle or bundle_of_run(out / LGE.name, LGE, INFARCT_STARTER))
         parts.append((LGE_AMONG_CINES, Job(job.source, scars, PredictSettings(spacing=choices.spacing), job.resources)))
-    if not models.index.gate.ef_interval:
-        progress.say("The bundle has no interval for EF, so no stack is trusted unseen. Today's starter has one.")
+    if not models.index.gate.verdict:
+        progress.say(
+            "The bundle has no fitted verdict, so it trusts no stack that nobody has accepted. "
+            "Use today's starter, or give the bundle one with cardiqc train --from or --networks."
+        )
     return make_run(CINE, job, out, address, groups, key_file, retry_failed, progress, parts, apply_review=apply_review)

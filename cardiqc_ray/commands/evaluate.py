@@ -57,7 +57,7 @@ def evaluate(
         model = index.recipe, models.networks
         predictions, found = predict_as_curated(workers, "Scoring patients", model, cases, settings.curate)
         compared = compare(cases, predictions, index.recipe.gate.unreliable_dice, found)
-        limits = CineSettings(index.gate.ef_interval, index.recipe.gate.widest_ef)
+        limits = CineSettings(index.gate.verdict)
         scored = judge_and_score(compared, gates, settings.curate.gate, index.gate.baselines, limits)
         choices = settings.curate.model_dump(mode="json", include=_SCORED_SETTINGS, exclude_defaults=True)
         scores: CineScores = {

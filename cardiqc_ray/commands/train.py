@@ -13,10 +13,18 @@ from cardiqc_ray.cine.training.data_sets import distinct_cases, read_sets
 from cardiqc_ray.cine.training.fitting import fit_gates
 from cardiqc_ray.cine.training.folds import files_of, train_networks
 from cardiqc_ray.cine.training.predictions import require_cines
-from cardiqc_ray.cine.training.protocol import final_test, predict_out_of_fold, split_cases, with_presence
+from cardiqc_ray.cine.training.protocol import (
+    final_test,
+    predict_out_of_fold,
+    split_cases,
+    spoil_out_of_fold,
+    with_presence,
+)
 from cardiqc_ray.cine.training.records import CineScores, ScoredSlice
 from cardiqc_ray.cine.training.scoring import exam_names, gate_settings
 from cardiqc_ray.cine.training.stored_networks import SPLIT, recipe_around, stored_split
+from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.cine.training.verdict_protocol import learn_verdict
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.labelled.label_maps import read_label_mapping
@@ -73,12 +81,15 @@ def train(
         trained = replace(trained, derived_trabeculae=not expert_trabeculae)
         trained = with_presence(development, split, trained, recipe, workers)
         compared, damaged = predict_out_of_fold(development, split, trained, recipe, workers)
-        fitted = fit_gates(compared, damaged, recipe, private / "grid", workers)
-        tested = final_test(test, trained, fitted, recipe, workers)
+        fitted = fit_gates(compared.slices, damaged, recipe, private / "grid", workers)
+        spoilt = spoil_out_of_fold(development, split, trained, recipe, workers)
+        verdict = learn_verdict(development, compared, fitted.out_of_fold, spoilt, fitted.gates, recipe.gate)
+        tested = final_test(test, trained, fitted, verdict.model, recipe, workers)
 
         weights, gate = files_of(trained.whole()), fitted.gates.risk
         scores: CineScores = {**tested.scores, **gate_settings("risk", gate, recipe)}
-        out_of_fold = fitted.out_of_fold.scores | {"quality_scale": asdict(trained.scale)}
+        out_of_fold = summarise(verdict.exams, fitted.out_of_fold) | verdict.scores
+        out_of_fold |= {"grid": fitted.grid, "quality_scale": asdict(trained.scale)}
         files = weights | pack_gates(fitted.gates)
         hashes = file_hashes(files)
         index = Index(
@@ -95,7 +106,7 @@ def train(
                 cleaning=fitted.gates.cleaning,
                 baselines=fitted.baselines,
                 right_ventricle=fitted.gates.right,
-                ef_interval=fitted.ef_interval,
+                verdict=verdict.model,
                 presence=trained.presence.whole,
             ),
             seen=sorted(fingerprint for patient in split.development for fingerprint in fingerprints[patient]),
@@ -103,7 +114,7 @@ def train(
             development=dict(out_of_fold),
         )
         notes = [] if expert_trabeculae else [DERIVED_NOTE]
-        write_rows(out / OUT_OF_FOLD, _feature_rows(fitted.out_of_fold.slices, development))
+        write_rows(out / OUT_OF_FOLD, _feature_rows(fitted.out_of_fold, development))
         write_rows(private / "names.parquet", exam_names(tested.exams, test))
         write_rows(out / TEST, _feature_rows(tested.slices, test))
         write_evaluation_page(out / "evidence", scores, tested.exams, tested.slices, notes)

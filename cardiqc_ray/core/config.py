@@ -228,13 +228,18 @@ class SegmenterConfig(Section):
 class GateConfig(Section):
     """How the gates are fitted. The threshold on `risk` rejects `catch` of the unreliable masks, out of fold.
 
-    A stack whose interval for EF is wider than `widest_ef` points isn't trusted.
+    A ventricle is trusted if a range of `widest_ef` points around its EF holds the reference, but for `miss_chance`, or
+    for `rv_miss_chance` in the right one. Its EDV's 90% interval must also be within `widest_edv` percent.
     """
 
     unreliable_dice: Share = 0.8
     catch: float = Field(default=0.9, gt=0, lt=1)
     widest_ef: PositiveFloat = 20
+    widest_edv: PositiveFloat = 20
+    miss_chance: float = Field(default=0.06, gt=0, lt=1)
+    rv_miss_chance: float = Field(default=0.16, gt=0, lt=1)
     damaged_copies: int = Field(default=3, ge=0)
+    spoilt_copies: int = Field(default=12, ge=0)
     grid: Literal["published", "small"] = "published"
 
 

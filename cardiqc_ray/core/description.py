@@ -19,7 +19,8 @@ class BundleDescription(TypedDict, total=False):
     note: str | None
     max_risk: float
     trabeculae: str
-    ef_interval: Weights | None
+    # A cine bundle's fitted verdict as JSON, which its own pydantic model reads.
+    verdict: Mapping[str, object] | None
     infarct_interval: Weights | None
 
 

@@ -1,4 +1,4 @@
-"""Fits a logistic regression near an earlier one, so that few examples move it little."""
+"""Fits logistic regressions under priors that suit few examples."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from cardiqc_ray.core.types import Array
+
+# The prior's standard deviation in `fit_rising`, in log odds for one standard deviation of a term.
+_RISING_SD = 3
 
 
 def fit_near(
@@ -36,3 +39,22 @@ def fit_near(
     move = minimize(cost, np.zeros(design.shape[1]), jac=True).x
     shift = move[:-1] * scale
     return weights + shift, float(intercept + intercept_sd * move[-1] - shift @ centre)
+
+
+def fit_rising(terms: Array, positive: Array, counts: Array) -> tuple[Array, float]:
+    """Fit a logistic regression in which no term lowers the chance, however the examples happen to fall.
+
+    `counts` says how much each example weighs. The terms should be centred.
+    """
+    scale = _RISING_SD / np.maximum(terms.std(0), 0.01)
+    design = np.column_stack([terms * scale, np.ones(len(terms))])
+    has_prior = np.arange(design.shape[1]) < terms.shape[1]
+
+    def cost(weights: Array) -> tuple[float, Array]:
+        odds, pull = design @ weights, weights * has_prior
+        value = np.sum(counts * (np.logaddexp(0, odds) - positive * odds)) + pull @ pull / 2
+        return float(value), design.T @ (counts * (expit(odds) - positive)) + pull
+
+    bounds = [(0 if bounded else None, None) for bounded in has_prior]
+    weights = minimize(cost, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
+    return weights[:-1] * scale, float(weights[-1])

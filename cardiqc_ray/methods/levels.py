@@ -41,10 +41,10 @@ def compare_levels(pixels: Array, pixel_mm: tuple[float, float]) -> Levels:
     frame_likeness = (flat @ flat.swapaxes(1, 2)).min((1, 2))
     spectra = np.fft.rfft2(_unit(details.mean(0)))
     one_apart, two_apart = (_correlations(spectra[k:], spectra[:-k], details.shape[2:]) for k in (1, 2))
-    shown = flat.any((1, 2))
+    shown = np.count_nonzero(flat, (1, 2)) > 0
     known = np.append(False, shown[1:] & shown[:-1])
     likeness, steps = np.full((2, len(shown)), np.nan)
-    for index in np.flatnonzero(known):
+    for index in np.flatnonzero(known).tolist():
         gap, near = index - 1, np.arange(max(index - 1 - _GAPS_BESIDE, 0), min(index + _GAPS_BESIDE, len(one_apart)))
         single = near[(near != gap) & known[near + 1]]
         double = single[np.isin(single + 1, single)]

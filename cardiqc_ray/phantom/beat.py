@@ -40,10 +40,11 @@ class Rhythm:
 def beat(ed: Array, es: Array, emptied: Array, rng: np.random.Generator) -> Array:
     """Morph slices in 0..1 from ED towards ES, as far as `emptied` (frame, slice) says.
 
-    A morph alone is far more orderly than a real cine, so each frame gets noise, and flicker where things move.
+    A morph alone is far more orderly than a real cine, so the frames get noise, and flicker where things move. ED and
+    ES have their own already.
     """
     frames = np.empty((len(emptied), *ed.shape), np.float32)
-    noise, flicker = rng.uniform(0.005, 0.03), rng.uniform(0.1, 0.9)
+    noise, flicker = rng.uniform(0.005, 0.03), rng.uniform(0.2, 1.5)
     rows, columns = np.indices(ed.shape[1:], np.float32)
     grid, patches = np.dstack([columns, rows]), np.array(ed.shape[1:]) // _FLICKER_PIXELS + 1
     for index, (full, empty) in enumerate(zip(ed, es, strict=True)):
@@ -53,12 +54,13 @@ def beat(ed: Array, es: Array, emptied: Array, rng: np.random.Generator) -> Arra
         flickering = flickering + np.roll(flickering, 1, 0)
         for frame, share in enumerate(emptied[:, index].tolist()):
             forwards, backwards = (
-                cv2.remap(image, grid + way * flow, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+                cv2.remap(image, grid + way * flow, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
                 for image, way in ((full, -share), (empty, 1 - share))
             )
             image = forwards + share * (backwards - forwards)
-            image += flicker * moving * image * cv2.resize(flickering[frame], full.shape[::-1])
-            frames[frame, index] = np.abs(image + grain[(top := rng.integers(len(full))) : top + len(full)])
+            added = flicker * moving * image * cv2.resize(flickering[frame], full.shape[::-1])
+            added += grain[(top := rng.integers(len(full))) : top + len(full)]
+            frames[frame, index] = np.abs(image + min(10 * share * (1 - share) + 0.1, 1) * added)
     return frames
 
 

@@ -14,9 +14,6 @@ import numpy as np
 
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.core.types import Array, Grid, Phase, Stack
-from cardiqc_ray.methods.enhancement import window
-from cardiqc_ray.methods.shapes import slice_areas
-from cardiqc_ray.methods.stack_shape import base_comes_first
 from cardiqc_ray.phantom.beat import Rhythm, beat
 from cardiqc_ray.phantom.damage import DAMAGES
 from cardiqc_ray.phantom.heart import smooth_field
@@ -54,16 +51,9 @@ class Scan:
     harm: Harm | None = None
     harmed_slices: tuple[int, ...] = ()
 
-    @classmethod
-    def of_pair(cls, stack: Stack, labels: Sequence[LabelMap]) -> Self:
-        """Take a stack that names its ED and ES, with a mask for each frame."""
-        frames, order = [stack.phases[Phase.ED], stack.phases[Phase.ES]], 1 if base_comes_first(labels) else -1
-        pixels = np.stack([window(stack.pixels[frame, ::order], 99.9) for frame in frames])
-        return cls(pixels, stack.grid, labels[frames[0]][::order])
-
     def beating(self, rng: Random) -> Self:
         """Make a cine of a pair. One in three is triggered prospectively, and so lacks the end of diastole."""
-        rhythm, frames = Rhythm.random(rng), int(rng.integers(12, 26))
+        rhythm, frames = Rhythm.random(rng), int(rng.integers(8, 25))
         times = np.arange(frames) / frames * (rng.uniform(0.82, 0.95) if rng.random() < 1 / 3 else 1)
         # The heart's rate varies from one breath-hold to the next.
         rates = rng.normal(1, rng.uniform(0, 0.08), self.pixels.shape[1])
@@ -78,7 +68,7 @@ class Scan:
     @property
     def ventricle(self) -> Array:
         """The indices of the slices that have a cavity at ED."""
-        return np.flatnonzero(slice_areas(self.labels.cavity))
+        return np.flatnonzero(self.labels.cavity.any((1, 2)))
 
     def harmed(self, harm: Harm, pixels: Array, slices: Sequence[int] | Array = ()) -> Self:
         last = len(pixels) - 1
@@ -124,7 +114,7 @@ def levels_out_of_order(scan: Scan, rng: Random) -> Scan:
     levels = np.arange(count := scan.pixels.shape[1])
     orders = [np.r_[levels[::2], levels[1::2]], np.roll(levels, count // 3), np.r_[levels, levels[: count // 2]]]
     order = orders[rng.integers(len(orders))]
-    return scan.harmed(Harm.LEVEL_SKIPPED, scan.pixels[:, order], np.flatnonzero(np.diff(order) < 0) + 1)
+    return scan.harmed(Harm.AXES_MIXED, scan.pixels[:, order])
 
 
 def late_slices(scan: Scan, rng: Random) -> Scan:
@@ -147,10 +137,11 @@ def ungated_slices(scan: Scan, rng: Random) -> Scan:
 
 def blurred_in_time(scan: Scan, rng: Random) -> Scan:
     """Gating failed, so each frame of some slices, or of all, is mostly the mean of the beat."""
-    slices, pixels = _some_slices(scan, rng, every=rng.random() < 0.5), scan.pixels.copy()
+    every = rng.random() < 0.5
+    slices, pixels = _some_slices(scan, rng, every), scan.pixels.copy()
     mean = pixels[:, slices].mean(0)
     pixels[:, slices] = _with_noise(mean + rng.uniform(0, 0.4) * (pixels[:, slices] - mean), rng)
-    return scan.harmed(Harm.OUT_OF_TIME, pixels, slices)
+    return scan.harmed(Harm.UNLIKE_HEART, pixels) if every else scan.harmed(Harm.OUT_OF_TIME, pixels, slices)
 
 
 def part_of_beat(scan: Scan, rng: Random) -> Scan:
@@ -169,7 +160,7 @@ def slices_mixed_with_frames(scan: Scan, rng: Random) -> Scan:
     pixels = scan.pixels[: len(scan.pixels) // 2 * 2, : scan.pixels.shape[1] // 2 * 2]
     frames, slices, *image = pixels.shape
     by_slice = pixels.swapaxes(0, 1)
-    ways = [
+    ways: list[Callable[[], Array]] = [
         lambda: by_slice.reshape(slices // 2, 2 * frames, *image).swapaxes(0, 1),
         lambda: pixels.reshape(2 * frames, slices // 2, *image),
         lambda: by_slice.reshape(2 * slices, frames // 2, *image).swapaxes(0, 1),
@@ -237,7 +228,7 @@ def another_scanner(scan: Scan, rng: Random) -> Scan:
 def tightly_planned(scan: Scan, rng: Random) -> Scan:
     """Keep only the slices that have a ventricle at ED, as many data sets do."""
     drawn = np.flatnonzero(scan.labels.values.any((1, 2)))
-    kept = slice(drawn[0], drawn[-1] + 1)
+    kept = np.arange(drawn[0], drawn[-1] + 1)
     return replace(scan, pixels=scan.pixels[:, kept], labels=scan.labels[kept])
 
 

@@ -31,7 +31,16 @@ from cardiqc_ray.storage.locations import Location
 _ONE_AT_A_TIME = threading.Lock()
 _HEADLINE = ("ef_percent", "edv_ml", "esv_ml", "cavity_ml", "mass_g", "gcs_percent", "rv_ef_percent")
 _PEAK_RATES = ("peak_ejection_ml_s", "peak_filling_ml_s", "rv_peak_ejection_ml_s", "rv_peak_filling_ml_s")
-_ESTIMATES = ("uncertainty", "ef_low", "ef_high", "edv_low_ml", "edv_high_ml", "esv_low_ml", "esv_high_ml")
+_ESTIMATES = (
+    "model_doubt",
+    "uncertainty",
+    "ef_low",
+    "ef_high",
+    "edv_low_ml",
+    "edv_high_ml",
+    "esv_low_ml",
+    "esv_high_ml",
+)
 _LEFT_VOXELS = ("compact_voxels", "blood_voxels", "trabeculae_voxels")
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import cast
 
-from cardiqc_ray.cine.flags import CineFlag
+from cardiqc_ray.cine.flags import CineFlag, slices_out_of_time
 from cardiqc_ray.cine.rows import STRAIN, CineSlice
-from cardiqc_ray.cine.trust import slices_out_of_time
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.rows import SliceRow, StackRow
 from cardiqc_ray.core.types import Json
@@ -66,7 +65,7 @@ WORDS = PageWords(
 
 
 def timing_findings(stack: StackRow, slices: Sequence[SliceRow]) -> Json:
-    """Tell the pages which slices don't beat with the others. They are the ones that the stack's doubt names."""
+    """Tell the pages which slices don't beat with the others."""
     is_flagged = CineFlag.OUT_OF_TIME in stack["flags"]
     return {"out_of_time": slices_out_of_time(cast(Sequence[CineSlice], slices)) if is_flagged else []}
 

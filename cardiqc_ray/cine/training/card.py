@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
 from cardiqc_ray.cine.presence.model import Presence
 from cardiqc_ray.cine.training.records import CineScores
 from cardiqc_ray.cine.training.score_text import breakdown_tables, figure_table, gate_table
-from cardiqc_ray.core.config import DataSet, DataSource, Network
+from cardiqc_ray.cine.training.verdict_protocol import WRONG_FROM
+from cardiqc_ray.core.config import DataSet, DataSource, GateConfig, Network
 from cardiqc_ray.learn.conformal import FEWEST_EXAMS
-from cardiqc_ray.learn.text_tables import DISCLAIMER, markdown
+from cardiqc_ray.learn.text_tables import DISCLAIMER, TextTable, markdown
 
-NO_INTERVAL = (
-    f"There is no interval for EF, so no stack is trusted unseen: it needs {FEWEST_EXAMS} exams with ED and ES"
-)
 _DETECTOR_CAVEAT = """
 The two detectors did see these patients. That may flatter their mAP, and the gates and baselines that read them.
-`risk` and the interval don't read them."""
+`risk` and the verdict don't read them."""
 
 
 def _describe_network(network: Network) -> str:
@@ -45,14 +45,42 @@ def _describe_presence(index: Index) -> str:
     return "Presence: a logistic regression for each ventricle, fitted out of fold, decides which slices it reaches."
 
 
-def _describe_interval(index: Index, development: CineScores) -> str:
-    if not index.gate.ef_interval:
-        return f"{NO_INTERVAL}."
+def describe_limits(config: GateConfig) -> str:
     return (
-        f"The interval for EF is fitted to hold the reference in 90% of exams out of fold, for which a constant one "
-        f"would need {development['constant_ef_width']:.1f} points. An exam isn't trusted if its interval is "
-        f"wider than {index.recipe.gate.widest_ef:g}."
+        f"A ventricle is trusted if its EF is over {config.widest_ef / 2:g} points off with a chance of at most "
+        f"{config.miss_chance:.0%} (the right: {config.rv_miss_chance:.0%}), and its EDV is within "
+        f"{config.widest_edv / 2:g}% (the right: {config.widest_edv:g}%) with a chance of 90%."
     )
+
+
+def _describe_verdict(index: Index, development: CineScores) -> str:
+    if not index.gate.verdict:
+        return f"There is no verdict, so no stack is trusted unseen: it needs {FEWEST_EXAMS} exams with ED and ES."
+    return (
+        f"Verdict: fitted out of fold, on intact exams and {index.recipe.gate.spoilt_copies} spoilt copies of each. "
+        "Its 90% intervals leave room for another hospital's way of drawing. Without that, a constant one for EF "
+        f"would need {development['constant_ef_width']:.1f} points.\n  {describe_limits(index.recipe.gate)}"
+    )
+
+
+def _fault_section(development: CineScores) -> str:
+    if not development["faults"]:
+        return ""
+    counts = {
+        name.replace("_", " "): [count["copies"], count["wrong"], count["trusted"], count["trusted_and_wrong"]]
+        for name, count in development["faults"].items()
+    }
+    counts["all"] = np.sum([*counts.values()], 0).tolist()
+    rows = [[name, *map(str, numbers)] for name, numbers in counts.items()]
+    table = TextTable(["Fault", "Copies", "Wrong", "Trusted", "Trusted and wrong"], rows)
+    return f"""
+### Simulated faults
+
+These copies were judged out of fold too. One is wrong if its EF is over {WRONG_FROM["ef"]} points from the intact \
+exam's, or its EDV over {WRONG_FROM["edv"]}%.
+
+{markdown([table])}
+"""
 
 
 def model_card(index: Index, test: CineScores, development: CineScores) -> str:
@@ -85,7 +113,7 @@ Treat the weights as bound by the same terms. The data were split by patient: {d
 - Default gate: logistic regression. A slice is rejected above a risk of {index.gate.max_risk:.3f}, and is `high` \
 up to {index.gate.high_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
-- {_describe_interval(index, development)}
+- {_describe_verdict(index, development)}
 - Published gate: `{chosen["model"]}`, with a cross-validated macro-F1 of {chosen["cv_macro_f1"]:.2f}. That counts
   the slices with no ventricle, which are easy, and the final test's doesn't. Its labels part
   `medium` from `high` at the quantile {scale["level"]:.2f} of trabecular Dice.
@@ -108,10 +136,10 @@ Here each patient is segmented by one fold's networks rather than by all. The th
 rules were fitted on these slices, so only the final test is independent.{caveat}
 
 {score_tables(development)}
-
+{_fault_section(development)}
 ## Limits
 
 The scores hold for patients and scanners like those of the data. Hospitals draw the cavity at ES differently, which can
-shift EF by several points, and the interval doesn't take that in. Score the bundle on your own labelled scans with
+shift EF by several points, and `trusted` doesn't take that in. Score the bundle on your own labelled scans with
 `cardiqc evaluate` before you rely on it elsewhere. It wasn't trained for long-axis views, late enhancement or maps.
 """

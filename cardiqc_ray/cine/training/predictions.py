@@ -80,7 +80,7 @@ def predict_cases(
     All the recipes must prepare their images alike. Without `choices`, the default settings of `curate` hold.
     """
     config = Config(curate=choices or Curation(), resources=workers.resources)
-    return workers.predict(task, cases, partial(_load, models, config), partial(_prepare, models[0][0]))
+    return workers.predict(task, cases, partial(load_model, models, config), partial(_prepare, models[0][0]))
 
 
 def predict_stacks(
@@ -94,15 +94,10 @@ def predict_stacks(
     if not stacks:
         return []
     config = Config(curate=choices or Curation(), resources=workers.resources)
-    predictions = workers.predict(task, stacks, partial(_load, models, config), partial(_try_to_prepare, models[0][0]))
+    predictions = workers.predict(
+        task, stacks, partial(load_model, models, config), partial(_try_to_prepare, models[0][0])
+    )
     return [prediction if prediction and prediction.has_heart else None for prediction in predictions]
-
-
-def mask_stacks(
-    workers: Workers, task: str, models: Sequence[Model], stacks: Sequence[tuple[int, Shown]]
-) -> list[MaskedCine | None]:
-    """Return each stack as `Predicted.masked` does, or None if `curate` wouldn't measure it."""
-    return [prediction.masked() if prediction else None for prediction in predict_stacks(workers, task, models, stacks)]
 
 
 def predict_as_curated(
@@ -136,35 +131,40 @@ def require_cines(session: Session, cases: Sequence[Case]) -> None:
         session.require(str(root), root.exists)
 
 
-class _Loaded(NamedTuple):
+class Loaded(NamedTuple):
     prepared: Prepared
     is_skipped: bool
 
 
-def _prepare(recipe: Recipe, shown: Shown) -> _Loaded:
+def _prepare(recipe: Recipe, shown: Shown) -> Loaded:
     # These steps read only the bundle's recipe, which is all that there is of a bundle in training.
     job: CineJob = Job(Path(), Bundle(Index.model_construct(recipe=recipe), {}, ""), Curation(), Resources())
     stack = shown.stack()
     try:
-        return _Loaded(CINE.before_models(job, ReadStack(stack, "nifti")), is_skipped=False)
+        return Loaded(CINE.before_models(job, ReadStack(stack, "nifti")), is_skipped=False)
     except NotOurs:  # It counts as a missed heart, and its slices still need their rows.
-        return _Loaded(prepare(stack, recipe.enhancement), is_skipped=True)
+        return Loaded(prepare(stack, recipe.enhancement), is_skipped=True)
 
 
-def _try_to_prepare(recipe: Recipe, shown: Shown) -> _Loaded | None:
+def try_to_prepare(recipe: Recipe, stack: Stack) -> Loaded | None:
+    """Prepare a stack, or return None if `curate` would fail on its pixels."""
+    return _try_to_prepare(recipe, _Unread("", lambda: stack))
+
+
+def _try_to_prepare(recipe: Recipe, shown: Shown) -> Loaded | None:
     try:
         return _prepare(recipe, shown)
     except InputError:
         return None
 
 
-def _load(
+def load_model(
     models: Sequence[Model], config: Config, index: int, gpu: bool, threads: int
-) -> Callable[[_Loaded | None], Predicted | None]:
+) -> Callable[[Loaded | None], Predicted | None]:
     return partial(_predict, CinePredictor(*models[index], config, gpu, threads))
 
 
-def _predict(models: CinePredictor, loaded: _Loaded | None) -> Predicted | None:
+def _predict(models: CinePredictor, loaded: Loaded | None) -> Predicted | None:
     if not loaded:
         return None
     prepared = loaded.prepared

@@ -11,14 +11,16 @@ from cardiqc_ray.cine.published.scores import quality_figures
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase, damaged_copies
-from cardiqc_ray.cine.training.fitting import Fitted
+from cardiqc_ray.cine.training.fitting import FittedGates
 from cardiqc_ray.cine.training.folds import Trained
 from cardiqc_ray.cine.training.predictions import predict_as_curated, predict_cases
 from cardiqc_ray.cine.training.presence_fit import fit_presence
 from cardiqc_ray.cine.training.records import Scored, ScoredSlice
 from cardiqc_ray.cine.training.scoring import Compared, compare, compare_slices
+from cardiqc_ray.cine.training.spoiling import SpoiltExam, measure_copies, spoilt_copies
 from cardiqc_ray.cine.training.summary import judge_and_score
 from cardiqc_ray.cine.types import Prediction
+from cardiqc_ray.cine.verdict.model import VerdictModel
 from cardiqc_ray.core.config import Recipe
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label
@@ -96,6 +98,14 @@ def predict_out_of_fold(
     return compared._replace(slices=[row | {"damaged": False} for row in compared.slices]), damaged
 
 
+def spoil_out_of_fold(
+    cases: Sequence[Case], split: Split, trained: Trained, recipe: Recipe, workers: Workers
+) -> list[SpoiltExam]:
+    """Put copies of the cases through the simulator, and through the networks that left their fold out."""
+    models = [(recipe, replace(trained.blind_to(fold), cleaner=None)) for fold in range(len(split.folds))]
+    return measure_copies(workers, models, list(spoilt_copies(cases, split.fold_of, recipe)))
+
+
 def damaged_slices(corrupted: CorruptedCase, prediction: Prediction, unreliable_dice: float) -> list[ScoredSlice]:
     """Score only the slices that were damaged."""
     rows = []
@@ -106,13 +116,19 @@ def damaged_slices(corrupted: CorruptedCase, prediction: Prediction, unreliable_
     return rows
 
 
-def final_test(cases: Sequence[Case], trained: Trained, fitted: Fitted, recipe: Recipe, workers: Workers) -> Scored:
+def final_test(
+    cases: Sequence[Case],
+    trained: Trained,
+    fitted: FittedGates,
+    verdict: VerdictModel | None,
+    recipe: Recipe,
+    workers: Workers,
+) -> Scored:
     """Score the finished bundle on the test patients. Nothing is chosen or fitted after this."""
     predictions, found = predict_as_curated(workers, "Final test", (recipe, trained.whole()), cases)
     compared = compare(cases, predictions, recipe.gate.unreliable_dice, found)
     labels = label_test_slices(cases, trained.segmenters, trained.scale, workers)
     compared = compared._replace(slices=with_quality_labels(compared.slices, cases, labels))
-    settings = CineSettings(fitted.ef_interval, recipe.gate.widest_ef)
-    scored = judge_and_score(compared, fitted.gates, "risk", fitted.baselines, settings)
+    scored = judge_and_score(compared, fitted.gates, "risk", fitted.baselines, CineSettings(verdict))
     scored.scores["figures"] |= quality_figures(scored.slices)
     return scored

@@ -158,6 +158,15 @@ class FlagCount(TypedDict):
     wrong: int
 
 
+class FaultCount(TypedDict):
+    """How many copies had one of the simulator's faults, and what became of them."""
+
+    copies: int
+    wrong: int
+    trusted: int
+    trusted_and_wrong: int
+
+
 class Correlations(TypedDict):
     names: Sequence[str]
     matrix: list[list[float | None]]
@@ -214,6 +223,7 @@ class CineScores(GateSettings, total=False):
     # `train` adds these to the scores out of fold.
     grid: list[GridScore]
     constant_ef_width: float | None
+    faults: dict[str, FaultCount]
     quality_scale: Json
     # `train --from` adds this.
     change: dict[str, Change]

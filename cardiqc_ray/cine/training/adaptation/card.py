@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cardiqc_ray.cine.bundle import DERIVED_NOTE, Index
 from cardiqc_ray.cine.training.adaptation.protocol import Adapted
-from cardiqc_ray.cine.training.adaptation.refit import PATIENTS_FOR_NEW_INTERVAL
-from cardiqc_ray.cine.training.card import NO_INTERVAL, credit_lines, score_tables
+from cardiqc_ray.cine.training.adaptation.refit import EXAMS_FOR_NEW_SCATTER
+from cardiqc_ray.cine.training.card import credit_lines, describe_limits, score_tables
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.presence_fit import goes_beyond_ventricle
 from cardiqc_ray.cine.training.records import CineScores
@@ -39,22 +39,17 @@ def caveats(adapted: Adapted, cases: Sequence[Case], known_to_parent: int, misfi
             "No stack goes on beyond the ventricle, so the scores can't show whether the bundle still stops at the "
             "valve. Look at the base in its first run."
         )
-    if adapted.ef_interval and not exams_with_ef(adapted.out_of_fold.exams):
-        notes.append("No exam has an EF, so the interval for EF is the parent's, and is untested here.")
+    if adapted.verdict and not exams_with_ef(adapted.out_of_fold.exams):
+        notes.append("No exam has an EF, so the intervals and `trusted` are untested here.")
     return notes
 
 
-def _describe_interval(index: Index, parent: Index) -> str:
-    new, old = index.gate.ef_interval, parent.gate.ef_interval
-    if not new:
-        return f"{NO_INTERVAL} that weren't drawn over the model's masks."
-    # An interval that was only widened has the same ratio to the parent's in every weight.
-    ratios = {round((weight / old.weights[name]) ** 0.5, 6) for name, weight in new.weights.items() if old}
-    if len(ratios) != 1:
-        return "The interval for EF was fitted anew, to hold the reference in 90% of exams out of fold."
+def _describe_verdict(parent: Index) -> str:
+    source = "parent's" if parent.gate.verdict else "starter's"
     return (
-        f"The interval for EF is {ratios.pop():.2f} times as wide as the parent's. It gets narrower only with "
-        f"{PATIENTS_FOR_NEW_INTERVAL} patients whose masks weren't drawn over the model's."
+        f"The verdict is the {source}, with its errors widened as far as "
+        f"these exams need. They get smaller only with {EXAMS_FOR_NEW_SCATTER} exams whose masks weren't drawn over "
+        "the model's."
     )
 
 
@@ -99,13 +94,13 @@ that fold, and went on as long again with all of them. It is told which frame is
 {presence}- `risk` is the parent's, moved as far as these patients justify. A slice is rejected above \
 {gate.max_risk:.3f}, and was above {parent.gate.max_risk:.3f}.
   A mask is unreliable if its cavity or myocardium Dice is below {recipe.gate.unreliable_dice}.
-- {_describe_interval(index, parent)} \
-An exam isn't trusted if its interval is wider than {recipe.gate.widest_ef:g}.
+- {_describe_verdict(parent)}
+  {describe_limits(recipe.gate)}
 - The detectors, the published gate, the cleaning rules and the baselines are the parent's.
 
 ## Scores out of fold
 
-Each patient is segmented by networks, and judged by a gate and an interval, that left them out.
+Each patient is segmented by networks, and judged by a gate and a verdict, that left them out.
 Dice is taken in 3D on the native grid, and averaged over ED and ES. Intervals are from a bootstrap over patients.
 
 {score_tables(scores)}

@@ -1,4 +1,4 @@
-"""The steps of adapting: folds, the segmenters, presence, predictions out of fold, the gates and the interval.
+"""The steps of adapting: folds, the segmenters, presence, predictions out of fold, the gates and the verdict.
 
 Each fold's segmenter learns without some of the patients, and is scored on those before and after. Then it learns as
 long again with everyone. It is told which frame is ES, so that it can draw that by another rule. Without that, a wider
@@ -8,28 +8,28 @@ Presence is moved towards the new masks, so it learns where these end the ventri
 the parent's.
 
 The gates are fitted under a prior that holds them near the parent's, whose threshold counts as much as 50 unreliable
-masks. Masks of the cavity alone can raise `risk`, but not lower it. The interval may narrow only with 30 patients
+masks. Masks of the cavity alone can raise `risk`, but not lower it. The verdict may narrow only with 30 patients
 whose masks don't come from a reviewed run.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from cardiqc_ray.cine.bundle import Bundle, Networks
+from cardiqc_ray.cine.bundle import Bundle, Networks, starter_gates
 from cardiqc_ray.cine.gates.verdicts import Gates
-from cardiqc_ray.cine.interval import EfInterval
-from cardiqc_ray.cine.training.adaptation.refit import gates_to_refit, refit_gates, refit_interval
+from cardiqc_ray.cine.training.adaptation.refit import gates_to_refit, refit_gates, refit_verdict
 from cardiqc_ray.cine.training.adaptation.trials import plan_adapting
 from cardiqc_ray.cine.training.baselines import with_baselines
 from cardiqc_ray.cine.training.cases import Case
 from cardiqc_ray.cine.training.corruption import CorruptedCase
-from cardiqc_ray.cine.training.interval_fit import with_trust_out_of_fold
 from cardiqc_ray.cine.training.predictions import predict_cases
 from cardiqc_ray.cine.training.presence_fit import fit_presence
 from cardiqc_ray.cine.training.records import Scored, ScoredExam, ScoredSlice
 from cardiqc_ray.cine.training.scoring import Compared, by_fold, compare, in_convention, judged
 from cardiqc_ray.cine.training.summary import summarise
+from cardiqc_ray.cine.training.verdict_examples import intact_examples
+from cardiqc_ray.cine.training.verdict_protocol import with_trust_out_of_fold
+from cardiqc_ray.cine.verdict.model import VerdictModel
 from cardiqc_ray.core.config import Recipe, Schedule
 from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.core.labels import Label
@@ -48,7 +48,7 @@ class Adapted:
 
     networks: Networks
     gates: Gates
-    ef_interval: EfInterval | None
+    verdict: VerdictModel | None
     before: list[ScoredExam]
     out_of_fold: Scored
 
@@ -84,7 +84,7 @@ def adapt(
     workers: Workers,
     expert_trabeculae: bool,
 ) -> Adapted:
-    """Adapt the parent's segmenters, presence, gates and interval to the cases."""
+    """Adapt the parent's segmenters, presence, gates and verdict to the cases."""
     old, gates = parent.networks, gates_to_refit(parent)
     trials = plan_adapting(old, recipe, schedule, cases, split.folds, folder)
     workers.run("Adapting networks", [trial for fold in trials for trial in fold], cases)
@@ -105,20 +105,24 @@ def adapt(
     predictions = predict_cases(workers, "Segmenting before and after", models, shown)
     before, after = predictions[: len(cases)], predictions[len(cases) :]
     compared = compare(cases, after, recipe.gate.unreliable_dice).in_folds(folds)
-    gates, interval, scored = _refit(parent, gates, recipe, compared, any(case.reviewed for case in cases))
-    return Adapted(networks, gates, interval, compare(cases, before, recipe.gate.unreliable_dice).exams, scored)
+    gates, verdict, scored = _refit(parent, gates, recipe, compared, any(case.reviewed for case in cases))
+    return Adapted(networks, gates, verdict, compare(cases, before, recipe.gate.unreliable_dice).exams, scored)
 
 
 def _refit(
     parent: Bundle, gates: Gates, recipe: Recipe, compared: Compared, reviewed: bool
-) -> tuple[Gates, EfInterval | None, Scored]:
-    """Refit the gates and the interval: on all patients for the bundle, and without each fold for its scores."""
-    exams, slices, record, catch = compared.exams, compared.slices, parent.index.gate, recipe.gate.catch
+) -> tuple[Gates, VerdictModel | None, Scored]:
+    """Refit the gates and the verdict: on all patients for the bundle, and without each fold for its scores."""
+    slices, record, catch = compared.slices, parent.index.gate, recipe.gate.catch
     rows = list[ScoredSlice]()
     for held_out, others in by_fold(slices):
         rows += judged(held_out, refit_gates(gates, others, catch), "risk")
     rows = with_baselines(rows, record.baselines)
-    interval_on = partial(refit_interval, record.ef_interval, slices=rows, reviewed=reviewed)
-    scored = with_trust_out_of_fold(compared, rows, interval_on, recipe.gate.widest_ef)
-    gates = refit_gates(gates, in_convention(slices), catch)
-    return gates, interval_on(in_convention(exams)), Scored(scored, rows, summarise(scored, rows))
+    start, examples = record.verdict or starter_gates().verdict, intact_examples(compared, rows).values()
+
+    def without(fold: int | None) -> VerdictModel | None:
+        learnt = [example for example in examples if example.fold != fold]
+        return start and refit_verdict(start, learnt, recipe.gate, reviewed)
+
+    scored, gates = with_trust_out_of_fold(compared, rows, without), refit_gates(gates, in_convention(slices), catch)
+    return gates, without(None), Scored(scored, rows, summarise(scored, rows))

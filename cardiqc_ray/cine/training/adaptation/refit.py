@@ -1,4 +1,4 @@
-"""Moves the parent's gates and interval as far as the new patients justify, for an adapted bundle.
+"""Moves the parent's gates and verdict as far as the new patients justify, for an adapted bundle.
 
 Ten patients have perhaps twenty unreliable masks. A gate fitted on those alone would be mostly chance.
 """
@@ -16,11 +16,13 @@ from cardiqc_ray.cine.gates.right_ventricle import RightGate
 from cardiqc_ray.cine.gates.risk import Gate
 from cardiqc_ray.cine.gates.storage import load_gates, unpack_model
 from cardiqc_ray.cine.gates.verdicts import Gates
-from cardiqc_ray.cine.interval import EfInterval
 from cardiqc_ray.cine.training.calibration import HIGHEST_THRESHOLD, coefficients, rejection_threshold
-from cardiqc_ray.cine.training.interval_fit import fit_interval, terms_and_errors
-from cardiqc_ray.cine.training.records import ScoredExam, ScoredSlice
-from cardiqc_ray.cine.training.scoring import exams_with_ef
+from cardiqc_ray.cine.training.records import ScoredSlice
+from cardiqc_ray.cine.training.verdict_examples import Example
+from cardiqc_ray.cine.training.verdict_fit import fit_scatter, intact_hazards, limits_of
+from cardiqc_ray.cine.verdict.exam import Side
+from cardiqc_ray.cine.verdict.model import Measure, Spread, VentricleVerdict, VerdictModel
+from cardiqc_ray.core.config import GateConfig
 from cardiqc_ray.core.types import Array
 from cardiqc_ray.learn.conformal import COVERAGE
 from cardiqc_ray.learn.logistic import fit_near
@@ -30,10 +32,10 @@ from cardiqc_ray.learn.metrics import column
 _PRIOR_SD = 0.7, 0.15
 # The parent's threshold counts as much as this many unreliable masks.
 _PRIOR_MASKS = 50
-# The parent's interval counts as much as this many exams.
+# The parent's scatter counts as much as this many exams.
 _PRIOR_EXAMS = 4
-# From this many patients on, the interval is fitted anew, and may be narrower than the parent's.
-PATIENTS_FOR_NEW_INTERVAL = 30
+# From this many exams on, the scatter is fitted anew, and may be narrower than the parent's.
+EXAMS_FOR_NEW_SCATTER = 30
 
 
 def gates_to_refit(bundle: Bundle) -> Gates:
@@ -83,22 +85,35 @@ def _shifted_threshold(parent: float, risks: Array, unreliable: Array, catch: fl
     return float(parent ** (1 - share) * new**share)
 
 
-def refit_interval(
-    parent: EfInterval | None, exams: Sequence[ScoredExam], slices: Sequence[ScoredSlice], reviewed: bool
-) -> EfInterval | None:
-    """Fit the interval anew if there are enough patients, and otherwise widen the parent's as far as they need.
+def refit_verdict(
+    parent: VerdictModel, examples: Sequence[Example], config: GateConfig, reviewed: bool
+) -> VerdictModel:
+    """Fit the scatter anew if there are enough exams, and otherwise widen the parent's as far as they need.
 
-    A few patients can't narrow it, since they may have been easy ones. Nor can any number of `reviewed` masks, which
-    began as the model's.
+    A few exams can't narrow it, since they may have been easy ones. Nor can any number of `reviewed` masks, which began
+    as the model's. Other masks are this hospital's own, so an interval that they test needs no room for its convention.
     """
-    terms, errors = terms_and_errors(exams, slices)
-    patients = len({row["patient"] for row in exams_with_ef(exams)})
-    if not reviewed and (not parent or patients >= PATIENTS_FOR_NEW_INTERVAL):
-        return fit_interval(terms, errors)
-    if not parent:
-        return None
-    scale = max(1, _predictive_bound(errors / list(map(parent.reach, terms))))
-    return EfInterval(weights={name: weight * scale**2 for name, weight in parent.weights.items()})
+
+    def refit(side: Side, measure: Measure, spread: Spread) -> Spread:
+        hazards, errors = intact_hazards(examples, side, measure)
+        if not hazards:
+            return spread
+        if reviewed or len(errors) < EXAMS_FOR_NEW_SCATTER:
+            reaches = [spread.errors(exam, measure).reach(COVERAGE) for exam in hazards]
+            scale = max(1, _predictive_bound(errors / reaches))
+            weights = {name: scale * spread.weights.get(name, 0) for name in hazards[0]}
+        else:
+            weights = fit_scatter(examples, side, measure) or {}
+        return Spread(weights=spread.weights | weights, convention=spread.convention if reviewed else 0)
+
+    ventricles = {
+        side: VentricleVerdict(
+            limits=limits_of(config)[side],
+            spreads={measure: refit(side, measure, spread) for measure, spread in verdict.spreads.items()},
+        )
+        for side, verdict in parent.ventricles.items()
+    }
+    return VerdictModel(detectors=parent.detectors, ventricles=ventricles)
 
 
 def _predictive_bound(ratios: Array) -> float:
