@@ -50,6 +50,8 @@ def test_the_demo_runs_on_ray_from_a_wheel_and_contacts_no_other_host(folder, de
     assert "Curating stacks: 3 of 3" in output
     assert "Stacks:  3 ok" in output
     assert "Warning" not in output
+    assert sorted(table(folder / "demo/run", "stacks")["doubt_slice"].fillna(-1)) == [-1, 4, 4]
+    assert output.count("See slice 4.") == 2
     assert ".cc:" not in output
     run = folder / "demo/run"
     assert set(table(run, "files")["path"]) == {

@@ -130,16 +130,17 @@ def show_scores(tables: Iterable["TextTable"], notes: list[str], where: str) -> 
 
 
 def show_demo(demo: "Demo") -> None:
-    hearts = table(["EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Rejected", "Flag"])
-    for heart in demo.hearts:
+    hearts = table(["No.", "EDV, mL", "EF, %", "Mass, g", "TV%", "Damaged slice", "Trusted"])
+    for number, heart in enumerate(demo.hearts, 1):
         true, damage = heart.truth.measures, heart.truth.damage
         hearts.add_row(
+            str(number),
             *(f"{heart.measures[n]:.0f} ({true[n]:.0f})" for n in ("edv_ml", "ef_percent", "mass_g", "tv_percent")),
-            f"{heart.truth.damaged_slice}: {damage.replace('_', ' ')}" if damage else "none",
-            ", ".join(map(str, heart.rejected_slices)) or "none",
-            "gap" if heart.has_gap else "",
+            f"{heart.truth.damaged_slice}: {damage}" if damage else "none",
+            "no" if heart.doubt else "yes",
         )
     out.print("\nThe phantoms as measured, with their true values in brackets:", hearts, sep="\n")
-    if any(heart.has_gap for heart in demo.hearts):
-        out.print("Where damage hid the ventricle, the volumes are too small: the flag says so.")
+    for number, heart in enumerate(demo.hearts, 1):
+        if heart.doubt:
+            out.print(f"No. {number} isn't trusted. {heart.doubt}.")
     show_run(demo.summary)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from cardiqc_ray.commands.curate import curate
-from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.progress import SILENT, Progress
 from cardiqc_ray.phantom.archive import Truth, write_archive
 from cardiqc_ray.run.execute import RunSummary
@@ -20,8 +19,8 @@ class MeasuredPhantom:
     stack_id: str
     truth: Truth
     measures: dict[str, float]
-    rejected_slices: list[int]
-    has_gap: bool
+    # None if it is trusted.
+    doubt: str | None
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,10 @@ def demo(out: Path, patients: int = 5, *, progress: Progress = SILENT) -> Demo:
         summary = curate(out / "input", out / "run", progress=progress)
     stack_of = pd.read_parquet(out / "run/private/files").set_index("path")["stack_id"]
     stacks = pd.read_parquet(out / "run/tables/stacks").set_index("stack_id")
-    slices = pd.read_parquet(out / "run/tables/slices")
     hearts = []
     for truth in truths:
         stack_id = stack_of[truth.sample_file]
-        rejected = slices[(slices["stack_id"] == stack_id) & ~slices["keep"]]
         measures = {name: stacks.loc[stack_id, name] for name in truth.measures}
-        has_gap = Flag.GAP in stacks.loc[stack_id, "flags"]
-        hearts.append(MeasuredPhantom(stack_id, truth, measures, sorted(set(rejected["slice_index"])), has_gap))
+        doubt = None if stacks.loc[stack_id, "trusted"] else str(stacks.loc[stack_id, "doubt"])
+        hearts.append(MeasuredPhantom(stack_id, truth, measures, doubt))
     return Demo(summary, hearts)

@@ -15,8 +15,9 @@ from cardiqc_ray.phantom.decoy import decoy
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam, encode
 from cardiqc_ray.phantom.heart import Heart
 
-_FRAMES = 8
+_FRAMES = 12
 _DAMAGED_SLICE = 4
+_DAMAGE_BY_PATIENT = (None, "dropout", "noise", None, None, None, "ghosts", "dropout", None, None)
 _FULL_INTENSITY = 1000
 
 
@@ -33,14 +34,14 @@ class Truth:
 def write_archive(root: Path, patients: int) -> list[Truth]:
     """Write the archive, and return each phantom's truth.
 
-    Four patients in five have one damaged slice. Files that are already as they should be stay untouched.
+    Two patients in five have one damaged slice. Files that are already as they should be stay untouched.
     """
     truths = []
     files = {"export notes.txt": b"Exported for research.\n", "unsorted/IM0000.dcm": b"Not DICOM after all."}
     for number in range(patients):
         rng, heart = np.random.default_rng(number), Heart.random(number, _FRAMES)
         stack, labels = heart.render()
-        damage = ("dropout", "open_ring", "ghosts", "noise")[(number - 1) % 5] if number % 5 else None
+        damage = _DAMAGE_BY_PATIENT[number % len(_DAMAGE_BY_PATIENT)]
         if damage:
             for frame, image in enumerate(stack.pixels[:, _DAMAGED_SLICE] / np.float32(_FULL_INTENSITY)):
                 ruined = DAMAGES[damage](image, labels[frame][_DAMAGED_SLICE], 1, np.random.default_rng(number))
