@@ -178,17 +178,17 @@ def test_a_crop_close_around_the_heart_measures_the_same(rendered, curate_direct
 
 
 @pytest.mark.parametrize(
-    ("change", "flag"),
+    ("change", "doubt"),
     [
-        (lambda pixels: pixels[:, 3:], "base_not_covered"),
-        (lambda pixels: np.concatenate([0 * pixels[:, :2], pixels[:, 3:]], 1), "base_not_covered"),
-        (lambda pixels: np.concatenate([pixels[:, :6], 0 * pixels[:, :1]], 1), "apex_not_covered"),
+        (lambda pixels: pixels[:, 3:], FLAGS["base_not_covered"]),
+        (lambda pixels: np.concatenate([0 * pixels[:, :2], pixels[:, 3:]], 1), "See slice 1 at E"),
+        (lambda pixels: np.concatenate([pixels[:, :6], 0 * pixels[:, :1]], 1), "See slice 6 at E"),
     ],
 )
-def test_a_part_of_a_heart_isnt_trusted(curated, change, flag):
+def test_a_part_of_a_heart_isnt_trusted(curated, change, doubt):
     row = curated(change)
     assert not row.trusted
-    assert FLAGS[flag] in row.doubt
+    assert doubt in row.doubt
 
 
 def test_a_spoilt_slice_that_parts_the_base_from_the_rest_isnt_trusted(curated):

@@ -100,6 +100,18 @@ def test_a_slice_whose_cavity_was_lost_has_as_much_at_stake_as_its_neighbours():
     assert doubt == "No cavity was found in a slice inside the ventricle. See slice 1"
 
 
+def test_a_blank_image_beside_the_ventricle_may_hide_some_of_it():
+    def uncertainty(index):
+        blank = {("ED", index): {"rms_contrast_before": 0, "lv_candidate_voxels": 300}}
+        return estimate(model_of(), exam_of([0, 0, *ED], [0, 0, *ES], blank), "left", {}).uncertainty
+
+    assert uncertainty(0) < 1 < uncertainty(1)
+
+
+def test_a_chance_that_cant_be_computed_counts_as_certain():
+    assert estimate(model_of(axes_mixed=1), exam_of(), "left", {"axes_mixed": np.array([np.nan])}).uncertainty > 1
+
+
 def test_a_slice_that_a_person_drew_is_no_longer_in_doubt():
     drawn = doubtful_base(0.4)
     drawn["ES", 0]["drawn"] = ["left_ventricle"]
@@ -138,17 +150,18 @@ def test_a_fitted_interval_holds_nine_in_ten_new_exams_whether_sure_or_not():
         return rng.normal(0, 3, count) + unsure * (rng.random(count) < 0.4) * rng.normal(0, 20, count)
 
     examples = [one for unsure, exam in enumerate(kinds) for one in examples_with(errors(unsure, 200), [exam] * 200)]
-    model = fit_verdict(examples, [], GateConfig(), None)
+    model = fit_verdict(examples, [], GateConfig(), model_of())
     reaches = [estimate(model, exam, "left", {}).reaches["ef"] for exam in kinds]
     held = [np.mean(np.abs(errors(unsure, 5000)) <= reach) for unsure, reach in enumerate(reaches)]
     assert held == pytest.approx([0.9, 0.9], abs=0.03)
-    assert fit_verdict(examples[:8], [], GateConfig(), None) is None
+    assert fit_verdict(examples[:8], [], GateConfig(), model_of()) is None
+    assert model.ventricles["left"].spreads["edv"] == model_of().ventricles["left"].spreads["edv"]
 
 
 def test_the_interval_leaves_room_for_what_other_conventions_add():
     errors = np.resize([3, -3], 20)
     others = [OtherReading(0, "left", 75, {"ef": 5})] * 10
-    spread = fit_verdict(examples_with(errors), others, GateConfig(), None).ventricles["left"].spreads["ef"]
+    spread = fit_verdict(examples_with(errors), others, GateConfig(), model_of()).ventricles["left"].spreads["ef"]
     assert spread.convention == pytest.approx(4)
 
 
@@ -182,7 +195,7 @@ def test_few_patients_can_widen_the_interval_but_not_narrow_it():
         return refitted(errors, reviewed).errors(hazards_of(exam_of(), exam_of().left, {}), "ef").reach(0.9)
 
     assert reach([0.1] * 10) == reach([0.3] * 40, reviewed=True) == reach([]) > 2 * reach([0.3] * 40)
-    assert [refitted(*args).convention for args in (([],), ([1] * 10, True), ([1] * 10,))] == [5, 5, 0]
+    assert [refitted(*args).convention for args in (([],), ([1] * 10, True), ([1] * 12,))] == pytest.approx([5, 5, 2.5])
     rng = np.random.default_rng(0)
     held = [1 - np.exp(-reach(rng.exponential(4, 10)) / 4) for _ in range(40)]
     assert np.mean(held) > 0.85 > 1 - np.exp(-reach([]) / 4)

@@ -124,7 +124,8 @@ class Bundle(StoredBundle[Index]):
     def networks(self) -> Networks:
         segmenters = [[self.files[name] for name in fold] for fold in self.index.segmenter_files]
         schema, presence = self.index.label_schema, self.index.gate.presence
-        derived = self.index.trabeculae == "derived"
+        # An earlier bundle keeps its own trabeculae, or a run that goes on with it would mix two kinds of TV%.
+        derived = self.index.trabeculae == "derived" and self.index.format_version >= 4
         return Networks(self.files[DETECTOR], self.files.get(CLEANER), segmenters, schema, presence, derived)
 
     def require_gate(self, kind: GateKind) -> None:

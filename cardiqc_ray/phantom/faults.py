@@ -212,9 +212,12 @@ def scanners_test_object(scan: Scan, rng: Random) -> Scan:
 
 
 def resampled_with_old_spacing(scan: Scan, rng: Random) -> Scan:
-    factor = rng.uniform(1.25, 2) ** rng.choice([-1, 1])
+    """The images were resized, but not their header. In half of the cases the slices' distance is as far off."""
+    factor, grid = rng.uniform(1.25, 2) ** rng.choice([-1, 1]), scan.grid
     pixels = np.array([[cv2.resize(image, None, None, factor, factor) for image in frame] for frame in scan.pixels])
-    return scan.harmed(Harm.WRONG_SIZE, pixels)
+    if grid.spacing and rng.random() < 0.5:
+        grid = replace(grid, spacing=grid.spacing._replace(slice=grid.spacing.slice * factor))
+    return replace(scan.harmed(Harm.WRONG_SIZE, pixels), grid=grid)
 
 
 def another_scanner(scan: Scan, rng: Random) -> Scan:

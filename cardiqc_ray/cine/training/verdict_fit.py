@@ -52,23 +52,26 @@ def fit_verdict(
 ) -> VerdictModel | None:
     """Fit the verdict, or return None if the left ventricle has too few references.
 
-    A kind of harm that too few copies show, and the other conventions if there are too few, are the `fallback`'s.
+    Any other part that has too few examples is the `fallback`'s: a kind of harm, a volume, or the other conventions.
     """
     fitted = {name: found for name, cause in CAUSES.items() if cause.signs and (found := fit_detector(name, examples))}
     ventricles = dict[Side, VentricleVerdict]()
     for side, limits in limits_of(config).items():
         spreads, known = dict[Measure, Spread](), fallback and fallback.ventricles.get(side)
-        for measure in MEASURES:
-            if scatter := fit_scatter(examples, side, measure):
-                start = known.spreads[measure] if known else Spread(weights={})
+        scatters = {measure: fit_scatter(examples, side, measure) for measure in MEASURES}
+        # References with no spacing give the errors of EF alone.
+        if not (scatters["ef"] and (known or all(scatters.values()))):
+            continue
+        for measure, scatter in scatters.items():
+            spreads[measure] = start = known.spreads[measure] if known else Spread(weights={})
+            if scatter:
                 harms = {name: _harm_weight(name, examples, side, measure) for name in fitted}
                 convention = _fit_convention(examples, others, side, measure)
                 spreads[measure] = Spread(
                     weights=start.weights | scatter | harms,
                     convention=start.convention if convention is None else convention,
                 )
-        if "ef" in spreads:
-            ventricles[side] = VentricleVerdict(limits=limits, spreads=spreads)
+        ventricles[side] = VentricleVerdict(limits=limits, spreads=spreads)
     detectors = (fallback.detectors if fallback else {}) | fitted
     return VerdictModel(detectors=detectors, ventricles=ventricles) if "left" in ventricles else None
 

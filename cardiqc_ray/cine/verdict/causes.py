@@ -138,7 +138,7 @@ CAUSES: dict[str, Cause] = {
     Harm.PART_OF_BEAT: Cause("The frames seem to miss ED or ES", _whole_stack(-0.15, 0.1), signs=signs.part_of_beat),
     Harm.POOR_SLICE: Cause("A slice's image is poor", _poor_slice, signs=signs.poor_slice),
     Harm.AXES_MIXED: Cause(
-        "The slices seem to be out of order, or mixed up with frames", _whole_stack(0.5, 0), signs=signs.axes_mixed
+        "The slices seem to be out of order, or mixed up with frames", _whole_stack(0.5, 0.25), signs=signs.axes_mixed
     ),
     Harm.UNLIKE_HEART: Cause(
         "The images are unlike a cine of a beating heart", _whole_stack(0.3, -0.3), signs=signs.unlike_heart

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
         return max(ef - self.reaches["ef"], min(ef, 0)), min(ef + self.reaches["ef"], 100)
 
     def around_volume(self, measure: Measure, volume_ml: float | None, edv_ml: float | None) -> Interval:
-        if not (volume_ml and edv_ml and measure in self.reaches):
+        if not (volume_ml and edv_ml and self.reaches):
             return None, None
         reach_ml = edv_ml * self.reaches[measure] / 100
         return max(volume_ml - reach_ml, 0), volume_ml + reach_ml
@@ -75,8 +75,7 @@ def estimate(model: VerdictModel, exam: Exam, side: Side, chances: Mapping[str, 
     hazards, spreads = hazards_of(exam, heart, chances), verdict.spreads
     errors = {measure: spread.errors(hazards, measure) for measure, spread in spreads.items()}
     reaches = {name: spread.reach(errors[name], name, 100 * (1 - heart.remaining)) for name, spread in spreads.items()}
-    limits = {name: limit for name, limit in verdict.limits.items() if name in errors}
-    ratios = {name: errors[name].chance_beyond(limit.reach) / limit.chance for name, limit in limits.items()}
+    ratios = {name: errors[name].chance_beyond(limit.reach) / limit.chance for name, limit in verdict.limits.items()}
     if ratios[worst := max(ratios, key=ratios.__getitem__)] <= 1:
         return Estimate(reaches, ratios)
     name, place = _main_cause(hazards, spreads[worst], worst, verdict.limits[worst].reach)

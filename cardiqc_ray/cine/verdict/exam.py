@@ -52,7 +52,7 @@ class Ventricle:
 
 @dataclass(frozen=True)
 class Exam:
-    """A stack's row, and its slices' rows at ED and at ES. Blank slices at either end are left out."""
+    """A stack's row, and its slices' rows at ED and at ES."""
 
     stack: CineStack
     phases: tuple[Sequence[CineSlice], Sequence[CineSlice]]
@@ -67,8 +67,7 @@ class Exam:
             sorted((row for row in slices if row["phase"] == phase), key=lambda row: row["position"])
             for phase in (Phase.ED, Phase.ES)
         )
-        shown = [k for k, row in enumerate(ed) if row["rms_contrast_before"] or row["segmented"] or es[k]["segmented"]]
-        return cls(stack, (ed[shown[0] : shown[-1] + 1], es[shown[0] : shown[-1] + 1]))
+        return cls(stack, (ed, es))
 
     def column(self, name: str) -> Array:
         """Return a column of the slices (phase, slice), with NaN for null."""
@@ -121,6 +120,10 @@ class Exam:
     def _ventricle(self, region: str, voxels: Array, prefix: str, risk: Array, dice: Array) -> Ventricle:
         by_model = np.array([[not is_drawn(row, region) for row in rows] for rows in self.phases])
         presence, candidates = self.column(f"{prefix}_presence"), self.column(f"{prefix}_candidate_voxels")
-        doubts = np.nan_to_num([np.where(voxels, 1 - presence, presence), risk, 1 - dice]) * by_model
+        # A blank image beside the ventricle doesn't show that it has ended.
+        drawn = np.pad(voxels > 0, ((0, 0), (1, 1)))
+        hidden = (self.column("rms_contrast_before") == 0) & (drawn[:, :-2] | drawn[:, 2:])
+        misplaced = np.where(voxels, 1 - presence, np.fmax(presence, hidden / 2))
+        doubts = np.nan_to_num([misplaced, risk, 1 - dice]) * by_model
         edv = voxels[ED].sum()
         return Ventricle(edv, voxels / edv, np.where(voxels, voxels, np.nan_to_num(candidates)) / edv, *doubts)

@@ -69,8 +69,6 @@ class Limit(BaseModel):
 
 
 class VentricleVerdict(BaseModel):
-    """A bundle that learnt from stacks with no spacing has a spread for EF alone."""
-
     limits: dict[Measure, Limit]
     spreads: dict[Measure, Spread]
 
@@ -103,5 +101,6 @@ def hazards_of(exam: Exam, heart: Ventricle, detected: Mapping[str, Array]) -> d
             )
             moves: dict[Measure, Array] = {"ef": edv * min(heart.remaining, 1) - esv, "edv": edv, "esv": esv}
             sizes = {measure: 100 * np.abs(move) for measure, move in moves.items()}
-            hazards[name] = Hazard(chances.astype(float), sizes, stakes.slices)
+            # What can't be computed must not pass for safe.
+            hazards[name] = Hazard(np.where(np.isnan(chances), 1.0, chances), sizes, stakes.slices)
     return hazards

@@ -157,7 +157,7 @@ def unlike_heart(exam: Exam) -> Signs:
 
 
 def wrong_size(exam: Exam) -> Signs:
-    """Hearts differ so much that only the patient's size can show a wrong spacing. A slice's distance stays right.
+    """Hearts differ so much that only the patient's size can show a wrong spacing.
 
     Where that size is unknown, the patient is taken to be whoever the heart would fit best.
     """

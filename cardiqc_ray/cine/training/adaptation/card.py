@@ -49,7 +49,7 @@ def _describe_verdict(parent: Index) -> str:
     return (
         f"The verdict is the {source}, with its errors widened as far as "
         f"these exams need. They get smaller only with {EXAMS_FOR_NEW_SCATTER} exams whose masks weren't drawn over "
-        "the model's."
+        "the model's. Each such exam also takes out some of the room for another way of drawing."
     )
 
 

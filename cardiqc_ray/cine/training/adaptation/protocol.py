@@ -89,7 +89,7 @@ def adapt(
     trials = plan_adapting(old, recipe, schedule, cases, split.folds, folder)
     workers.run("Adapting networks", [trial for fold in trials for trial in fold], cases)
     parents = [replace(old, segmenters=[fold]) for fold in old.segmenters]
-    new = replace(old, derived_trabeculae=old.derived_trabeculae and not expert_trabeculae)
+    new = replace(old, derived_trabeculae=parent.index.trabeculae == "derived" and not expert_trabeculae)
     blind = [replace(new, segmenters=[[trial.blind.weights() for trial in fold]]) for fold in trials]
     presence = fit_presence(cases, split.fold_of, blind, recipe, old.presence, workers)
     blind = [replace(one, presence=fitted) for one, fitted in zip(blind, presence.without_fold, strict=True)]

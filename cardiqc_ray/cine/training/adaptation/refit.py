@@ -91,7 +91,7 @@ def refit_verdict(
     """Fit the scatter anew if there are enough exams, and otherwise widen the parent's as far as they need.
 
     A few exams can't narrow it, since they may have been easy ones. Nor can any number of `reviewed` masks, which began
-    as the model's. Other masks are this hospital's own, so an interval that they test needs no room for its convention.
+    as the model's. Other masks are this hospital's own, so the more there are, the less room its convention needs.
     """
 
     def refit(side: Side, measure: Measure, spread: Spread) -> Spread:
@@ -104,7 +104,8 @@ def refit_verdict(
             weights = {name: scale * spread.weights.get(name, 0) for name in hazards[0]}
         else:
             weights = fit_scatter(examples, side, measure) or {}
-        return Spread(weights=spread.weights | weights, convention=spread.convention if reviewed else 0)
+        unknown = 1 if reviewed else _PRIOR_EXAMS / (_PRIOR_EXAMS + len(errors))
+        return Spread(weights=spread.weights | weights, convention=spread.convention * unknown**0.5)
 
     ventricles = {
         side: VentricleVerdict(
