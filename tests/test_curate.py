@@ -101,11 +101,13 @@ def test_a_mixed_archive(source, run, heart, rendered):
     slices = table(run, "slices")
     assert len(slices) == 3 + 16 + 8 + 16
     assert slices["risk"].between(0, 1).all()
+    assert (slices["previous_likeness"].isna() == (slices["slice_index"] == 0)).all()
     assert (slices["keep"] == slices["reason"].isna()).all()
     assert (slices["keep"] == (slices["quality"] != "low")).all()
     assert (
         slices[slices["stack_id"] == patient["stack_id"]]
         .drop(columns=["reason", "model_reason", "review", "comment", "fractal_dimension", *MOTION, *CLEANING_FEATURES])
+        .drop(columns=["previous_likeness", "previous_steps"])
         .notna()
         .all()
         .all()

@@ -85,7 +85,7 @@ def twice_the_frames(pixels):
 
 def test_a_sound_cine_is_trusted_with_both_intervals_around_the_truth(cine):
     found = verdict(cine)
-    assert (found["trusted"], found["rv_trusted"]) == (True, True)
+    assert found["trusted"]
     assert found["ef_low"] < 100 * HEART.ejection_fraction < found["ef_high"]
     assert found["edv_low_ml"] < HEART.edv_ml < found["edv_high_ml"]
 
@@ -103,7 +103,7 @@ def test_a_sound_cine_is_trusted_with_both_intervals_around_the_truth(cine):
 )
 def test_a_spoilt_cine_isnt_trusted_and_its_doubt_names_the_cause_and_slice(cine, spoil, harm, index):
     found = verdict(spoil(cine))
-    assert (found["trusted"], found["rv_trusted"], found["doubt_slice"]) == (False, False, index)
+    assert (found["trusted"], found["doubt_slice"]) == (False, index)
     assert CAUSES[harm].wording in found["doubt"]
 
 

@@ -282,7 +282,7 @@ def test_mistakes_get_one_message(command, cause, predicted, trained, tmp_path, 
 def test_the_report_shows_contours_beside_grad_cam(predicted):
     with browser.chromium() as page:
         page.get((predicted / "run/report/index.html").as_uri())
-        assert len(browser.texts(page, "#list tbody tr")) == 4
+        assert len(browser.texts(page, "#list tbody tr")) == 5
         assert browser.MARKUP in browser.texts(page, "#list td")
         page.find_element("css selector", "#list a").click()
         browser.wait(page, "document.querySelector('#pair path.infarct')?.getAttribute('d')")

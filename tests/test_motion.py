@@ -164,7 +164,7 @@ def test_a_slice_that_doesnt_beat_is_named_in_the_doubt(beating):
     pixels[:, 2] = pixels[0, 2]
     found = cardiqc_ray.analyse(pixels, SPACING)
     assert not found.measures["trusted"]
-    assert "A slice doesn't beat with the others. That is slice 2" in found.measures["doubt"]
+    assert "A slice doesn't beat with the others. See slice 2" in found.measures["doubt"]
     assert found.measures["gcs_percent"] == pytest.approx(-24, abs=1.5)
 
 

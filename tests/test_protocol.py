@@ -76,7 +76,7 @@ def watched(data, tmp_path_factory):
     def noting_models(session, items, read, build, resources):
         for _, ensemble, shown in items:
             models = build.args[0].args[0][ensemble][1]
-            for weights in (models.detector, models.cleaner, *chain(*models.segmenters)):
+            for weights in filter(None, (models.detector, models.cleaner, *chain(*models.segmenters))):
                 run_on[weights].add(shown.name)
         return in_process(session, items, read, build, resources)
 

@@ -47,7 +47,7 @@ def unaccepted_verdict(
     if _is_edited(verdict, rows, decisions, unreviewed):
         cause = ReviewDoubt.CORRECTED
     elif review_doubts(rows.stack, rows.slices):
-        return StackRow()
+        return cast(StackRow, {name: before.get(name) for name in verdict.estimates})
     elif any(decision.action == Action.REJECT for decision in decisions):
         cause = ReviewDoubt.REJECTION_OVERRULED
     elif not earlier[verdict.trusted] and (now[verdict.trusted] or before[verdict.trusted]):
