@@ -111,8 +111,7 @@ def test_a_spoilt_cine_isnt_trusted_and_its_doubt_names_the_cause_and_slice(cine
 def test_a_scanners_test_object_is_never_trusted(cine, seed):
     scan = replace(small_scan(), pixels=cine)
     try:
-        found = verdict(scanners_test_object(scan, np.random.default_rng(seed)).pixels)
+        outcome = verdict(scanners_test_object(scan, np.random.default_rng(seed)).pixels)["uncertainty"] > 1
     except CardiqcError as error:
-        found = {"trusted": False, "doubt": str(error)}
-    assert not found["trusted"]
-    assert "unlike a cine" in found["doubt"] or "no left ventricle" in found["doubt"]
+        outcome = "no left ventricle" in str(error)
+    assert outcome

@@ -43,11 +43,12 @@ class Example:
     def harmed_places(self, harm: str) -> Array:
         """Say of each of a cause's places whether this copy was harmed there.
 
-        A late slice that was shifted back into time is unharmed. So is a whole stack whose measures weren't moved.
+        A late slice that was shifted back into time is unharmed. So is a whole stack whose measures weren't moved, or
+        where this cause has nothing at stake, as when its first slices are blank.
         """
         stakes = CAUSES[harm].stakes(self.exam, self.exam.left)
         if self.harm != harm or not self.harmed_slices or stakes.slices is None:
-            return np.full(np.size(stakes.edv), self.harm == harm and exceeds(self.errors, _HARMED_FROM))
+            return (np.atleast_1d(stakes.edv) != 0) & (self.harm == harm and exceeds(self.errors, _HARMED_FROM))
         retimed = np.flatnonzero(self.exam.stack.get("frame_shifts", [])) if harm == Harm.OUT_OF_TIME else []
         return np.isin(np.take(self.exam.indices, stakes.slices), np.setdiff1d(self.harmed_slices, retimed))
 

@@ -32,7 +32,9 @@ from cardiqc_ray.methods.error_sum import LARGEST_SCALE, log_likelihoods
 
 # The detectors are fitted for an archive with this many faulty exams for each sound one, of all the simulator's kinds
 # together. Real archives have fewer, but to trust a faulty exam costs more than to review a sound one.
-FAULTY_RATE = 0.5
+FAULTY_RATE = 0.25
+# To take one kind of harm for another only names the wrong cause, so a detector counts such copies for this little.
+_OTHER_HARM_SHARE = 0.1
 # A detector needs this many harmed copies.
 FEWEST_HARMED = 15
 _HAZARDS_FITTED = 20
@@ -86,10 +88,11 @@ def fit_detector(harm: str, examples: Sequence[Example]) -> Detector | None:
     signs = [read_signs(example.exam) for example in examples]
     features = np.vstack([np.column_stack(np.broadcast_arrays(*row.values())).astype(float) for row in signs])
     faulty = sum(example.harm is not None for example in examples)
-    shares = [FAULTY_RATE * (len(examples) - faulty) / faulty if example.harm else 1 for example in examples]
+    share = FAULTY_RATE * (len(examples) - faulty) / faulty
+    shares = [{None: 1, harm: share}.get(example.harm, _OTHER_HARM_SHARE * share) for example in examples]
     # The few copies whose every slice was harmed would otherwise outweigh the rest.
     counts = (np.where(harmed, 3 / max(harmed.sum(), 3), 1) for harmed in labels)
-    weights = np.concatenate([share * count for share, count in zip(shares, counts, strict=True)])
+    weights = np.concatenate([weight * count for weight, count in zip(shares, counts, strict=True)])
     means = weights @ np.nan_to_num(features) / (weights @ ~np.isnan(features)).clip(1e-9)
     slopes, intercept = fit_rising(np.nan_to_num(features - means), np.concatenate(labels), weights)
     pairs = zip(means.tolist(), slopes.tolist(), strict=True)
