@@ -34,13 +34,20 @@ def rings(radii, chances):
     chances = np.array(chances, "f4")[:, None, None, None]
     probabilities = chances * np.eye(5, dtype="f4")[values] + (1 - chances) * np.eye(5, dtype="f4")[0]
     pixels = dict(enumerate(np.array([100, 40, 200], np.uint8)[values]))
-    return CropSegmentation.of_probabilities(probabilities, BOTH_VENTRICLES), pixels
+    sureness = np.concatenate([chances, 0 * chances], 2).repeat(2, 3)
+    return CropSegmentation.of_probabilities(probabilities, BOTH_VENTRICLES), pixels, sureness
 
 
 def pair_terms(base_at_es, order=1):
     ed = rings([15, 15, 14, 12, 9, 5][::order], [1] * 6)
     es = rings([12, 11, 10, 8, 6, 3][::order], [base_at_es, 1, 1, 1, 1, 1][::order])
     return stack_terms({Phase.ED: FrameEvidence.of(*ed), Phase.ES: FrameEvidence.of(*es)})
+
+
+def test_the_folds_log_odds_are_averaged_so_that_one_unsure_fold_doesnt_outvote_two():
+    segmentation, pixels, sure = rings([15, 12], [1, 1])
+    evidence = FrameEvidence.of(segmentation, pixels, np.concatenate([0.99 * sure, 0.99 * sure, 0.01 * sure], 1))
+    assert evidence.ventricles["left_ventricle"].peak == pytest.approx(1 / (1 + 99 ** (-1 / 3)))
 
 
 def predictor(presence=None):

@@ -205,7 +205,8 @@ def _label_phases(
     """Decide in which slices each ventricle is present, and make the masks. A phase without `outputs` is empty."""
     prepared, labelled = stack.prepared, dict[Phase, LabelledFrame]()
     raw = {phase: CropSegmentation.of_outputs(in_phase, models.schema) for phase, in_phase in outputs.items()}
-    evidence = {phase: FrameEvidence.of(raw[phase], stack.frames[phase].pixels) for phase in raw}
+    sureness = {phase: np.array([output.sureness for output in outputs[phase]]) for phase in raw}
+    evidence = {phase: FrameEvidence.of(raw[phase], stack.frames[phase].pixels, sureness[phase]) for phase in raw}
     terms = stack_terms(evidence)
     for phase, cropped in stack.frames.items():
         frame = _with_cleaning_features(models, prepared, cropped) if models.cleaner else cropped

@@ -144,11 +144,14 @@ class EnsembleOutput:
 
     `agreement` is the mean Dice between two of their masks, for the cavity or the myocardium, whichever is lower.
     `rv_agreement` is the same for the right ventricle.
+
+    `sureness` has, for each fold and ventricle, the highest probability of any pixel and that of a typical one.
     """
 
     mean: Array
     agreement: float
     rv_agreement: float = 1.0
+    sureness: Array | None = None
 
 
 class Animation(TypedDict):

@@ -63,6 +63,8 @@ class Ensemble:
         networks = [runtime.for_inference(_fold_norms(network.eval())) for fold in folds for network in fold]
         kinds, self._schema = len(folds[0]), schema
         self._regions = [name for name in ("wall", "cavity", "right_ventricle") if name in schema]
+        self._ventricles = [name for name in ("left_ventricle", "right_ventricle") if name in schema]
+        self._folds = 1 if pooled else len(folds)
         views = max(views, 2) if kinds == 1 or pooled else views
         # A voter is a list of passes whose mean makes one mask. With one view each, networks take turns through the 8.
         if pooled:
@@ -84,11 +86,12 @@ class Ensemble:
     def segment(self, stacks: Sequence[Array]) -> list[list[EnsembleOutput]]:
         if not stacks:
             return []
-        means, overlaps = self._poll(np.concatenate(stacks), list(map(len, stacks)))
+        means, overlaps, sureness = self._poll(np.concatenate(stacks), list(map(len, stacks)))
         first, second = self._compared_pairs
         total = (overlaps[..., first, first] + overlaps[..., second, second]).astype(float)
         dice = np.where(total, 2 * overlaps[..., first, second] / np.maximum(total, 1), 1).mean(2)
-        outputs = map(EnsembleOutput, means, dice[:, :2].min(1).tolist(), dice[:, 2:].min(1, initial=1).tolist())
+        left, right = dice[:, :2].min(1).tolist(), dice[:, 2:].min(1, initial=1).tolist()
+        outputs = map(EnsembleOutput, means, left, right, sureness)
         return [list(islice(outputs, len(stack))) for stack in stacks]
 
     def segment_roughly(self, stacks: Sequence[Array]) -> tuple[Array, Array]:
@@ -101,19 +104,27 @@ class Ensemble:
         return [self._schema.probability("cavity", probabilities, 1).sum((1, 2)), probabilities[:, 0] < 0.5]
 
     def _votes(self, crops: Tensor, *lengths: list[int]) -> list[Tensor]:
-        """Return the mean probabilities (n, row, column, label), and the masks' overlaps (n, region, voter, voter)."""
+        """Return the mean probabilities (n, row, column, label), the masks' overlaps (n, region, voter, voter), and
+        each fold's sureness (n, fold, ventricle, 2).
+        """
         scored = _z_score(crops)
         total = crops.new_zeros(len(crops), self._schema.classes, *crops.shape[2:])
         masks = crops.new_empty(len(crops), len(self._regions), len(self._voters), *crops.shape[2:])
+        by_fold = crops.new_zeros(len(crops), self._folds, len(self._ventricles), *crops.shape[2:])
+        per_fold = len(self._voters) // self._folds
         for voter, passes in enumerate(self._voters):
             first, *others = (run_pass(scored, *lengths) for run_pass in passes)
             probabilities = sum(others, first) / len(passes) if others else first
             total += probabilities
+            for k, ventricle in enumerate(self._ventricles):
+                by_fold[:, voter // per_fold, k] += self._schema.probability(ventricle, probabilities, 1) / per_fold
             for k, region in enumerate(self._regions):
                 torch.gt(self._schema.probability(region, probabilities, 1), 0.5, out=masks[:, k, voter])
         with torch.autocast(crops.device.type, enabled=False):  # Half precision can't count pixels.
             overlaps = masks.flatten(3) @ masks.flatten(3).mT
-        return [torch.stack((total / len(self._voters)).unbind(1), -1), overlaps]
+        typical = by_fold.square().sum((3, 4)) / by_fold.sum((3, 4)).clamp(min=1e-6)
+        sureness = torch.stack([by_fold.amax((3, 4)), typical], -1)
+        return [torch.stack((total / len(self._voters)).unbind(1), -1), overlaps, sureness]
 
 
 def _z_score(crops: Tensor) -> Tensor:

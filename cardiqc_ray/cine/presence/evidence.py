@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self, get_args
 
 import numpy as np
+from scipy.special import expit, logit
 
 from cardiqc_ray.cine.masks import CropSegmentation
 from cardiqc_ray.cine.types import Ventricle
@@ -12,6 +13,12 @@ from cardiqc_ray.core.types import Array
 from cardiqc_ray.methods.shapes import slice_areas
 
 CAVITY_OF: dict[Ventricle, str] = {"left_ventricle": "cavity", "right_ventricle": "right_ventricle"}
+# The networks' probabilities mean nothing closer to 0 or 1 than this.
+_LEAST_PROBABILITY = 0.002
+
+
+def log_odds(probability: Array) -> Array:
+    return logit(probability.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
 
 
 def ventricles_of(schema: LabelSchema) -> list[Ventricle]:
@@ -49,26 +56,33 @@ class FrameEvidence:
     bright_wall: Array
 
     @classmethod
-    def of(cls, raw: CropSegmentation, pixels: dict[int, Array]) -> Self:
-        """Gather the evidence from a frame's segmentation, and from its crops' `pixels` by their slice's index."""
+    def of(cls, raw: CropSegmentation, pixels: dict[int, Array], sureness: Array) -> Self:
+        """Gather the evidence from a frame's segmentation, and from its crops' `pixels` by their slice's index.
+
+        `sureness` is that of each slice's `EnsembleOutput`. Presence was fitted on one fold at a time, and the mean of
+        several folds looks less sure wherever their outlines differ. So their own log odds are averaged instead.
+        """
+        sure = expit(log_odds(sureness).mean(1))
         labels = raw.labels
         everywhere = dict.fromkeys(ventricles_of(labels.schema), np.ones(len(labels), bool))
         candidates = raw.where_present(everywhere).labels
         bright, dark = _bright_and_dark(np.stack(list(pixels.values())), labels)
-        ventricles = {ventricle: _ventricle_evidence(ventricle, raw, candidates, dark) for ventricle in everywhere}
+        ventricles = {
+            name: _ventricle_evidence(name, raw, candidates, dark, sure[:, k]) for k, name in enumerate(everywhere)
+        }
         return cls(list(pixels), candidates, ventricles, _share(bright, candidates.myocardium))
 
 
 def _ventricle_evidence(
-    ventricle: Ventricle, raw: CropSegmentation, candidates: LabelMap, dark: Array
+    ventricle: Ventricle, raw: CropSegmentation, candidates: LabelMap, dark: Array, sureness: Array
 ) -> VentricleEvidence:
     whole, cavity = (
         candidates.schema.probability(region, raw.probabilities, -1) for region in (ventricle, CAVITY_OF[ventricle])
     )
     area = whole.sum((1, 2)).clip(1e-6)
     return VentricleEvidence(
-        peak=whole.max((1, 2)),
-        confidence=np.square(whole).sum((1, 2)) / area,
+        peak=sureness[:, 0],
+        confidence=sureness[:, 1],
         area=area,
         cavity=cavity.sum((1, 2)).clip(1e-6),
         dark=_share(dark, candidates.region(CAVITY_OF[ventricle])),

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import logit
 
-from cardiqc_ray.cine.presence.evidence import FrameEvidence
+from cardiqc_ray.cine.presence.evidence import FrameEvidence, log_odds
 from cardiqc_ray.cine.types import Terms, Ventricle
 from cardiqc_ray.core.types import Array, Phase
 from cardiqc_ray.methods.stack_shape import base_comes_first
 
-# The networks' probabilities mean nothing closer to 0 or 1 than this.
-_LEAST_PROBABILITY = 0.002
 # This share of the largest cavity is added to both sides of a ratio of cavities, so that two specks compare as equal.
 _SPECK_SHARE = 0.05
 
@@ -47,8 +44,8 @@ def _frame_terms(frame: FrameEvidence, ventricle: Ventricle, base_first: bool, p
     beside = [other.peak * other.confidence for name, other in frame.ventricles.items() if name != ventricle]
     other = beside[0] if beside else np.zeros(len(places))
     return {
-        "peak": _log_odds(seen.peak),
-        "confidence": _log_odds(seen.confidence),
+        "peak": log_odds(seen.peak),
+        "confidence": log_odds(seen.confidence),
         "dark_cavity": seen.dark,
         "bright_wall": frame.bright_wall,
         "inner_neighbour": inner,
@@ -72,7 +69,3 @@ def _phase_terms(frames: Mapping[Phase, FrameEvidence], ventricle: Ventricle, ph
         at_ed, speck = frames[Phase.ED].ventricles[ventricle].cavity, _SPECK_SHARE * cavity.max()
         fuller = np.log((cavity + speck) / (at_ed + speck)) - np.log(cavity.sum() / at_ed.sum())
     return {"fuller_at_es": fuller, "end_of_still_stack": ends}
-
-
-def _log_odds(probability: Array) -> Array:
-    return logit(probability.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
