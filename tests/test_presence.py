@@ -57,7 +57,7 @@ def predictor(presence=None):
 
 
 def test_a_present_slice_gets_its_whole_outline_and_an_absent_one_none():
-    sure, (faint, _) = rings([10] * 3, [1] * 3)[0], rings([10] * 3, [0.3, 0.9, 0.9])
+    sure, (faint, *_) = rings([10] * 3, [1] * 3)[0], rings([10] * 3, [0.3, 0.9, 0.9])
     assert not faint.labels.values[0].any()
     decided = faint.where_present({LEFT: np.array([True, True, False])})
     np.testing.assert_array_equal(decided.labels.values[:2], sure.labels.values[:2])
@@ -75,7 +75,7 @@ def test_no_term_depends_on_the_order_of_the_slices():
 def test_unfitted_presence_is_the_networks_own():
     chances = Presence().left_ventricle.chances(pair_terms(0.4)[Phase.ES][LEFT])
     assert chances == pytest.approx([0.4, 1, 1, 1, 1, 1], abs=0.003)
-    raw, _ = rings([10] * 3, [0.3, 0.9, 0.9])
+    raw, *_ = rings([10] * 3, [0.3, 0.9, 0.9])
     cleaned = predictor(Presence()).cropping.clean(raw, {LEFT: np.array([True, True, False])})
     np.testing.assert_array_equal(cleaned.labels.values, raw.labels.values)
 

@@ -49,7 +49,7 @@ class Example:
         stakes = CAUSES[harm].stakes(self.exam, self.exam.left)
         if self.harm != harm or not self.harmed_slices or stakes.slices is None:
             return (np.atleast_1d(stakes.edv) != 0) & (self.harm == harm and exceeds(self.errors, _HARMED_FROM))
-        retimed = np.flatnonzero(self.exam.stack.get("frame_shifts", [])) if harm == Harm.OUT_OF_TIME else []
+        retimed = np.flatnonzero(self.exam.stack.get("frame_shifts", []) if harm == Harm.OUT_OF_TIME else [])
         return np.isin(np.take(self.exam.indices, stakes.slices), np.setdiff1d(self.harmed_slices, retimed))
 
 
