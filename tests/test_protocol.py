@@ -98,7 +98,7 @@ def test_no_network_is_run_on_a_patient_that_it_learnt_from(watched):
     _, given, run_on = watched
     assert len(given) == 2 * 2 + 3 + 3
     assert run_on.keys() == given.keys()
-    assert set().union(*run_on.values()) == set(PATIENTS)
+    assert set().union(*run_on.values()) == {*PATIENTS, "phantom 0"}
     for weights, patients in given.items():
         assert patients
         assert not patients & run_on[weights]
