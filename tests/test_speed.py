@@ -251,8 +251,9 @@ def test_the_segmenters_votes_stay_on_their_device():
     segmenter = Ensemble([[ViTUNeT(kind, 32) for kind in Recipe().segmenter.networks]], 1, Runtime("meta"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
-        mean, shared = segmenter._votes(torch.empty(3, 1, 32, 32, device="meta"))
+        mean, shared, sureness = segmenter._votes(torch.empty(3, 1, 32, 32, device="meta"))
     assert (mean.shape, shared.shape, mean.is_meta) == ((3, 32, 32, 4), (3, 2, 2, 2), True)
+    assert (sureness.shape, sureness.is_meta) == ((3, 1, 1, 2), True)
 
 
 @pytest.mark.parametrize(
