@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.study.copies import linked
 
 
 def assign_folds(
@@ -17,8 +18,7 @@ def assign_folds(
     `exported` ones are assigned first only where a fold would otherwise have none of them. `copies` are the
     groups of stacks that show one acquisition, though a converter may have flipped it.
     """
-    first_copy = {stack_id: group[0] for group in copies for stack_id in group}
-    groups = _linked_groups([row | {"image_id": first_copy.get(row["stack_id"], row["image_id"])} for row in stacks])
+    groups = _inseparable(stacks, copies)
     rng = np.random.default_rng(seed)
     queue = [groups[k] for k in rng.permutation(len(groups))]
     queue.sort(key=lambda group: group[0]["group"] or "")
@@ -29,18 +29,11 @@ def assign_folds(
     return {row["stack_id"]: place % folds for place, group in enumerate(queue) for row in group}
 
 
-def _linked_groups(stacks: Sequence[StackRow]) -> list[list[StackRow]]:
-    """Group the stacks that share a subject or their pixels, directly or through other stacks."""
-    sharing, seen, groups = defaultdict[str | None, list[StackRow]](list), set[str](), []
-    for row in stacks:
-        sharing[row["subject_id"]].append(row)
-        sharing[row["image_id"]].append(row)
-    for first in sorted(stacks, key=lambda row: row["stack_id"]):
-        group, waiting = [], [first]
-        while waiting:
-            if (row := waiting.pop())["stack_id"] not in seen:
-                seen.add(row["stack_id"])
-                group.append(row)
-                waiting += sharing.pop(row["subject_id"], []) + sharing.pop(row["image_id"], [])
-        groups += [group] if group else []
-    return groups
+def _inseparable(stacks: Sequence[StackRow], copies: Sequence[Sequence[str]]) -> list[list[StackRow]]:
+    """Group the stacks that share a subject or their pixels, directly or through other stacks, in order of ID."""
+    rows, sharing = {row["stack_id"]: row for row in stacks}, defaultdict[str | None, list[str]](list)
+    for stack_id, row in rows.items():
+        sharing[row["subject_id"]].append(stack_id)
+        sharing[row["image_id"]].append(stack_id)
+    groups = linked([*sharing.values(), *(rows.keys() & group for group in copies)])
+    return [[rows[stack_id] for stack_id in group] for group in sorted(map(sorted, groups))]
