@@ -43,9 +43,13 @@ class CrossTable(NamedTuple):
         return (self.agreement - chance) / (1 - chance) if chance < 1 else None
 
 
-def limits_of_agreement(differences: Array) -> Estimate:
-    """Return the bias, and Bland and Altman's limits: the bias ± 1.96 standard deviations."""
-    bias, reach = float(differences.mean()), _LIMITS_SD * float(differences.std(ddof=1))
+def limits_of_agreement(differences: Array, bias: float | None = None) -> Estimate:
+    """Return the bias, and Bland and Altman's limits: the bias ± 1.96 standard deviations.
+
+    The bias is the mean of the differences, unless it is given.
+    """
+    bias = float(differences.mean()) if bias is None else bias
+    reach = _LIMITS_SD * float(differences.std(ddof=1))
     return Estimate(bias, bias - reach, bias + reach)
 
 

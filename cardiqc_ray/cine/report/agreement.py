@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from cardiqc_ray.cine.report.bland_altman import BlandAltman
 from cardiqc_ray.cine.report.layout import render
 from cardiqc_ray.core.types import Json
-from cardiqc_ray.report.charts import Chart, agreement_scatter, scatter_with_lines
+from cardiqc_ray.report.charts import Chart, agreement_scatter
 from cardiqc_ray.report.pages import number
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import table_of
-from cardiqc_ray.study.agreement import FEWEST_PAIRS, CrossTable, limits_of_agreement
+from cardiqc_ray.study.agreement import FEWEST_PAIRS, CrossTable
 from cardiqc_ray.study.agreement_rows import (
     AgreementRow,
     Compared,
@@ -155,19 +156,15 @@ def _scatter(comparison: Comparison, line: Line | None = None) -> Chart:
 
 
 def _bland_altman(comparison: Comparison) -> Chart:
-    measure, differences = comparison.measure, comparison.differences
-    bias = float(differences.mean())
-    limits = list(limits_of_agreement(differences)[1:]) if len(differences) >= FEWEST_PAIRS else []
-    chart = scatter_with_lines(
+    measure = comparison.measure
+    plot = BlandAltman(comparison.first, comparison.second, float(comparison.differences.mean()), FEWEST_PAIRS)
+    chart = plot.chart(
         f"{measure.title}, mean of the two ({measure.unit})",
-        (comparison.first + comparison.second) / 2,
         f"{_DIFFERENCES[comparison.compared]} ({measure.difference_unit})",
-        differences,
-        {"zero": [0], "level": [bias], "guide": limits},
         _LEAST_DIFFERENCE_SHOWN,
     )
-    reach = f", limits {' to '.join(number(limit, 1, '+') for limit in limits)}" if limits else ""
-    return replace(chart, caption=f"{_counted(comparison)}: bias {number(bias, 1, '+')}{reach}")
+    reach = f", limits {' to '.join(number(limit, 1, '+') for limit in plot.limits)}" if plot.limits else ""
+    return replace(chart, caption=f"{_counted(comparison)}: bias {number(plot.bias, 1, '+')}{reach}")
 
 
 def _counted(comparison: Comparison) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cardiqc_ray.cine.report.bland_altman import BlandAltman
 from cardiqc_ray.cine.report.layout import MEASURES, render
 from cardiqc_ray.cine.report.rates import categories
 from cardiqc_ray.cine.training import score_text, scoring
@@ -13,7 +14,7 @@ from cardiqc_ray.cine.training.summary import headline_rows, ranking_columns, wi
 from cardiqc_ray.core.types import Json
 from cardiqc_ray.learn import metrics
 from cardiqc_ray.learn.text_tables import figure_text
-from cardiqc_ray.report.charts import Chart, curves, histogram, scatter_with_lines
+from cardiqc_ray.report.charts import Chart, curves, histogram
 from cardiqc_ray.storage.atomic import write_bytes
 from cardiqc_ray.storage.locations import Location
 
@@ -99,21 +100,15 @@ def _exam_coverage(exams: pd.DataFrame) -> Chart | None:
 
 
 def _bland_altman(exams: pd.DataFrame, measure: str) -> Json | None:
+    """Plot the model against the reference. In the bias, each patient counts once, however many exams they have."""
     known = exams[[measure, f"reference_{measure}", "patient", "exam"]].dropna()
     if known.empty:
         return None
     predicted, reference, patients, numbers = known.to_numpy(float).T
     quantity, differences = MEASURES[measure], predicted - reference
     bias = float(metrics.mean_by_patient(differences, patients).mean())
-    limits = [bias + z * differences.std(ddof=1) for z in (-1.96, 1.96) if len(known) >= _FEWEST_EXAMS_FOR_LIMITS]
-    unit = quantity.unit if quantity.unit in ("mL", "g") else "points"
-    chart = scatter_with_lines(
-        f"{quantity.label}, mean of the two",
-        (predicted + reference) / 2,
-        f"Model − reference ({unit})",
-        differences,
-        {"zero": [0], "level": [bias], "guide": limits},
-    )
+    plot = BlandAltman(predicted, reference, bias, _FEWEST_EXAMS_FOR_LIMITS)
+    limits, unit = plot.limits, quantity.unit if quantity.unit in ("mL", "g") else "points"
     beyond = [k for k in np.argsort(-np.abs(differences)) if limits and not limits[0] <= differences[k] <= limits[1]]
     outliers = [(int(numbers[k]), differences[k]) for k in beyond[:_WORST_EXAMS_SHOWN]]
     return {
@@ -123,7 +118,7 @@ def _bland_altman(exams: pd.DataFrame, measure: str) -> Json | None:
         "bias": bias,
         "limits": limits,
         "outliers": outliers,
-        "chart": chart,
+        "chart": plot.chart(f"{quantity.label}, mean of the two", f"Model − reference ({unit})"),
     }
 
 
