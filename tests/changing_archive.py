@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dcm2niix
 import numpy as np
+import pytest
 
 from cardiqc_ray.core.labels import LabelMap
 from cardiqc_ray.phantom.dicom import LONG_AXIS, PhantomExam, uid
@@ -21,6 +22,16 @@ from tests.support import noise, save_dicom, save_nifti, save_patient, save_pict
 SHAPE = (120, 128)
 SPACING = Heart().spacing
 _numbers = count()
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "input"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
 
 
 def rendered(seed):

@@ -18,6 +18,7 @@ from cardiqc_ray.phantom.dicom import PhantomExam
 from cardiqc_ray.phantom.heart import Heart
 from cardiqc_ray.review.decisions import Action
 from cardiqc_ray.run.identity.hashing import Hashing
+from tests import changing_archive
 from tests.changing_archive import (
     SHAPE,
     SPACING,
@@ -35,16 +36,7 @@ from tests.support import assert_nothing_private_is_public, noise, save_dicom, s
 pytestmark = pytest.mark.usefixtures("without_ray")
 IDS = ["stack_id", "exam_id", "subject_id"]
 KEPT = [*IDS, "image_id", "review", "comment", "corrected", "correction", "trusted", "edv_ml"]
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "input"
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
+root, run = changing_archive.root, changing_archive.run
 
 
 def ids_at(run, place):

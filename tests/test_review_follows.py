@@ -20,7 +20,7 @@ from cardiqc_ray.run.folder import REVIEW_LOG
 from cardiqc_ray.run.identity.moved_slices import slice_places
 from cardiqc_ray.run.stack_files import read_record
 from cardiqc_ray.study.copies import group_copies
-from tests import test_corrections
+from tests import changing_archive, test_corrections
 from tests.changing_archive import SHAPE, SPACING, cine_images, decide, exported, paint, rendered, stack_at
 from tests.support import save_dicom, save_nifti, save_patient, table
 from tests.test_corrections import stored_run
@@ -28,17 +28,8 @@ from tests.test_review import reviewing, stack_of
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 IDS = ["stack_id", "exam_id", "subject_id"]
+root, run = changing_archive.root, changing_archive.run
 beating, beating_original = test_corrections.beating, test_corrections.beating_original
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "input"
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
 
 
 @pytest.fixture
