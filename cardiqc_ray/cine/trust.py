@@ -1,6 +1,6 @@
 """The verdict on a cine: which of its slices are kept, and whether its measures can be used without a review."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cardiqc_ray.cine.flags import CineFlag
@@ -71,28 +71,24 @@ def judge_stack(settings: CineSettings, rows: CineRows) -> JudgedRows[CineStack,
 
 def find_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
     """List the reasons not to trust a measured stack's left ventricle, with the gravest first."""
-    doubts = _shared_doubts(stack, slices)
-    if _has_empty_phase(slices, lambda row: row.get("blood_voxels") or row.get("trabeculae_voxels")):
-        doubts.append(CineFlag.PHASE_NOT_SEGMENTED)
-    if _ejects_nothing(stack.get("ef_percent")):
-        doubts.append(CineDoubt.NOT_EJECTING)
-    if _is_still(slices):
-        doubts.append(CineDoubt.STILL)
-    return doubts + _model_doubts(stack, stack.get("uncertainty"), stack.get("model_doubt"), doubts)
+    faults: dict[Doubt, bool] = {
+        CineFlag.PHASE_NOT_SEGMENTED: _has_empty_phase(
+            slices, lambda row: row.get("blood_voxels") or row.get("trabeculae_voxels")
+        ),
+        CineDoubt.NOT_EJECTING: _ejects_nothing(stack.get("ef_percent")),
+    }
+    return _doubts(stack, slices, faults, stack.get("uncertainty"), stack.get("model_doubt"))
 
 
 def find_rv_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
     """List the same for the right ventricle. A reviewer sees both, so accepting a stack vouches for both."""
     if all(row.get("rv_voxels") is None for row in slices):
         return [CineDoubt.NO_RV]
-    doubts = _shared_doubts(stack, slices)
-    if _has_empty_phase(slices, lambda row: row["rv_voxels"]):
-        doubts.append(CineDoubt.RV_NOT_SEGMENTED)
-    if _ejects_nothing(stack.get("rv_ef_percent")):
-        doubts.append(CineDoubt.RV_NOT_EJECTING)
-    if _is_still(slices):
-        doubts.append(CineDoubt.STILL)
-    return doubts + _model_doubts(stack, stack.get("rv_uncertainty"), stack.get("rv_model_doubt"), doubts)
+    faults: dict[Doubt, bool] = {
+        CineDoubt.RV_NOT_SEGMENTED: _has_empty_phase(slices, lambda row: row["rv_voxels"]),
+        CineDoubt.RV_NOT_EJECTING: _ejects_nothing(stack.get("rv_ef_percent")),
+    }
+    return _doubts(stack, slices, faults, stack.get("rv_uncertainty"), stack.get("rv_model_doubt"))
 
 
 def is_beyond_review(stack: CineStack) -> bool:
@@ -101,18 +97,29 @@ def is_beyond_review(stack: CineStack) -> bool:
     return stack.get("ed_frame") is None or not faults.isdisjoint(stack["flags"])
 
 
-def _shared_doubts(stack: CineStack, slices: Sequence[CineSlice]) -> list[Doubt]:
-    """List the doubts that bear on both ventricles: a reviewer's rejection, and the faults of the scan."""
-    return [*review_doubts(stack, slices), *(flag for flag in ACQUISITION_FLAGS if flag in stack["flags"])]
+def _doubts(
+    stack: CineStack,
+    slices: Sequence[CineSlice],
+    faults: Mapping[Doubt, bool],
+    uncertainty: float | None,
+    cause: str | None,
+) -> list[Doubt]:
+    """List a ventricle's doubts: those that bear on both, the `faults` that its masks have, and the fitted verdict's.
 
-
-def _model_doubts(stack: CineStack, uncertainty: float | None, cause: str | None, others: list[Doubt]) -> list[Doubt]:
-    """Give the fitted verdict's doubt, or say that there is no such verdict. Accepting the stack clears either."""
+    Accepting the stack clears that verdict's `cause`, and also the doubt that there is no such verdict.
+    """
+    doubts: list[Doubt] = [
+        *review_doubts(stack, slices),
+        *(flag for flag in ACQUISITION_FLAGS if flag in stack["flags"]),
+        *(fault for fault, is_found in faults.items() if is_found),
+    ]
+    if _is_still(slices):
+        doubts.append(CineDoubt.STILL)
     if stack.get("review") == Review.KEEP:
-        return []
+        return doubts
     if uncertainty is None:
-        return [] if others else [CineDoubt.NO_VERDICT]
-    return [ModelDoubt(cause)] if cause else []
+        return doubts or [CineDoubt.NO_VERDICT]
+    return [*doubts, ModelDoubt(cause)] if cause else doubts
 
 
 def _is_still(slices: Sequence[CineSlice]) -> bool:
