@@ -12,7 +12,7 @@ import numpy as np
 
 from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.verdict import signs
-from cardiqc_ray.cine.verdict.exam import ED, ES, Exam, Ventricle
+from cardiqc_ray.cine.verdict.exam import ED, ES, Exam, VentricleSlices
 from cardiqc_ray.cine.verdict.signs import Signs
 from cardiqc_ray.core.harms import Harm
 from cardiqc_ray.core.types import Array
@@ -38,7 +38,7 @@ class Cause:
     """
 
     wording: str
-    stakes: Callable[[Exam, Ventricle], Stakes]
+    stakes: Callable[[Exam, VentricleSlices], Stakes]
     weight: float = 1
     weight_log_sd: float = 0.35
     phase: int | None = None
@@ -49,52 +49,52 @@ def _in_phase(phase: int, stakes: Array, chance: Array) -> Stakes:
     return Stakes(stakes[ED] * (phase == ED), stakes[ES] * (phase == ES), chance[phase], np.arange(stakes.shape[1]))
 
 
-def _end_slice(phase: int) -> Callable[[Exam, Ventricle], Stakes]:
+def _end_slice(phase: int) -> Callable[[Exam, VentricleSlices], Stakes]:
     return lambda exam, heart: _in_phase(phase, heart.candidates, heart.misplaced * heart.at_an_end)
 
 
-def _poor_end(phase: int) -> Callable[[Exam, Ventricle], Stakes]:
+def _poor_end(phase: int) -> Callable[[Exam, VentricleSlices], Stakes]:
     return lambda exam, heart: _in_phase(phase, heart.candidates, heart.risk * heart.at_an_end)
 
 
-def _poor_slice(exam: Exam, heart: Ventricle) -> Stakes:
+def _poor_slice(exam: Exam, heart: VentricleSlices) -> Stakes:
     ed, es = heart.filled
     return Stakes(ed, -es / 2, slices=np.arange(len(ed)))
 
 
-def _hole(exam: Exam, heart: Ventricle) -> Stakes:
+def _hole(exam: Exam, heart: VentricleSlices) -> Stakes:
     """A slice inside the ventricle that has no cavity is certainly wrong."""
     ed, es = heart.filled * (heart.sizes == 0)
     return Stakes(ed, es, slices=np.arange(len(ed)))
 
 
-def _outlines(exam: Exam, heart: Ventricle) -> Stakes:
+def _outlines(exam: Exam, heart: VentricleSlices) -> Stakes:
     """Outlines tend to be too wide or too narrow in both phases alike, which moves EF less than it moves a volume."""
     ed, es = (heart.sizes * heart.blur).sum(1)
     return Stakes(np.array([ed, 0]), np.array([es, es / 2]))
 
 
-def _constant(exam: Exam, heart: Ventricle) -> Stakes:
+def _constant(exam: Exam, heart: VentricleSlices) -> Stakes:
     """EF is least sure in a ventricle that empties well, since its trabeculae then pack together at ES."""
     return Stakes(np.array([0.02, 0]), np.array([0.02 * heart.remaining, 0.02 * max(1.25 - heart.remaining, 0.25)]))
 
 
-def _missing_slice(exam: Exam, heart: Ventricle) -> Stakes:
+def _missing_slice(exam: Exam, heart: VentricleSlices) -> Stakes:
     """A missing slice may be like either neighbour, or a tenth off the mean of the two."""
     around = np.pad(heart.sizes, ((0, 0), (1, 1)))
     ed, es = np.abs(around[:, 2:] - around[:, :-2]) / 2 + heart.sizes / 10
     return Stakes(ed, -es, exam.column("interpolated")[ED] > 0, np.arange(len(ed)))
 
 
-def _stroke_volumes(exam: Exam, heart: Ventricle) -> Stakes:
+def _stroke_volumes(exam: Exam, heart: VentricleSlices) -> Stakes:
     """Both ventricles pump the same, unless a valve leaks. So a difference is weak evidence of a wrong contour."""
     left, right = exam.left, exam.right or exam.left
     apart = left.edv_voxels * (1 - left.remaining) - right.edv_voxels * (1 - right.remaining)
     return Stakes(*np.eye(2) * apart / heart.edv_voxels)
 
 
-def _lost_end(end: int) -> Callable[[Exam, Ventricle], Stakes]:
-    def stakes(exam: Exam, heart: Ventricle) -> Stakes:
+def _lost_end(end: int) -> Callable[[Exam, VentricleSlices], Stakes]:
+    def stakes(exam: Exam, heart: VentricleSlices) -> Stakes:
         # Whether a lost basal slice was still ventricle at ES can't be known.
         ed, es = heart.sizes[:, end]
         return Stakes(np.array([ed]), np.array([es / 2]), slices=np.array([end]))
@@ -102,17 +102,17 @@ def _lost_end(end: int) -> Callable[[Exam, Ventricle], Stakes]:
     return stakes
 
 
-def _level(exam: Exam, heart: Ventricle) -> Stakes:
+def _level(exam: Exam, heart: VentricleSlices) -> Stakes:
     ed, es = (heart.sizes[:, 1:] + heart.sizes[:, :-1]) / 2
     return Stakes(ed, es, slices=np.arange(len(ed)) + 1)
 
 
-def _late_slice(exam: Exam, heart: Ventricle) -> Stakes:
+def _late_slice(exam: Exam, heart: VentricleSlices) -> Stakes:
     ed = heart.filled[ED]
     return Stakes(-ed / 4, ed / 2, slices=np.arange(len(ed)))
 
 
-def _whole_stack(edv: float, esv: float) -> Callable[[Exam, Ventricle], Stakes]:
+def _whole_stack(edv: float, esv: float) -> Callable[[Exam, VentricleSlices], Stakes]:
     return lambda exam, heart: Stakes(edv, esv * heart.remaining)
 
 

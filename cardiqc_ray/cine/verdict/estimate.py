@@ -11,7 +11,7 @@ from cardiqc_ray.cine.flags import CineFlag
 from cardiqc_ray.cine.rows import CineRows, CineStack
 from cardiqc_ray.cine.settings import CineSettings
 from cardiqc_ray.cine.verdict.causes import CAUSES
-from cardiqc_ray.cine.verdict.exam import Exam, Side, Ventricle
+from cardiqc_ray.cine.verdict.exam import Exam, Side, VentricleSlices
 from cardiqc_ray.cine.verdict.model import Hazard, Measure, Spread, VerdictModel, hazards_of
 from cardiqc_ray.core.flags import updated_flags
 from cardiqc_ray.core.harms import Harm
@@ -102,7 +102,7 @@ def _main_cause(
     return name, None if slices is None else int(slices[threats[name].argmax()])
 
 
-def _where(name: str, exam: Exam, heart: Ventricle, place: int) -> str:
+def _where(name: str, exam: Exam, heart: VentricleSlices, place: int) -> str:
     """Name a slice in a sentence of its own, so that doubts can be counted by their first."""
     where, phase = f"See slice {exam.indices[place]}", CAUSES[name].phase
     if phase is None:

@@ -14,11 +14,12 @@ from cardiqc_ray.core.types import Array, Phase
 from cardiqc_ray.core.verdicts import is_drawn
 
 ED, ES = 0, 1
+# Bundles store each ventricle's verdict under these names, and its presence under those of `cine.types.Ventricle`.
 Side = Literal["left", "right"]
 
 
 @dataclass(frozen=True)
-class Ventricle:
+class VentricleSlices:
     """One ventricle's slices, as arrays (phase, slice). Sizes are shares of its EDV.
 
     `candidates` is the cavity that a slice has, or would have if the ventricle reached it.
@@ -81,18 +82,18 @@ class Exam:
         return [row["slice_index"] for row in self.phases[ED]]
 
     @cached_property
-    def left(self) -> Ventricle:
+    def left(self) -> VentricleSlices:
         voxels = self.column("blood_voxels") + self.column("trabeculae_voxels")
         return self._ventricle(LEFT, voxels, "lv", self.column("risk"), self.column("expected_cavity_dice"))
 
     @cached_property
-    def right(self) -> Ventricle | None:
+    def right(self) -> VentricleSlices | None:
         if self.stack.get("rv_ef_percent") is None:
             return None
         voxels, risk, dice = map(self.column, ("rv_voxels", "rv_risk", "expected_rv_dice"))
         return self._ventricle(RIGHT, voxels, "rv", risk, dice)
 
-    def ventricle(self, side: Side) -> Ventricle | None:
+    def ventricle(self, side: Side) -> VentricleSlices | None:
         return self.left if side == "left" else self.right
 
     @cached_property
@@ -117,7 +118,7 @@ class Exam:
             filled[1:] | filled[:-1], np.nan, values[1:] if self.indices[0] < self.indices[-1] else values[:-1]
         )
 
-    def _ventricle(self, region: str, voxels: Array, prefix: str, risk: Array, dice: Array) -> Ventricle:
+    def _ventricle(self, region: str, voxels: Array, prefix: str, risk: Array, dice: Array) -> VentricleSlices:
         by_model = np.array([[not is_drawn(row, region) for row in rows] for rows in self.phases])
         presence, candidates = self.column(f"{prefix}_presence"), self.column(f"{prefix}_candidate_voxels")
         # A blank image beside the ventricle doesn't show that it has ended.
@@ -126,4 +127,4 @@ class Exam:
         misplaced = np.where(voxels, 1 - presence, np.fmax(presence, hidden / 2))
         doubts = np.nan_to_num([misplaced, risk, 1 - dice]) * by_model
         edv = voxels[ED].sum()
-        return Ventricle(edv, voxels / edv, np.where(voxels, voxels, np.nan_to_num(candidates)) / edv, *doubts)
+        return VentricleSlices(edv, voxels / edv, np.where(voxels, voxels, np.nan_to_num(candidates)) / edv, *doubts)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from scipy.special import expit
 
 from cardiqc_ray.cine.verdict.causes import CAUSES
-from cardiqc_ray.cine.verdict.exam import Exam, Side, Ventricle
+from cardiqc_ray.cine.verdict.exam import Exam, Side, VentricleSlices
 from cardiqc_ray.cine.verdict.signs import Signs
 from cardiqc_ray.core.intervals import COVERAGE
 from cardiqc_ray.core.types import Array
@@ -89,7 +89,7 @@ def convention_stake(measure: Measure, ef_percent: float) -> float:
     return 0.25 + max(ef_percent, 0) / 100 if measure == "ef" else 1
 
 
-def hazards_of(exam: Exam, heart: Ventricle, detected: Mapping[str, Array]) -> dict[str, Hazard]:
+def hazards_of(exam: Exam, heart: VentricleSlices, detected: Mapping[str, Array]) -> dict[str, Hazard]:
     """List a ventricle's hazards. A cause that needs a detector is left out unless its chances were `detected`."""
     hazards = {}
     for name, cause in CAUSES.items():

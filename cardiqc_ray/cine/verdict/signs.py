@@ -30,7 +30,7 @@ def base_lost(exam: Exam) -> Signs:
     right, muscles = exam.column("rv_voxels"), exam.column("trabeculae_voxels")[ED]
     return {
         "right_first_at_es": _relative(right[ES])[0],
-        "present_at_es": _log_odds(exam.column("lv_presence")[ES, 0]),
+        "present_at_es": _smoothed_log_odds(exam.column("lv_presence")[ES, 0]),
         "papillary_muscle": np.sqrt(_relative(muscles)[0]),
         "wall_at_es": _relative(exam.wall[ES])[0],
         "short": -np.log(exam.length_over_width),
@@ -124,7 +124,7 @@ def axes_mixed(exam: Exam) -> Signs:
 def poor_slice(exam: Exam) -> Signs:
     """An artefact or a blank image spoils a slice in both phases. A doubtful end of the ventricle seldom does."""
     inside = exam.column("lv_presence").max(0) >= PRESENT
-    risk, doubt = _log_odds(exam.column("risk")), np.log(1.02 - exam.column("expected_cavity_dice"))
+    risk, doubt = _smoothed_log_odds(exam.column("risk")), np.log(1.02 - exam.column("expected_cavity_dice"))
     sharpness = np.log(exam.column("relative_sharpness")).mean(0)
     signs = {
         "lower_risk": risk.min(0),
@@ -183,7 +183,8 @@ def _below_nearby(values: Array) -> Array:
     return np.fmin.reduce([around[:-4], around[1:-3], around[3:-1], around[4:]]) - values
 
 
-def _log_odds(chance: Array) -> Array:
+def _smoothed_log_odds(chance: Array) -> Array:
+    """Return the log odds with 0.005 added to both sides. Bundles are fitted to these, and not to clipped ones."""
     return np.log((chance + 0.005) / (1.005 - chance))
 
 
