@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import pyarrow as pa
+
 from cardiqc_ray.core.flags import Flag
 from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.verdicts import Review
@@ -77,6 +79,12 @@ def find_duplicates(
         counted = max(exam_ids, key=rank)
         duplicate_of |= {exam_id: counted for exam_id in exam_ids if exam_id != counted}
     return duplicate_of
+
+
+def counted_exams(exams: pa.Table) -> dict[str, str]:
+    """Map the ID of each exam in tables/exams to that of the copy that counts, which is usually itself."""
+    rows = exams.select(["exam_id", "duplicate_of"]).to_pylist()
+    return {row["exam_id"]: row["duplicate_of"] or row["exam_id"] for row in rows}
 
 
 def write_copies(run: Location, copies: Sequence[Sequence[str]]) -> None:

@@ -9,6 +9,7 @@ from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.study.calibration.measures import MEASURES
 from cardiqc_ray.study.calibration.pairs import pairs_of, possible, scales, values_of
 from cardiqc_ray.study.calibration.stored import read_lab_values
+from cardiqc_ray.study.copies import counted_exams
 from cardiqc_ray.study.exams import Exam, StackT
 
 _OUR_COLUMNS = [name for measure in MEASURES for name in (measure.column, *(measure.bounds or ()))]
@@ -40,8 +41,7 @@ def with_lab_values(exams: pa.Table, values: pa.Table) -> pa.Table:
     A copy's values go to the exam that counts, since a review or a further export can change which one that is.
     """
     exams = exams.drop_columns([measure.reference for measure in MEASURES if measure.reference in exams.column_names])
-    named = pc.index_in(values["exam_id"], exams["exam_id"])
-    counted = pc.coalesce(exams["duplicate_of"], exams["exam_id"]).take(named)
+    counted = pa.array(map(counted_exams(exams).get, values["exam_id"].to_pylist()), pa.string())
     for name in values.drop_columns("exam_id").column_names:
         rows = pc.index_in(exams["exam_id"], pc.if_else(values[name].is_valid(), counted, None))
         exams = exams.append_column(name, values[name].take(rows))

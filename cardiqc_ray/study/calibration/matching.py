@@ -13,6 +13,7 @@ from cardiqc_ray.archive.patients.aliases import match_rows, plain_number
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.study.calibration.lab_table import LabRow, on_lines
 from cardiqc_ray.study.calibration.measures import Measure
+from cardiqc_ray.study.copies import counted_exams
 
 
 class _Unmatched(StrEnum):
@@ -89,12 +90,11 @@ def _are_of_one_visit(rows: Sequence[LabRow]) -> bool:
 
 
 def _known_exams(exams: pa.Table, identifiers: pa.Table) -> list[_KnownExam]:
-    columns = ["exam_id", "subject_id", "status", "duplicate_of"]
-    public = {exam["exam_id"]: exam for exam in exams.select(columns).to_pylist()}
-    known = list[_KnownExam]()
+    public = {exam["exam_id"]: exam for exam in exams.select(["exam_id", "subject_id", "status"]).to_pylist()}
+    counted, known = counted_exams(exams), list[_KnownExam]()
     for private in identifiers.to_pylist():
-        if exam := public.get(private["exam_id"]):
-            exam = public.get(exam["duplicate_of"], exam)
+        if private["exam_id"] in counted:
+            exam = public[counted[private["exam_id"]]]
             names = private["patient_id"] or "", (private["path"],), private["accession_number"], private["study_date"]
             known.append(_KnownExam(exam["exam_id"], exam["subject_id"], *names, exam["status"] != Status.SKIPPED))
     # Without its exam's date, an undated copy would fit a row of any other visit.
