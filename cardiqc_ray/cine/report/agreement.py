@@ -52,7 +52,7 @@ def write_agreement_page(run: RunTables) -> Location:
     page = render(
         "agreement.html",
         bundle=run.description.get("bundle"),
-        measures=list(map(_lab_section, _pairs(run))),
+        measures=[] if run.exams is None else list(map(_lab_section, pairs_of(run.exams))),
         sampled=sum(reading["reader"] == MODEL for reading in readings),
         readers={
             reader: [reading["who"] for reading in readings if reading["reader"] == reader]
@@ -68,27 +68,18 @@ def write_agreement_page(run: RunTables) -> Location:
     return run.path / AGREEMENT_PAGE
 
 
-def agreement_table(run: RunTables) -> pa.Table:
+def agreement_table(comparisons: Sequence[Comparison]) -> pa.Table:
     """Make the table of agreement.csv."""
-    return table_of([row for comparison in _comparisons(run) for row in agreement_rows(comparison)], AgreementRow)
+    return table_of([row for comparison in comparisons for row in agreement_rows(comparison)], AgreementRow)
 
 
-def agreement_charts(run: RunTables) -> dict[str, Chart]:
+def agreement_charts(comparisons: Sequence[Comparison]) -> dict[str, Chart]:
     """Make a scatter plot and a Bland–Altman plot of every comparison, each under a name for its file."""
     charts = dict[str, Chart]()
-    for comparison in _comparisons(run):
+    for comparison in comparisons:
         name = f"agreement-{comparison.measure.name}-{comparison.compared.name}".lower().replace("_", "-")
         charts |= {f"{name}-scatter": _scatter(comparison), f"{name}-bland-altman": _bland_altman(comparison)}
     return charts
-
-
-def _pairs(run: RunTables) -> list[Pairs]:
-    return [] if run.exams is None else pairs_of(run.exams)
-
-
-def _comparisons(run: RunTables) -> list[Comparison]:
-    with_lab = [comparison for pairs in _pairs(run) for comparison in compare_with_lab(pairs)]
-    return [*with_lab, *compare_readers(read_readings(run.path))]
 
 
 def _lab_section(pairs: Pairs) -> Json:

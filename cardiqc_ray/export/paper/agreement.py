@@ -4,10 +4,10 @@ from cardiqc_ray.export.paper.prose import listing
 from cardiqc_ray.export.paper.study import Study
 from cardiqc_ray.report.pages import counted, number
 from cardiqc_ray.study.agreement import FEWEST_PAIRS
-from cardiqc_ray.study.agreement_rows import compare_readers, read_twice
+from cardiqc_ray.study.agreement_rows import read_twice
 from cardiqc_ray.study.calibration.measures import Measure
-from cardiqc_ray.study.calibration.pairs import Pairs, pairs_of
-from cardiqc_ray.study.readings import MODEL, SECOND, read_readings
+from cardiqc_ray.study.calibration.pairs import Pairs
+from cardiqc_ray.study.readings import MODEL, SECOND
 
 _STATISTICS = (
     "Agreement was assessed by the bias and 95% limits of agreement (Bland and Altman 1986), and by the intraclass "
@@ -19,7 +19,7 @@ _NO_PAIRS = "none of these exams had a first reading, so it was compared only wi
 def calibration_and_agreement(study: Study) -> list[str]:
     """Describe both. They are made from the whole run, so they say so under a filter."""
     scope = "Before the filter was applied, " if study.where else ""
-    with_lab = [pairs for pairs in pairs_of(study.found) if len(pairs.ours)]
+    with_lab = study.lab_pairs
     calibrated = [pairs for pairs in with_lab if not pairs.refusal]
     sentences = []
     if calibrated:
@@ -34,7 +34,7 @@ def calibration_and_agreement(study: Study) -> list[str]:
     if compared := [f"{_name(pairs.measure)} (n = {len(pairs.ours):,})" for pairs in with_lab if pairs.refusal]:
         sentences.append(f"The laboratory's values of {listing(compared)} served only for comparison.")
 
-    readings = read_readings(study.run.path)
+    readings = study.readings
     if second := [reading["who"] for reading in readings if reading["reader"] == SECOND]:
         sampled = sum(reading["reader"] == MODEL for reading in readings)
         accepted = "all of them" if len(second) == sampled > 1 else f"{len(second):,} of them"
@@ -50,8 +50,8 @@ def calibration_and_agreement(study: Study) -> list[str]:
             "software's measurements and verdicts and to any other review.",
             f"Every reading started from the software's contours, and the second changed no result; {found}.",
         ]
-    sizes = [len(pairs.ours) for pairs in with_lab] + [len(found.first) for found in compare_readers(readings)]
-    return [*sentences, _STATISTICS] if max(sizes, default=0) >= FEWEST_PAIRS else sentences
+    has_statistics = any(len(comparison.first) >= FEWEST_PAIRS for comparison in study.comparisons)
+    return [*sentences, _STATISTICS] if has_statistics else sentences
 
 
 def _name(measure: Measure) -> str:

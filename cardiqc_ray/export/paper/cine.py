@@ -18,7 +18,6 @@ from cardiqc_ray.export.paper.prose import paragraph
 from cardiqc_ray.export.paper.software import TrainingData, release
 from cardiqc_ray.export.paper.study import Agreement, Methods, PaperKind, Study
 from cardiqc_ray.report.pages import counted
-from cardiqc_ray.run.tables import RunTables
 
 _IMAGES = "a short-axis cine"
 _NAME_THE_DATA = (
@@ -135,8 +134,8 @@ def _trust(study: Study) -> Iterator[str]:
     yield f"{text}."
 
 
-def _agreement(run: RunTables) -> Agreement:
-    return Agreement(agreement_table(run), agreement_charts(run))
+def _agreement(study: Study) -> Agreement:
+    return Agreement(agreement_table(study.comparisons), agreement_charts(study.comparisons))
 
 
 CINE_PAPER = PaperKind(cine_measures, _methods, _agreement)

@@ -30,7 +30,7 @@ def paper_files(study: Study, kind: PaperKind, flow: Sequence[FlowRow], outcome:
     yield "methods.md", methods_document(study, kind.methods(study)).encode()
     yield "figures/flow.svg", flow_svg(exam_steps(flow))
     yield from _histograms(baseline_by_group(study.chosen)["All"], measures)
-    if kind.agreement and len((agreement := kind.agreement(study.run)).table):
+    if kind.agreement and len((agreement := kind.agreement(study)).table):
         yield "agreement.csv", encode_csv(agreement.table)
         yield from ((f"figures/{name}.svg", chart_svg(chart)) for name, chart in agreement.charts.items())
         if study.where:

@@ -12,7 +12,10 @@ from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.report.baseline import StudyMeasure
 from cardiqc_ray.report.charts import Chart
 from cardiqc_ray.run.tables import RunTables
+from cardiqc_ray.study.agreement_rows import Comparison, compare_readers, compare_with_lab
+from cardiqc_ray.study.calibration.pairs import Pairs, pairs_of
 from cardiqc_ray.study.people import People
+from cardiqc_ray.study.readings import Reading, read_readings
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,22 @@ class Study:
     @cached_property
     def people(self) -> People:
         return People.in_table(self.found)
+
+    @cached_property
+    def lab_pairs(self) -> list[Pairs]:
+        """The whole run's pairs of our values and a lab's, for each measure that has any."""
+        return [pairs for pairs in pairs_of(self.found) if len(pairs.ours)]
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """The whole run's second reading."""
+        return read_readings(self.run.path)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The whole run's comparisons with the lab's values, and then those of the readers."""
+        with_lab = [comparison for pairs in self.lab_pairs for comparison in compare_with_lab(pairs)]
+        return [*with_lab, *compare_readers(self.readings)]
 
     def has(self, column: str) -> bool:
         """Say whether any of the measured exams has a value in a column."""
@@ -66,4 +85,4 @@ class PaperKind:
 
     measures: Callable[[pa.Table, RunDescription], list[StudyMeasure]]
     methods: Callable[[Study], Methods]
-    agreement: Callable[[RunTables], Agreement] | None = None
+    agreement: Callable[[Study], Agreement] | None = None
