@@ -5,10 +5,12 @@ import shutil
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import chi2
 
 from cardiqc_ray.commands.curate import curate
+from cardiqc_ray.commands.export import export
 from cardiqc_ray.commands.report import report
 from cardiqc_ray.commands.review import notes_on_readings, review
 from cardiqc_ray.commands.runs import open_reviewed
@@ -16,7 +18,7 @@ from cardiqc_ray.core.errors import UsageError
 from cardiqc_ray.review.log import read_decisions
 from cardiqc_ray.review.second_reading.readings import SECOND_LOG
 from cardiqc_ray.review.second_reading.sample import draw_sample, read_samples
-from cardiqc_ray.study.readings import read_readings
+from cardiqc_ray.study.readings import READINGS_FILE, read_readings
 from tests import browser, test_pages
 from tests.browser import texts
 from tests.support import table
@@ -132,6 +134,32 @@ def test_the_readings_follow_each_log_and_outlast_another_sample(run):
     (run / SECOND_LOG).unlink()
     report(run)
     assert list(readings(run)) == [(mended["stack_id"], "model")]
+
+
+def test_an_export_has_the_readings_that_a_killed_server_had_only_logged(run, tmp_path):
+    def exported(folder):
+        out = export(folder, "csv", tmp_path / f"{folder.name}-csv").out
+        files = [out / "methods.md", out / "agreement.csv", *out.glob("figures/*")]
+        return {path.name: path.read_text() for path in files}
+
+    withdrawn, accepted = stack_of(run, "acdc"), stack_of(run, "nifti")
+    with review(run, who="Grace", sample=2) as address:
+        Client(address).decide("accept", withdrawn)
+    stored = (run / READINGS_FILE).read_bytes()
+    with review(run, who="Grace", sample=2) as address:
+        Client(address).decide("reject", withdrawn)
+        Client(address).decide("exclude", accepted, phase="ES", slice_index=2)
+        Client(address).decide("accept", accepted)
+    # A kill leaves this, if it comes after the log is written and before the readings are.
+    killed = shutil.copytree(run, tmp_path / "killed")
+    (killed / READINGS_FILE).write_bytes(stored)
+    (killed / READINGS_FILE).with_name("measured.parquet").unlink()
+
+    assert exported(killed) == exported(run)
+    ef = pd.read_csv(tmp_path / "killed-csv/agreement.csv").set_index("measure").loc["ef"]
+    model, second = (readings(run)[accepted["stack_id"], reader]["ef_percent"] for reader in ("model", "second"))
+    assert (ef["n"], ef["bias"]) == (1, pytest.approx(model - second, abs=0.01))
+    assert ef["bias"] < 0
 
 
 def test_a_sample_is_uniform_and_grows_without_losing_an_exam(tmp_path):

@@ -11,11 +11,13 @@ from cardiqc_ray.core.description import RunDescription
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.report.baseline import StudyMeasure
 from cardiqc_ray.report.charts import Chart
+from cardiqc_ray.review.reviewed_run import ReviewedRun
+from cardiqc_ray.review.second_reading.readings import current_readings
 from cardiqc_ray.run.tables import RunTables
 from cardiqc_ray.study.agreement_rows import Comparison, compare_readers, compare_with_lab
 from cardiqc_ray.study.calibration.pairs import Pairs, pairs_of
 from cardiqc_ray.study.people import People
-from cardiqc_ray.study.readings import Reading, read_readings
+from cardiqc_ray.study.readings import Reading
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Study:
 
     @cached_property
     def readings(self) -> list[Reading]:
-        """The whole run's second reading."""
-        return read_readings(self.run.path)
+        """The whole run's second reading, as its logs now make it."""
+        return current_readings(self.run) if isinstance(self.run, ReviewedRun) else []
 
     @cached_property
     def comparisons(self) -> list[Comparison]:

@@ -12,10 +12,19 @@ from cardiqc_ray.core.rows import StackRow
 from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.review.decisions import Action, Decision, applying, standing, without_comments
 from cardiqc_ray.review.log import read_decisions
-from cardiqc_ray.review.second_reading.sample import read_samples, without_main_log
+from cardiqc_ray.review.second_reading.sample import Samples, read_samples, without_main_log
 from cardiqc_ray.run.stack_files import file_hash
 from cardiqc_ray.storage.tables import read_table, table_of, write_table
-from cardiqc_ray.study.readings import FIRST, MODEL, SECOND, SECOND_READING_FOLDER, Measures, Reading, write_readings
+from cardiqc_ray.study.readings import (
+    FIRST,
+    MODEL,
+    SECOND,
+    SECOND_READING_FOLDER,
+    Measures,
+    Reading,
+    read_readings,
+    write_readings,
+)
 
 if TYPE_CHECKING:
     from cardiqc_ray.review.reviewed_run import ReviewedRun
@@ -34,12 +43,21 @@ class _Measured(Measures):
 
 
 def update_readings(run: "ReviewedRun") -> None:
-    """Store the readings of the current sample, and of every stack of an earlier one that the second reader accepted.
+    """Store the readings as the logs now make them. `run` is under its main log. The caller holds its claim."""
+    if samples := read_samples(run.path):
+        readings, measured = _from_logs(run, samples)
+        write_table(run.path / _MEASURED_FILE, table_of(measured, _Measured))
+        write_readings(run.path, readings)
 
-    `run` is under its main log. The caller holds its claim.
-    """
-    if not (samples := read_samples(run.path)):
-        return
+
+def current_readings(run: "ReviewedRun") -> list[Reading]:
+    """Return what `update_readings` would store, and write nothing. A killed server leaves the stored ones behind."""
+    samples = read_samples(run.path)
+    return _from_logs(run, samples)[0] if samples else read_readings(run.path)
+
+
+def _from_logs(run: "ReviewedRun", samples: Samples) -> tuple[list[Reading], list[_Measured]]:
+    """Work out the readings of the current sample, and of each earlier stack that the second reader accepted."""
     second = standing(read_decisions(run.path, SECOND_LOG))
     named = pc.field("stack_id").isin(pa.array(list({*samples.current, *second} & run.spans.keys()), pa.string()))
     known, measured, readings = _read_measured(run), list[_Measured](), list[Reading]()
@@ -57,8 +75,7 @@ def update_readings(run: "ReviewedRun") -> None:
         if stack["review"] == Review.KEEP:
             readings.append(_reading(stack, FIRST, _latest_acceptor(run.decisions.get(stack["stack_id"], ())), stack))
         readings += [by_second] if by_second else []
-    write_table(run.path / _MEASURED_FILE, table_of(measured, _Measured))
-    write_readings(run.path, readings)
+    return readings, measured
 
 
 def _read_measured(run: "ReviewedRun") -> dict[str, _Measured]:
