@@ -56,7 +56,7 @@ def calibrate(run: Location | str, reference: Location | str) -> CalibrationSumm
         if not (calibrated := [pairs for pairs in all_pairs if not pairs.refusal]):
             raise UsageError("\n".join([f"{reference} calibrates nothing, so the run is as it was.", *notes]))
         write_lab_values(run, values)
-        catch_up(run)
+        catch_up(run, opened=tables)
     rows = ([agreement_rows(comparison)[0] for comparison in compare_with_lab(pairs)] for pairs in calibrated)
     return CalibrationSummary(run / AGREEMENT_PAGE, [(raw, after) for raw, after in rows], notes)
 

@@ -55,15 +55,19 @@ def parts_of(run: Location) -> list[Location]:
     return [run / name for name in PIPELINES if description_of(run / name).get("part")]
 
 
-def catch_up(run: Location, source: Location | str | None = None, key_file: Path | None = None) -> Location:
+def catch_up(
+    run: Location, source: Location | str | None = None, key_file: Path | None = None, opened: RunTables | None = None
+) -> Location:
     """Bring the tables and the report up to date with the review log, and return the report's first page.
 
     The caller holds the run's claim. A run shows its parts' measures, so those come first, and a part is followed by
     the run around it. Either is passed over while another command holds it: that one does the same as it ends.
+    `opened` are the run's tables, if the caller has opened them and has logged nothing since.
     """
     for part in parts_of(run):
         _catch_up_if_free(part)
-    page = _write(run, source, key_file)
+    # A copy has no cached table of exams, which would lack what has changed in the parts or the lab's values.
+    page = _write(replace(opened) if opened else open_tables(run, source, key_file))
     if (whole := outermost(run)) != run:
         _catch_up_if_free(whole)
     return page
@@ -93,8 +97,8 @@ def _shows_its_log(run: Location) -> bool:
 def _catch_up_if_free(run: Location) -> None:
     if (run / STACKS_FILE).exists() and not is_claimed(run, "run"):
         with claim_run(run):
-            _write(run, None, None)
+            _write(open_tables(run))
 
 
-def _write(run: Location, source: Location | str | None, key_file: Path | None) -> Location:
-    return open_tables(run, source, key_file).save().write_report()
+def _write(tables: RunTables) -> Location:
+    return tables.save().write_report()
