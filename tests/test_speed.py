@@ -163,7 +163,18 @@ def test_a_frame_is_enhanced_only_when_asked_for_and_after_a_journey_too():
     config = Enhancement()
     whole, sent = list(prepare(stack, config).images), pickle.loads(pickle.dumps(prepare(stack, config)))
     np.testing.assert_array_equal(sent.images[-1], whole[3])
-    assert list(sent.images._made) == list(sent.plain._made) == [3]
+    assert list(sent.images._made) == list(sent.plain._made) == [(3, 0), (3, 1), (3, 2)]
+
+
+def test_a_slice_is_the_same_made_alone_in_its_frame_or_a_second_time():
+    stack = Heart(slices=3, frames=4).render()[0]
+    whole, images = list(prepare(stack, Enhancement()).images), prepare(stack, Enhancement()).images
+    np.testing.assert_array_equal(images.slices(1, [2, 0]), whole[1][[2, 0]])
+    assert set(images._made) == {(1, 0), (1, 2)}
+    np.testing.assert_array_equal(images[1], whole[1])
+    images.keep_only([0])
+    assert not images._made
+    np.testing.assert_array_equal(images[1], whole[1])
 
 
 @pytest.mark.parametrize("folder", [STARTER, EARLIER_STARTER, ROOT / "tests/formats/1/bundle"])
@@ -327,6 +338,13 @@ def test_a_stack_is_exactly_the_same_whether_its_stages_are_one_process_or_it_tr
     apart = [finish(pickle.loads(pack(model(pickle.loads(pack(loaded)))))) for loaded in stacks_loaded]
     assert apart == list(map(analyse, stacks_loaded))
     assert [len(result.record.slices) for result in apart] == [2 * 4, 5]
+
+
+def test_only_the_images_of_ed_and_es_leave_the_models_stage(stacks_loaded):
+    output = stages(CINE, starter_job(ROOT)).build_model(False, 1)(stacks_loaded[0]).stack.stack
+    phases, prepared = {frame.index for frame in output.frames.values()}, output.prepared
+    assert len(phases) == 2 < len(prepared.images)
+    assert {frame for frame, _ in [*prepared.images._made, *prepared.plain._made]} == phases
 
 
 def test_on_a_gpu_stacks_share_batches_and_a_bad_one_fails_alone(stacks_loaded, monkeypatch):

@@ -11,6 +11,8 @@ _FRAMES_TO_DESPIKE = 12
 # An area is a spike if it is further than this share of the slice's largest from the median with its neighbours.
 _SPIKE_SHARE = 0.2
 _COARSE_STEPS = 6
+# ED and ES are found on this many slices, those with the largest cavity.
+SEARCHED_SLICES = 7
 
 
 def coarse_frames(count: int) -> list[int]:

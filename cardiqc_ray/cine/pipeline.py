@@ -11,7 +11,15 @@ from cardiqc_ray.cine.prepare import align_slices, check_levels, enhance_stack, 
 from cardiqc_ray.cine.report.cohort import write_cine_report
 from cardiqc_ray.cine.rows import CURVES, SEGMENTS, STRAIN, CineSlice, CineStack
 from cardiqc_ray.cine.settings import CineSettings
-from cardiqc_ray.cine.steps import CineModels, CineRules, collect_masks, judge_slices, make_masks, segment_all_frames
+from cardiqc_ray.cine.steps import (
+    CineModels,
+    CineRules,
+    collect_masks,
+    drop_unused_frames,
+    judge_slices,
+    make_masks,
+    segment_all_frames,
+)
 from cardiqc_ray.cine.trust import judge_stack
 from cardiqc_ray.cine.verdict.estimate import estimate_errors
 from cardiqc_ray.cluster.resources import Costs
@@ -33,7 +41,7 @@ CINE = Pipeline(
     select=cine_stacks,
     before_models=steps(read_other_frames, skip_late_enhancement, align_slices, enhance_stack, check_levels),
     load_models=CineModels,
-    on_models=steps(find_ed_and_es, Batched(detect), crop, Batched(segment), segment_all_frames),
+    on_models=steps(find_ed_and_es, Batched(detect), crop, Batched(segment), segment_all_frames, drop_unused_frames),
     load_rules=CineRules,
     after_models=steps(make_masks, judge_slices, collect_masks),
     costs=Costs(before=0.23, networks=1.4, glue=0.1, after=0.31),

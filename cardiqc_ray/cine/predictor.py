@@ -11,7 +11,7 @@ from cardiqc_ray.cine.boxes import cavity_evidence, follow, place_crops, ventric
 from cardiqc_ray.cine.bundle import Networks
 from cardiqc_ray.cine.labelling import Labelling, label_stack
 from cardiqc_ray.cine.phased_stack import CroppedStack, DetectedStack, PhasedStack, PhaseFrame, SegmentedStack
-from cardiqc_ray.cine.phases import cavity_curve, find_phases, search_curve
+from cardiqc_ray.cine.phases import SEARCHED_SLICES, cavity_curve, find_phases, search_curve
 from cardiqc_ray.cine.prepare import Prepared
 from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.types import Prediction
@@ -23,8 +23,6 @@ from cardiqc_ray.methods.stack_shape import bulk_comes_first
 
 # Says which slices are worth segmenting, from the features that the detector gives them.
 Screen = Callable[[Sequence[CineSlice]], Sequence[bool]]
-# ED and ES of a cine are found on this many slices, those with the largest cavity.
-_SLICES_FOR_PHASES = 7
 
 
 class CinePredictor(Labelling):
@@ -113,7 +111,7 @@ def segment(models: CinePredictor, stacks: Sequence[CroppedStack]) -> list[Segme
     return segmented
 
 
-def _detect_frames(models: CinePredictor, frames: Sequence[Array]) -> list[list[Detection]]:
+def _detect_frames(models: CinePredictor, frames: Sequence[Array | Sequence[Array]]) -> list[list[Detection]]:
     """Detect the ventricle in all the frames' slices at once, and then follow it through each frame."""
     images = [image for frame in frames for image in frame]
     candidates = iter(models.detector.candidates(images, models.recipe.detector) if images else ())
@@ -134,18 +132,19 @@ def _curve_of_masks(models: CinePredictor, stack: Prepared) -> tuple[Array, dict
     """
     cine = stack.images
     sampled = sorted({0, len(cine) // 3, 2 * len(cine) // 3})
-    sampled_boxes = _detect_frames(models, [cine[frame][::3] for frame in sampled])
+    sampled_boxes = _detect_frames(models, [cine.slices(frame, range(0, cine.shape[1], 3)) for frame in sampled])
     full = sampled[np.argmax([sum(map(cavity_evidence, detections)) for detections in sampled_boxes])]
     (detections,) = _detect_frames(models, [cine[full]])
     crops, sizes = models.cropping.find_crops(models.segmenter, cine[full], detections)
     known = {full: PhaseFrame(full, detections, crops)}
     if not crops:
         return np.zeros(len(cine)), known
-    largest = np.sort(np.argsort(-sizes)[:_SLICES_FOR_PHASES])
+    largest = np.sort(np.argsort(-sizes)[:SEARCHED_SLICES]).tolist()
+    searched = [crops[k] for k in largest]
 
     def areas_in(frames: Sequence[int]) -> Array:
-        pixels = [np.stack([crops[k].cut(cine[frame][k]) for k in largest]) for frame in frames]
-        return models.segmenter.segment_roughly(pixels)[0] * [crops[k].side ** 2 for k in largest]
+        pixels = [np.stack(list(map(Crop.cut, searched, cine.slices(frame, largest)))) for frame in frames]
+        return models.segmenter.segment_roughly(pixels)[0] * [square.side**2 for square in searched]
 
     return search_curve(areas_in, len(cine)), known
 

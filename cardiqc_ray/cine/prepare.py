@@ -1,14 +1,13 @@
 """The cine's steps that need no model: skipping other sequences, comparing the slices, and enhancing the images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from cardiqc_ray.archive.reading import with_whole_cine
 from cardiqc_ray.cine.bundle import Bundle
-from cardiqc_ray.cine.phases import coarse_frames
+from cardiqc_ray.cine.frames import Frames
+from cardiqc_ray.cine.phases import SEARCHED_SLICES, coarse_frames
 from cardiqc_ray.cine.rows import CineSlice
 from cardiqc_ray.cine.timing import TimedStack, align_in_time, pixel_mm
 from cardiqc_ray.core.config import Curation, Enhancement
@@ -27,24 +26,6 @@ from cardiqc_ray.run.pipeline import ReadStack
 from cardiqc_ray.storage.store import Store
 
 CineJob = Job[Bundle, Curation]
-
-
-class Frames:
-    """8-bit images (frame, slice, row, column), each frame made on first use, since a cine needs only some."""
-
-    def __init__(self, make: Callable[[int], Array], shape: tuple[int, ...]) -> None:
-        self._make, self._made, self.shape = make, dict[int, Array](), shape
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, frame: int) -> Array:
-        if (frame := range(len(self))[frame]) not in self._made:
-            self._made[frame] = self._make(frame)
-        return self._made[frame]
-
-    def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
 
 
 @dataclass(frozen=True)
@@ -107,9 +88,11 @@ def align_slices(job: CineJob, loaded: ReadStack) -> TimedStack:
 def enhance_stack(job: CineJob, timed: TimedStack) -> Prepared:
     prepared = replace(prepare(timed.stack, job.bundle.index.recipe.enhancement), timing=timed.timing)
     if not prepared.phases:
-        # The search for ED and ES needs these frames. Making them now spares the process that holds the models.
-        for frame in coarse_frames(len(prepared.images)):
-            prepared.images[frame]
+        # The search for ED and ES needs most of these images. Making them now spares the process that holds the models.
+        frames, slices = prepared.images.shape[:2]
+        middle = range(slices)[max(slices - SEARCHED_SLICES, 0) // 2 :][:SEARCHED_SLICES]
+        for frame in coarse_frames(frames):
+            prepared.images.slices(frame, middle)
     return prepared
 
 
@@ -127,9 +110,9 @@ def prepare(stack: Stack, config: Enhancement) -> Prepared:
     native_shape = orientation.apply(first[0]).shape
     aspect = 1 / stack.grid.aspect if orientation.swap else stack.grid.aspect
     size = working_shape(native_shape, aspect, config.size)
-    plain = Frames(partial(_plain_frame, stack.pixels, framing, orientation, size), (*stack.pixels.shape[:2], *size))
+    plain = Frames(partial(_plain_slices, stack.pixels, framing, orientation, size), (*stack.pixels.shape[:2], *size))
     prepared = Prepared(
-        Frames(partial(_enhanced_frame, plain, config), plain.shape),
+        Frames(partial(_enhanced_slices, plain, config), plain.shape),
         plain,
         {},
         orientation,
@@ -148,12 +131,15 @@ def prepare(stack: Stack, config: Enhancement) -> Prepared:
     return replace(prepared, metrics={frame: prepared.metrics_of(frame) for frame in measured})
 
 
-def _plain_frame(pixels: Array, framing: Framing, orientation: Orientation, size: tuple[int, int], frame: int) -> Array:
-    return np.array([to_bytes(orientation.apply(image), size) for image in framing.apply(pixels[frame])])
+def _plain_slices(
+    pixels: Array, framing: Framing, orientation: Orientation, size: tuple[int, int], frame: int, indices: Sequence[int]
+) -> dict[int, Array]:
+    """Make all of a frame's slices, since they share the window, which is most of the work."""
+    return {k: to_bytes(orientation.apply(image), size) for k, image in enumerate(framing.apply(pixels[frame]))}
 
 
-def _enhanced_frame(plain: Frames, config: Enhancement, frame: int) -> Array:
-    return np.array([enhance(image, config) for image in plain[frame]])
+def _enhanced_slices(plain: Frames, config: Enhancement, frame: int, indices: Sequence[int]) -> dict[int, Array]:
+    return {k: enhance(image, config) for k, image in zip(indices, plain.slices(frame, indices), strict=True)}
 
 
 def _image_metrics(before: Array, after: Array) -> CineSlice:

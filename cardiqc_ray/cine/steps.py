@@ -1,4 +1,4 @@
-"""The cine's last step on the models, and those after them: the masks, a verdict on each slice, and the pictures."""
+"""The cine's last steps on the models, and those after them: the masks, a verdict on each slice, and the pictures."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -85,6 +85,14 @@ def segment_all_frames(models: CineModels, stack: SegmentedStack) -> NetworkOutp
     prediction = label_stack(models, stack)
     all_frames = segment_frames(models, stack.prepared, prediction) if prediction.has_heart else None
     return NetworkOutput(stack, str(models.runtime), prediction, all_frames)
+
+
+def drop_unused_frames(models: CineModels, output: NetworkOutput) -> NetworkOutput:
+    """Drop the images that only the search for ED and ES needed, so that they don't travel to the next stage."""
+    if not models.all_frames:
+        for images in (output.stack.prepared.plain, output.stack.prepared.images):
+            images.keep_only([frame.index for frame in output.stack.frames.values()])
+    return output
 
 
 def make_masks(rules: CineRules, output: NetworkOutput) -> LabelledStack:

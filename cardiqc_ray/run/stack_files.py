@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.records import Record, Result
@@ -73,7 +72,7 @@ def files_of_result(result: Result) -> dict[str, bytes]:
     files = {mask_name(stack_id, name): content for name, content in result.masks.items()}
     if preview:
         files[sheet_name(stack_id)] = preview.sheet
-        files[outlines_name(stack_id)] = json.dumps(asdict(preview.outlines)).encode()
+        files[outlines_name(stack_id)] = json.dumps(vars(preview.outlines)).encode()
     return {name: content for name, content in files.items() if content}
 
 

@@ -24,7 +24,7 @@ def preview(stack: Prepared, prediction: Prediction, cycle: LabelMap | None = No
     `cycle` has the masks of every frame, if all were segmented.
     """
     undo, phases = stack.orientation.undo, prediction.phases
-    shape = undo(stack.images[0][0]).shape
+    shape = undo(np.empty(stack.images.shape[2:])).shape
 
     def unpadded(labels: LabelMap) -> LabelMap:
         return replace(labels, values=without_padding(labels.values, stack.padding))
