@@ -85,12 +85,20 @@ def test_the_models_own_masks_measure_as_the_model_did(beating):
         files = mask_path(beating, stack, phase), mask_path(beating, stack, f"{phase}_rv")
         assert correct(beating, stack["stack_id"], files[0], phase=phase, rv=files[1], who="Ada").notes == []
     after = stack_of(beating, "dicom")
-    same = [name for name in stack.index if name not in ("corrected", "correction")]
-    assert after[same].to_json() == stack[same].to_json()
-    assert after["correction"] == "Took the ED mask from a file; Took the ES mask from a file"
+    assert after.to_json() == stack.to_json()  # So it doesn't count as corrected either.
+    assert mask_path(beating, stack, "ES", "review/masks").exists()
     assert (len(before["segments"]), len(before["curves"])) == (16, BEATING.frames)
     for name, rows in before.items():
         pd.testing.assert_frame_equal(table(beating, name), rows)
+
+
+def test_a_file_that_changes_nothing_doesnt_hide_the_correction_before_it(run):
+    stack = stack_of(run)
+    with reviewing(run) as client:
+        client.decide("exclude", stack, phase="ED", slice_index=4)
+    before = stack_of(run)
+    correct(run, stack["stack_id"], mask_path(run, stack, "ED", "review/masks"), phase="ED", who="Bo")
+    assert (stack_of(run)["corrected"], stack_of(run)["correction"]) == (True, before["correction"])
 
 
 def test_every_measure_follows_a_reference_mask_and_undo_brings_all_back(beating, tmp_path):

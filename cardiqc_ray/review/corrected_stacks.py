@@ -17,7 +17,7 @@ from cardiqc_ray.core.masked_stack import RIGHT, ExtraRows, FrameMask
 from cardiqc_ray.core.records import Record
 from cardiqc_ray.core.rows import SliceRow, StackRow, frame_of
 from cardiqc_ray.core.types import Grid, Outlines, Phase, Preview, Stack
-from cardiqc_ray.review.corrections import CorrectedStack, corrections_among, replay
+from cardiqc_ray.review.corrections import CorrectedStack, corrections_among, effective, replay
 from cardiqc_ray.review.decisions import Action, Decision, applying
 from cardiqc_ray.review.edited_masks import edited_masks, has_counts
 from cardiqc_ray.review.kind import AnyReviewKind
@@ -185,7 +185,7 @@ class Corrector:
         known = {*record.columns, *self.kind.optional_columns, *self.kind.estimates}
         columns = cast(StackRow, {name: value for name, value in rows.stack.items() if name in known})
         files = mask_files({phase.value: labels for phase, labels in masked.masks.items()}, masked.grid)
-        what, outlines = summary(corrections, frames), self._outlines(record.stack_id, masked)
+        what, outlines = summary(effective(corrections, masked.phases), frames), self._outlines(record.stack_id, masked)
         return CorrectedRecord(
             key,
             source is not None,

@@ -51,6 +51,13 @@ def corrections_among(decisions: Iterable[Decision]) -> list[Decision]:
     return [decision for decision in decisions if decision.action in CORRECTIONS]
 
 
+def effective(corrections: Iterable[Decision], masks: Mapping[Phase, FrameMask]) -> list[Decision]:
+    """Leave out the files and strokes that changed no slice of these masks, which `replay` has made."""
+    rows = (row for mask in masks.values() for row in mask.slices)
+    changing = {decision for row in rows for decisions in row.get("changed", {}).values() for decision in decisions}
+    return [one for one in corrections if one.id in changing or one.action not in (Action.REPLACE, Action.PAINT)]
+
+
 def replay(model: Mapping[Phase, FrameMask], decisions: Iterable[Decision]) -> dict[Phase, FrameMask]:
     """Apply the corrections to the model's masks. A phase that is moved to the other's frame swaps with it."""
     frames = {mask.frame: mask for mask in model.values()}
