@@ -38,7 +38,7 @@ probability that a patient has an infarct. {DISCLAIMER}
 {contrast}
 ## Test patients
 
-Nothing was trained, calibrated or chosen on them.
+This bundle's networks and thresholds were fitted without them.
 
 {markdown(all_tables(test))}
 
