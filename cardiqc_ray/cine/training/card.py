@@ -124,7 +124,8 @@ up to {index.gate.high_risk:.3f}.
 
 Dice is taken in 3D on the native grid, over all slices, and averaged over ED and ES. The cavity includes trabeculae.
 Intervals are Wilson's for a share of the patients, and otherwise from a bootstrap over them. The thresholds of `risk`
-and of the baselines that have none of their own were set to reject {recipe.gate.catch:.0%} of the unreliable masks out of fold.
+and of the baselines that have none of their own were set to reject {recipe.gate.catch:.0%} of the unreliable masks
+out of fold.
 
 ### Final test
 
