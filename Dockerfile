@@ -1,4 +1,4 @@
-# The image for configs/cluster/rayjob.yaml:  docker build --tag cardiqc:0.3.0 .
+# The image for configs/cluster/rayjob.yaml:  docker build --tag cardiqc:0.4.0 .
 # PyTorch's wheels bring CUDA, so it serves GPU nodes too.
 FROM python:3.11-slim
 

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from cardiqc_ray.commands.analyse import analyse
 
 __all__ = ["__version__", "analyse"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ from cardiqc_ray.run.manifests import saved_manifest
 from cardiqc_ray.storage.tables import table_of
 from cardiqc_ray.study.exams import exam_table
 from cardiqc_ray.study.flow import exam_flow
-from tests.support import inventory, noise, save_dicom, save_nifti, table
+from tests.support import ROOT, inventory, noise, save_dicom, save_nifti, table
 
 SPACING = Spacing(10, 1.5, 1.5)
 
@@ -222,6 +222,12 @@ def test_the_saved_manifest_is_the_one_that_was_scanned(visit, scanned, tmp_path
     saved, fresh = saved_manifest(read_run(tmp_path / "run")), inventory(tmp_path / "input")
     assert (saved.stacks, saved.stamps) == (fresh.stacks, fresh.stamps)
     assert {"caf\udce9.nii"} < {ref.name for ref in saved.stacks}
+
+
+@pytest.mark.parametrize("stored", ["verdicts-1", "run-2"])
+def test_an_earlier_releases_run_still_knows_where_its_images_are(stored):
+    run = read_run(ROOT / "tests/formats" / stored / "run")
+    assert {*map(run.stack_id, saved_manifest(run).stacks)} >= run.recorded_ids() > set()
 
 
 def test_the_best_cine_is_at_rest_and_not_rejected(tmp_path):

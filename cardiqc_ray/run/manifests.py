@@ -5,7 +5,6 @@ import json
 import zlib
 from itertools import islice
 
-from cardiqc_ray import __version__
 from cardiqc_ray.archive.assembly import Scan
 from cardiqc_ray.archive.serialisation import from_json, stack_json, to_json
 from cardiqc_ray.core.manifest import Manifest, Source, StackRef
@@ -13,13 +12,16 @@ from cardiqc_ray.run.folder import RunFolder
 from cardiqc_ray.storage.atomic import replacing
 
 _FILE = "manifest.jsonl.gz"
+# The release that first described stacks as this file does. Change it only if an earlier one's would be misread:
+# a run then can't show its images until it is curated again.
+_FORM = "0.3.0"
 _STAMPS_AT_ONCE = 10_000
 
 
 def save_manifest(run: RunFolder, scan: Scan) -> None:
-    """Write the manifest as JSON lines: the release, then all the stamps, then a line for each stack."""
+    """Write the manifest as JSON lines: its form, then all the stamps, then a line for each stack."""
     with replacing(run.private / _FILE) as draft, gzip.GzipFile("", "wb", 1, draft) as file:
-        file.write(f"{to_json(__version__)}\n[".encode())
+        file.write(f"{to_json(_FORM)}\n[".encode())
         stamps, comma = scan.catalog.stamps(), ""
         while batch := list(islice(stamps, _STAMPS_AT_ONCE)):
             file.write(f"{comma}{to_json(batch)[1:-1]}".encode())
@@ -30,10 +32,10 @@ def save_manifest(run: RunFolder, scan: Scan) -> None:
 
 
 def saved_manifest(run: RunFolder) -> Manifest | None:
-    """Read the stored manifest. Return None if another release wrote it, which may describe stacks differently."""
+    """Read the stored manifest. Return None if it is missing, damaged or of another form."""
     try:
-        version, stamps, *stacks = gzip.decompress((run.private / _FILE).read_bytes()).splitlines()
-        if json.loads(version) != __version__:
+        form, stamps, *stacks = gzip.decompress((run.private / _FILE).read_bytes()).splitlines()
+        if json.loads(form) != _FORM:
             return None
         refs = [from_json(StackRef, line) for line in stacks]
         return Manifest(refs, stamps={Source(*source): stamp for source, stamp in json.loads(stamps)})

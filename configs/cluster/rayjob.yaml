@@ -22,7 +22,7 @@ spec:
             - {name: data, persistentVolumeClaim: {claimName: cardiac-data}}
           containers:
             - name: ray-head
-              image: &image cardiqc:0.3.0
+              image: &image cardiqc:0.4.0
               volumeMounts: &mounts
                 - {name: data, mountPath: /data}
               resources:
