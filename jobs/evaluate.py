@@ -1,4 +1,4 @@
-"""ray job submit -- python jobs/evaluate.py DATA --labels MAP --out DIR"""
+"""ray job submit --working-dir jobs -- python evaluate.py DATA --labels MAP --out DIR"""
 
 from cardiqc_ray.cli.app import main
 

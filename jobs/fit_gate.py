@@ -1,4 +1,4 @@
-"""ray job submit -- python jobs/fit_gate.py TRAIN --test TEST --out DIR"""
+"""ray job submit --working-dir jobs -- python fit_gate.py TRAIN --test TEST --out DIR"""
 
 from cardiqc_ray.cli.app import main
 

@@ -1,4 +1,4 @@
-"""ray job submit -- python jobs/infarct_predict.py INPUT --out RUN"""
+"""ray job submit --working-dir jobs -- python infarct_predict.py INPUT --out RUN"""
 
 from cardiqc_ray.cli.app import main
 

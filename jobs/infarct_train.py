@@ -1,4 +1,4 @@
-"""ray job submit -- python jobs/infarct_train.py DATA --out BUNDLE"""
+"""ray job submit --working-dir jobs -- python infarct_train.py DATA --out BUNDLE"""
 
 from cardiqc_ray.cli.app import main
 

@@ -1,4 +1,4 @@
-"""ray job submit -- python jobs/train.py DATA --labels MAP --out BUNDLE"""
+"""ray job submit --working-dir jobs -- python train.py DATA --labels MAP --out BUNDLE"""
 
 from cardiqc_ray.cli.app import main
 

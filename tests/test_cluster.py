@@ -136,6 +136,10 @@ def test_ray_job_submit_runs_curate(head, tmp_path, heart, rendered):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Stacks:  1 ok" in done.stdout
     assert table(tmp_path / "run", "stacks")["edv_ml"].item() == pytest.approx(heart.edv_ml, rel=0.05)
+    lost = subprocess.run(
+        [*submit[:-1], "run"], env=environment, capture_output=True, text=True, timeout=400, check=False
+    )
+    assert "lies in the job's temporary folder" in lost.stdout
 
 
 def test_rays_private_names_stand_in_one_module():

@@ -110,9 +110,10 @@ def test_the_ca_bundle_goes_to_a_worker_but_not_into_the_run(server, certificate
     assert (printed, address_of(path.parent)) == (b"b'pixels'\n", before)
 
 
-def test_a_worker_that_lacks_the_drivers_ca_bundle_uses_its_own(server, certificates, tmp_path):
-    os.environ["AWS_CA_BUNDLE"] = str(tmp_path / "only-on-the-head.pem")
-    root = locate(server.url)
+@pytest.mark.parametrize("in_url", [False, True])
+def test_a_worker_that_lacks_the_drivers_ca_bundle_uses_its_own(server, certificates, tmp_path, in_url):
+    os.environ["AWS_CA_BUNDLE"] = lacking = str(tmp_path / "only-on-the-head.pem")
+    root = locate(server.url + in_url * f"&tls_ca_file_path={lacking}")
     os.environ["AWS_CA_BUNDLE"] = str(certificates / "ca.pem")
     check_every_request(server, root)
 
@@ -122,6 +123,14 @@ def test_a_bad_ca_bundle_is_named(server, certificates, name, cause):
     os.environ["AWS_CA_BUNDLE"] = str(certificates / name)
     with pytest.raises(UsageError, match=f"{name}, can't be used: {cause}"):
         names_in(locate(server.url))
+
+
+def test_a_server_of_plain_http_is_named_as_such():
+    with (
+        strict_s3({}) as server,
+        pytest.raises(StorageError, match=r"127.0.0.1:\d+ doesn't answer in HTTPS.*scheme=http"),
+    ):
+        names_in(locate(f"s3://hospital/input?endpoint_override=127.0.0.1:{server.server_port}"))
 
 
 def test_the_options_in_a_url_choose_the_server_and_the_region():

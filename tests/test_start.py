@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ from cardiqc_ray.cluster import dataflow, machine
 from cardiqc_ray.cluster.dataflow import get_ready, through_models
 from cardiqc_ray.cluster.resources import Costs, Node, count_worthwhile, plan_pools
 from cardiqc_ray.cluster.session import Session
+from cardiqc_ray.cluster.signals import keeping_signal_handlers
 from cardiqc_ray.cluster.spares import Spares
 from cardiqc_ray.cluster.stages import Fused, Stages
 from cardiqc_ray.commands.pipelines import PIPELINES
@@ -110,18 +113,37 @@ def test_a_spare_serves_another_holder_and_is_replaced_when_it_crashes(monkeypat
 def test_the_process_that_loaded_early_runs_every_stage_and_nothing_outlives_the_job(address, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(dataflow, "count_processes", lambda: 2)
-    earlier = set(psutil.Process().children(recursive=True))
+    earlier, on_sigterm = set(psutil.Process().children(recursive=True)), signal.getsignal(signal.SIGTERM)
     with Session(address) as session:
         get_ready(session, NOTING, ON_CPUS, expected_items=2)
         early = {child.pid for child in psutil.Process().children()}
         ((answer, of_models, _, _, of_finish),) = through_models(session, ["a"], NOTING, ON_CPUS)
         family = set(psutil.Process().children(recursive=True)) - earlier
         commands = " ".join(word for member in family for word in member.cmdline())
+        assert signal.getsignal(signal.SIGTERM) == on_sigterm  # Ray's would cut the writing of the tables short.
     assert (answer, of_finish) == ("a", of_models)
     assert of_models in early
     assert ("raylet/raylet" in commands) == ("--minimal" in commands) == (address == "local")
     assert not any(script in commands for script in ("dashboard/dashboard.py", "log_monitor.py", "/monitor.py"))
     assert not [member for member in family if member.is_running() and member.status() == psutil.STATUS_SLEEPING]
+
+
+@pytest.mark.parametrize(("presses", "finished"), [(1, [True]), (2, [])])
+def test_a_first_ctrl_c_waits_until_ray_is_joined(presses, finished, request):
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+    joined = []
+
+    def join():
+        with keeping_signal_handlers():
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+            joined.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        join()
+    assert (joined, signal.getsignal(signal.SIGINT)) == (finished, signal.default_int_handler)
 
 
 @pytest.mark.usefixtures("without_ray")

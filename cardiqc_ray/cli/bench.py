@@ -26,10 +26,10 @@ _STAGES = {
     "scan": "Scanning headers",
     "before": "Before the models",
     "networks": "The networks",
-    "glue": "Glue between the networks",
+    "glue": "Cropping and the like, between the networks",
     "after": "After the models",
     "tables_and_report": "Tables and report",
-    "travel": "Travel between stages, with a GPU",
+    "travel": "Copying stacks between stages, with a GPU",
 }
 
 
@@ -65,21 +65,24 @@ def bench(
 
 
 def _show(figures: "Figures") -> None:
+    from cardiqc_ray.report.pages import counted
+
     machine, source, ways = figures["machine"], figures["input"], figures["ways"]
     same, enhancement = figures["agreement"], figures["enhancement"]
-    table = console.table(["", "Exams an hour", "Slices/s", "Memory, GB", "Mean EF"])
+    table = console.table(["", "Exams an hour", "Slices/s", "Memory, GB", "Mean EF found, %"])
     for name, title in _WAYS.items():
         rates = f"{ways[name]['exams_per_hour']:,.0f}", f"{ways[name]['slices_per_second']:,.2f}"
         ef = f"{ways[name]['mean_ef']:.1f}" if ways[name].get("mean_ef") is not None else ""
         table.add_row(title, *rates, f"{ways[name]['peak_memory_gb']:.1f}", ef)
     console.out.print(
         f"{machine['processor']}: {machine['cores']} cores{' and a GPU' if machine['gpus'] else ''}. "
-        f"{source['stacks']} DICOM cines from {'phantoms' if source['phantoms'] else 'INPUT'}, "
+        f"{counted(source['stacks'], 'DICOM cine')} from {'phantoms' if source['phantoms'] else 'INPUT'}, "
         f"bundle {source['bundle']}.\n" + ", ".join(f"{name} {number}" for name, number in figures["versions"].items())
     )
     console.out.print(table)
     console.out.print(
-        f"\ncurate does {figures['exams_per_hour']:,.0f} exams an hour: {figures['job_speedup']:.2f}× the script, "
+        f"\ncurate does {figures['exams_per_hour']:,.0f} exams an hour, counting its start-up: "
+        f"{figures['job_speedup']:.2f}× the script, "
         f"{figures['nnunet_speedup']:,.1f}× nnU-Net and {figures['paper_speedup']:,.0f}× the published recipe.\n"
         f"Through Ray ({ways['ray']['runtime']}) against without ({ways['direct']['runtime']}), on {same['slices']:,} "
         f"slices: the masks' mean Dice is {same['mean_dice']:.5f}, and {same['same_verdicts']:.1%} of verdicts agree.\n"

@@ -5,6 +5,18 @@ from typing import Annotated
 
 import typer
 
+from cardiqc_ray.core.errors import UsageError
+
+
+def _lasting(out: str) -> str:
+    """Refuse a folder for results that Ray would delete."""
+    from cardiqc_ray.cluster.ray_private import is_in_working_dir
+
+    if not out.lower().startswith("s3:/") and is_in_working_dir(Path(out)):
+        raise UsageError(f"--out {out} lies in the job's temporary folder. Give an absolute path, or an s3:// address.")
+    return out
+
+
 Input = Annotated[
     str, typer.Argument(metavar="INPUT", help="A folder of DICOM, NIfTI or pictures, one file, or s3://BUCKET/FOLDER.")
 ]
@@ -14,7 +26,9 @@ Data = Annotated[
         metavar="DATA", help="ACDC, M&Ms, nnU-Net, NIfTI, PNG, DICOM with SEG or contours, or a reviewed run."
     ),
 ]
-Run = Annotated[str, typer.Option(metavar="RUN", help="The run's folder: new, empty, or a run to resume.")]
+Run = Annotated[
+    str, typer.Option(metavar="RUN", callback=_lasting, help="The run's folder: new, empty, or a run to resume.")
+]
 Labels = Annotated[
     str | None,
     typer.Option(
@@ -36,8 +50,10 @@ Spacing = Annotated[
     typer.Option(metavar="X,Y,Z", help="Millimetres between columns, rows and slices, for inputs that carry none."),
 ]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Try the stacks that failed once more.")]
-Scores = Annotated[str, typer.Option(metavar="DIR", help="Gets the scores.")]
-NewBundle = Annotated[str, typer.Option(metavar="BUNDLE", help="The new bundle's folder, or one to go on training.")]
+Scores = Annotated[str, typer.Option(metavar="DIR", callback=_lasting, help="Gets the scores.")]
+NewBundle = Annotated[
+    str, typer.Option(metavar="BUNDLE", callback=_lasting, help="The new bundle's folder, or one to go on training.")
+]
 MovedInput = Annotated[
     str | None, typer.Option("--input", metavar="INPUT", help="Where the archive is, if it has moved.")
 ]

@@ -40,7 +40,10 @@ class Child:
     def spawn(cls, seconds_per_item: float) -> Self:
         channel, child_end = socket.socketpair()
         with child_end:
-            code = f"import {__name__} as child; child.serve({child_end.fileno()}, {seconds_per_item})"
+            code = (
+                "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "  # Ctrl-C is for its holder to answer.
+                f"import {__name__} as child; child.serve({child_end.fileno()}, {seconds_per_item})"
+            )
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", code],
                 stdin=subprocess.PIPE,
@@ -90,7 +93,6 @@ def receive(channel: socket.socket) -> list[bytes] | Failure | CardiqcError:
 
 def serve(descriptor: int, seconds_per_item: float) -> None:
     """Run the child process. The first request is the stage's builder, and the others are its items."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_holder, daemon=True).start()
     stage = None
     with socket.socket(fileno=descriptor) as channel, suppress(EOFError, OSError):

@@ -4,6 +4,7 @@ import resource
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -22,6 +23,11 @@ def keep_to_loopback() -> None:
     from ray._private import ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = False
+
+
+def is_in_working_dir(path: Path) -> bool:
+    """Say whether a path lies in Ray's copy of a job's --working-dir, which Ray may delete once the job ends."""
+    return "/runtime_resources/working_dir_files/" in str(path.resolve())
 
 
 class Head:

@@ -16,6 +16,7 @@ from cardiqc_ray.cluster.child import WORKER_ENVIRONMENT
 from cardiqc_ray.cluster.machine import count_cores
 from cardiqc_ray.cluster.nodes import live_nodes
 from cardiqc_ray.cluster.ray_private import Head, keep_to_loopback
+from cardiqc_ray.cluster.signals import keeping_signal_handlers
 from cardiqc_ray.cluster.spares import Spares
 from cardiqc_ray.core.errors import CardiqcError, UsageError
 
@@ -69,7 +70,7 @@ class Session(ExitStack):
         if address and "://" in address:
             raise UsageError(
                 f"--address takes the head's HOST:PORT or 'auto', not {address}. From outside the cluster, "
-                "use: ray job submit --address URL -- python jobs/curate.py INPUT --out RUN"
+                "use: ray job submit --address URL --working-dir jobs -- python curate.py INPUT --out RUN"
             )
         self._address = address or os.environ.get("RAY_ADDRESS") or None
         self._scratch: Path | None = None
@@ -154,8 +155,10 @@ class Session(ExitStack):
             return
         self.begin_starting()
         meanwhile()
-        _join(self._head.result().address if self._head else str(self._address))
-        self.callback(sys.modules["ray"].shutdown)
+        address = self._head.result().address if self._head else str(self._address)
+        with keeping_signal_handlers():
+            _join(address)
+            self.callback(sys.modules["ray"].shutdown)
 
 
 def _is_running() -> bool:

@@ -20,6 +20,8 @@ from cardiqc_ray.core.errors import StorageError, UsageError
 from cardiqc_ray.storage.retries import Answer, with_retries
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+# What OpenSSL's versions make of an answer in plain HTTP.
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 _KEYS_PER_PAGE = 1000
 # A larger file is uploaded in parts. S3 takes up to 10,000 of them.
 _PART_BYTES = 2**25
@@ -139,6 +141,11 @@ class Bucket:
                 f"The certificate of the S3 server {self._client.meta.endpoint_url} isn't trusted: "
                 f"{getattr(cause, 'verify_message', cause)}. If your own authority signed it, set AWS_CA_BUNDLE to "
                 "that authority's PEM file, at the same path on every node."
+            )
+        if getattr(cause, "reason", None) in _NOT_TLS:
+            return StorageError(
+                f"The S3 server {self._client.meta.endpoint_url} doesn't answer in HTTPS. "
+                "If it uses plain HTTP, start its address with http://, or add scheme=http to the URL."
             )
         return OSError(errno.EAGAIN, f"the S3 bucket {self._name} gives {type(error).__name__}")
 

@@ -38,14 +38,13 @@ def configured_endpoint() -> str | None:
 def connect(options: Mapping[str, str], ca_bundle: str, connections: int) -> BaseClient:
     """Make a client that never retries by itself. Without credentials, its requests are anonymous.
 
-    `ca_bundle` may have been named on another machine. If this one lacks the file, its own setting is used.
+    The certificates may have been named on another machine. If this one lacks the file, its own setting is used.
     """
     server = options.get("endpoint_override")
     if server and "://" not in server:
         server = f"{options.get('scheme', 'https')}://{server}"
-    if not Path(ca_bundle).is_file():
+    if not Path(ca_bundle := options.get("tls_ca_file_path", ca_bundle)).is_file():
         ca_bundle = configured_ca_bundle() or ca_bundle
-    ca_bundle = options.get("tls_ca_file_path", ca_bundle)
     with _explaining_settings():
         session = botocore.session.get_session()
         if server:
@@ -86,7 +85,9 @@ def _check_ca_bundle(path: str) -> None:
         ssl.create_default_context(cafile=path)
     except OSError as error:
         cause = "it holds no certificate in PEM format" if isinstance(error, ssl.SSLError) else error.strerror
-        raise UsageError(f"The CA bundle for S3, {path}, can't be used: {cause}. Check AWS_CA_BUNDLE.") from None
+        raise UsageError(
+            f"The CA bundle for S3, {path}, can't be used: {cause}. Check AWS_CA_BUNDLE or tls_ca_file_path."
+        ) from None
 
 
 @contextmanager
