@@ -44,7 +44,7 @@ CINE = Pipeline(
     on_models=steps(find_ed_and_es, Batched(detect), crop, Batched(segment), segment_all_frames, drop_unused_frames),
     load_rules=CineRules,
     after_models=steps(make_masks, judge_slices, collect_masks),
-    costs=Costs(before=0.23, networks=1.4, glue=0.1, after=0.31),
+    costs=Costs(before=0.21, networks=1.39, glue=0.1, after=0.3),
     place_views=place_views,  # Names the long-axis cines against the masks.
     read_settings=CineSettings.of_run,
     from_masks=steps(measure_stack),  # Volumes, EF, the wall's strain, and flags.
