@@ -29,6 +29,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 
+from benchmarks.study import voxels_of
 from cardiqc_ray.archive.inventory import take_inventory
 from cardiqc_ray.archive.reading import read_stack
 from cardiqc_ray.cine.bundle import STARTER
@@ -60,10 +61,6 @@ class Outline(NamedTuple):
         return np.flatnonzero(self.cavity.any((0, 1)))
 
 
-def read_voxels(path: Path) -> Array:
-    return np.asarray(nibabel.Nifti1Image.from_filename(path).dataobj)
-
-
 def prepare_children(patients: Sequence[Path], images: Path) -> Iterator[Outline]:
     """Copy each of the children's stacks into a folder of its own, and yield its outline."""
     for number, (patient, ventricle, phase) in enumerate(
@@ -71,7 +68,7 @@ def prepare_children(patients: Sequence[Path], images: Path) -> Iterator[Outline
     ):
         (folder := images / f"case{number:03}").mkdir(parents=True)
         shutil.copy(patient / f"{ventricle}_{phase}.nii.gz", folder / "image.nii.gz")
-        cavity = read_voxels(patient / f"{ventricle}_{phase}_gt.nii.gz") > 0
+        cavity = voxels_of(patient / f"{ventricle}_{phase}_gt.nii.gz") > 0
         yield Outline(patient.name, ventricle, phase, folder.name, None, cavity)
 
 
@@ -134,12 +131,12 @@ def our_cavity(run: Path, outline: Outline) -> Array:
     if not (path := run / "masks" / name).exists():
         print(f"  cardiqc has no mask for {outline.patient} {outline.ventricle} {outline.phase}")
         return np.zeros_like(outline.cavity)
-    cavity = read_voxels(path) >= (1 if outline.ventricle == "rv" else Label.CAVITY)
+    cavity = voxels_of(path) >= (1 if outline.ventricle == "rv" else Label.CAVITY)
     return cavity if outline.frame is None else cavity[..., outline.frame]
 
 
 def peer_cavity(out: Path, outline: Outline) -> Array:
-    cavity = read_voxels(out / f"{outline.folder}.nii.gz") == _PEER_LABELS[outline.ventricle]
+    cavity = voxels_of(out / f"{outline.folder}.nii.gz") == _PEER_LABELS[outline.ventricle]
     return cavity if outline.frame is None else cavity[..., outline.frame]
 
 
@@ -166,7 +163,7 @@ def print_own_efs(outs: Path, patients: Collection[str]) -> None:
     """Print the EF of each tool's own frames and whole masks. myopari's report takes the largest and least cavity."""
     ours = stacks_by_folder(outs / "cardiqc")["ef_percent"]
     for patient in sorted(patients):
-        sizes = (read_voxels(outs / "myopari" / f"{patient}.nii.gz") == _PEER_LABELS["lv"]).sum((0, 1, 2))
+        sizes = (voxels_of(outs / "myopari" / f"{patient}.nii.gz") == _PEER_LABELS["lv"]).sum((0, 1, 2))
         theirs = 100 - 100 * sizes.min() / sizes.max()
         print(f"  {patient}, unaided EF: cardiqc {ours[patient]:.1f}, myopari {theirs:.1f}")
 

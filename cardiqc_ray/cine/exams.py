@@ -13,6 +13,7 @@ from cardiqc_ray.core.rows import ExamRow, StackRow
 from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.storage.locations import Location
 from cardiqc_ray.storage.tables import read_table, schema_of, table_of, with_columns
+from cardiqc_ray.study.copies import counted_exam
 from cardiqc_ray.study.exams import EXAMS_FILE, Exam
 
 # The folder in a cine run that holds the run of its late enhancement.
@@ -68,7 +69,7 @@ def add_infarct_measures(run: Location, exams: Sequence[Exam[CineStack]]) -> pa.
 
 def _exams_with_the_scars(exams: Sequence[Exam[CineStack]], scars: pa.Table) -> list[str]:
     """Name the exam whose scar each one takes. The copy whose cine counts needn't be the one whose scar does."""
-    counted = {exam.row["exam_id"]: exam.row["duplicate_of"] or exam.row["exam_id"] for exam in exams}
+    counted = {exam.row["exam_id"]: counted_exam(exam.row) for exam in exams}
     measured = with_columns(scars, schema_of(ExamRow)).filter(
         (pc.field("status") == Status.OK.value) & pc.field("duplicate_of").is_null()
     )

@@ -11,8 +11,9 @@ from cardiqc_ray.core.errors import UsageError
 def _lasting(out: str) -> str:
     """Refuse a folder for results that Ray would delete."""
     from cardiqc_ray.cluster.ray_private import is_in_working_dir
+    from cardiqc_ray.storage.locations import locate
 
-    if not out.lower().startswith("s3:/") and is_in_working_dir(Path(out)):
+    if isinstance(place := locate(out), Path) and is_in_working_dir(place):
         raise UsageError(f"--out {out} lies in the job's temporary folder. Give an absolute path, or an s3:// address.")
     return out
 

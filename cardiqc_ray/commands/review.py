@@ -21,7 +21,8 @@ from cardiqc_ray.review.second_reading.sample import draw_sample, read_samples
 from cardiqc_ray.run.folder import claim_run
 from cardiqc_ray.run.tables import check_tabled
 from cardiqc_ray.storage.locations import Location, locate
-from cardiqc_ray.study.readings import FIRST, READINGS_FILE, SECOND, read_readings
+from cardiqc_ray.study.agreement_rows import read_twice
+from cardiqc_ray.study.readings import READINGS_FILE, SECOND, read_readings
 
 _SECONDS_BETWEEN_SAVES = 0.5
 
@@ -70,15 +71,14 @@ def review(
 def notes_on_readings(run: Location | str) -> list[str]:
     """Say how far a second reading has come, and what keeps it from comparing two readers."""
     readings = read_readings(locate(run))
-    first = {row["stack_id"]: row["who"] for row in readings if row["reader"] == FIRST}
-    second = {row["stack_id"]: row["who"] for row in readings if row["reader"] == SECOND}
+    second, (between, repeated) = {row["stack_id"] for row in readings if row["reader"] == SECOND}, read_twice(readings)
     notes = [f"The second reading has {counted(len(second), 'accepted exam')}."]
-    if lacking := len(second.keys() - first.keys()):
+    if lacking := len(second - between - repeated):
         notes.append(
             f"To compare two readers, {lacking:,} of them must still be accepted in cardiqc review. "
             f"Their IDs are in {READINGS_FILE}."
         )
-    if repeats := len(first.items() & second.items()):
+    if repeats := len(repeated):
         notes.append(f"One person did both readings of {repeats:,} of them, which shows repeatability, not agreement.")
     return notes
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from cardiqc_ray.core.manifest import Status
 from cardiqc_ray.core.rows import ExamRow
 from cardiqc_ray.study.baseline import is_before
+from cardiqc_ray.study.copies import counted_exam
 
 # These say whose visit it was, and when. A copy of an exam may know that where the exam that counts doesn't.
 _VISIT_COLUMNS = ("subject_id", "patient_id", "group", "visit", "days_since_first")
@@ -24,7 +25,7 @@ def follow_ups(exams: pa.Table) -> tuple[pa.Table, pa.Table]:
     counted = {
         place: place_of[exam_id]
         for place, row in sorted(enumerate(rows), key=lambda item: bool(item[1]["duplicate_of"]))
-        if (exam_id := row["duplicate_of"] or row["exam_id"]) in place_of and row["status"] != Status.SKIPPED
+        if (exam_id := counted_exam(row)) in place_of and row["status"] != Status.SKIPPED
     }
     baselines = {rows[place]["subject_id"]: place for place in reversed(counted) if rows[counted[place]]["baseline"]}
     pairs = dict[int, tuple[int, int]]()

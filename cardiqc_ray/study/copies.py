@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import pyarrow as pa
 
 from cardiqc_ray.core.flags import Flag
-from cardiqc_ray.core.rows import StackRow
+from cardiqc_ray.core.rows import ExamRow, StackRow
 from cardiqc_ray.core.verdicts import Review
 from cardiqc_ray.storage.atomic import write_json
 from cardiqc_ray.storage.locations import Location
@@ -81,10 +81,15 @@ def find_duplicates(
     return duplicate_of
 
 
+def counted_exam(exam: ExamRow) -> str:
+    """Return the ID of the copy of an exam that counts, which is usually its own."""
+    return exam["duplicate_of"] or exam["exam_id"]
+
+
 def counted_exams(exams: pa.Table) -> dict[str, str]:
-    """Map the ID of each exam in tables/exams to that of the copy that counts, which is usually itself."""
+    """Map the ID of each exam in tables/exams to that of the copy that counts."""
     rows = exams.select(["exam_id", "duplicate_of"]).to_pylist()
-    return {row["exam_id"]: row["duplicate_of"] or row["exam_id"] for row in rows}
+    return {row["exam_id"]: counted_exam(row) for row in rows}
 
 
 def write_copies(run: Location, copies: Sequence[Sequence[str]]) -> None:
